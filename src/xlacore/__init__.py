@@ -1,0 +1,1 @@
+"""XLA's client, service and compiler as a small Python wheel."""

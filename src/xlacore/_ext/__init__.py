@@ -1,0 +1,1 @@
+"""Compiled mechanism: memory, copies, handle maps, the thread pool and the call path."""

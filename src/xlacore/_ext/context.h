@@ -1,0 +1,36 @@
+/* The calling convention of generated code, for the JIT and for object files alike.
+ * backends/cpu/abi.py describes the same layout to the code generator. */
+#ifndef XLACORE_CONTEXT_H
+#define XLACORE_CONTEXT_H
+
+#include <stdint.h>
+
+enum { XLA_OK = 0, XLA_CANCELLED = 1, XLA_HOST_CALL_FAILED = 2, XLA_CUSTOM_CALL_FAILED = 3 };
+
+/* Runs the items [begin, end) of a kernel. Items are independent, and may use 512 KiB of stack. */
+typedef void (*xla_task)(void *closure, int64_t begin, int64_t end);
+
+/* One run's own state. Every field is eight bytes wide. */
+typedef struct xla_context {
+    /* Loops call this about every millisecond of work, on the calling thread; non-zero ends the run with it. */
+    int32_t (*poll)(struct xla_context *);
+    /* Covers [0, count) with calls of the task, on any threads, and returns when all are done. */
+    void (*parallel_for)(void *pool, xla_task task, void *closure, int64_t count);
+    void *pool;
+    /* Runs the instruction at a host site over its array leaves; non-zero ends the run with it. */
+    int32_t (*host_call)(struct xla_context *, int64_t site, const void *const *operands, void *const *results);
+    const void *const *constants;
+    /* Only profiled code uses these two: nanoseconds and calls of each kernel in turn, and the clock to read. */
+    int64_t *kernel_times;
+    int64_t (*clock)(void);
+    uint64_t seed;
+    uint64_t draws; /* Stateful random ops run so far; starts at 0. */
+    uint64_t replica_id;
+    int64_t failed_site; /* Set with XLA_CUSTOM_CALL_FAILED. */
+} xla_context;
+
+/* Arguments and results are the array leaves of the signature, depth first, dense in their compiled
+ * layouts and aligned to their elements. Scratch is 64-byte aligned and needs no initialising. */
+typedef int32_t (*xla_entry)(const void *const *arguments, void *const *results, void *scratch, xla_context *);
+
+#endif

@@ -1,0 +1,89 @@
+"""The types of array elements."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from xlacore.errors import InvalidArgumentError, UnimplementedError
+
+
+class ElementType(enum.Enum):
+    """An element type. `str()` gives XLA's spelling; `kind` is NumPy's letter, or "t" for a token."""
+
+    TOKEN = ("t", "V0")
+    PRED = ("b", np.bool_)
+    S8 = ("i", np.int8)
+    S16 = ("i", np.int16)
+    S32 = ("i", np.int32)
+    S64 = ("i", np.int64)
+    U8 = ("u", np.uint8)
+    U16 = ("u", np.uint16)
+    U32 = ("u", np.uint32)
+    U64 = ("u", np.uint64)
+    F16 = ("f", np.float16)
+    BF16 = ("f", ml_dtypes.bfloat16)
+    F32 = ("f", np.float32)
+    F64 = ("f", np.float64)
+    C64 = ("c", np.complex64)
+    C128 = ("c", np.complex128)
+
+    __hash__ = object.__hash__  # Enum's own runs in Python, and types key many tables.
+
+    def __init__(self, kind: str, scalar: Any) -> None:
+        self.kind = kind
+        self.dtype: np.dtype[Any] = np.dtype(scalar)
+        self.itemsize = self.dtype.itemsize
+        self.bits = 8 * self.itemsize
+        self.is_integer = kind in "iu"
+        self.is_signed = kind == "i"
+        self.is_float = kind == "f"
+        self.is_complex = kind == "c"
+        self.is_half = self.is_float and self.bits == 16
+
+    def __str__(self) -> str:
+        return self._name_.lower()
+
+    __repr__ = __str__
+
+    @staticmethod
+    def of(value: Any) -> ElementType:
+        """The type for XLA's spelling ("f32"), or for whatever NumPy takes as a dtype."""
+        if isinstance(value, ElementType):
+            return value
+        if isinstance(value, str) and value in _BY_NAME:
+            return _BY_NAME[value]
+        try:
+            dtype = np.dtype(value).newbyteorder("=")
+        except (TypeError, ValueError, SyntaxError):
+            dtype = None
+        if dtype is None or value is None:
+            raise InvalidArgumentError(f"{value!r} is not an element type; use one of {', '.join(_BY_NAME)}")
+        if dtype not in _BY_DTYPE:
+            error = UnimplementedError if dtype.type.__module__ == "ml_dtypes" else InvalidArgumentError
+            raise error(f"the element type {dtype} is not supported; use one of {', '.join(_BY_NAME)}")
+        return _BY_DTYPE[dtype]
+
+    @property
+    def real(self) -> ElementType:
+        """The type of a complex type's parts; any other type itself."""
+        return _BY_NAME[f"f{self.bits // 2}"] if self.is_complex else self
+
+    @property
+    def signed(self) -> ElementType:
+        """The signed integer type of the same width."""
+        return _BY_NAME[f"s{self.bits}"]
+
+    @property
+    def unsigned(self) -> ElementType:
+        """The unsigned integer type of the same width."""
+        return _BY_NAME[f"u{self.bits}"]
+
+
+_BY_NAME = {str(member): member for member in ElementType}
+_BY_DTYPE = {member.dtype: member for member in ElementType}
+
+TOKEN, PRED, S8, S16, S32, S64, U8, U16, U32, U64, F16, BF16, F32, F64, C64, C128 = ElementType

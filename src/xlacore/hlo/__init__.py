@@ -1,0 +1,1 @@
+"""The program representation, and the meaning of each operation."""

@@ -1,0 +1,162 @@
+"""Instructions, computations and modules. All three are immutable.
+
+Instructions form a graph through their operands, and belong to no particular computation, so a
+rewrite shares whatever it leaves unchanged. Their shapes are row-major: layouts exist only at a
+program's boundary.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from xlacore.errors import InvalidArgumentError
+from xlacore.hlo.config import HloModuleConfig
+from xlacore.hlo.definition import Attributes, Kind, OpDefinition
+from xlacore.limits import MAX_COMPUTATION_NESTING
+from xlacore.shape import ProgramShape, Shape
+
+Node = TypeVar("Node")
+
+
+class Instruction:
+    """One application of an operation; `hlo.ops.make` makes checked ones. `instruction["name"]` is an attribute."""
+
+    __slots__ = ("attributes", "called", "definition", "has_effect", "opcode", "operands", "shape")
+
+    def __init__(
+        self, definition: OpDefinition, operands: tuple[Instruction, ...], attributes: Attributes, shape: Shape
+    ) -> None:
+        self.definition = definition
+        self.opcode = definition.name
+        self.operands = operands
+        self.attributes = attributes
+        self.shape = shape
+        self.called: tuple[HloComputation, ...] = ()
+        self.has_effect: bool = definition.effectful
+        if attributes:
+            for name, attribute in definition.attributes.items():
+                if attribute.kind is Kind.COMPUTATION:
+                    self.called += (attributes[name],)
+                elif attribute.kind is Kind.COMPUTATIONS:
+                    self.called += attributes[name]
+            if attributes.get("has_side_effect") or (self.called and any(c.has_effect for c in self.called)):
+                self.has_effect = True
+
+    def __getitem__(self, name: str) -> Any:
+        return self.attributes[name]
+
+    __iter__ = None
+
+    def with_operands(self, operands: Iterable[Instruction]) -> Instruction:
+        """This instruction over other operands of the same shapes."""
+        operands = tuple(operands)
+        if operands == self.operands:
+            return self
+        return Instruction(self.definition, operands, self.attributes, self.shape)
+
+    def with_called(self, rewrite: Callable[[HloComputation], HloComputation]) -> Instruction:
+        """This instruction calling other computations of the same signatures."""
+        attributes = dict(self.attributes)
+        for name, attribute in self.definition.attributes.items():
+            if attribute.kind is Kind.COMPUTATION:
+                attributes[name] = rewrite(attributes[name])
+            elif attribute.kind is Kind.COMPUTATIONS:
+                attributes[name] = tuple(map(rewrite, attributes[name]))
+        return Instruction(self.definition, self.operands, attributes, self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.shape} {self.opcode}>"
+
+
+class HloComputation:
+    """A function. `instructions` lists operands before their users, and effects in the order in which they run."""
+
+    def __init__(self, name: str, instructions: Iterable[Instruction], root: Instruction) -> None:
+        self.name = name
+        self.instructions = tuple(instructions)
+        self.root = root
+        self.parameters = tuple(
+            sorted((i for i in self.instructions if i.opcode == "parameter"), key=lambda i: i["number"])
+        )
+        numbers = [parameter["number"] for parameter in self.parameters]
+        if numbers != list(range(len(numbers))):
+            raise InvalidArgumentError(f"{name}: parameters must be numbered from 0 without gaps; got {numbers}")
+        self.effects = tuple(i for i in self.instructions if i.has_effect)
+        self.has_effect = bool(self.effects)
+        self.callees = tuple(dict.fromkeys(callee for i in self.instructions for callee in i.called))
+        # Bounded, so code may recurse over called computations.
+        self.nesting: int = 1 + max((callee.nesting for callee in self.callees), default=0)
+        if self.nesting > MAX_COMPUTATION_NESTING:
+            raise InvalidArgumentError(f"{name}: computations nest at most {MAX_COMPUTATION_NESTING} deep")
+
+    @staticmethod
+    def reaching(
+        name: str, parameters: Iterable[Instruction], root: Instruction, effects: Iterable[Instruction] = ()
+    ) -> HloComputation:
+        """The computation of the parameters, the effects in order, the root, and all that these use."""
+        return HloComputation(name, post_order([*parameters, *effects, root], operands_of), root)
+
+    @cached_property
+    def program_shape(self) -> ProgramShape:
+        """The signature, with the parameters' declared layouts."""
+        return ProgramShape(
+            tuple(parameter["shape"] for parameter in self.parameters),
+            tuple(parameter["name"] or f"p{parameter['number']}" for parameter in self.parameters),
+            self.root.shape,
+        )
+
+    def users(self) -> dict[Instruction, list[Instruction]]:
+        """The distinct users of each instruction, in order."""
+        users: dict[Instruction, list[Instruction]] = {instruction: [] for instruction in self.instructions}
+        for instruction in self.instructions:
+            for operand in dict.fromkeys(instruction.operands):
+                users[operand].append(instruction)
+        return users
+
+    def __repr__(self) -> str:
+        return f"<computation {self.name}: {len(self.instructions)} instructions>"
+
+
+@dataclass(frozen=True, eq=False)
+class HloModule:
+    """A whole program, with the choices that it is compiled under."""
+
+    name: str
+    entry: HloComputation
+    config: HloModuleConfig = field(default_factory=HloModuleConfig)
+
+    @cached_property
+    def computations(self) -> tuple[HloComputation, ...]:
+        """Every computation once, callees before callers."""
+        return tuple(post_order([self.entry], lambda computation: computation.callees))
+
+    def instructions(self) -> Iterator[Instruction]:
+        for computation in self.computations:
+            yield from computation.instructions
+
+
+def operands_of(instruction: Instruction) -> Sequence[Instruction]:
+    return instruction.operands
+
+
+def post_order(roots: Iterable[Node], children: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """Every node reachable from the roots, once, children first and without recursion."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(children(root)))]
+        while stack:
+            for child in stack[-1][1]:
+                if child not in seen:
+                    seen.add(child)
+                    stack.append((child, iter(children(child))))
+                    break
+            else:
+                order.append(stack.pop()[0])
+    return order

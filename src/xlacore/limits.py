@@ -1,0 +1,7 @@
+"""The stated limits on programs. Each is far above real use, and is checked before the work that it bounds."""
+
+MAX_RANK = 32
+MAX_TUPLE_NESTING = 64
+MAX_COMPUTATION_NESTING = 64
+MAX_INSTRUCTIONS = 2_000_000
+MAX_ARRAY_BYTES = 1 << 60

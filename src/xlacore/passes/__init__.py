@@ -1,0 +1,1 @@
+"""Rewrites from a program as written to the form that backends emit."""

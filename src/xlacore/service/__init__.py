@@ -1,0 +1,1 @@
+"""The service: tracked computations, allocations and executions."""
