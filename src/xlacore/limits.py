@@ -5,3 +5,6 @@ MAX_TUPLE_NESTING = 64
 MAX_COMPUTATION_NESTING = 64
 MAX_INSTRUCTIONS = 2_000_000
 MAX_ARRAY_BYTES = 1 << 60
+# What one feed or channel holds before its producer has to wait.
+MAX_QUEUED_BYTES = 128 << 20
+MAX_QUEUED_VALUES = 16_384

@@ -1,0 +1,138 @@
+"""What joins a service's running programs to the host and to one another: feeds, channels and collectives."""
+
+from __future__ import annotations
+
+import itertools
+from types import TracebackType
+from typing import Any, Protocol
+
+from xlacore.errors import CancelledError, FailedPreconditionError, InvalidArgumentError
+from xlacore.hlo.environment import Collective, RunEnvironment
+from xlacore.hlo.ir import HloModule
+from xlacore.hlo.values import copy_of
+from xlacore.service.queues import Item, Poll, Queues
+from xlacore.service.rendezvous import Rendezvous
+from xlacore.shape import Shape
+
+
+class Peers(Protocol):
+    """The other replicas of one execution."""
+
+    def meet(self, replica_id: int, collective: Collective, poll: Poll) -> Any: ...
+
+    def leave(self, replica_id: int, error: BaseException | None) -> None: ...
+
+
+class Links:
+    """One service's feeds and channels, and the source of its executions' environments."""
+
+    def __init__(self, platform: str, replica_count: int = 1, communicator: Any = None) -> None:
+        self.platform = platform
+        self.infeeds = Queues("the infeed of device")
+        self.outfeeds = Queues("the outfeed of device")
+        self.channels = Queues("channel")
+        self._channel_ids = itertools.count(1)
+        self._job = None
+        self.replica_count = replica_count
+        self.replica_ids: tuple[int, ...] = tuple(range(replica_count))  # Those that run in this process.
+        if communicator is not None:
+            from xlacore.service.mpi import MpiJob
+
+            self._job = MpiJob(communicator)
+            self.replica_count, self.replica_ids = self._job.size, (self._job.rank,)
+
+    @property
+    def processes_on_host(self) -> int:
+        """How many ranks share this process's cores."""
+        return 1 if self._job is None else self._job.ranks_sharing_cores
+
+    @property
+    def queued_bytes(self) -> int:
+        return self.infeeds.nbytes + self.outfeeds.nbytes + self.channels.nbytes
+
+    def environments(self, module: HloModule, device: int, seed: int, poll: Poll) -> list[ReplicaEnvironment]:
+        """One for each of `replica_ids`. Call it in the order in which executions start, and enter every one."""
+        peers: Peers = Rendezvous() if self._job is None else self._job.start(module)
+        return [ReplicaEnvironment(self, peers, device, replica_id, seed, poll) for replica_id in self.replica_ids]
+
+    def new_channel_id(self) -> int:
+        return next(self._channel_ids)
+
+    def to_infeed(self, device: int, replica_id: int, value: Any, poll: Poll | None = None) -> None:
+        """Queues arrays in native byte order, or tuples of them, that nothing else will change."""
+        self._check_replica(replica_id)
+        self.infeeds.get(device, replica_id).put(Item(Shape.of(value).row_major(), value, device), poll)
+
+    def from_outfeed(
+        self, device: int, replica_id: int, shape: Shape, timeout: float | None = None, poll: Poll | None = None
+    ) -> Any:
+        """The oldest value, row-major. Asking with a wrong shape leaves it queued."""
+
+        def check(item: Item) -> None:
+            if item.shape != shape.row_major():
+                raise InvalidArgumentError(f"the next value in the outfeed is {item.shape}; {shape} was asked for")
+
+        self._check_replica(replica_id)
+        return self.outfeeds.get(device, replica_id).take(poll, timeout, check).value
+
+    def reset(self, device: int) -> None:
+        """Empties a device's feeds, and takes back what it sent. Stop its executions first."""
+        for feeds in (self.infeeds, self.outfeeds):
+            feeds.close(CancelledError("the device was reset"), device)
+        self.channels.discard(device)
+
+    def close(self) -> None:
+        for queues in (self.infeeds, self.outfeeds, self.channels):
+            queues.close(FailedPreconditionError("the client was destroyed"))
+
+    def _check_replica(self, replica_id: int) -> None:
+        if replica_id not in self.replica_ids:
+            raise InvalidArgumentError(f"replica_id must be one of {list(self.replica_ids)}; got {replica_id!r}")
+
+
+class ReplicaEnvironment(RunEnvironment):
+    """One replica of one execution."""
+
+    def __init__(self, links: Links, peers: Peers, device: int, replica_id: int, seed: int, poll: Poll) -> None:
+        super().__init__(seed)
+        self.platform = links.platform
+        self.replica_id = replica_id
+        self.replica_count = links.replica_count
+        self._links = links
+        self._peers = peers
+        self._device = device
+        self._poll = poll
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._peers.leave(self.replica_id, error)
+
+    def poll(self) -> None:
+        self._poll()
+
+    def infeed(self, shape: Shape) -> Any:
+        return self._take("infeed", self._links.infeeds, self._device, shape)
+
+    def outfeed(self, shape: Shape, value: Any) -> None:
+        self._put(self._links.outfeeds, self._device, shape, value)
+
+    def send(self, channel_id: int, shape: Shape, value: Any) -> None:
+        self._put(self._links.channels, channel_id, shape, value)
+
+    def recv(self, channel_id: int, shape: Shape) -> Any:
+        return self._take("recv", self._links.channels, channel_id, shape)
+
+    def collective(self, collective: Collective) -> Any:
+        self._poll()
+        return self._peers.meet(self.replica_id, collective, self._poll)
+
+    def _put(self, queues: Queues, number: int, shape: Shape, value: Any) -> None:
+        self._poll()
+        queues.get(number, self.replica_id).put(Item(shape, copy_of(value), self._device), self._poll)
+
+    def _take(self, opcode: str, queues: Queues, number: int, shape: Shape) -> Any:
+        self._poll()
+        queue = queues.get(number, self.replica_id)
+        item = queue.take(self._poll)
+        if item.shape != shape:
+            raise InvalidArgumentError(f"{opcode}: the program expects {shape}, but {queue.name} gave {item.shape}")
+        return item.value

@@ -1,0 +1,136 @@
+"""Bounded queues of values, for feeds and channels."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xlacore.errors import DeadlineExceededError, XlaError
+from xlacore.limits import MAX_QUEUED_BYTES, MAX_QUEUED_VALUES
+from xlacore.shape import Shape
+
+Poll = Callable[[], None]  # Raises when the waiter has to give up.
+POLL_SECONDS = 0.05
+
+
+def wait_until(
+    condition: threading.Condition, ready: Callable[[], object], poll: Poll | None, timeout: float | None = None
+) -> bool:
+    """Sleeps on a held condition until `ready()`; False if the time runs out first."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    while not ready():
+        left = deadline - time.monotonic()
+        if left <= 0:
+            return False
+        condition.wait(min(left, POLL_SECONDS))
+        if poll is not None:
+            poll()  # Before looking again: a cancelled waiter must not take what was meant for the next one.
+    return True
+
+
+class Item(NamedTuple):
+    shape: Shape  # Row-major.
+    value: Any
+    device: int  # Whose reset discards it.
+
+
+class Queue:
+    """First in, first out. An empty queue takes a value of any size; a full one holds its producer back."""
+
+    def __init__(self, name: str, occupied: set[Queue]) -> None:
+        self.name = name
+        self.nbytes = 0
+        self._occupied = occupied
+        self._items: deque[Item] = deque()
+        self._changed = threading.Condition(threading.Lock())
+        self._error: XlaError | None = None
+
+    def put(self, item: Item, poll: Poll | None) -> None:
+        def has_room() -> bool:
+            self._check_open()
+            fits = len(self._items) < MAX_QUEUED_VALUES and self.nbytes + item.shape.nbytes <= MAX_QUEUED_BYTES
+            return fits or not self._items
+
+        with self._changed:
+            wait_until(self._changed, has_room, poll)
+            self._items.append(item)
+            self._account(item.shape.nbytes)
+
+    def take(
+        self, poll: Poll | None, timeout: float | None = None, check: Callable[[Item], None] | None = None
+    ) -> Item:
+        """The oldest item, which stays queued if `check` raises."""
+
+        def has_item() -> bool:
+            self._check_open()
+            return bool(self._items)
+
+        with self._changed:
+            if not wait_until(self._changed, has_item, poll, timeout):
+                raise DeadlineExceededError(f"nothing came to {self.name} within {timeout} s")
+            if check is not None:
+                check(self._items[0])
+            item = self._items.popleft()
+            self._account(-item.shape.nbytes)
+            return item
+
+    def discard(self, device: int) -> None:
+        with self._changed:
+            self._items = deque(item for item in self._items if item.device != device)
+            self._account(sum(item.shape.nbytes for item in self._items) - self.nbytes)
+
+    def close(self, error: XlaError) -> None:
+        """Empties it, and fails all present and later waits."""
+        with self._changed:
+            self._error = error
+            self._items.clear()
+            self._account(-self.nbytes)
+
+    def _check_open(self) -> None:
+        if self._error is not None:
+            raise type(self._error)(f"{self.name}: {self._error}")
+
+    def _account(self, change: int) -> None:
+        self.nbytes += change
+        (self._occupied.add if self._items else self._occupied.discard)(self)
+        self._changed.notify_all()
+
+
+class Queues:
+    """Queues by number and replica. One exists only while it holds a value or someone uses it."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._lock = threading.Lock()
+        self._queues: weakref.WeakValueDictionary[tuple[int, int], Queue] = weakref.WeakValueDictionary()
+        self._occupied: set[Queue] = set()
+
+    def get(self, number: int, replica_id: int) -> Queue:
+        with self._lock:
+            queue = self._queues.get((number, replica_id))
+            if queue is None:
+                name = f"{self._kind} {number}, replica {replica_id}"
+                queue = self._queues[number, replica_id] = Queue(name, self._occupied)
+            return queue
+
+    @property
+    def nbytes(self) -> int:
+        return sum(queue.nbytes for queue in self._occupied.copy())
+
+    def discard(self, device: int) -> None:
+        """Drops every value that came from a device."""
+        for queue in self._occupied.copy():
+            queue.discard(device)
+
+    def close(self, error: XlaError, number: int | None = None) -> None:
+        """Ends the queues of one number, or all. Later users get new ones."""
+        with self._lock:
+            for key, queue in list(self._queues.items()):
+                if number in (None, key[0]):
+                    del self._queues[key]
+                    queue.close(error)
