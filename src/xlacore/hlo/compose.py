@@ -1,0 +1,395 @@
+"""Conveniences over `make`, shared by the builder, the parsers and the expansions.
+
+The functions here take and give instructions, and add none that would change nothing.
+`Term` wraps an instruction with Python's operators.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from xlacore.element_type import C64, F32, PRED, S32, ElementType
+from xlacore.errors import InvalidArgumentError
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops import DEFINITIONS, arithmetic, make
+from xlacore.hlo.ops.rules import pick, require, require_array, require_dimensions
+from xlacore.shape import Dimensions, Shape, array_shape
+
+# For each kind of Python scalar: the kinds of element type that it can take, and its type when nothing decides.
+_PYTHON_SCALARS = {bool: ("biufc", PRED), int: ("iufc", S32), float: ("fc", F32), complex: ("c", C64)}
+_CONSTANT, _BROADCAST = DEFINITIONS["constant"], DEFINITIONS["broadcast"]
+
+
+def parameter(number: int, shape: Shape | str, name: str = "") -> Instruction:
+    return make("parameter", number=number, shape=shape, name=name)
+
+
+def constant(literal: Any) -> Instruction:
+    return make("constant", literal=literal)
+
+
+def scalar(value: complex, element_type: ElementType) -> Instruction:
+    """A constant of rank 0. Floats round to the type; an integer must fit."""
+    # Equal numbers can differ in the sign of a zero, which only their text tells apart.
+    literal = _scalar_literal(value, element_type, None if value and type(value) is not complex else repr(value))
+    return Instruction(_CONSTANT, (), {"literal": literal}, array_shape(element_type, ()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _scalar_literal(value: Any, element_type: ElementType, _: str | None) -> arithmetic.Array:
+    try:
+        with np.errstate(all="ignore"):
+            exact = element_type.dtype if element_type.kind in "biu" else complex
+            literal = arithmetic.convert(np.array(value, exact), element_type)
+    except OverflowError:
+        raise InvalidArgumentError(f"the scalar {value} does not fit in {element_type}") from None
+    literal.flags.writeable = False
+    return literal
+
+
+def full(value: complex, shape: Shape) -> Instruction:
+    """An array of one value."""
+    return broadcast_to(scalar(value, shape.element_type), shape.dimensions)
+
+
+def iota(element_type: ElementType, sizes: Iterable[int], dimension: int = 0) -> Instruction:
+    return make("iota", shape=array_shape(element_type, tuple(sizes)), dimension=dimension)
+
+
+def convert(x: Instruction, element_type: ElementType) -> Instruction:
+    return x if x.shape.element_type is element_type else make("convert", x, element_type=element_type)
+
+
+def reshape(x: Instruction, sizes: Iterable[int]) -> Instruction:
+    result = make("reshape", x, sizes=sizes)
+    return x if result.shape == x.shape else result
+
+
+def transpose(x: Instruction, dimensions: Iterable[int]) -> Instruction:
+    result = make("transpose", x, dimensions=dimensions)
+    return x if result["dimensions"] == tuple(range(x.shape.rank)) else result
+
+
+def slice_in_dim(x: Instruction, start: int, limit: int, dimension: int, stride: int = 1) -> Instruction:
+    starts, limits, strides = [0] * x.shape.rank, list(x.shape.dimensions), [1] * x.shape.rank
+    starts[dimension], limits[dimension], strides[dimension] = start, limit, stride
+    result = make("slice", x, starts=starts, limits=limits, strides=strides)
+    return x if result.shape == x.shape else result
+
+
+def broadcast_in_dim(x: Instruction, sizes: Iterable[int], dimensions: Iterable[int]) -> Instruction:
+    """StableHLO's broadcast: `dimensions` may come in any order, and a size of 1 stretches."""
+    sizes, dimensions = tuple(sizes), tuple(dimensions)
+    own = require_array(x.shape, role="broadcast: the operand").dimensions
+    require_dimensions(dimensions, len(sizes), "broadcast: dimensions")
+    require(
+        len(dimensions) == len(own) and all(size in (1, sizes[d]) for size, d in zip(own, dimensions, strict=True)),
+        "broadcast: each dimension of {} must have size 1 or that of its place {} in the result {}",
+        *(x.shape, dimensions, sizes),
+    )
+    kept = [position for position, d in enumerate(dimensions) if own[position] == sizes[d]]
+    if len(kept) < len(own):
+        x, dimensions = reshape(x, pick(own, kept)), pick(dimensions, kept)
+    if (ordered := tuple(sorted(dimensions))) != dimensions:
+        x = transpose(x, map(dimensions.index, ordered))
+    return x if len(ordered) == len(sizes) else make("broadcast", x, sizes=sizes, dimensions=ordered)
+
+
+def broadcast_to(x: Instruction, sizes: Dimensions) -> Instruction:
+    """NumPy's broadcast, which aligns the last dimensions."""
+    shape = x.shape
+    if shape.dimensions == sizes:
+        return x
+    if shape.is_array and not shape.rank:
+        return Instruction(_BROADCAST, (x,), {"sizes": sizes, "dimensions": ()}, array_shape(shape.element_type, sizes))
+    return broadcast_in_dim(x, sizes, range(len(sizes) - shape.rank, len(sizes)))
+
+
+def broadcast_sizes(opcode: str, first: Dimensions, second: Dimensions) -> Dimensions:
+    """The dimensions that two arrays broadcast to, as in NumPy."""
+    if len(first) < len(second):
+        first, second = second, first
+    extra = len(first) - len(second)
+    sizes = list(first)
+    for position, size in enumerate(second, extra):
+        if sizes[position] == 1:
+            sizes[position] = size
+        elif size not in (1, sizes[position]):
+            raise InvalidArgumentError(f"{opcode}: the dimensions {list(first)} and {list(second)} do not broadcast")
+    return tuple(sizes)
+
+
+def _scalar_kind(value: Any) -> tuple[str, ElementType] | None:
+    """NumPy's float64 and complex128 are Python scalars too, by inheritance."""
+    return _PYTHON_SCALARS.get(type(value)) or next(
+        (kind for python_type, kind in _PYTHON_SCALARS.items() if isinstance(value, python_type)), None
+    )
+
+
+def lift(value: Any, element_type: ElementType | None, opcode: str) -> Instruction:
+    """An instruction as it is, a Python scalar in the given type, or any other literal in its own."""
+    if isinstance(value, Instruction):
+        return value
+    if (kind := _scalar_kind(value)) is None:
+        require(hasattr(value, "__array__"), "{}: expected an op, a scalar or an array; got {!r:.80}", opcode, value)
+        return constant(np.array(value))
+    element_type = element_type or kind[1]
+    if element_type.kind not in kind[0]:
+        raise InvalidArgumentError(f"{opcode}: the scalar {value!r} cannot take the type {element_type}; convert first")
+    return scalar(value, element_type)
+
+
+def lift_together(values: Sequence[Any], opcode: str) -> list[Instruction]:
+    """Python scalars take the type of the first value that has one."""
+    for value in values:
+        if isinstance(value, Instruction):
+            element_type = value.shape.element_type
+            break
+    else:
+        typed = [lift(value, None, opcode).shape.element_type for value in values if not _scalar_kind(value)]
+        alone = [kind[1] for kind in map(_scalar_kind, values) if kind]
+        element_type = typed[0] if typed else max(alone, key=lambda t: "bifc".index(t.kind))
+    return [lift(value, element_type, opcode) for value in values]
+
+
+def elementwise(opcode: str, /, *values: Any, **attributes: Any) -> Instruction:
+    """`make` for an elementwise op, with Python scalars and NumPy's broadcasting."""
+    operands: Sequence[Instruction] = values
+    for value in values:
+        if not isinstance(value, Instruction):
+            if opcode == "select":
+                operands = [lift(values[0], PRED, opcode), *lift_together(values[1:], opcode)]
+            else:
+                operands = lift_together(values, opcode)
+            break
+    sizes, uneven = operands[0].shape.dimensions, False
+    for operand in operands:
+        if operand.shape.dimensions != sizes:
+            sizes, uneven = broadcast_sizes(opcode, sizes, operand.shape.dimensions), True
+    if uneven:
+        operands = [broadcast_to(x, sizes) if x.shape.is_array else x for x in operands]
+    return make(opcode, *operands, **attributes)
+
+
+def matmul(lhs: Instruction, rhs: Instruction, precision: str = "DEFAULT") -> Instruction:
+    """NumPy's `@`: the last two dimensions multiply, and the others broadcast."""
+    require(lhs.shape.rank and rhs.shape.rank, "dot: `@` takes no scalars; got {} and {}", lhs.shape, rhs.shape)
+    batch: Dimensions = ()
+    if lhs.shape.rank > 1 and rhs.shape.rank > 2:
+        batch = broadcast_sizes("dot", lhs.shape.dimensions[:-2], rhs.shape.dimensions[:-2])
+        lhs, rhs = (broadcast_to(x, batch + x.shape.dimensions[-2:]) for x in (lhs, rhs))
+    return make(
+        "dot",
+        lhs,
+        rhs,
+        element_type=lhs.shape.element_type,
+        lhs_contracting_dims=[lhs.shape.rank - 1],
+        rhs_contracting_dims=[max(rhs.shape.rank - 2, 0)],
+        lhs_batch_dims=range(len(batch)),
+        rhs_batch_dims=range(len(batch)),
+        precision=precision,
+    )
+
+
+def basic_slice(x: Instruction, key: Any) -> Instruction:
+    """NumPy's basic indexing: integers, slices, `...` and None."""
+    shape = require_array(x.shape, role="slice: the operand")
+    keys = list(key) if isinstance(key, tuple) else [key]
+    used = sum(k is not None and k is not ... for k in keys)
+    ellipses = [position for position, k in enumerate(keys) if k is ...]
+    require(used <= shape.rank and len(ellipses) <= 1, "slice: too many indices for {}; got {!r}", shape, key)
+    gap = ellipses[0] if ellipses else len(keys)
+    keys[gap : gap + 1] = [slice(None)] * (shape.rank - used)
+    spans: list[range] = []
+    sizes = []
+    for k in keys:
+        if k is None:
+            sizes.append(1)
+            continue
+        try:
+            picked = range(shape.dimensions[len(spans)])[k if isinstance(k, slice) else _plain_index(k)]
+        except (TypeError, ValueError, IndexError):
+            raise InvalidArgumentError(
+                f"slice: an index is a slice, `...`, None or an integer within its dimension of {shape}; got {k!r}"
+            ) from None
+        spans.append(picked if isinstance(picked, range) else range(picked, picked + 1))
+        sizes += [len(picked)] if isinstance(picked, range) else []
+    backward = [d for d, span in enumerate(spans) if span.step < 0 and len(span) > 1]
+    spans = [span[:: 1 if span.step > 0 else -1] for span in spans]
+    if tuple(map(len, spans)) != shape.dimensions:
+        bounds = [(s[0], s[-1] + 1, s.step if len(s) > 1 else 1) if s else (0, 0, 1) for s in spans]
+        starts, limits, strides = zip(*bounds, strict=True)
+        x = make("slice", x, starts=starts, limits=limits, strides=strides)
+    if backward:
+        x = make("reverse", x, dimensions=backward)
+    return x if x.shape.dimensions == tuple(sizes) else make("reshape", x, sizes=sizes)
+
+
+def _plain_index(key: Any) -> int:
+    if isinstance(key, bool):  # NumPy reads it as a mask.
+        raise TypeError
+    return operator.index(key)
+
+
+@functools.cache
+def binary_computation(opcode: str, element_type: ElementType) -> HloComputation:
+    """The computation that applies one op to two scalars, as reductions take."""
+    x, y = (parameter(number, array_shape(element_type, ())) for number in range(2))
+    return HloComputation.reaching(f"{opcode}_{element_type}", (x, y), make(opcode, x, y))
+
+
+class Term:
+    """An instruction with Python's operators. Scalars take the other operand's type, and arrays broadcast."""
+
+    __slots__ = ("instruction",)
+    __array_ufunc__ = None  # Makes `array + term` reach `__radd__`.
+    __hash__ = object.__hash__
+    __iter__ = None
+
+    def __init__(self, instruction: Instruction) -> None:
+        self.instruction = instruction
+
+    def _wrap(self, instruction: Instruction) -> Self:
+        return type(self)(instruction)
+
+    def _unwrap(self, value: Any) -> Any:
+        return value.instruction if isinstance(value, Term) else value
+
+    @property
+    def shape(self) -> Shape:
+        return self.instruction.shape
+
+    @property
+    def element_type(self) -> ElementType:
+        return self.instruction.shape.element_type
+
+    def apply(self, opcode: str, /, *others: Any, **attributes: Any) -> Self:
+        """Any op, with this as its first operand. An elementwise one takes scalars and broadcasts."""
+        combine = elementwise if opcode in DEFINITIONS and DEFINITIONS[opcode].elementwise else make
+        return self._wrap(combine(opcode, self.instruction, *map(self._unwrap, others), **attributes))
+
+    def select(self, on_true: Any, on_false: Any) -> Self:
+        """Chooses by this predicate."""
+        return self.apply("select", on_true, on_false)
+
+    def astype(self, element_type: Any) -> Self:
+        return self._wrap(convert(self.instruction, ElementType.of(element_type)))
+
+    def bitcast(self, element_type: Any) -> Self:
+        return self.apply("bitcast-convert", element_type=element_type)
+
+    def reshape(self, sizes: Iterable[int]) -> Self:
+        return self._wrap(reshape(self.instruction, sizes))
+
+    def transpose(self, dimensions: Iterable[int]) -> Self:
+        return self._wrap(transpose(self.instruction, dimensions))
+
+    def broadcast_to(self, sizes: Iterable[int]) -> Self:
+        return self._wrap(broadcast_to(self.instruction, Shape.array(PRED, sizes).dimensions))
+
+    def __getitem__(self, key: Any) -> Self:
+        return self._wrap(basic_slice(self.instruction, key))
+
+    def __matmul__(self, other: Any) -> Self:
+        return self._wrap(matmul(self.instruction, lift(self._unwrap(other), self.element_type, "dot")))
+
+    def __rmatmul__(self, other: Any) -> Self:
+        return self._wrap(matmul(lift(self._unwrap(other), self.element_type, "dot"), self.instruction))
+
+    def __neg__(self) -> Self:
+        return self.apply("negate")
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __abs__(self) -> Self:
+        return self.apply("abs")
+
+    def __invert__(self) -> Self:
+        return self.apply("not")
+
+    def __rshift__(self, amount: Any) -> Self:
+        return self.apply("shift-right-arithmetic" if self.element_type.is_signed else "shift-right-logical", amount)
+
+    def __bool__(self) -> NoReturn:
+        raise InvalidArgumentError("an op has no value until it runs; branch on it with select or conditional")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.shape} {self.instruction.opcode}>"
+
+    def __add__(self, other: Any) -> Self:
+        return self._wrap(elementwise("add", self.instruction, self._unwrap(other)))
+
+    def __radd__(self, other: Any) -> Self:
+        return self._wrap(elementwise("add", self._unwrap(other), self.instruction))
+
+    def __sub__(self, other: Any) -> Self:
+        return self._wrap(elementwise("subtract", self.instruction, self._unwrap(other)))
+
+    def __rsub__(self, other: Any) -> Self:
+        return self._wrap(elementwise("subtract", self._unwrap(other), self.instruction))
+
+    def __mul__(self, other: Any) -> Self:
+        return self._wrap(elementwise("multiply", self.instruction, self._unwrap(other)))
+
+    def __rmul__(self, other: Any) -> Self:
+        return self._wrap(elementwise("multiply", self._unwrap(other), self.instruction))
+
+    def __truediv__(self, other: Any) -> Self:
+        return self._wrap(elementwise("divide", self.instruction, self._unwrap(other)))
+
+    def __rtruediv__(self, other: Any) -> Self:
+        return self._wrap(elementwise("divide", self._unwrap(other), self.instruction))
+
+    def __pow__(self, other: Any) -> Self:
+        return self._wrap(elementwise("power", self.instruction, self._unwrap(other)))
+
+    def __rpow__(self, other: Any) -> Self:
+        return self._wrap(elementwise("power", self._unwrap(other), self.instruction))
+
+    def __and__(self, other: Any) -> Self:
+        return self._wrap(elementwise("and", self.instruction, self._unwrap(other)))
+
+    def __rand__(self, other: Any) -> Self:
+        return self._wrap(elementwise("and", self._unwrap(other), self.instruction))
+
+    def __or__(self, other: Any) -> Self:
+        return self._wrap(elementwise("or", self.instruction, self._unwrap(other)))
+
+    def __ror__(self, other: Any) -> Self:
+        return self._wrap(elementwise("or", self._unwrap(other), self.instruction))
+
+    def __xor__(self, other: Any) -> Self:
+        return self._wrap(elementwise("xor", self.instruction, self._unwrap(other)))
+
+    def __rxor__(self, other: Any) -> Self:
+        return self._wrap(elementwise("xor", self._unwrap(other), self.instruction))
+
+    def __lshift__(self, other: Any) -> Self:
+        return self._wrap(elementwise("shift-left", self.instruction, self._unwrap(other)))
+
+    def __rlshift__(self, other: Any) -> Self:
+        return self._wrap(elementwise("shift-left", self._unwrap(other), self.instruction))
+
+    def __eq__(self, other: Any) -> Self:  # type: ignore[override]
+        return self.apply("compare", other, direction="EQ")
+
+    def __ne__(self, other: Any) -> Self:  # type: ignore[override]
+        return self.apply("compare", other, direction="NE")
+
+    def __lt__(self, other: Any) -> Self:
+        return self.apply("compare", other, direction="LT")
+
+    def __le__(self, other: Any) -> Self:
+        return self.apply("compare", other, direction="LE")
+
+    def __gt__(self, other: Any) -> Self:
+        return self.apply("compare", other, direction="GT")
+
+    def __ge__(self, other: Any) -> Self:
+        return self.apply("compare", other, direction="GE")

@@ -1,0 +1,97 @@
+"""Runs computations by each op's NumPy meaning: the interpreter, the constant folder and the tests' oracle."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xlacore.hlo.environment import RunEnvironment
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops.arithmetic import Array
+
+# Each instruction, with the values that nothing needs after it.
+_Schedule = list[tuple[Instruction, list[Instruction]]]
+
+_STRUCTURAL = frozenset({"parameter", "constant", "tuple", "get-tuple-element", "opt-barrier", "bitcast-convert"})
+_IDENTITIES_ON_SCALARS = frozenset({"broadcast", "reshape", "transpose"})
+_POLL_INTERVAL = 16
+
+
+class Evaluator:
+    """Arrays are ndarrays (rank 0 too), tuples are tuples and a token is None.
+
+    Arguments are never changed, but a result may be a view of one or of a constant, and may be read-only.
+    """
+
+    def __init__(self, environment: RunEnvironment | None = None) -> None:
+        self.environment = environment or RunEnvironment()
+        self._schedules: dict[HloComputation, _Schedule] = {}
+        self._liftable: dict[HloComputation, bool] = {}
+
+    def run(self, computation: HloComputation, arguments: Sequence[Any]) -> Any:
+        """The computation's value for these arguments."""
+        return self._run(computation, arguments, lifted=False)
+
+    def map(self, computation: HloComputation, arrays: Sequence[Array]) -> list[Array]:
+        """Applies a computation over scalars at each position of the arrays. Gives an array for each result."""
+        sizes = np.broadcast_shapes(*(array.shape for array in arrays))
+        self.environment.poll()
+        if self._is_liftable(computation):
+            values = _as_list(self._run(computation, arrays, lifted=True))
+            return [value if value.shape == sizes else np.broadcast_to(value, sizes) for value in values]
+        results = [np.empty(sizes, shape.dtype) for shape in computation.root.shape.leaves()]
+        arrays = np.broadcast_arrays(*arrays)
+        for index in np.ndindex(*sizes):
+            self.environment.poll()
+            values = _as_list(self.run(computation, [array[(*index, ...)] for array in arrays]))
+            for result, value in zip(results, values, strict=True):
+                result[index] = value
+        return results
+
+    def _run(self, computation: HloComputation, arguments: Sequence[Any], *, lifted: bool) -> Any:
+        """When `lifted`, each scalar of the computation stands for a whole array."""
+        values: dict[Instruction, Any] = {}
+        for step, (instruction, dead) in enumerate(self._schedule(computation), 1):
+            opcode = instruction.opcode
+            operands = arguments if opcode == "parameter" else [values[operand] for operand in instruction.operands]
+            if lifted and opcode == "call":
+                value = self._run(instruction["to_apply"], operands, lifted=True)
+            elif lifted and opcode in _IDENTITIES_ON_SCALARS:
+                value = operands[0]
+            else:
+                value = instruction.definition.evaluate(self, instruction, operands)
+            values[instruction] = np.asarray(value) if instruction.shape.is_array else value
+            for finished in dead:
+                del values[finished]
+            if step % _POLL_INTERVAL == 0:
+                self.environment.poll()
+        return values[computation.root]
+
+    def _schedule(self, computation: HloComputation) -> _Schedule:
+        if computation not in self._schedules:
+            last_user = {used: user for user in computation.instructions for used in (user, *user.operands)}
+            dead: dict[Instruction, list[Instruction]] = {instruction: [] for instruction in computation.instructions}
+            for used, user in last_user.items():
+                if used is not computation.root:
+                    dead[user].append(used)
+            self._schedules[computation] = list(dead.items())
+        return self._schedules[computation]
+
+    def _is_liftable(self, computation: HloComputation) -> bool:
+        if computation not in self._liftable:
+            self._liftable[computation] = all(
+                all(leaf.rank == 0 for leaf in i.shape.leaves())
+                and (
+                    i.definition.elementwise
+                    or i.opcode in _STRUCTURAL | _IDENTITIES_ON_SCALARS
+                    or (i.opcode == "call" and self._is_liftable(i["to_apply"]))
+                )
+                for i in computation.instructions
+            )
+        return self._liftable[computation]
+
+
+def _as_list(value: Any) -> list[Array]:
+    return list(value) if isinstance(value, tuple) else [value]
