@@ -1,0 +1,1 @@
+"""The syntax of MLIR text, without its meaning."""

@@ -1,0 +1,131 @@
+"""A cursor over a program's text, which reads whole constructs by regular expression and locates errors."""
+
+from __future__ import annotations
+
+import re
+from typing import ClassVar, NoReturn
+
+from xlacore.errors import InvalidArgumentError, XlaError
+
+# Possessive throughout, so that no pattern built from these backtracks.
+SPACE = r"\s*+(?:(?://[^\n]*+|/\*(?:[^*]++|\*(?!/))*+\*/)\s*+)*+"
+STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+
+_BYTECODE = (
+    "this is MLIR bytecode, and xlacore reads text: export with `lowered.as_text()` or `exported.mlir_module()`, "
+    "or convert with `stablehlo-translate --deserialize`"
+)
+_ESCAPED_IN_C = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))")
+_ESCAPED_IN_MLIR = re.compile(rb"\\(?:(?!)()|([0-9a-fA-F]{2})|(.))")
+_CONTROL = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f": b"\f", b"v": b"\v"}
+
+
+def token(pattern: str) -> re.Pattern[str]:
+    """A pattern that may follow white space and comments. A space inside it stands for the same."""
+    return re.compile(f"{SPACE}(?:{pattern.replace(' ', SPACE)})", re.ASCII)
+
+
+_SPACE = token("")
+
+
+def as_text(source: str | bytes) -> str:
+    """A program's text without its byte-order mark."""
+    if isinstance(source, bytes):
+        if source.startswith(b"ML\xefR"):
+            raise InvalidArgumentError(_BYTECODE)
+        try:
+            source = source.decode()
+        except UnicodeDecodeError as error:
+            raise InvalidArgumentError(f"the program is not UTF-8 text ({error}); save it as UTF-8") from None
+    if not isinstance(source, str):
+        raise InvalidArgumentError(f"expected the text of a program; got {type(source).__name__}")
+    if re.match("ML[^\0-\x7f]?R", source):
+        raise InvalidArgumentError(_BYTECODE)
+    return source.removeprefix("\ufeff")
+
+
+def unquote(quoted: str, *, mlir: bool = False) -> str:
+    """The contents of a string literal. MLIR escapes a byte by two hexadecimal digits, and HLO as C does."""
+    if "\\" not in quoted:
+        return quoted[1:-1]
+    escaped = _ESCAPED_IN_MLIR if mlir else _ESCAPED_IN_C
+    return escaped.sub(_unescape, quoted[1:-1].encode(errors="replace")).decode(errors="backslashreplace")
+
+
+def _unescape(found: re.Match[bytes]) -> bytes:
+    octal, hexadecimal, letter = found.groups()
+    if letter:
+        return _CONTROL.get(letter, letter)
+    return bytes([int(octal, 8) & 0xFF if octal else int(hexadecimal, 16)])
+
+
+class Scanner:
+    # What `skip_group` counts, and what may hide a bracket.
+    BRACKETS: ClassVar[re.Pattern[str]] = re.compile(STRING + r'|(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<quote>")')
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.position = 0
+        self._located: XlaError | None = None
+
+    def accept(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if found := pattern.match(self.text, self.position):
+            self.position = found.end()
+        return found
+
+    def expect(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
+        return self.accept(pattern) or self.unexpected(what)
+
+    def peek(self) -> str:
+        """Skips white space, and returns the next character without consuming it ("" at the end)."""
+        self.accept(_SPACE)
+        return self.text[self.position : self.position + 1]
+
+    def take(self, mark: str) -> bool:
+        """Consumes `mark` if it comes next."""
+        if self.peek() != mark[0] or not self.text.startswith(mark, self.position):
+            return False
+        self.position += len(mark)
+        return True
+
+    def require(self, mark: str) -> None:
+        if not self.take(mark):
+            self.unexpected(repr(mark))
+
+    def another(self, closing: str, first: bool) -> bool:
+        """Whether a comma-separated list has another item. Consumes the comma or the closing mark."""
+        if self.take(closing):
+            return False
+        if not first and not self.take(","):
+            self.unexpected(f"',' or {closing!r}")
+        return True
+
+    def skip_group(self) -> str:
+        """Passes the bracketed group that opens next, and returns its text."""
+        self.peek()
+        start, depth = self.position, 0
+        for found in self.BRACKETS.finditer(self.text, start):
+            if found.lastgroup == "quote":
+                self.fail("this string is never closed", found.start())
+            depth += (found.lastgroup == "open") - (found.lastgroup == "close")
+            if depth <= 0:
+                self.position = found.end()
+                return self.text[start : self.position]
+        self.fail("this bracket is never closed; is the file cut short?", start)
+
+    def unexpected(self, what: str) -> NoReturn:
+        if not self.peek():
+            self.fail(f"expected {what}, but the text ends here")
+        self.fail(f"expected {what}; got {self.text[self.position : self.position + 40].splitlines()[0]!r}")
+
+    def fail(self, message: str, position: int | None = None, kind: type[XlaError] = InvalidArgumentError) -> NoReturn:
+        position = self.position if position is None else position
+        line, column = self.text.count("\n", 0, position) + 1, position - self.text.rfind("\n", 0, position)
+        self._located = kind(f"line {line}, column {column}: {message}")
+        raise self._located from None
+
+    def reraise(self, error: XlaError, position: int, context: str = "") -> NoReturn:
+        """Raises `error` again with its line and column, unless something further in has added them."""
+        if error is self._located:
+            raise error
+        self.fail(f"{context}{error}", position, type(error))
