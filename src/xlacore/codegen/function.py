@@ -1,0 +1,302 @@
+"""Builds the text of LLVM modules from structured control flow.
+
+Pure instructions are made once, in the outermost scope that has their operands, though never outside a
+conditional. That leaves LLVM's optimiser, which costs more than its code generator, nothing to do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from xlacore.codegen.memory import Pointer
+from xlacore.codegen.target import Target
+from xlacore.codegen.values import Value, constant_text, llvm_type
+from xlacore.element_type import S32, S64, U8, ElementType
+
+_MAX_VECTOR_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class PointerTo:
+    """The type of a pointer parameter."""
+
+    element_type: ElementType = U8
+    space: int = 0
+
+
+class Scope:
+    """The body of a function, a loop or a branch. Its values may be used only while it `is_open`."""
+
+    __slots__ = ("depth", "floor", "is_open", "known", "lines")
+
+    def __init__(self, parent: Scope | None, is_conditional: bool) -> None:
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.floor: Scope = self if is_conditional or parent is None else parent.floor
+        self.is_open = True
+        self.known: dict[str, str] = {}
+        self.lines: list[str] = []
+
+
+class Module:
+    """Functions and globals for one target. Names that begin with "." are private to it."""
+
+    def __init__(self, target: Target, fast_math: bool = False) -> None:
+        self.target = target
+        self.fast_math = fast_math
+        self.functions: dict[str, Function] = {}
+        self.globals: dict[str, str] = {}
+
+    def function(
+        self,
+        name: str,
+        parameters: Sequence[ElementType | PointerTo],
+        result: ElementType | None = None,
+        prefix: str = "internal",
+    ) -> Function:
+        """A new function; `prefix` is its linkage and calling convention. An internal one's name is made unique."""
+        if prefix == "internal":
+            name = f"{name}.{len(self.functions)}"
+        self.functions[name] = Function(self, name, parameters, result, prefix)
+        return self.functions[name]
+
+    def declare(self, name: str, result: str, parameters: Sequence[str]) -> None:
+        if name not in self.globals and name not in self.functions:
+            self.globals[name] = f"declare {result} @{name}({', '.join(parameters)})"
+
+    def text(self) -> str:
+        parts = [f'target triple = "{self.target.triple}"', *self.globals.values()]
+        parts += [function.text() for function in self.functions.values()]
+        # Without the width, LLVM splits 512-bit vectors on processors that are tuned to prefer narrower ones.
+        parts.append('attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }\n')
+        return "\n".join(parts)
+
+
+class Function:
+    """One function under construction. Instructions go to the end of the innermost open scope."""
+
+    def __init__(
+        self,
+        module: Module,
+        name: str,
+        parameters: Sequence[ElementType | PointerTo],
+        result: ElementType | None,
+        prefix: str,
+    ) -> None:
+        self.module = module
+        self.target = module.target
+        self.name = name
+        self.result = result
+        self.prefix = prefix
+        self.scope = self._root = Scope(None, True)
+        self.size = 0  # Instructions and labels named so far.
+        self._slots: list[str] = []
+        self.parameters: list[Any] = [
+            Pointer(self, kind.element_type, f"%p{number}", self._root, kind.space)
+            if isinstance(kind, PointerTo)
+            else Value(self, kind, 1, f"%p{number}", self._root)
+            for number, kind in enumerate(parameters)
+        ]
+
+    def text(self) -> str:
+        result = llvm_type(self.result) if self.result else "void"
+        head = f"define {self.prefix} {result} @{self.name}({', '.join(p.typed for p in self.parameters)}) #0 {{"
+        return "\n".join([head, *self._slots, *self._root.lines, "unreachable" if self.result else "ret void", "}"])
+
+    # Instructions
+
+    def write(self, text: str) -> None:
+        """An instruction without a result."""
+        self.scope.lines.append(text)
+
+    def define(self, text: str) -> str:
+        """An instruction that stays where it is written; returns the name of its result."""
+        self.size += 1
+        self.scope.lines.append(f"%v{self.size} = {text}")
+        return f"%v{self.size}"
+
+    def place(self, text: str, operands: Sequence[Value | Pointer]) -> tuple[str, Scope]:
+        """An instruction without effects, which is shared and hoisted; returns its name and where it went."""
+        scope = self._root
+        for operand in operands:
+            if operand.scope.depth > scope.depth:
+                scope = operand.scope
+        name = scope.known.get(text)
+        if name is None and self.scope.floor.depth > scope.depth:
+            scope = self.scope.floor
+            name = scope.known.get(text)
+        if name is None:
+            self.size += 1
+            name = scope.known[text] = f"%v{self.size}"
+            scope.lines.append(f"{name} = {text}")
+        return name, scope
+
+    def pure(self, text: str, element_type: ElementType, lanes: int, *operands: Value | Pointer) -> Value:
+        return Value(self, element_type, lanes, *self.place(text, operands))
+
+    def ordered(self, text: str, element_type: ElementType, lanes: int = 1) -> Value:
+        return Value(self, element_type, lanes, self.define(text), self.scope)
+
+    def _call_text(self, callee: str | Pointer, result: str, arguments: Sequence[Value | Pointer]) -> str:
+        if isinstance(callee, str):
+            self.module.declare(callee, result, [argument.llvm_type for argument in arguments])
+        name = f"@{callee}" if isinstance(callee, str) else callee.text
+        return f"call {result} {name}({', '.join([argument.typed for argument in arguments])})"
+
+    def intrinsic(self, name: str, element_type: ElementType, lanes: int, *arguments: Value) -> Value:
+        """Calls a function without effects, by its full name."""
+        return self.pure(
+            self._call_text(name, llvm_type(element_type, lanes), arguments), element_type, lanes, *arguments
+        )
+
+    def call(self, callee: str | Pointer, *arguments: Value | Pointer) -> None:
+        """Calls a function that returns nothing."""
+        self.write(self._call_text(callee, "void", arguments))
+
+    def call_for(
+        self, callee: str | Pointer, result: ElementType, *arguments: Value | Pointer, lanes: int = 1
+    ) -> Value:
+        """Calls a function that has effects and a result."""
+        return self.ordered(self._call_text(callee, llvm_type(result, lanes), arguments), result, lanes)
+
+    # Constants and storage
+
+    def constant(self, number: Any, element_type: ElementType, lanes: int = 1) -> Value:
+        text = constant_text(number, element_type)
+        if lanes > 1:
+            text = f"splat ({llvm_type(element_type)} {text})"
+        return Value(self, element_type, lanes, text, self._root, number)
+
+    def constants(self, numbers: Sequence[Any], element_type: ElementType) -> Value:
+        """A vector with a number for each lane."""
+        if len(numbers) == 1:
+            return self.constant(numbers[0], element_type)
+        scalar = llvm_type(element_type)
+        text = ", ".join([f"{scalar} {constant_text(number, element_type)}" for number in numbers])
+        return Value(self, element_type, len(numbers), f"<{text}>", self._root)
+
+    def lane_numbers(self, lanes: int, element_type: ElementType = S32) -> Value:
+        return self.constants(range(lanes), element_type)
+
+    def symbol(self, name: str, element_type: ElementType = U8, space: int = 0) -> Pointer:
+        """The address of a global or of a function."""
+        return Pointer(self, element_type, f"@{name}", self._root, space)
+
+    def table(self, name: str, numbers: Sequence[Any], element_type: ElementType) -> Pointer:
+        """A small constant array, defined once for each name."""
+        if name not in self.module.globals:
+            scalar = llvm_type(element_type)
+            items = ", ".join(f"{scalar} {constant_text(number, element_type)}" for number in numbers)
+            self.module.globals[name] = f"@{name} = private constant [{len(numbers)} x {scalar}] [{items}], align 64"
+        return Pointer(self, element_type, f"@{name}", self._root, 0, True)
+
+    def zeros(self, element_type: ElementType, space: int) -> Pointer:
+        """Memory that holds a vector of zeros."""
+        name = f".zeros.{space}"
+        storage = f"addrspace({space}) constant [{_MAX_VECTOR_BYTES} x i8] zeroinitializer"
+        self.module.globals[name] = f"@{name} = private {storage}, align 64"
+        return self.symbol(name, element_type, space)
+
+    def reserve(self, storage: str, alignment: int | None = None) -> str:
+        self.size += 1
+        self._slots.append(f"%s{self.size} = alloca {storage}" + (f", align {alignment}" if alignment else ""))
+        return f"%s{self.size}"
+
+    def stack(self, element_type: ElementType, count: int) -> Pointer:
+        """Uninitialised elements in this function's frame."""
+        size = count * element_type.itemsize
+        return Pointer(self, element_type, self.reserve(f"[{size} x i8]", 64 if size > 64 else 8), self._root)
+
+    # Control flow
+
+    def _label(self) -> str:
+        self.size += 1
+        return f"b{self.size}"
+
+    @contextmanager
+    def _nested(self, is_conditional: bool) -> Iterator[Scope]:
+        """A scope, whose lines the caller adds to the enclosing one once nothing more can be hoisted."""
+        outer = self.scope
+        inner = self.scope = Scope(outer, is_conditional)
+        yield inner
+        inner.is_open = False
+        self.scope = outer
+
+    @contextmanager
+    def block(self) -> Iterator[None]:
+        """A scope that runs once. It bounds a `Pointer.read_only` promise."""
+        with self._nested(False) as scope:
+            yield
+        self.scope.lines += scope.lines
+
+    @contextmanager
+    def loop(
+        self, start: Value | int, stop: Value | int, step: int = 1, at_least_once: bool = False
+    ) -> Iterator[Value]:
+        """Yields each s64 of `range(start, stop, step)`, for a positive step."""
+        first, last = (bound if isinstance(bound, Value) else self.constant(bound, S64) for bound in (start, stop))
+        if first.constant is not None and last.constant is not None and first.constant < last.constant:
+            at_least_once = True
+            if first.constant + step >= last.constant:
+                with self.block():
+                    yield first
+                return
+        entered = None if at_least_once else first < last
+        name = self._label()
+        with self._nested(False) as scope:
+            yield Value(self, S64, 1, f"%{name}.i", scope)
+        self.scope.lines += [
+            f"br label %{name}.enter\n{name}.enter:",
+            f"br label %{name}" if entered is None else f"br {entered.typed}, label %{name}, label %{name}.done",
+            f"{name}:\n%{name}.i = phi i64 [{first.text}, %{name}.enter], [%{name}.next, %{name}.again]",
+            *scope.lines,
+            f"br label %{name}.again\n{name}.again:\n%{name}.next = add nsw i64 %{name}.i, {step}",
+            f"%{name}.more = icmp slt i64 %{name}.next, {last.text}",
+            f"br i1 %{name}.more, label %{name}, label %{name}.done\n{name}.done:",
+        ]
+
+    @contextmanager
+    def forever(self) -> Iterator[Exit]:
+        """Repeats its body until that leaves through the exit."""
+        name = self._label()
+        with self._nested(False) as scope:
+            yield Exit(self, f"{name}.done")
+        self.scope.lines += [f"br label %{name}\n{name}:", *scope.lines, f"br label %{name}\n{name}.done:"]
+
+    @contextmanager
+    def when(self, condition: Value, unlikely: bool = False) -> Iterator[None]:
+        """Runs its body if the scalar condition holds."""
+        name = self._label()
+        with self._nested(True) as scope:
+            yield
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if unlikely else ""
+        self.write(f"br {condition.typed}, label %{name}, label %{name}.done{weights}\n{name}:")
+        self.scope.lines += [*scope.lines, f"br label %{name}.done\n{name}.done:"]
+
+    def cases(self, selector: Value, count: int) -> Iterator[int]:
+        """Yields each case's number inside its branch. The last takes every other value, so a pred has cases 0 and 1."""
+        name = self._label()
+        lines: list[str] = []
+        for case in range(count):
+            with self._nested(True) as scope:
+                yield case
+            lines += [f"{name}.{case}:", *scope.lines, f"br label %{name}.done"]
+        table = " ".join(f"{selector.like(case).typed}, label %{name}.{case}" for case in range(count - 1))
+        self.scope.lines += [f"switch {selector.typed}, label %{name}.{count - 1} [{table}]", *lines, f"{name}.done:"]
+
+    def return_(self, value: Value | None = None) -> None:
+        self.write(f"ret {'void' if value is None else value.typed}\n{self._label()}:")
+
+
+class Exit:
+    """The way out of `Function.forever`."""
+
+    def __init__(self, function: Function, label: str) -> None:
+        self._function = function
+        self._label = label
+
+    def when(self, condition: Value) -> None:
+        onward = self._function._label()
+        self._function.write(f"br {condition.typed}, label %{self._label}, label %{onward}\n{onward}:")

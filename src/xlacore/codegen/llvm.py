@@ -1,0 +1,105 @@
+"""The only door to llvmlite: module text in; objects, assembly or loaded code out."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from xlacore.codegen.target import Target
+from xlacore.errors import InternalError
+
+# llvmlite locks each call. Taking its lock around a fork keeps the child from inheriting it half-way through one.
+_library_lock = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=_library_lock.acquire, after_in_parent=_library_lock.release, after_in_child=_library_lock._at_fork_reinit
+)
+_library_names = itertools.count()
+
+
+@functools.cache
+def host_target() -> Target:
+    features = llvm.get_host_cpu_features()
+    enabled = frozenset(name for name, present in features.items() if present)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), enabled, features.flatten())
+
+
+@functools.cache
+def _initialize(everything: bool) -> None:
+    if everything:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
+
+
+@functools.lru_cache(maxsize=16)
+def _machine(target: Target, level: int) -> Any:
+    _initialize(target.triple != host_target().triple)
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.feature_string, opt=level, reloc=target.relocation, codemodel="small"
+    )
+
+
+@contextmanager
+def _prepared(text: str, target: Target, level: int) -> Iterator[tuple[Any, Any]]:
+    """The target's machine and the parsed module, in a context of its own so that its constants are freed."""
+    machine = _machine(target, level)
+    with llvm.create_context() as context:
+        try:
+            module = llvm.parse_assembly(text, context)
+        except RuntimeError as error:
+            raise InternalError(f"LLVM cannot read the generated code: {error}") from None
+        with module:
+            module.data_layout = str(machine.target_data)
+            try:
+                module.verify()
+            except RuntimeError as error:
+                raise InternalError(f"the generated code is not valid: {error}") from None
+            with (
+                llvm.create_pipeline_tuning_options(speed_level=level) as tuning,
+                llvm.create_pass_builder(machine, tuning) as builder,
+                llvm.create_new_module_pass_manager() as passes,
+            ):
+                passes.add_sroa_pass()
+                passes.add_dead_code_elimination_pass()
+                passes.run(module, builder)
+            yield machine, module
+
+
+def emit_object(text: str, target: Target, level: int = 2) -> bytes:
+    with _prepared(text, target, level) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def emit_assembly(text: str, target: Target, level: int = 2) -> str:
+    """Assembly text; for a GPU, PTX."""
+    with _prepared(text, target, level) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+@functools.cache
+def _linker() -> Any:
+    _initialize(False)
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+class LoadedCode:
+    """An object linked into this process. Its memory is freed with this."""
+
+    def __init__(self, object_data: bytes, entry: str, imports: Mapping[str, int]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(object_data).add_current_process().export_symbol(entry)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        self._linker = _linker()
+        try:
+            self._tracker = builder.link(self._linker, f"xlacore.{next(_library_names)}")
+        except RuntimeError as error:
+            raise InternalError(f"the generated code does not link: {error}") from None
+        self.address: int = self._tracker[entry]
