@@ -20,10 +20,13 @@ class Collective(NamedTuple):
     groups: tuple[tuple[int, ...], ...]  # Every replica is in exactly one.
     group: tuple[int, ...]  # This replica's.
     operands: Sequence[Any]
-    # The meaning: each member's operands, in the group's order, to each member's result, in memory of its own.
-    combine: Callable[[Sequence[Sequence[Any]]], Sequence[Any]]
-    # For a reduction: folds equal arrays in order, into a given array or a new one.
-    fold: Callable[[Sequence[Any], Any], Any] | None = None
+    meaning: Callable[[Collective, Sequence[Sequence[Any]]], Sequence[Any]]
+    # For a reduction: folds equal arrays in order, into a given array or, for None, a new one.
+    fold: Callable[[Sequence[Any], Any], Any]
+
+    def combine(self, members: Sequence[Sequence[Any]]) -> Sequence[Any]:
+        """From each member's operands, in the group's order, each member's result, which views none of them."""
+        return self.meaning(self, members)
 
 
 class RunEnvironment:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, Protocol
 
@@ -18,7 +19,7 @@ from xlacore.shape import Shape
 class Peers(Protocol):
     """The other replicas of one execution."""
 
-    def meet(self, replica_id: int, collective: Collective, poll: Poll) -> Any: ...
+    def meet(self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None, poll: Poll) -> Any: ...
 
     def leave(self, replica_id: int, error: BaseException | None) -> None: ...
 
@@ -36,9 +37,9 @@ class Links:
         self.replica_count = replica_count
         self.replica_ids: tuple[int, ...] = tuple(range(replica_count))  # Those that run in this process.
         if communicator is not None:
-            from xlacore.service.mpi import MpiJob
+            from xlacore.service.mpi import job_of
 
-            self._job = MpiJob(communicator)
+            self._job = job_of(communicator)
             self.replica_count, self.replica_ids = self._job.size, (self._job.rank,)
 
     @property
@@ -123,7 +124,7 @@ class ReplicaEnvironment(RunEnvironment):
 
     def collective(self, collective: Collective) -> Any:
         self._poll()
-        return self._peers.meet(self.replica_id, collective, self._poll)
+        return self._peers.meet(self.replica_id, collective, self.destinations, self._poll)
 
     def _put(self, queues: Queues, number: int, shape: Shape, value: Any) -> None:
         self._poll()

@@ -32,7 +32,7 @@ class Rendezvous:
         self._waiting: dict[int, _Meeting] = {}  # By replica, while its group is incomplete.
         self._gone: dict[int, bool] = {}  # Replica to whether it failed.
 
-    def meet(self, replica_id: int, collective: Collective, poll: Poll) -> Any:
+    def meet(self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None, poll: Poll) -> Any:
         with self._changed:
             meeting = self._join(replica_id, collective)
             is_last = meeting.complete

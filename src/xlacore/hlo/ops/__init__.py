@@ -7,13 +7,15 @@ from typing import Any
 from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.hlo.definition import OpDefinition
 from xlacore.hlo.ir import Instruction
-from xlacore.hlo.ops import control, elementwise, movement
+from xlacore.hlo.ops import collectives, control, effects, elementwise, movement
 from xlacore.hlo.ops.attributes import normalised
 
 DEFINITIONS: dict[str, OpDefinition] = {
     definition.name: definition
     for family in (
+        collectives,
         control,
+        effects,
         elementwise,
         movement,
     )

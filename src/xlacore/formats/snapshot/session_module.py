@@ -1,0 +1,58 @@
+"""A computation with everything that it calls, ready to be stored or sent."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from xlacore.errors import InvalidArgumentError
+from xlacore.formats.files import atomic_write
+from xlacore.formats.snapshot.envelope import Envelope, seal
+from xlacore.formats.snapshot.message import decode, encode
+from xlacore.hlo.ir import HloModule
+from xlacore.limits import MAX_INSTRUCTIONS
+
+
+class SessionModule:
+    """A snapshot. Get one from `Computation.snapshot`, and give it to `Client.load_snapshot`."""
+
+    def __init__(self, hlo_module: HloModule) -> None:
+        self.hlo_module = hlo_module
+
+    @property
+    def name(self) -> str:
+        return self.hlo_module.name
+
+    def pieces(self) -> Iterator[Any]:
+        """The bytes of `to_bytes` as a series of buffers, without a copy of the large constants."""
+        return seal(*encode(self.hlo_module))
+
+    def to_bytes(self) -> bytes:
+        return b"".join(self.pieces())
+
+    @staticmethod
+    def from_bytes(data: bytes | bytearray | memoryview, *, max_instructions: int = MAX_INSTRUCTIONS) -> SessionModule:
+        """Reads a snapshot, and checks all of it."""
+        try:
+            view = memoryview(data)
+        except TypeError:
+            raise InvalidArgumentError(f"a snapshot is bytes; got {type(data).__name__}") from None
+        envelope = Envelope(view if isinstance(data, bytes) else memoryview(view.tobytes()))  # Constants may share it.
+        return SessionModule(decode(envelope.message, envelope.next_block, max_instructions))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole file, or leaves what was there."""
+        with atomic_write(path) as file:
+            file.writelines(self.pieces())
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> SessionModule:
+        with open(path, "rb") as file:
+            return SessionModule.from_bytes(file.read())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SessionModule.from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        return f"<SessionModule {self.name!r}: {self.hlo_module.entry.program_shape}>"
