@@ -7,17 +7,39 @@ from typing import Any
 from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.hlo.definition import OpDefinition
 from xlacore.hlo.ir import Instruction
-from xlacore.hlo.ops import collectives, control, effects, elementwise, movement
+from xlacore.hlo.ops import (
+    batch_norm,
+    collectives,
+    contraction,
+    control,
+    effects,
+    elementwise,
+    indexing,
+    linalg,
+    movement,
+    random,
+    reduction,
+    sorting,
+    special,
+)
 from xlacore.hlo.ops.attributes import normalised
 
 DEFINITIONS: dict[str, OpDefinition] = {
     definition.name: definition
     for family in (
+        batch_norm,
         collectives,
+        contraction,
         control,
         effects,
         elementwise,
+        indexing,
+        linalg,
         movement,
+        random,
+        reduction,
+        sorting,
+        special,
     )
     for definition in family.DEFINITIONS
 }

@@ -14,6 +14,8 @@ from xlacore.element_type import BF16, C64, C128, F16, F32, F64, ElementType
 Array: TypeAlias = "np.ndarray[Any, Any]"
 Function = Callable[..., Any]
 
+MAX_ORDERED_TERMS = 16  # Sums up to this long add in index order, in their own type.
+
 _WIDER: dict[ElementType, Any] = {
     F16: np.float64, BF16: np.float64, F32: np.float64, F64: np.longdouble, C64: np.complex128, C128: np.clongdouble,
 }  # fmt: skip

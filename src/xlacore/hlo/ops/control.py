@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from xlacore.element_type import PRED, S32
-from xlacore.hlo.definition import Attribute, Attributes, Kind, OpDefinition
+from xlacore.hlo.cost import computation_cost, total_cost
+from xlacore.hlo.definition import Attribute, Attributes, Cost, Kind, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.attributes import COMPUTATION, FLAG, INT, SHAPE
 from xlacore.hlo.ops.rules import require, require_signature
@@ -75,6 +76,10 @@ def _evaluate_conditional(evaluator: Evaluator, instruction: Instruction, operan
     return evaluator.run(branches[number], [operands[number + 1]])
 
 
+def _called_cost(instruction: Instruction) -> Cost:
+    return total_cost(map(computation_cost, instruction.called))
+
+
 DEFINITIONS = (
     OpDefinition(
         "parameter",
@@ -87,8 +92,20 @@ DEFINITIONS = (
     OpDefinition("get-tuple-element", _infer_element, lambda _, i, xs: xs[0][i["index"]], {"index": INT}, 1),
     OpDefinition("opt-barrier", lambda shapes, _: shapes[0], lambda _, __, xs: xs[0], arity=1),
     OpDefinition(
-        "call", _infer_call, lambda evaluator, i, xs: evaluator.run(i["to_apply"], xs), {"to_apply": COMPUTATION}
+        "call",
+        _infer_call,
+        lambda evaluator, i, xs: evaluator.run(i["to_apply"], xs),
+        {"to_apply": COMPUTATION},
+        cost=_called_cost,
     ),
-    OpDefinition("while", _infer_while, _evaluate_while, {"condition": COMPUTATION, "body": COMPUTATION}, 1),
-    OpDefinition("conditional", _infer_conditional, _evaluate_conditional, {"branches": Attribute(Kind.COMPUTATIONS)}),
+    OpDefinition(
+        "while", _infer_while, _evaluate_while, {"condition": COMPUTATION, "body": COMPUTATION}, 1, _called_cost
+    ),
+    OpDefinition(
+        "conditional",
+        _infer_conditional,
+        _evaluate_conditional,
+        {"branches": Attribute(Kind.COMPUTATIONS)},
+        cost=lambda i: Cost(*map(max, zip(*map(computation_cost, i.called), strict=True))),
+    ),
 )

@@ -22,7 +22,7 @@ from xlacore.hlo.ops.rules import (
     require_dimensions,
     require_lengths,
     require_same_type,
-    scalar_of,
+    require_scalar_of,
 )
 from xlacore.shape import Shape, array_shape
 
@@ -125,7 +125,7 @@ def padded_size(size: int, low: int, high: int, interior: int) -> int:
 
 def _infer_pad(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     shape, value = shapes
-    require(value == scalar_of(require_array(shape)), "the value must be {}; got {}", scalar_of(shape), value)
+    require_scalar_of(shape, value, "the padding value")
     require_lengths(attributes, ("low", "high", "interior"), shape.rank, shape)
     low, high, interior = attributes["low"], attributes["high"], attributes["interior"]
     require(min(interior, default=0) >= 0, "interior padding cannot be negative; got {}", interior)

@@ -75,11 +75,21 @@ def require_signature(
         )
 
 
+def require_scalar_function(
+    computation: HloComputation, inputs: Sequence[Shape], result: Shape, role: str = "to_apply"
+) -> None:
+    """The computation takes a scalar of each input's type. It may run any number of times, so it has no effects."""
+    require(not computation.has_effect, "{} cannot have side effects, and {} has some", role, computation.name)
+    require_signature(computation, [scalar_of(shape) for shape in inputs], result, role)
+
+
 def require_reducer(computation: HloComputation, inputs: Sequence[Shape], role: str = "to_apply") -> None:
     """The computation combines two scalars of each input's type into one."""
-    scalars = [scalar_of(shape) for shape in inputs]
-    require(not computation.has_effect, "{} cannot have side effects; {} has", role, computation.name)
-    require_signature(computation, scalars * 2, bare_or_tuple(scalars), role)
+    require_scalar_function(computation, [*inputs, *inputs], bare_or_tuple([scalar_of(x) for x in inputs]), role)
+
+
+def require_scalar_of(shape: Shape, value: Shape, role: str) -> None:
+    require(value == scalar_of(require_array(shape)), "{} must be {}; got {}", role, scalar_of(shape), value)
 
 
 def scalar_of(shape: Shape) -> Shape:
@@ -98,3 +108,13 @@ def pick(values: Sequence[Item], positions: Iterable[int]) -> tuple[Item, ...]:
 def other_dimensions(rank: int, *taken: Sequence[int]) -> tuple[int, ...]:
     """The dimensions, in order, that none of `taken` lists."""
     return tuple([d for d in range(rank) if not any(d in dimensions for dimensions in taken)])
+
+
+def variadic_value(arrays: Sequence[Any]) -> Any:
+    """The value that goes with `bare_or_tuple`."""
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def is_plain_sum(computation: HloComputation) -> bool:
+    root = computation.root
+    return root.opcode == "add" and len(computation.parameters) == 2 and {*root.operands} == {*computation.parameters}

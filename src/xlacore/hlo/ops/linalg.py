@@ -1,0 +1,221 @@
+"""Factorisations and solves over batches of matrices, and the Fourier transform."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xlacore.element_type import C64, C128, F32, F64, S32
+from xlacore.hlo.definition import Attributes, Cost, OpDefinition
+from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops.arithmetic import Array, convert
+from xlacore.hlo.ops.attributes import BOOL, INTS, STRING
+from xlacore.hlo.ops.movement import flatten_groups
+from xlacore.hlo.ops.rules import INEXACT, require, require_array, require_choice, require_same_type, variadic_value
+from xlacore.shape import Shape, array_shape
+
+if TYPE_CHECKING:
+    from xlacore.hlo.evaluator import Evaluator
+
+TRANSPOSES = ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
+_TRANSFORMS = {"FFT": "fftn", "IFFT": "ifftn", "RFFT": "rfftn", "IRFFT": "irfftn"}
+
+
+def _require_matrices(shape: Shape, *, square: bool = False) -> Shape:
+    require(require_array(shape, INEXACT).rank >= 2, "needs matrices, of rank 2 or more; got {}", shape)
+    require(not square or shape.dimensions[-1] == shape.dimensions[-2], "the matrices must be square; got {}", shape)
+    return shape
+
+
+def _diagonal(shape: Shape) -> Shape:
+    return shape.with_dimensions((*shape.dimensions[:-2], min(shape.dimensions[-2:])))
+
+
+def _infer_triangular_solve(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    a, b = _require_matrices(shapes[0], square=True), _require_matrices(shapes[1])
+    require_same_type(a, b)
+    require_choice(attributes, "transpose_a", TRANSPOSES)
+    require(a.dimensions[:-2] == b.dimensions[:-2], "the batch dimensions must be equal; got {} and {}", a, b)
+    side, dimension = ("rows", -2) if attributes["left_side"] else ("columns", -1)
+    require(a.dimensions[-1] == b.dimensions[dimension], "b must have as many {} as a; got a {} and b {}", side, a, b)
+    return b
+
+
+def _infer_householder_product(shapes: Sequence[Shape], _: Attributes) -> Shape:
+    a, taus = _require_matrices(shapes[0]), shapes[1]
+    require_same_type(a, taus)
+    require(
+        taus.rank == a.rank - 1
+        and taus.dimensions[:-1] == a.dimensions[:-2]
+        and a.dimensions[-2] >= a.dimensions[-1] >= taus.dimensions[-1],
+        "needs reflectors [..., m, n] and scales [..., k] with m >= n >= k; got {} and {}",
+        *(a, taus),
+    )
+    return a
+
+
+def _batched(meaning: Callable[..., Sequence[Array]]) -> Callable[[Evaluator, Instruction, Sequence[Array]], Any]:
+    """`meaning` gets its own copies of the operands, in double precision and with one batch dimension."""
+
+    def evaluate(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Array]) -> Any:
+        batch = range(operands[0].ndim - 2)
+        wide = [x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in operands]
+        wide = [flatten_groups(x, batch, *([d] for d in range(len(batch), x.ndim))) for x in wide]
+        with np.errstate(all="ignore"):
+            results = zip(meaning(*wide, **instruction.attributes), instruction.shape.leaves(), strict=True)
+            return variadic_value([convert(x, shape.element_type).reshape(shape.dimensions) for x, shape in results])
+
+    return evaluate
+
+
+def _cholesky(a: Array, lower: bool) -> list[Array]:
+    a = np.tril(a if lower else a.mT)
+    for j in range(a.shape[1]):
+        column = a[:, j:, j] - (a[:, j:, :j] @ a[:, j, :j, None].conj())[..., 0]
+        root = np.sqrt(column[:, :1].real)
+        a[:, j:, j] = column / root
+        a[:, j, j] = root[:, 0]
+    a[~(a.diagonal(0, 1, 2).real > 0).all(axis=1)] = np.nan
+    return [a if lower else a.mT]
+
+
+def _triangular_solve(
+    a: Array, b: Array, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str
+) -> list[Array]:
+    if transpose_a == "ADJOINT":
+        a = a.conj()
+    if (transpose_a != "NO_TRANSPOSE") == left_side:
+        a, lower = a.mT, not lower
+    x = b if left_side else b.mT
+    if not lower:
+        a, x = a[:, ::-1, ::-1], x[:, ::-1]
+    for j in range(a.shape[1]):
+        if not unit_diagonal:
+            x[:, j] /= a[:, j, j, None]
+        x[:, j + 1 :] -= a[:, j + 1 :, j, None] * x[:, j, None]
+    return [b]
+
+
+def _lu(a: Array) -> list[Array]:
+    batch, pivots = np.arange(len(a)), np.zeros((len(a), min(a.shape[1:])), np.int32)
+    for j in range(pivots.shape[1]):
+        sizes = np.abs(a[:, j:, j].real) + np.abs(a[:, j:, j].imag)
+        pivots[:, j] = j + np.where(np.isnan(sizes), np.inf, sizes).argmax(axis=1)
+        a[batch, j], a[batch, pivots[:, j]] = a[batch, pivots[:, j]], a[batch, j]
+        a[:, j + 1 :, j] /= np.where(a[:, j, j, None] == 0, 1, a[:, j, j, None])
+        a[:, j + 1 :, j + 1 :] -= a[:, j + 1 :, j, None] * a[:, j, None, j + 1 :]
+    return [a, pivots]
+
+
+def _reflect(block: Array, below: Array, tau: Array) -> None:
+    """Multiplies the block by I - tau v v^H, where v is a 1 followed by `below`."""
+    v = np.concatenate([np.ones((len(below), 1)), below], axis=1)[:, :, None]
+    block -= tau[:, None, None] * v * (v.mT.conj() @ block)
+
+
+def _qr(a: Array) -> list[Array]:
+    taus = np.zeros((len(a), min(a.shape[1:])), a.dtype)
+    for j in range(taus.shape[1]):
+        alpha, below = a[:, j, j].copy(), a[:, j + 1 :, j]
+        done = (below == 0).all(axis=1) & (alpha.imag == 0)
+        beta = np.where(done, alpha, -np.copysign(np.hypot.reduce(np.abs(a[:, j:, j]), axis=1), alpha.real))
+        taus[:, j], a[:, j, j] = np.where(done, 0, (beta - alpha) / beta), beta
+        below /= np.where(done, 1, alpha - beta)[:, None]
+        _reflect(a[:, j:, j + 1 :], below, taus[:, j].conj())
+    return [a, taus]
+
+
+def _householder_product(a: Array, taus: Array) -> list[Array]:
+    q = np.zeros_like(a) + np.eye(*a.shape[1:])
+    for j in reversed(range(taus.shape[1])):
+        _reflect(q[:, j:], a[:, j + 1 :, j], taus[:, j])
+    return [q]
+
+
+def _cubic_cost(thirds: int) -> Callable[[Instruction], Cost]:
+    """So many thirds of n^3 for each square matrix."""
+
+    def cost(instruction: Instruction) -> Cost:
+        shape = instruction.operands[0].shape
+        return Cost(flops=thirds * shape.size * min(shape.dimensions[-2:]) // 3)
+
+    return cost
+
+
+def _infer_fft(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    require_choice(attributes, "fft_type", tuple(_TRANSFORMS))
+    shape, kind, lengths = require_array(shapes[0]), attributes["fft_type"], attributes["fft_length"]
+    types = {"RFFT": {F32: C64, F64: C128}, "IRFFT": {C64: F32, C128: F64}}.get(kind, {C64: C64, C128: C128})
+    require(shape.element_type in types, "{} takes {} or {}; got {}", kind, *types, shape)
+    require(
+        1 <= len(lengths) <= min(shape.rank, 3) and min(lengths) >= 0,
+        "fft_length must hold 1 to 3 sizes, and no more than {} has; got {}",
+        *(shape, lengths),
+    )
+    halved = (*lengths[:-1], lengths[-1] and lengths[-1] // 2 + 1)
+    given, made = halved if kind == "IRFFT" else lengths, halved if kind == "RFFT" else lengths
+    require(
+        shape.dimensions[-len(given) :] == given,
+        "{} of length {} needs last dimensions {}; got {}",
+        kind,
+        lengths,
+        given,
+        shape,
+    )
+    return array_shape(types[shape.element_type], shape.dimensions[: -len(made)] + made)
+
+
+@np.errstate(all="ignore")
+def _evaluate_fft(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
+    shape, lengths = instruction.shape, instruction["fft_length"]
+    if not shape.size:
+        return np.empty(shape.dimensions, shape.dtype)
+    transform = getattr(np.fft, _TRANSFORMS[instruction["fft_type"]])
+    return convert(transform(operands[0], lengths, range(-len(lengths), 0)), shape.element_type)
+
+
+def _fft_cost(instruction: Instruction) -> Cost:
+    levels = sum(max(length - 1, 0).bit_length() for length in instruction["fft_length"])
+    return Cost(flops=5 * levels * instruction.operands[0].shape.size)
+
+
+DEFINITIONS = (
+    OpDefinition(
+        "cholesky",
+        lambda shapes, _: _require_matrices(shapes[0], square=True),
+        _batched(_cholesky),
+        {"lower": BOOL},
+        1,
+        _cubic_cost(1),
+    ),
+    OpDefinition(
+        "triangular-solve",
+        _infer_triangular_solve,
+        _batched(_triangular_solve),
+        {"left_side": BOOL, "lower": BOOL, "unit_diagonal": BOOL, "transpose_a": STRING},
+        2,
+        lambda i: Cost(flops=i.shape.size * i.operands[0].shape.dimensions[-1]),
+    ),
+    OpDefinition(
+        "lu",
+        lambda shapes, _: Shape.tuple(_require_matrices(shapes[0]), _diagonal(shapes[0]).with_type(S32)),
+        _batched(_lu),
+        arity=1,
+        cost=_cubic_cost(2),
+    ),
+    OpDefinition(
+        "qr",
+        lambda shapes, _: Shape.tuple(_require_matrices(shapes[0]), _diagonal(shapes[0])),
+        _batched(_qr),
+        arity=1,
+        cost=_cubic_cost(4),
+    ),
+    OpDefinition(
+        "householder-product", _infer_householder_product, _batched(_householder_product), arity=2, cost=_cubic_cost(4)
+    ),
+    OpDefinition(
+        "fft", _infer_fft, _evaluate_fft, {"fft_type": STRING, "fft_length": INTS}, 1, _fft_cost, on_host=True
+    ),
+)

@@ -1,0 +1,60 @@
+"""The geometry of sliding windows, which reductions over windows and convolutions share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from xlacore.hlo.definition import Attributes
+from xlacore.hlo.ops.arithmetic import Array
+from xlacore.hlo.ops.movement import pad, padded_size
+from xlacore.hlo.ops.rules import require
+from xlacore.shape import Dimensions
+
+
+class Window(NamedTuple):
+    """Each field has an entry for each dimension that the window slides along."""
+
+    sizes: Dimensions
+    strides: Dimensions
+    low: Dimensions
+    high: Dimensions
+    base_dilations: Dimensions
+    dilations: Dimensions
+
+    @staticmethod
+    def of(attributes: Attributes) -> Window:
+        """The window of a reduce-window or a select-and-scatter."""
+        sizes = attributes["window_dimensions"]
+        ones = (1,) * len(sizes)
+        strides, low, high = attributes["window_strides"], attributes["padding_low"], attributes["padding_high"]
+        dilations = attributes.get("base_dilations", ones), attributes.get("window_dilations", ones)
+        return Window(sizes, strides, low, high, *dilations)
+
+    def counts(self, base: Sequence[int]) -> Dimensions:
+        """How many places the window takes along each dimension of the base."""
+        for role, values in (
+            ("sizes", self.sizes),
+            ("strides", self.strides),
+            ("base dilations", self.base_dilations),
+            ("dilations", self.dilations),
+        ):
+            require(min(values, default=1) > 0, "the window's {} must be positive; got {}", role, values)
+        counts = []
+        for extent, size, stride, low, high, base_dilation, dilation in zip(base, *self, strict=True):
+            room = padded_size(extent, low, high, base_dilation - 1) - padded_size(size, 0, 0, dilation - 1)
+            counts.append(max(room // stride + 1, 0))
+        return tuple(counts)
+
+    def padded(self, x: Array, value: Array) -> Array:
+        """The base, dilated and padded. The window slides along its last dimensions."""
+        none = (0,) * (x.ndim - len(self.sizes))
+        interior = tuple(dilation - 1 for dilation in self.base_dilations)
+        return pad(x, value, none + self.low, none + self.high, none + interior)
+
+    def taps(self, counts: Sequence[int]) -> Iterator[tuple[Dimensions, tuple[slice, ...]]]:
+        """Each element of the window in index order, with the slice of the padded base that passes under it."""
+        for tap in itertools.product(*map(range, self.sizes)):
+            steps = zip(tap, self.dilations, counts, self.strides, strict=True)
+            yield tap, tuple(slice(at * gap, at * gap + count * stride, stride) for at, gap, count, stride in steps)
