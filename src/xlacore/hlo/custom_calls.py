@@ -34,7 +34,7 @@ class CustomCallTarget:
     def run(self, instruction: Instruction, operands: Sequence[Any]) -> Any:
         shape: Shape = instruction.shape
         if self.function is None:
-            arguments = [np.require(leaf, requirements="CA") for leaf in leaves_of(tuple(operands))]
+            arguments = [np.require(leaf, requirements=("C", "A")) for leaf in leaves_of(tuple(operands))]
             results = [np.zeros(leaf.dimensions, leaf.dtype) for leaf in shape.leaves()]
             if _C_TARGET(self.address)(_addresses(arguments), _addresses(results)):
                 raise custom_call_failure(instruction)

@@ -101,9 +101,10 @@ class Rendezvous:
                     raise FailedPreconditionError(f"{opcode}: replica {member} finished without taking part")
                 other = self._waiting.get(member)
                 if other is meeting:
+                    theirs = current.instruction
                     raise FailedPreconditionError(
-                        f"{opcode}: the replicas wait for one another in different collectives: "
-                        f"{meeting.instruction.shape} {opcode} and {current.instruction.shape} {current.instruction.opcode}"
+                        "the replicas wait for one another in different collectives: "
+                        f"{meeting.instruction.shape} {opcode} and {theirs.shape} {theirs.opcode}"
                     )
                 if other is not None and other not in seen:
                     seen.add(other)
