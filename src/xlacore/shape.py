@@ -15,7 +15,7 @@ import numpy as np
 
 from xlacore.element_type import TOKEN, ElementType
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
-from xlacore.limits import MAX_ARRAY_BYTES, MAX_RANK, MAX_TUPLE_NESTING
+from xlacore.limits import MAX_ARRAY_BYTES, MAX_RANK, MAX_TUPLE_NESTING, MAX_TUPLE_NODES
 
 Dimensions = tuple[int, ...]
 
@@ -28,7 +28,7 @@ class Shape:
     """
 
     __slots__ = (
-        "_depth", "_hash", "dimensions", "element_type", "elements", "is_array",
+        "_depth", "_hash", "_nodes", "dimensions", "element_type", "elements", "is_array",
         "is_row_major", "is_tuple", "minor_to_major", "nbytes", "rank", "size",
     )  # fmt: skip
 
@@ -44,6 +44,7 @@ class Shape:
     nbytes: int
     _depth: int
     _hash: int
+    _nodes: int
 
     def __init__(
         self,
@@ -66,6 +67,7 @@ class Shape:
             "size": size,
             "nbytes": size * element_type.itemsize + sum(e.nbytes for e in children),
             "_depth": (elements is not None) + max((e._depth for e in children), default=0),
+            "_nodes": 1 + sum(e._nodes for e in children),
             "_hash": hash((element_type, dimensions, minor_to_major, elements)),
         }
         for name, value in fields.items():
@@ -89,6 +91,8 @@ class Shape:
         shape = Shape(TOKEN, (), (), tuple(map(as_shape, shapes)))
         if shape._depth > MAX_TUPLE_NESTING:
             raise InvalidArgumentError(_TOO_DEEP)
+        if shape._nodes > MAX_TUPLE_NODES:
+            raise ResourceExhaustedError(f"a tuple holds at most {MAX_TUPLE_NODES} values, at all its depths together")
         return shape
 
     @staticmethod

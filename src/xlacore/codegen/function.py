@@ -225,6 +225,13 @@ class Function:
         self.scope = outer
 
     @contextmanager
+    def outermost(self) -> Iterator[None]:
+        """Emits ahead of every open scope."""
+        current, self.scope = self.scope, self._root
+        yield
+        self.scope = current
+
+    @contextmanager
     def block(self) -> Iterator[None]:
         """A scope that runs once. It bounds a `Pointer.read_only` promise."""
         with self._nested(False) as scope:

@@ -68,16 +68,15 @@ def _infer_conditional(shapes: Sequence[Shape], attributes: Attributes) -> Shape
     return result
 
 
-def _evaluate_conditional(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Any]) -> Any:
-    selector, branches = operands[0], instruction["branches"]
+def branch_taken(selector: Any, count: int) -> int:
+    """True picks the first branch, and a number out of range the last."""
     number = int(not selector) if selector.dtype == bool else int(selector)
-    if not 0 <= number < len(branches):
-        number = len(branches) - 1
-    return evaluator.run(branches[number], [operands[number + 1]])
+    return number if 0 <= number < count else count - 1
 
 
-def _called_cost(instruction: Instruction) -> Cost:
-    return total_cost(map(computation_cost, instruction.called))
+def _evaluate_conditional(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Any]) -> Any:
+    number = branch_taken(operands[0], len(instruction["branches"]))
+    return evaluator.run(instruction["branches"][number], [operands[number + 1]])
 
 
 DEFINITIONS = (

@@ -1,0 +1,46 @@
+"""The calling convention of `_ext/context.h`, as generated code sees it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+
+from xlacore.codegen.function import Function
+from xlacore.codegen.memory import Pointer
+from xlacore.element_type import S64
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    CANCELLED = 1
+    HOST_CALL_FAILED = 2
+    CUSTOM_CALL_FAILED = 3
+
+
+class Field(enum.IntEnum):
+    """The context's fields, in order. Each is eight bytes wide."""
+
+    POLL = 0
+    PARALLEL_FOR = 1
+    POOL = 2
+    HOST_CALL = 3
+    CONSTANTS = 4
+    KERNEL_TIMES = 5
+    CLOCK = 6
+    SEED = 7
+    DRAWS = 8
+    REPLICA_ID = 9
+    FAILED_SITE = 10
+
+
+def slot(table: Pointer, number: int) -> Pointer:
+    """The address of an entry in a table of eight-byte words, such as the context."""
+    return table.to(S64) + int(number)
+
+
+def pointer_table(function: Function, pointers: Sequence[Pointer]) -> Pointer:
+    """A C array of the pointers, on the stack."""
+    table = function.stack(S64, max(len(pointers), 1))
+    for number, pointer in enumerate(pointers):
+        slot(table, number).store_pointer(pointer)
+    return table

@@ -1,0 +1,140 @@
+"""What an emitter of one fusion works with: its arrays, temporaries and parallel sections."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from xlacore.backends.cpu.abi import Field, slot
+from xlacore.codegen.addressing import Array, bound
+from xlacore.codegen.elements import Elements, Source
+from xlacore.codegen.function import Function, Module, PointerTo
+from xlacore.codegen.memory import Pointer
+from xlacore.codegen.values import Value
+from xlacore.element_type import S64, ElementType
+from xlacore.hlo.index import Index
+from xlacore.hlo.ir import HloComputation, Instruction
+
+Carried = TypeVar("Carried", Value, Pointer)
+
+# Below this many cycles, waking the pool costs more than it saves.
+PARALLEL_CYCLES = 12_000
+# What a kernel may take from the stack, of the 512 KiB that the calling convention allows.
+STACK_BYTES = 384 * 1024
+
+
+class Kernel:
+    """A fusion's function, `void (operands..., results..., workspace, context)`.
+
+    Results overlap no operand, with two exceptions. An op that updates in place (dynamic-update-slice, scatter)
+    finds its input already in its result, and must not read that operand. A "loops" kernel may be given
+    one memory for an operand and a result where `passes.buffers` sees that it reads each element just before
+    writing it.
+    """
+
+    def __init__(self, module: Module, fusion: Instruction) -> None:
+        self.fusion = fusion
+        self.computation: HloComputation = fusion["computation"]
+        self.target = module.target
+        self.workspace_bytes = 0
+        self.cycles = 0.0
+        operands = [parameter.shape for parameter in self.computation.parameters]
+        self._shapes = [*operands, *fusion.shape.leaves()]
+        self._operand_count = len(operands)
+        types = [PointerTo(shape.element_type) for shape in self._shapes]
+        self.function = self._outer = module.function(
+            fusion["kind"].replace("-", "_"), [*types, PointerTo(), PointerTo()]
+        )
+        self._captured: dict[str, tuple[Value | Pointer, Value | Pointer]] = {}
+
+    @property
+    def hero(self) -> Instruction:
+        """The instruction that the kernel is built around."""
+        return next(i for i in self.computation.instructions if i.opcode == self.fusion["kind"])
+
+    def _array(self, number: int) -> Array:
+        return Array(self.here(self._outer.parameters[number]), self._shapes[number].dimensions)
+
+    def operand(self, parameter: Instruction) -> Array:
+        """The memory of one of the fused computation's parameters."""
+        return self._array(parameter["number"])
+
+    def result(self, number: int = 0) -> Array:
+        return self._array(self._operand_count + number)
+
+    def sources(self) -> dict[Instruction, Array]:
+        """The operands, read-only for the current scope."""
+        return {parameter: self.operand(parameter).read_only() for parameter in self.computation.parameters}
+
+    def elements(self, known: Mapping[Instruction, Source] | None = None) -> Elements:
+        """An element emitter for the current function. Its loads rise no higher than the current scope."""
+        return Elements(self.function, {**self.sources(), **(known or {})})
+
+    def temporary(self, element_type: ElementType, count: int) -> Pointer:
+        """Uninitialised, 64-byte aligned scratch that all threads share. Inside `parallel`, reach it by `here`."""
+        offset = self.workspace_bytes
+        self.workspace_bytes += -(-count * element_type.itemsize // 64) * 64
+        return (self.here(self._outer.parameters[-2]) + offset).to(element_type)
+
+    def here(self, outer: Carried) -> Carried:
+        """A scalar or a pointer from before `parallel`, made usable inside it."""
+        task = self.function
+        if outer.function is task:
+            return outer
+        if outer.text not in self._captured:
+            with task.outermost():
+                place = slot(task.parameters[0], len(self._captured))
+                loaded = place.load_pointer() if isinstance(outer, Pointer) else place.to(outer.type).load()
+            self._captured[outer.text] = (outer, loaded)
+        inner = self._captured[outer.text][1]
+        if isinstance(outer, Pointer):
+            return Pointer(task, outer.type, inner.text, inner.scope)
+        return Value(task, outer.type, 1, inner.text, inner.scope)
+
+    @contextmanager
+    def parallel_range(self, count: int, cycles: float) -> Iterator[tuple[Value, Value]]:
+        """Runs its body for non-empty ranges `begin, end` that cover `count` independent items, on any threads.
+
+        `cycles` estimates the whole on one core. Inside, `function` may be another function: take
+        arrays and emitters anew. Sections do not nest, and each ends before the code after it starts.
+        """
+        self.cycles += cycles
+        outer = self._outer
+        if count == 1 or cycles < PARALLEL_CYCLES:
+            with outer.block():
+                yield outer.constant(0, S64), outer.constant(count, S64)
+            return
+        task = self.function = outer.module.function(f"{outer.name}.task", [PointerTo(), S64, S64])
+        yield task.parameters[1], task.parameters[2]
+        captured, self._captured, self.function = self._captured, {}, outer
+        closure = _closure(outer, [value for value, _ in captured.values()])
+        context = outer.parameters[-1]
+        parallel_for, pool = (slot(context, field).load_pointer() for field in (Field.PARALLEL_FOR, Field.POOL))
+        outer.call(parallel_for, pool, outer.symbol(task.name), closure, outer.constant(count, S64))
+
+    @contextmanager
+    def parallel(self, count: int, cycles: float) -> Iterator[Index]:
+        """`parallel_range`, one item at a time."""
+        with (
+            self.parallel_range(count, cycles) as (begin, end),
+            self.function.loop(begin, end, at_least_once=True) as item,
+        ):
+            yield bound(item, 0, count - 1)
+
+
+def _closure(function: Function, values: Sequence[Value | Pointer]) -> Pointer:
+    closure = function.stack(S64, max(len(values), 1))
+    for number, value in enumerate(values):
+        if isinstance(value, Pointer):
+            slot(closure, number).store_pointer(value)
+        else:
+            slot(closure, number).to(value.type).store(value)
+    return closure
+
+
+@contextmanager
+def counted(function: Function, count: int) -> Iterator[Index]:
+    """A loop over `range(count)`, as an index."""
+    with function.loop(0, count) as step:
+        yield bound(step, 0, count - 1)

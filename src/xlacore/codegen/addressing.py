@@ -1,0 +1,194 @@
+"""Turns symbolic indices into values, masks, and the cheapest loads and stores that reach them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from xlacore.codegen.function import Function
+from xlacore.codegen.memory import Pointer
+from xlacore.codegen.values import Value, minimum
+from xlacore.element_type import PRED, S32, S64, U64, ElementType
+from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol, flatten
+
+# Elements this many vectors apart are still cheaper to load whole and shuffle than to gather.
+MAX_SHUFFLED_VECTORS = 8
+
+
+def bound(value: Value, low: int, high: int) -> Index:
+    """A generated integer, which the caller knows to lie within `low..high`, as an index."""
+    if value.constant is not None:
+        return Index.of(int(value.constant))
+    return Index.of(Symbol(low, high, value, value.lanes))
+
+
+def narrowest_type(index: Index) -> ElementType:
+    """Vectors of indices are half the size where 32 bits hold them."""
+    return S32 if index.lanes > 1 and -(2**31) <= index.low and index.high < 2**31 else S64
+
+
+def _atom_value(function: Function, atom: Atom) -> Value:
+    if isinstance(atom, Quotient):
+        dividend = evaluate(function, atom.dividend)
+        return dividend.bitcast(dividend.type.unsigned) // atom.divisor
+    value: Value = atom.binding
+    return value
+
+
+def _lane_pattern(index: Index, lanes: int) -> list[int] | None:
+    """The index in each lane, if it depends on nothing else."""
+    pattern = [index.offset] * lanes
+    for atom, coefficient in index.terms.items():
+        if isinstance(atom, Quotient):
+            if (dividends := _lane_pattern(atom.dividend, lanes)) is None:
+                return None
+            values: Sequence[int] = [dividend // atom.divisor for dividend in dividends]
+        elif atom.binding is None:
+            values = range(lanes)
+        else:
+            return None
+        pattern = [total + coefficient * value for total, value in zip(pattern, values, strict=True)]
+    return pattern
+
+
+def split_lanes(index: Index) -> tuple[Index, Index]:
+    """The part that all lanes share, and the rest."""
+    varying = {atom: coefficient for atom, coefficient in index.terms.items() if atom.lanes > 1}
+    if not varying:
+        return index, ZERO
+    return Index({atom: c for atom, c in index.terms.items() if atom.lanes == 1}, index.offset), Index(varying)
+
+
+def _products(function: Function, index: Index, element_type: ElementType) -> list[Value]:
+    """The terms, outermost first, so that their partial sums leave the inner loops."""
+    products = []
+    for atom, coefficient in index.terms.items():
+        pattern = _lane_pattern(Index({atom: coefficient}), atom.lanes) if atom.lanes > 1 else None
+        if pattern is None:
+            products.append(_atom_value(function, atom).cast(element_type) * coefficient)
+        else:
+            products.append(function.constants(pattern, element_type))
+    return sorted(products, key=lambda product: (product.lanes, product.scope.depth))
+
+
+def evaluate(function: Function, index: Index, element_type: ElementType | None = None) -> Value:
+    """The index as a signed integer: an s64 for a scalar, unless a type is named."""
+    element_type = element_type or narrowest_type(index)
+    offset = function.constant(index.offset, element_type)
+    if not index.terms:
+        return offset
+    return functools.reduce(Value.__add__, _products(function, index, element_type)) + offset
+
+
+def mask_of(function: Function, guard: Guard) -> Value | None:
+    """Whether the guard holds, in each lane; None if it always does."""
+    tests = []
+    for margin in guard:
+        if margin.low < 0:
+            shared, varying = split_lanes(margin)
+            wide = max(-shared.low, shared.high, -varying.low, varying.high) >= 2**31 or varying is ZERO
+            element_type = S64 if wide else S32
+            tests.append(evaluate(function, shared, element_type) >= evaluate(function, varying * -1, element_type))
+    return functools.reduce(Value.__and__, sorted(tests, key=lambda test: test.scope.depth)) if tests else None
+
+
+def advance(pointer: Pointer, index: Index) -> Pointer:
+    """The pointer moved on by an index that has no lanes."""
+    for product in _products(pointer.function, index, S64):
+        pointer += product
+    return pointer + index.offset
+
+
+class Array:
+    """Row-major elements in memory, addressed by symbolic points. `origin` is the flat position of the first one held."""
+
+    def __init__(self, pointer: Pointer, dimensions: Sequence[int], origin: Index = ZERO, size: int = 0) -> None:
+        self.pointer = pointer
+        self.dimensions = tuple(dimensions)
+        self.origin = origin
+        self.size = size or math.prod(dimensions)
+
+    def read_only(self) -> Array:
+        """See `Pointer.read_only`."""
+        return Array(self.pointer.read_only(), self.dimensions, self.origin, self.size)
+
+    def position(self, point: Point) -> Index:
+        flat = flatten(point, self.dimensions)
+        return flat if self.origin is ZERO else flat - self.origin
+
+    def pointer_to(self, point: Point) -> Pointer:
+        return advance(self.pointer, self.position(point))
+
+    def load(self, point: Point, guard: Guard = ()) -> Value:
+        """The element in each lane. Where the guard fails, no memory is at risk and the value is arbitrary."""
+        position = self.position(point)
+        function, lanes = self.pointer.function, position.lanes
+        if position.low >= 0 and position.high < self.size:
+            guard = ()
+        shared, varying = split_lanes(position)
+        pattern = _lane_pattern(varying, lanes)
+        if pattern is not None:
+            first, span = min(pattern), max(pattern) - min(pattern) + 1
+            by_lane = lanes > 1 and any(margin.lanes > 1 and margin.low < 0 for margin in guard)
+            if span <= MAX_SHUFFLED_VECTORS * lanes and (len(set(pattern)) == lanes or not by_lane):
+                return self._load_pattern(shared + first, [offset - first for offset in pattern], guard, by_lane)
+        if pattern is None and not guard and self.size < 2**31:
+            return self.pointer.gather(evaluate(function, position, S32))
+        mask = mask_of(function, guard)
+        if mask is None and position.low >= 0 and pattern is not None and pattern[0] == 0:
+            return advance(self.pointer, shared).gather(evaluate(function, varying))
+        return self.pointer.gather(evaluate(function, position, S32 if self.size < 2**31 else S64), mask)
+
+    def _load_pattern(self, start: Index, pattern: list[int], guard: Guard, by_lane: bool) -> Value:
+        """Loads the elements at fixed distances from a start, as whole vectors and shuffles."""
+        function, lanes, span = self.pointer.function, len(pattern), max(pattern) + 1
+        # Taking whole groups lets the reads of interleaved fields, such as x, y and z, share their loads.
+        group = pattern[1] if lanes > 1 and span > lanes and pattern[0] == 0 else 0
+        regular = group and pattern == list(range(0, group * lanes, group)) and self.size % group == 0
+        if regular and all(coefficient % group == 0 for coefficient in start.terms.values()):
+            field = start.offset % group
+            start, pattern, span = start - field, [offset + field for offset in pattern], group * lanes
+        mask = mask_of(function, guard) if by_lane else None
+        if guard and not by_lane:
+            if span > self.size:
+                return function.constant(0, self.pointer.type)  # The guard cannot hold.
+            pointer = self.pointer + minimum(evaluate(function, start).bitcast(U64), self.size - span)
+        else:
+            pointer = advance(self.pointer, start)
+        width = min(lanes, span)
+        result = None
+        for begin in range(0, span, width):
+            begin = min(begin, span - width)
+            taken = {offset - begin: lane for lane, offset in enumerate(pattern) if begin <= offset < begin + width}
+            if not taken:
+                continue
+            if mask is None or pattern == list(range(lanes)):
+                piece = (pointer + begin).load(width, mask)
+            else:
+                nowhere = function.constant(False, PRED, lanes)
+                piece = (pointer + begin).load(
+                    width, mask.shuffle([taken.get(k, lanes) for k in range(width)], nowhere)
+                )
+            found = [offset - begin if begin <= offset < begin + width else -1 for offset in pattern]
+            if result is None:
+                result = piece.shuffle(found)
+            else:
+                result = result.shuffle([lane if k < 0 else lanes + k for lane, k in enumerate(found)], piece)
+        assert result is not None
+        return result
+
+    def store(self, point: Point, value: Value, guard: Guard = ()) -> None:
+        """Writes each lane's element where the guard holds, in the order of the lanes."""
+        position = self.position(point)
+        function, lanes = self.pointer.function, position.lanes
+        shared, varying = split_lanes(position)
+        mask = mask_of(function, guard)
+        if _lane_pattern(varying, lanes) == list(range(lanes)):
+            advance(self.pointer, shared).store(
+                value.spread(lanes), mask.any() if mask is not None and lanes == 1 else mask
+            )
+            return
+        pointer, offsets = advance(self.pointer, shared), evaluate(function, varying)
+        for lane in range(lanes):
+            (pointer + offsets.lane(lane)).store(value.lane(lane), None if mask is None else mask.lane(lane))

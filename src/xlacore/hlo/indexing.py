@@ -1,0 +1,205 @@
+"""Which elements of its operands an element of an instruction is made from.
+
+This is what lets movement cost nothing: fusion follows these maps to decide, and emitters follow them to load.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
+
+from xlacore.hlo.index import ZERO, Guard, Index, Point, Symbol, flatten, never_holds, unflatten, within
+from xlacore.hlo.ir import Instruction
+
+
+class Read(NamedTuple):
+    """An operand's element. Where the guard fails it is not used, and the point may be out of range."""
+
+    operand: Instruction
+    point: Point
+    guard: Guard = ()
+
+
+# Gives the value of an integer operand at a point, clamped to `0..high`.
+Fetch = Callable[[Instruction, Point, int], Index]
+
+
+def _same_point(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    return [Read(operand, point) for operand in instruction.operands]
+
+
+def _broadcast(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    return [Read(instruction.operands[0], tuple([point[d] for d in instruction["dimensions"]]))]
+
+
+def _reshape(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    """Maps each run of dimensions that has the same size on both sides by itself, which keeps indices simple."""
+    operand = instruction.operands[0]
+    outer, inner = instruction.shape.dimensions, operand.shape.dimensions
+    mapped: list[Index] = []
+    first = last = 0
+    while len(mapped) < len(inner):
+        end, wanted, covered = len(mapped) + 1, inner[len(mapped)], 1
+        while covered != wanted:
+            if covered < wanted:
+                covered, last = covered * outer[last], last + 1
+            else:
+                wanted, end = wanted * inner[end], end + 1
+        mapped += unflatten(flatten(point[first:last], outer[first:last]), inner[len(mapped) : end])
+        first = last
+    return [Read(operand, tuple(mapped))]
+
+
+def _transpose(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    by_dimension = dict(zip(instruction["dimensions"], point, strict=True))
+    return [Read(instruction.operands[0], tuple([by_dimension[d] for d in range(len(point))]))]
+
+
+def _reverse(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    sizes, flipped = instruction.shape.dimensions, instruction["dimensions"]
+    return [
+        Read(instruction.operands[0], tuple([sizes[d] - 1 - i if d in flipped else i for d, i in enumerate(point)]))
+    ]
+
+
+def _slice(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    steps = zip(point, instruction["starts"], instruction["strides"], instruction.shape.dimensions, strict=True)
+    mapped = tuple([(index * stride if size > 1 else ZERO) + start for index, start, stride, size in steps])
+    return [Read(instruction.operands[0], mapped)]
+
+
+def _pad(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    operand, filler = instruction.operands
+    mapped: list[Index] = []
+    guard: Guard = ()
+    for d, size in enumerate(operand.shape.dimensions):
+        step = instruction["interior"][d] + 1 if size > 1 else 1
+        spread = point[d] - instruction["low"][d]
+        if instruction["low"][d] > 0:
+            guard += within(spread, 0, spread.high)
+        if instruction["high"][d] > 0:
+            guard += within(spread, spread.low, (size - 1) * step)
+        index, gap = divmod(spread, step)
+        guard += within(gap, 0, 0)
+        mapped.append(index)
+    return [Read(operand, tuple(mapped), guard), Read(filler, ())]
+
+
+def _concatenate(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    dimension = instruction["dimension"]
+    index, reads = point[dimension], []
+    for number, operand in enumerate(instruction.operands, 1):
+        size = operand.shape.dimensions[dimension]
+        guard = within(index, 0 if reads else index.low, size - 1 if number < len(instruction.operands) else index.high)
+        reads.append(Read(operand, (*point[:dimension], index, *point[dimension + 1 :]), guard))
+        index = index - size
+    return reads
+
+
+def window_origin(starts: Sequence[Instruction], sizes: Sequence[int], window: Sequence[int], fetch: Fetch) -> Point:
+    """Where a dynamic slice or update begins."""
+    slack = [size - extent for size, extent in zip(sizes, window, strict=True)]
+    return tuple([fetch(start, (), high) if high else ZERO for start, high in zip(starts, slack, strict=True)])
+
+
+def _dynamic_slice(instruction: Instruction, point: Point, fetch: Fetch) -> list[Read]:
+    operand, *starts = instruction.operands
+    origin = window_origin(starts, operand.shape.dimensions, instruction.shape.dimensions, fetch)
+    return [Read(operand, tuple([start + index for start, index in zip(origin, point, strict=True)]))]
+
+
+def _gather(instruction: Instruction, point: Point, fetch: Fetch) -> list[Read]:
+    operand, indices = instruction.operands
+    sizes, window = operand.shape.dimensions, instruction["slice_sizes"]
+    batch = [index for d, index in enumerate(point) if d not in instruction["offset_dims"]]
+    vector_dimension = instruction["index_vector_dim"]
+    dropped = instruction["collapsed_slice_dims"] + instruction["operand_batching_dims"]
+    offsets = (point[d] for d in instruction["offset_dims"])
+    mapped = [ZERO if d in dropped else next(offsets) for d in range(len(sizes))]
+    for d, paired in zip(instruction["operand_batching_dims"], instruction["start_indices_batching_dims"], strict=True):
+        mapped[d] = batch[paired - (paired > vector_dimension)]
+    for component, d in enumerate(instruction["start_index_map"]):
+        where = [Index.of(component)] if vector_dimension < indices.shape.rank else []
+        if high := sizes[d] - max(window[d], 1):
+            mapped[d] += fetch(indices, (*batch[:vector_dimension], *where, *batch[vector_dimension:]), high)
+    return [Read(operand, tuple(mapped))]
+
+
+def reduced_point(reduce: Instruction, kept: Sequence[Index], reduced: Sequence[Index]) -> Point:
+    """The point in a reduction's inputs, from its parts along the kept and the reduced dimensions."""
+    parts = (iter(kept), iter(reduced))
+    return tuple([next(parts[d in reduce["dimensions"]]) for d in range(len(kept) + len(reduced))])
+
+
+def reduced_sizes(reduce: Instruction) -> tuple[int, ...]:
+    return tuple([reduce.operands[0].shape.dimensions[d] for d in reduce["dimensions"]])
+
+
+def _reduce(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    """The initial value, then every term in order: only for the short reductions that fuse like elementwise ops."""
+    operand, initial = instruction.operands
+    terms = itertools.product(*(map(Index.of, range(size)) for size in reduced_sizes(instruction)))
+    return [Read(initial, ()), *(Read(operand, reduced_point(instruction, point, term)) for term in terms)]
+
+
+_MAPS = {
+    "broadcast": _broadcast,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "reverse": _reverse,
+    "slice": _slice,
+    "pad": _pad,
+    "concatenate": _concatenate,
+    "dynamic-slice": _dynamic_slice,
+    "gather": _gather,
+    "reduce": _reduce,
+}
+# The ops whose value is the first of their reads whose guard holds.
+MOVEMENT = frozenset(_MAPS) - {"reduce"}
+
+
+def operand_reads(instruction: Instruction, point: Point, fetch: Fetch) -> list[Read]:
+    return _MAPS.get(instruction.opcode, _same_point)(instruction, point, fetch)
+
+
+class Trace:
+    """Follows elements back to the sources, which are the instructions held in memory, without generating code."""
+
+    def __init__(self, sources: Container[Instruction]) -> None:
+        self.reads: list[Read] = []
+        self.computed: list[Instruction] = []  # Once for each point that it is computed at.
+        self._sources = sources
+        self._seen: set[Read] = set()
+        self._fetched: dict[tuple[Instruction, Point, int], Index] = {}
+
+    def follow(self, *reads: Read) -> Trace:
+        pending = list(reads)
+        while pending:
+            read = pending.pop()
+            if read in self._seen or never_holds(read.guard):
+                continue
+            self._seen.add(read)
+            if read.operand in self._sources:
+                self.reads.append(read)
+            else:
+                pending += self.expand(read)
+        return self
+
+    def expand(self, read: Read) -> list[Read]:
+        """The reads that make up an element, even of a source."""
+        self.computed.append(read.operand)
+        inner = operand_reads(read.operand, read.point, self.fetch)
+        return [Read(r.operand, r.point, read.guard + r.guard) for r in inner] if read.guard else inner
+
+    def fetch(self, operand: Instruction, point: Point, high: int) -> Index:
+        key = (operand, point, high)
+        if key not in self._fetched:
+            self.follow(Read(operand, point))
+            self._fetched[key] = Index.of(Symbol(0, high, sources=point))
+        return self._fetched[key]
+
+
+def free_point(dimensions: Sequence[int]) -> Point:
+    """Any point of an array: a new symbol for each dimension."""
+    return tuple([Index.of(Symbol(0, size - 1)) for size in dimensions])
