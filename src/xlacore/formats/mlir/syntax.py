@@ -23,7 +23,7 @@ _LINE = re.compile(
     re.ASCII,
 )
 _RESULT = token(rf"({_NAME})(?: : (\d{{1,9}}))? ([,=])")
-_OPERATION = token(rf'({WORD})|"({WORD})"')
+_OPERATION = token(rf'({WORD})|"([\w$.\-]++)"')
 _OPERAND = token(f"({_USE})")
 _ARGUMENT = token(f"({_NAME}) :")
 _CARRIED = token(f"({_NAME}) = ({_USE})")

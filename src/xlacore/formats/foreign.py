@@ -1,0 +1,92 @@
+"""Ops and custom calls of XLA and JAX that both importers spell with xlacore's own ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xlacore.element_type import ElementType
+from xlacore.errors import UnimplementedError
+from xlacore.formats.mlir.attributes import AttributeReader
+from xlacore.formats.mlir.values import Dictionary
+from xlacore.formats.signatures import pack, unpack
+from xlacore.hlo import compose
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.rules import require
+from xlacore.shape import Shape
+
+# These say where or how a value is stored, which on one device changes nothing.
+_MARKS = frozenset({
+    "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "LayoutConstraint", "annotate_device_placement",
+    "xla.sdy.FuncResultSharding", "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape",
+    "xla.sdy.PropagationBarrier", "MoveToHost", "MoveToDevice",
+})  # fmt: skip
+_UNARY = {f"mhlo.{name}": name for name in ("erf", "tan", "acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh")}
+
+
+def custom_call(
+    target: str,
+    operands: Sequence[Instruction],
+    shape: Shape,
+    backend_config: str,
+    has_side_effect: bool,
+    called: Sequence[HloComputation],
+) -> Instruction:
+    """The meaning of a custom call that XLA or JAX defines, or else a call of the registered target."""
+    if target in _MARKS:
+        marked = pack(operands)
+        if marked.shape != shape:
+            raise UnimplementedError(
+                f"custom call {target}: programs partitioned over several devices are not supported"
+            )
+        return marked
+    if target in _UNARY:
+        return make(_UNARY[target], *operands)
+    if target in ("TopK", "mhlo.topk") and shape.elements and shape.elements[0].rank:
+        return make("topk", *operands, k=shape.elements[0].dimensions[-1])
+    if target == "ApproxTopK":
+        return _approximate_top_k(operands, shape, _configuration(backend_config), called)
+    if called:
+        raise UnimplementedError(f"the custom call {target!r} takes computations, which is not supported")
+    return make(
+        "custom-call",
+        *operands,
+        target=target,
+        shape=shape,
+        has_side_effect=has_side_effect,
+        backend_config=backend_config,
+    )
+
+
+def _configuration(text: str) -> Dictionary:
+    reader = AttributeReader(text)
+    return reader.read_dictionary() if reader.take("{") else Dictionary()
+
+
+def _approximate_top_k(
+    operands: Sequence[Instruction], shape: Shape, config: Dictionary, called: Sequence[HloComputation]
+) -> Instruction:
+    """The exact answer meets any recall target."""
+    inputs, dimension = operands[: len(operands) // 2], config.of(int, "reduction_dim")
+    require(len(called) == 1 and inputs, "ApproxTopK takes inputs, their initial values and one comparator")
+    ordered = make("sort", *inputs, dimension=dimension, to_apply=called[0], is_stable=True)
+    kept = next(shape.leaves(), shape)
+    require(kept.rank == inputs[0].shape.rank, "ApproxTopK cannot give {} from {}", shape, inputs[0].shape)
+    count = kept.dimensions[dimension]
+    return pack([compose.slice_in_dim(x, 0, count, dimension) for x in unpack(ordered, len(inputs))])
+
+
+def multiply_high(*operands: Instruction) -> Instruction:
+    """The upper half of the full product of two integers."""
+    element_type = make("multiply", *operands).shape.element_type
+    require(element_type.is_integer, "mulhi: the operands must be integers; got {}", element_type)
+    x, y = map(compose.Term, operands)
+    if element_type.bits < 64:
+        wide = ElementType.of(f"{str(element_type)[0]}{2 * element_type.bits}")
+        return ((x.astype(wide) * y.astype(wide)) >> element_type.bits).astype(element_type).instruction
+    # Long multiplication in halves. `>>` extends the sign of a signed type, which makes this right for both.
+    mask = (1 << 32) - 1
+    lowest = ((x & mask) * (y & mask)).apply("shift-right-logical", 32)
+    first = (x >> 32) * (y & mask) + lowest
+    second = (x & mask) * (y >> 32) + (first & mask)
+    return ((x >> 32) * (y >> 32) + (first >> 32) + (second >> 32)).instruction

@@ -1,0 +1,93 @@
+"""What the translation of one operation is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from xlacore.errors import UnimplementedError
+from xlacore.formats.mlir.syntax import Operation, Region
+from xlacore.formats.mlir.values import as_list
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops.rules import require
+from xlacore.shape import Shape
+
+
+class Scope(Protocol):
+    """The block that an operation stands in."""
+
+    values: dict[str, Instruction]
+    effects: list[Instruction]
+
+    @property
+    def partition_count(self) -> int: ...
+
+    def function(self, name: str) -> HloComputation: ...
+
+    def run(
+        self, region: Region, arguments: Sequence[Instruction], captured: dict[str, Instruction]
+    ) -> tuple[Sequence[Instruction], list[Instruction]]:
+        """What a region returns for these values, and its effects."""
+
+
+class Application:
+    """An operation with its operands looked up."""
+
+    __slots__ = ("attributes", "name", "operands", "regions", "result_types", "scope")
+
+    def __init__(self, name: str, operation: Operation, operands: Sequence[Instruction], scope: Scope) -> None:
+        self.name = name  # Without its dialect.
+        self.operands = operands
+        self.attributes = operation.form.attributes
+        self.result_types = operation.form.result_types
+        self.regions = operation.regions
+        self.scope = scope
+
+    @property
+    def result(self) -> Shape:
+        """The declared type of the first result."""
+        require(self.result_types, "needs a result type")
+        return self.result_types[0]
+
+    def take(self, count: int) -> Sequence[Instruction]:
+        require(len(self.operands) == count, "takes {} operand(s); got {}", count, len(self.operands))
+        return self.operands
+
+    def operand(self, number: int = 0) -> Instruction:
+        require(number < len(self.operands), "takes at least {} operand(s)", number + 1)
+        return self.operands[number]
+
+    def take_regions(self, count: int) -> Sequence[Region]:
+        require(len(self.regions) == count, "takes {} region(s); got {}", count, len(self.regions))
+        return self.regions
+
+    def static_operand(self, number: int) -> list[int]:
+        """The integers in an operand that gives sizes, which has to be a constant."""
+        operand = self.operand(number)
+        source = operand.operands[0] if is_constant(operand) and operand.operands else operand
+        if source.opcode != "constant":
+            raise UnimplementedError(f"dynamic shapes are not supported, and operand {number} is no constant")
+        require(operand.shape.element_type.is_integer, "operand {} must hold integers; got {}", number, operand.shape)
+        sizes: list[int] = as_list(source["literal"].ravel(), operand.shape.with_dimensions([operand.shape.size]))
+        return sizes
+
+    def require_one_partition(self) -> None:
+        if self.scope.partition_count > 1:
+            raise UnimplementedError("programs partitioned over several devices are not supported; use replicas")
+
+    def record(self, instruction: Instruction) -> Instruction:
+        """Keeps an instruction's effects, if it has any. The one that a translation returns needs no recording."""
+        if instruction.has_effect:
+            self.scope.effects.append(instruction)
+        return instruction
+
+
+# Gives the results as `signatures.pack` joins them.
+Translation = Callable[[Application], Instruction]
+
+
+def is_constant(value: Instruction) -> bool:
+    """Whether this is a constant or a splat."""
+    if value.opcode == "broadcast" and not value["dimensions"]:
+        value = value.operands[0]
+    return value.opcode == "constant"

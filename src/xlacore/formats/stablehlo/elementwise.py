@@ -1,0 +1,108 @@
+"""Translations of the elementwise operations."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from xlacore.formats.foreign import multiply_high
+from xlacore.formats.stablehlo.application import Application, Translation
+from xlacore.hlo import compose
+from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops import DEFINITIONS, make
+from xlacore.hlo.ops.rules import require
+
+# StableHLO and CHLO spell these as HLO does, with "_" for "-".
+_PLAIN = [name for name, definition in DEFINITIONS.items() if definition.elementwise and not definition.attributes]
+
+
+def _plain(op: Application) -> Instruction:
+    return make(op.name.replace("_", "-"), *op.operands)
+
+
+def _with_scalars(op: Application) -> Instruction:
+    """The predicate of select, and the bounds of clamp, may be scalars."""
+    sizes = op.take(3)[1].shape.dimensions
+    scalar_places = (0,) if op.name == "select" else (0, 2)
+    operands = [
+        compose.broadcast_to(x, sizes) if k in scalar_places and x.shape.is_array and not x.shape.rank else x
+        for k, x in enumerate(op.operands)
+    ]
+    return make(op.name, *operands)
+
+
+def _compare(op: Application) -> Instruction:
+    operands = _broadcast_together(op) if op.name.startswith("broadcast") else op.operands
+    order = op.attributes.of(str, "$1", "compare_type", default="")
+    return make(
+        "compare",
+        *operands,
+        direction=op.attributes.of(str, "$0", "comparison_direction"),
+        total_order=order == "TOTALORDER" and op.operand().shape.element_type.is_float,
+    )
+
+
+def _reduce_precision(op: Application) -> Instruction:
+    bits: Sequence[int]
+    if "format" in op.attributes:
+        found = re.fullmatch(r"e(\d{1,9})m(\d{1,9})", op.attributes.of(str, "format"))
+        bits = [int(part) for part in found.groups()] if found else []
+        require(bits, "the format must be written like e5m10; got {}", op.attributes["format"])
+    else:
+        bits = op.attributes.of(int, "exponent_bits"), op.attributes.of(int, "mantissa_bits")
+    return make("reduce-precision", *op.operands, exponent_bits=bits[0], mantissa_bits=bits[1])
+
+
+def _broadcast_together(op: Application) -> list[Instruction]:
+    """CHLO aligns the last dimensions, unless it lists where those of the smaller operand go."""
+    sizes = op.result.dimensions
+    listed = op.attributes.ints("broadcast_dimensions", default=[])
+    return [
+        compose.broadcast_in_dim(x, sizes, listed)
+        if len(listed) == x.shape.rank < len(sizes)
+        else compose.broadcast_to(x, sizes)
+        for x in op.operands
+    ]
+
+
+def _broadcasting(op: Application) -> Instruction:
+    return make(op.name.removeprefix("broadcast_").replace("_", "-"), *_broadcast_together(op))
+
+
+def _is_infinite(op: Application) -> Instruction:
+    x = compose.Term(op.take(1)[0])
+    if op.name == "is_inf":
+        return (abs(x) == math.inf).instruction
+    return (x == (math.inf if op.name == "is_pos_inf" else -math.inf)).instruction
+
+
+def _conjugate(op: Application) -> Instruction:
+    (x,) = op.take(1)
+    return make("complex", make("real", x), make("negate", make("imag", x))) if x.shape.element_type.is_complex else x
+
+
+def _constant_like(op: Application) -> Instruction:
+    value, element_type = op.attributes.get("value"), op.result.element_type
+    require(isinstance(value, int | float), "the value must be a number; got {!r:.60}", value)
+    if isinstance(value, int) and element_type.is_float:  # Only a bit pattern is written without a point.
+        bits = compose.full(value, op.result.with_type(element_type.unsigned))
+        return make("bitcast-convert", bits, element_type=element_type)
+    return compose.broadcast_to(compose.lift(value, element_type, "constant_like"), op.result.dimensions)
+
+
+TRANSLATIONS: dict[str, Translation] = {
+    **{name.replace("-", "_"): _plain for name in _PLAIN},
+    **{f"broadcast_{name.replace('-', '_')}": _broadcasting for name in _PLAIN if DEFINITIONS[name].arity != 1},
+    **dict.fromkeys(("is_inf", "is_pos_inf", "is_neg_inf"), _is_infinite),
+    "select": _with_scalars,
+    "clamp": _with_scalars,
+    "compare": _compare,
+    "broadcast_compare": _compare,
+    "convert": lambda op: compose.convert(op.take(1)[0], op.result.element_type),
+    "bitcast_convert": lambda op: make("bitcast-convert", *op.operands, element_type=op.result.element_type),
+    "reduce_precision": _reduce_precision,
+    "conj": _conjugate,
+    "constant_like": _constant_like,
+    "mulhi": lambda op: multiply_high(*op.operands),
+}

@@ -1,0 +1,196 @@
+"""Turns a module's operations into HLO computations."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from xlacore.errors import InvalidArgumentError, UnimplementedError, XlaError
+from xlacore.formats.mlir.syntax import Operation, Reader, Region
+from xlacore.formats.mlir.values import Dictionary
+from xlacore.formats.scanner import as_text
+from xlacore.formats.signatures import pack, pack_shapes, shape_without_tokens, unpack, without_tokens
+from xlacore.formats.stablehlo import arrays, effects, elementwise, linear, regions
+from xlacore.formats.stablehlo.application import Application
+from xlacore.hlo.config import HloModuleConfig
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.rules import require
+from xlacore.limits import MAX_COMPUTATION_NESTING
+from xlacore.shape import Shape
+
+_TRANSLATIONS = {
+    name: translation
+    for family in (arrays, effects, elementwise, linear, regions)
+    for name, translation in family.TRANSLATIONS.items()
+}
+_DIALECTS = frozenset({"stablehlo", "chlo", "mhlo", "sdy", "func", ""})
+_LAYOUT = re.compile(r"\{[\d, ]*(?::.*)?\}")
+
+
+def parse_stablehlo(text: str | bytes) -> HloModule:
+    """The module's `@main`, or else its only public function, with all that it calls."""
+    reader = Reader(as_text(text))
+    return _Module(reader, reader.read_file()).build()
+
+
+class _Module:
+    def __init__(self, reader: Reader, operations: Sequence[Operation]) -> None:
+        self.reader = reader
+        self.attributes = Dictionary()
+        while len(operations) == 1 and operations[0].form.name == "builtin.module" and operations[0].regions:
+            self.attributes, operations = operations[0].form.attributes, operations[0].regions[0].operations
+        self.depth = 0
+        # For each form, by identity: operand shapes that it was checked with, and the instruction that it gave.
+        self.translated: dict[int, tuple[list[Shape], Instruction]] = {}
+        self._definitions: dict[str, Operation] = {}
+        self._functions: dict[str, HloComputation | None] = {}
+        for operation in operations:
+            kind, name = operation.form.name, str(operation.form.attributes.get("sym_name"))
+            if kind == "func.func":
+                if self._definitions.setdefault(name, operation) is not operation:
+                    reader.fail(f"the function @{name} is defined twice", operation.position)
+            elif kind.startswith("vhlo."):
+                reader.fail("this is VHLO; convert it with `stablehlo-translate --deserialize`", operation.position)
+            elif kind != "sdy.mesh":
+                reader.fail(f"expected a function; got {kind}", operation.position)
+
+    def build(self) -> HloModule:
+        public = [n for n, f in self._definitions.items() if f.form.attributes.get("sym_visibility") != "private"]
+        if "main" not in self._definitions and len(public) != 1:
+            self.reader.fail(f"expected a function @main, or one public function; got {len(public)} public ones")
+        name = "main" if "main" in self._definitions else public[0]
+        definition = self._definitions[name]
+        entry = without_tokens(self.function(name, is_entry=True))
+        try:
+            config = HloModuleConfig(result_layout=_result_layout(definition))
+        except XlaError as error:
+            self.reader.reraise(error, definition.position)
+        return HloModule(str(self.attributes.get("sym_name", name)), entry, config)
+
+    def function(self, name: str, is_entry: bool = False) -> HloComputation:
+        if name in self._functions:
+            if (done := self._functions[name]) is None:
+                raise UnimplementedError(f"recursion is not supported: @{name} calls itself")
+            return done
+        require(name in self._definitions, "there is no function @{}", name)
+        definition = self._definitions[name]
+        self._functions[name] = None
+        try:
+            computation = self._functions[name] = self._translate(name, definition, is_entry)
+        except XlaError as error:
+            self.reader.reraise(error, definition.position, f"@{name}: ")
+        return computation
+
+    def _translate(self, name: str, definition: Operation, is_entry: bool) -> HloComputation:
+        require(definition.regions, "the function has no body")
+        body, attributes = definition.regions[0], definition.form.attributes
+        marks = _marks(attributes if is_entry else Dictionary(), "arg_attrs", len(body.arguments))
+        parameters = [
+            make(
+                "parameter",
+                number=number,
+                shape=_with_layout(shape, mark),
+                name=argument[1:],
+                donated="tf.aliasing_output" in mark or bool(mark.get("jax.buffer_donor")),
+            )
+            for number, ((argument, shape), mark) in enumerate(zip(body.arguments.items(), marks, strict=True))
+        ]
+        results, recorded = _Block(self, {}).run(body, parameters, {})
+        if "$results" in attributes:
+            _check_types("the function returns", results, attributes["$results"])
+        return HloComputation.reaching(name, parameters, pack(results), recorded)
+
+
+def _marks(attributes: Dictionary, key: str, count: int) -> list[Dictionary]:
+    marks = [mark for mark in attributes.of(list, key, default=[]) if isinstance(mark, Dictionary)]
+    return marks if len(marks) == count else [Dictionary()] * count
+
+
+def _with_layout(shape: Shape, mark: Dictionary) -> Shape:
+    layout = mark.get("mhlo.layout_mode")
+    named = shape.is_array and isinstance(layout, str) and _LAYOUT.fullmatch(layout)
+    return Shape.parse(f"{shape}{layout}") if named else shape
+
+
+def _result_layout(definition: Operation) -> Shape | None:
+    types = definition.regions[0].operations[-1].form.operand_types or ()
+    marks = _marks(definition.form.attributes, "res_attrs", len(types))
+    layout = shape_without_tokens(pack_shapes(list(map(_with_layout, types, marks))))
+    return None if layout.is_row_major else layout
+
+
+def _check_types(subject: str, values: Sequence[Instruction], declared: Sequence[Shape]) -> None:
+    shapes = [value.shape for value in values]
+    if shapes != list(declared):
+        actual, expected = (", ".join(map(str, listed)) or "nothing" for listed in (shapes, declared))
+        raise InvalidArgumentError(f"{subject} {actual:.300}, but the text declares {expected:.300}")
+
+
+class _Block:
+    """Translates the operations of one region, in order."""
+
+    def __init__(self, module: _Module, values: dict[str, Instruction]) -> None:
+        self._module = module
+        self.values = values
+        self.effects: list[Instruction] = []
+
+    @property
+    def partition_count(self) -> int:
+        return self._module.attributes.of(int, "mhlo.num_partitions", default=1)
+
+    def function(self, name: str) -> HloComputation:
+        return self._module.function(name)
+
+    def run(
+        self, region: Region, arguments: Sequence[Instruction], captured: dict[str, Instruction]
+    ) -> tuple[Sequence[Instruction], list[Instruction]]:
+        module = self._module
+        require(module.depth < MAX_COMPUTATION_NESTING, "computations nest at most {} deep", MAX_COMPUTATION_NESTING)
+        _check_types("the region is given", arguments, list(region.arguments.values()))
+        ends_well = region.operations and region.operations[-1].form.name.endswith("return")
+        require(ends_well, "a region must end with a return")
+        block = _Block(module, captured | dict(zip(region.arguments, arguments, strict=True)))
+        module.depth += 1
+        try:
+            for operation in region.operations[:-1]:
+                block._translate(operation)
+            operation = region.operations[-1]
+            results = block._operands(operation)
+            _check_types("the operands are", results, operation.form.operand_types or ())
+        except XlaError as error:
+            name = operation.form.name
+            repeated = str(error).startswith(f"{name.rpartition('.')[2].replace('_', '-')}: ")
+            module.reader.reraise(error, operation.position, "" if repeated else f"{name}: ")
+        module.depth -= 1
+        return results, block.effects
+
+    def _operands(self, operation: Operation) -> tuple[Instruction, ...]:
+        try:
+            return tuple([self.values[name] for name in operation.operands])
+        except KeyError as error:
+            raise InvalidArgumentError(f"{error.args[0]} is not defined here") from None
+
+    def _translate(self, operation: Operation) -> None:
+        form, operands = operation.form, self._operands(operation)
+        shapes = [operand.shape for operand in operands]
+        known = self._module.translated.get(id(form))
+        if known and known[0] == shapes and len(operation.results) == 1:
+            results: Sequence[Instruction] = (known[1].with_operands(operands) if operands else known[1],)
+        else:
+            dialect, _, name = form.name.rpartition(".")
+            if name not in _TRANSLATIONS or (dialect not in _DIALECTS and form.name != "arith.constant"):
+                raise UnimplementedError("this operation is not supported")
+            if form.operand_types is not None:
+                _check_types("the operands are", operands, form.operand_types)
+            result = _TRANSLATIONS[name](Application(name, operation, operands, self))
+            results = unpack(result, len(form.result_types))
+            _check_types("the result is", results, form.result_types)
+            if result.has_effect:
+                self.effects.append(result)
+            elif len(results) == 1 and not operation.regions and (result.operands == operands or not operands):
+                self._module.translated[id(form)] = shapes, result
+        for name, value in zip(operation.results, results, strict=False):
+            if name in self.values:
+                raise InvalidArgumentError(f"{name} is defined twice")
+            self.values[name] = value
