@@ -293,6 +293,8 @@ class Term:
         return self._wrap(broadcast_to(self.instruction, Shape.array(PRED, sizes).dimensions))
 
     def __getitem__(self, key: Any) -> Self:
+        if self.shape.is_tuple:
+            return self.apply("get-tuple-element", index=key)
         return self._wrap(basic_slice(self.instruction, key))
 
     def __matmul__(self, other: Any) -> Self:

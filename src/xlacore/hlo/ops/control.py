@@ -79,6 +79,10 @@ def _evaluate_conditional(evaluator: Evaluator, instruction: Instruction, operan
     return evaluator.run(instruction["branches"][number], [operands[number + 1]])
 
 
+def _called_cost(instruction: Instruction) -> Cost:
+    return total_cost(map(computation_cost, instruction.called))
+
+
 DEFINITIONS = (
     OpDefinition(
         "parameter",

@@ -1,0 +1,1 @@
+"""The functions that `xlacore.ops` exports, by family."""
