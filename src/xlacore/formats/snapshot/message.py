@@ -14,12 +14,12 @@ from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, Unimple
 from xlacore.formats.protobuf import load_messages
 from xlacore.hlo.definition import Kind
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
-from xlacore.hlo.ops import make
+from xlacore.hlo.ops import DEFINITIONS, make
 from xlacore.limits import MAX_INSTRUCTIONS
 from xlacore.shape import Shape
 
 FORMAT_VERSION = 1
-_PROTO = Path(__file__).with_name("snapshot.proto")
+PROTO = Path(__file__).with_name("snapshot.proto")
 _LARGEST_INLINE = 256  # Bytes of a constant. With the most instructions allowed, that stays far below 2 GiB.
 
 Bytes = NDArray[np.uint8]
@@ -42,7 +42,7 @@ def decode(
     from google.protobuf.message import DecodeError
 
     try:
-        message = load_messages(_PROTO).SessionModule.FromString(bytes(data))
+        message = load_messages(PROTO).SessionModule.FromString(bytes(data))
     except (DecodeError, UnicodeDecodeError) as error:
         raise InvalidArgumentError(f"the snapshot's message is malformed: {error}") from None
     if message.format_version > FORMAT_VERSION:
@@ -63,7 +63,7 @@ def decode(
 
 class _Writer:
     def __init__(self, module: HloModule) -> None:
-        self.message = load_messages(_PROTO).SessionModule(format_version=FORMAT_VERSION, name=module.name)
+        self.message = load_messages(PROTO).SessionModule(format_version=FORMAT_VERSION, name=module.name)
         self.blocks: list[Bytes] = []
         self._computations = {computation: i for i, computation in enumerate(module.computations)}
         self._literals: dict[int, int] = {}
@@ -124,12 +124,10 @@ class _Reader:
             ) from None
 
     def _read_instruction(self, stored: Any, earlier: Sequence[Instruction]) -> Instruction:
-        operands = [_entry(earlier, position, "instruction") for position in stored.operands]
-        attributes = {each.name: self._attribute(each) for each in stored.attributes}
-        instruction = make(stored.opcode, *operands, **attributes)
-        if instruction.definition.internal:
+        if stored.opcode in DEFINITIONS and DEFINITIONS[stored.opcode].internal:
             raise InvalidArgumentError(f"{stored.opcode} is internal to the compiler")
-        return instruction
+        operands = [_entry(earlier, position, "instruction") for position in stored.operands]
+        return make(stored.opcode, *operands, **{each.name: self._attribute(each) for each in stored.attributes})
 
     def _attribute(self, stored: Any) -> Any:
         field = stored.WhichOneof("value")
