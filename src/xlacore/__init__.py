@@ -1,1 +1,78 @@
 """XLA's client, service and compiler as a small Python wheel."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
+from xlacore.backends.compiler import Compiler
+from xlacore.backends.devices import Devices
+from xlacore.backends.executable import Executable, Run
+from xlacore.backends.platform import Platform
+from xlacore.client.builder import ComputationBuilder, Op
+from xlacore.client.client import Client, ComputationInstance
+from xlacore.client.compile_only import AotComputationInstance, CompileOnlyClient
+from xlacore.client.computation import Computation
+from xlacore.client.library import ClientLibrary
+from xlacore.client.loading import ComputationStats
+from xlacore.client.local import LocalClient, LocalExecutable
+from xlacore.element_type import ElementType
+from xlacore.errors import (
+    CancelledError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnimplementedError,
+    XlaError,
+)
+from xlacore.hlo.config import DebugOptions, HloModuleConfig
+from xlacore.hlo.custom_calls import register_custom_call, unregister_custom_call
+from xlacore.hlo.ir import HloModule
+from xlacore.literal import Literal, relayout
+from xlacore.service.handles import ChannelHandle, DeviceHandle, ExecutionHandle, GlobalData
+from xlacore.service.interface import ServiceInterface
+from xlacore.service.local import LocalService
+from xlacore.service.options import LocalClientOptions
+from xlacore.service.profile import ExecutionProfile
+from xlacore.service.tracker import ComputationHandle, ComputationTracker, UserComputation, VersionedComputationHandle
+from xlacore.shape import ProgramShape, Shape
+
+if TYPE_CHECKING:
+    from xlacore import jax as jax
+    from xlacore import ops
+    from xlacore.formats.snapshot import SessionModule
+    from xlacore.remote import connect
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AotCompilationOptions", "AotCompilationResult", "AotComputationInstance", "CancelledError", "ChannelHandle",
+    "Client", "ClientLibrary", "CompileOnlyClient", "Compiler", "Computation", "ComputationBuilder",
+    "ComputationHandle", "ComputationInstance", "ComputationStats", "ComputationTracker", "DeadlineExceededError",
+    "DebugOptions", "DeviceHandle", "Devices", "ElementType", "Executable", "ExecutionHandle", "ExecutionProfile",
+    "FailedPreconditionError", "GlobalData", "HloModule", "HloModuleConfig", "InternalError", "InvalidArgumentError",
+    "Literal", "LocalClient", "LocalClientOptions", "LocalExecutable", "LocalService", "NotFoundError", "Op",
+    "Platform", "ProgramShape", "ResourceExhaustedError", "Run", "ServiceInterface", "SessionModule", "Shape",
+    "UnauthenticatedError", "UnavailableError", "UnimplementedError", "UserComputation", "VersionedComputationHandle",
+    "XlaError", "connect", "ops", "register_custom_call", "relayout", "unregister_custom_call",
+]  # fmt: skip
+
+_MODULES_OF_LAZY_NAMES = {"SessionModule": "xlacore.formats.snapshot", "connect": "xlacore.remote"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Imports what not every program needs when it is first used."""
+        if name in ("jax", "ops"):
+            return importlib.import_module(f"xlacore.{name}")
+        if name not in _MODULES_OF_LAZY_NAMES:
+            raise AttributeError(f"module 'xlacore' has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES_OF_LAZY_NAMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -32,6 +32,8 @@ class VersionedComputationHandle(NamedTuple):
 class UserComputation:
     """An append-only list of instructions. A version, numbered from 1, is a prefix of it and a root."""
 
+    tracker: ComputationTracker
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.number = next(_numbers)
@@ -97,6 +99,7 @@ class ComputationTracker:
 
     def __init__(self) -> None:
         self._computations: weakref.WeakValueDictionary[int, UserComputation] = weakref.WeakValueDictionary()
+        self.closed = False  # Set when its client is destroyed.
 
     def new_computation(self, name: str) -> ComputationHandle:
         return self._track(UserComputation(name))
@@ -112,6 +115,15 @@ class ComputationTracker:
         computation = self._computations.get(handle) if isinstance(handle, int) else None
         if computation is None:
             raise NotFoundError(f"this service has no computation with the handle {handle!r}")
+        return computation
+
+    def resolve_any(self, handle: int) -> UserComputation:
+        """As `resolve`, also for the handles of other live clients, since a computation is tied to no platform."""
+        computation = handle._computation if isinstance(handle, ComputationHandle) else self.resolve(handle)
+        if computation.tracker.closed:
+            raise FailedPreconditionError(
+                f"the computation {computation.name!r} belongs to a client that was destroyed"
+            )
         return computation
 
     def build_hlo_module(
@@ -145,6 +157,7 @@ class ComputationTracker:
 
     def _track(self, computation: UserComputation) -> ComputationHandle:
         self._computations[computation.number] = computation
+        computation.tracker = self
         return computation.handle
 
     def __str__(self) -> str:

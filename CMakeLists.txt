@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.20)
+project(xlacore LANGUAGES C)
+
+set(XLACORE_SANITIZE "" CACHE STRING "A sanitizer to build the extensions with: address or thread")
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Threads REQUIRED)
+
+set(sources ${CMAKE_CURRENT_SOURCE_DIR}/src/xlacore/_ext)
+file(GLOB declarations CONFIGURE_DEPENDS ${sources}/*.pxd)
+
+foreach(name IN ITEMS pool memory copying handles transfer dlpack native call)
+  add_custom_command(
+    OUTPUT ${name}.c
+    COMMAND Python::Interpreter -m cython -3 -I ${CMAKE_CURRENT_SOURCE_DIR}/src
+            -X boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False
+            ${sources}/${name}.pyx -o ${name}.c
+    DEPENDS ${sources}/${name}.pyx ${declarations}
+    VERBATIM)
+  python_add_library(${name} MODULE ${name}.c WITH_SOABI)
+  set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET hidden)
+  target_include_directories(${name} PRIVATE ${sources})
+  target_compile_definitions(${name} PRIVATE NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION
+                                             NPY_TARGET_VERSION=NPY_2_0_API_VERSION)
+  target_link_libraries(${name} PRIVATE Python::NumPy Threads::Threads)
+  if(XLACORE_SANITIZE)
+    target_compile_options(${name} PRIVATE -fsanitize=${XLACORE_SANITIZE} -O1 -g -fno-omit-frame-pointer)
+    target_link_options(${name} PRIVATE -fsanitize=${XLACORE_SANITIZE})
+  endif()
+  install(TARGETS ${name} DESTINATION xlacore/_ext)
+endforeach()

@@ -1,0 +1,302 @@
+"""The call path: from Python arguments to generated code and back, without entering Python.
+
+It serves one replica of a program that never calls the host. It declines whatever it does not
+recognise before any effect, and the service then does the work or names what is wrong.
+"""
+
+import os
+
+cimport cython
+cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from libc.stdint cimport uint64_t
+
+from xlacore._ext.copying cimport copy_array
+from xlacore._ext.handles cimport Handle, HandleMap
+from xlacore._ext.memory cimport ALIGNMENT, ArrayType, allocate, guarded, release
+from xlacore._ext.native cimport Cancellation, NativeProgram
+from xlacore._ext.pool cimport ThreadPool
+
+cnp.import_array()
+
+cdef extern from "Python.h":
+    Py_ssize_t reference_count "Py_REFCNT"(PyObject *)
+    PyObject *tuple_item "PyTuple_GET_ITEM"(object, Py_ssize_t)
+    void drop "Py_XDECREF"(PyObject *)
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_FromScalar(object, void *)
+
+cdef enum:
+    LEAVES_ON_STACK = 64
+
+cdef enum Mode:
+    LITERALS  # Returns arrays, and changes no argument.
+    DATA  # Returns a handle, and consumes donated arguments.
+
+cdef bint guarding = guarded()
+
+
+def fresh_seed():
+    return int.from_bytes(os.urandom(8), "little") or 1
+
+
+@cython.final
+cdef class Node:
+    """A shape within the signature, and where its leaves are among the run's buffers."""
+
+    cdef object shape
+    cdef object equal_shape  # The last other object found equal, since comparing shapes runs Python.
+    cdef ArrayType leaf
+    cdef tuple children
+    cdef Py_ssize_t first, count
+    cdef bint donated
+
+    def __init__(self, shape, tuple types, Py_ssize_t first, bint donated):
+        self.shape, self.first, self.donated = shape, first, donated
+        if shape.is_array:
+            self.leaf, self.count = types[first], 1
+            return
+        children = []
+        for element in shape.elements:
+            children.append(Node(element, types, first + self.count, donated))
+            self.count += (<Node>children[len(children) - 1]).count
+        self.children = tuple(children)
+
+    cdef bint has_shape(self, shape) except -1:
+        if shape is not self.shape and shape is not self.equal_shape:
+            if shape != self.shape:
+                return False
+            self.equal_shape = shape
+        return True
+
+    cdef assemble(self, PyObject **arrays):
+        if self.children is None:
+            return <object>arrays[self.first]
+        cdef Py_ssize_t index
+        cdef tuple value = PyTuple_New(len(self.children))
+        for index in range(len(self.children)):
+            element = (<Node>self.children[index]).assemble(arrays)
+            Py_INCREF(element)
+            PyTuple_SET_ITEM(value, index, element)
+        return value
+
+
+# One run's buffers: the argument leaves, then the result leaves.
+cdef struct Frame:
+    void **addresses
+    PyObject **arrays  # Owned, or NULL.
+    PyObject **partners  # Owned, or NULL: an argument's donated handle, or the `out` array that a result is copied to.
+
+
+cdef inline void hold(PyObject **slot, value) noexcept:
+    Py_INCREF(value)
+    slot[0] = <PyObject *>value
+
+
+cdef inline void place(Frame *frame, Py_ssize_t index, array) noexcept:
+    hold(&frame.arrays[index], array)
+    frame.addresses[index] = cnp.PyArray_DATA(<cnp.ndarray>array)
+
+
+@cython.final
+cdef class Route:
+    """A native program, with all that it needs to run on one device of one service."""
+
+    cdef public bint used  # For the compile cache, which sees none of these calls.
+    cdef NativeProgram program
+    cdef ThreadPool pool
+    cdef HandleMap allocations
+    cdef list cancellations
+    cdef int device
+    cdef uint64_t replica_id
+    cdef tuple types, parameters
+    cdef Node result
+    cdef Py_ssize_t argument_count
+
+    def __init__(
+        self, NativeProgram program not None, program_shape, donate, ThreadPool pool not None,
+        HandleMap allocations not None, list cancellations not None, int device, uint64_t replica_id,
+    ):
+        self.program, self.pool, self.allocations = program, pool, allocations
+        self.cancellations, self.device, self.replica_id = cancellations, device, replica_id
+        self.types = program.argument_types + program.result_types
+        cdef Node node
+        parameters = []
+        for number, shape in enumerate(program_shape.parameters):
+            node = Node(shape, self.types, self.argument_count, number in donate)
+            parameters.append(node)
+            self.argument_count += node.count
+        self.parameters = tuple(parameters)
+        self.result = Node(program_shape.result, self.types, self.argument_count, False)
+
+    def to_data(self, arguments, seed):
+        """The result as a handle, or None if the call is declined."""
+        return self.call(arguments, None, seed, DATA)
+
+    def to_literal(self, arguments, seed):
+        """The result as arrays, or None if the call is declined."""
+        return self.call(arguments, None, seed, LITERALS)
+
+    cdef call(self, arguments, out, seed, Mode mode):
+        cdef void *stack[3 * LEAVES_ON_STACK]
+        cdef Py_ssize_t index, count = len(self.types)
+        cdef int overflow = True
+        cdef uint64_t seed_bits = PyLong_AsLongLongAndOverflow(seed, &overflow) if type(seed) is int else 0
+        if type(arguments) is list:
+            arguments = tuple(<list>arguments)
+        if overflow or self.allocations.closed or type(arguments) is not tuple:
+            return None
+        if len(<tuple>arguments) != len(self.parameters):
+            return None
+        if self.program.uses_seed and not seed_bits:
+            seed_bits = fresh_seed()
+        self.used = True
+        cdef void **table = &stack[0] if count <= LEAVES_ON_STACK else <void **>allocate(3 * count * sizeof(void *), 8)
+        cdef Frame frame = Frame(table, <PyObject **>table + count, <PyObject **>table + 2 * count)
+        for index in range(count):
+            frame.arrays[index] = frame.partners[index] = NULL
+        try:
+            for index in range(len(self.parameters)):
+                if not self.gather(<Node>self.parameters[index], (<tuple>arguments)[index], &frame, mode):
+                    return None
+            if out is not None and not self.gather_out(self.result, out, &frame):
+                return None
+            self.launch(&frame, seed_bits)
+            if mode == DATA:
+                return self.allocations.add(self.result.shape, self.device, self.result_leaves(&frame))
+            return self.result.assemble(frame.arrays) if out is None else out
+        finally:
+            for index in range(count):
+                drop(frame.arrays[index])
+                drop(frame.partners[index])
+            if table != stack:
+                release(table)
+
+    cdef bint gather(self, Node node, value, Frame *frame, Mode mode) except -1:
+        cdef Py_ssize_t index
+        cdef Handle handle
+        if not cnp.PyArray_CheckExact(value):
+            if isinstance(value, Handle):
+                handle = <Handle>value
+                if handle.owner is not self.allocations or handle.device != self.device:
+                    return False
+                if not node.has_shape(handle.shape) or handle.contents is None:
+                    return False
+                for index in range(node.count):
+                    place(frame, node.first + index, (<tuple>handle.contents)[index])
+                    if node.donated and mode == DATA:
+                        hold(&frame.partners[node.first + index], handle)
+                return node.count or not node.donated
+            if isinstance(value, tuple):
+                if node.children is None or len(<tuple>value) != len(node.children):
+                    return False
+                for index in range(len(node.children)):
+                    if not self.gather(<Node>node.children[index], (<tuple>value)[index], frame, mode):
+                        return False
+                return True
+            if not cnp.PyArray_CheckScalar(value) or cnp.PyArray_Check(value):
+                return False
+            value = PyArray_FromScalar(value, NULL)
+        if node.leaf is None or not node.leaf.has_values_like(<cnp.ndarray>value):
+            return False
+        if guarding or not node.leaf.has_layout_of(<cnp.ndarray>value):
+            source, value = value, node.leaf.empty()
+            copy_array(<cnp.ndarray>value, <cnp.ndarray>source, self.pool)
+        place(frame, node.first, value)
+        return True
+
+    cdef bint gather_out(self, Node node, value, Frame *frame) except -1:
+        cdef Py_ssize_t index
+        if node.children is not None:
+            if not isinstance(value, tuple) or len(<tuple>value) != len(node.children):
+                return False
+            for index in range(len(node.children)):
+                if not self.gather_out(<Node>node.children[index], (<tuple>value)[index], frame):
+                    return False
+            return True
+        if not (cnp.PyArray_Check(value) and cnp.PyArray_ISWRITEABLE(value) and node.leaf.has_values_like(value)):
+            return False
+        if guarding or not node.leaf.has_layout_of(value) or self.overlaps(frame, node.first, value):
+            hold(&frame.partners[node.first], value)
+        else:
+            place(frame, node.first, value)
+        return True
+
+    cdef bint overlaps(self, Frame *frame, Py_ssize_t leaf, cnp.ndarray array) noexcept:
+        """Whether a dense array for this leaf shares memory with any buffer before it."""
+        cdef char *start = cnp.PyArray_BYTES(array)
+        cdef char *end = start + (<ArrayType>self.types[leaf]).nbytes
+        cdef char *other
+        cdef Py_ssize_t index
+        for index in range(leaf):
+            other = <char *>frame.addresses[index]
+            if frame.arrays[index] and other < end and start < other + (<ArrayType>self.types[index]).nbytes:
+                return True
+        return False
+
+    cdef int launch(self, Frame *frame, uint64_t seed) except -1:
+        cdef Py_ssize_t index, alias, first = self.argument_count
+        cdef Cancellation cancellation = <Cancellation>self.cancellations[self.device]
+        for index in range(first, len(self.types)):
+            if not frame.arrays[index]:
+                alias = self.program.aliases[index - first]
+                # Only its handle and this frame may refer to memory that is overwritten.
+                if (
+                    alias >= 0 and frame.partners[alias] and reference_count(frame.arrays[alias]) == 2
+                    and reference_count(<PyObject *>(<Handle>frame.partners[alias]).contents) == 1
+                ):
+                    place(frame, index, <object>frame.arrays[alias])
+                else:
+                    place(frame, index, (<ArrayType>self.types[index]).empty())
+        cdef void *scratch = allocate(self.program.scratch_size, ALIGNMENT) if self.program.scratch_size else NULL
+        try:
+            for index in range(first):  # Only now, so that a failed allocation loses nothing.
+                if frame.partners[index]:
+                    self.allocations.discard(<Handle>frame.partners[index])
+            self.program.launch(
+                frame.addresses, frame.addresses + first, scratch, self.pool, cancellation, seed, self.replica_id,
+                None, None, NULL,
+            )
+        finally:
+            if scratch:
+                release(scratch)
+        for index in range(first, len(self.types)):
+            if frame.partners[index]:
+                copy_array(<cnp.ndarray>frame.partners[index], <cnp.ndarray>frame.arrays[index], self.pool)
+        return 0
+
+    cdef tuple result_leaves(self, Frame *frame):
+        cdef tuple leaves = PyTuple_New(self.result.count)
+        cdef Py_ssize_t index
+        for index in range(self.result.count):
+            Py_INCREF(<object>frame.arrays[self.result.first + index])
+            PyTuple_SET_ITEM(leaves, index, <object>frame.arrays[self.result.first + index])
+        return leaves
+
+
+cdef class CallPath:
+    """The base of `LocalExecutable`: tries its route, and leaves the rest to `_call` and `_run`."""
+
+    cdef public Route _route
+
+    def __call__(self, *literals, out=None, seed=0):
+        """Runs over NumPy arrays, which it never changes, and returns arrays that the caller owns, or `out`."""
+        cdef Route route = self._route
+        if route is not None:
+            result = route.call(literals, out, seed, LITERALS)
+            if result is not None:
+                return result
+        return self._call(literals, out, seed)
+
+    def run(self, arguments=(), *, seed=0, profile=None, wait=True):
+        """Runs over `GlobalData` or literals, consumes the donated ones, and returns `GlobalData`."""
+        cdef Route route = self._route
+        if route is not None and profile is None:
+            result = route.call(arguments, None, seed, DATA)
+            if result is not None:
+                return result
+        return self._run(arguments, seed, profile, wait)

@@ -1,0 +1,7 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from xlacore._ext.pool import ThreadPool
+
+def copy_array(destination: NDArray[Any], source: NDArray[Any], pool: ThreadPool) -> None: ...

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def export_array(array: NDArray[Any], options: dict[str, Any]) -> Any: ...
+def import_array(source: Any) -> NDArray[Any]: ...

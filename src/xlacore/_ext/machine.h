@@ -1,0 +1,60 @@
+/* What Cython cannot say: atomics, the spin hint, the clock and the floating-point mode. */
+#ifndef XLACORE_MACHINE_H
+#define XLACORE_MACHINE_H
+
+#include <fenv.h>
+#include <stdint.h>
+#include <time.h>
+
+static inline int64_t xla_load(const int64_t *word) { return __atomic_load_n(word, __ATOMIC_SEQ_CST); }
+static inline void xla_store(int64_t *word, int64_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
+static inline int64_t xla_add(int64_t *word, int64_t step) { return __atomic_add_fetch(word, step, __ATOMIC_SEQ_CST); }
+static inline int xla_replace(int64_t *word, int64_t old, int64_t value) {
+    return __atomic_compare_exchange_n(word, &old, value, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+static inline int64_t xla_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
+}
+
+/* xla_enter_default_mode selects round-to-nearest with subnormals and no traps, and returns what to restore. */
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+typedef unsigned xla_float_mode;
+enum { XLA_DEFAULT_MXCSR = 0x1f80, XLA_MXCSR_FLAGS = 0x3f };
+static inline void xla_pause(void) { _mm_pause(); }
+static inline xla_float_mode xla_enter_default_mode(void) {
+    unsigned found = _mm_getcsr();
+    if ((found & ~XLA_MXCSR_FLAGS) != XLA_DEFAULT_MXCSR) _mm_setcsr(XLA_DEFAULT_MXCSR);
+    return found;
+}
+static inline void xla_restore_mode(xla_float_mode found) {
+    if ((found & ~XLA_MXCSR_FLAGS) != XLA_DEFAULT_MXCSR) _mm_setcsr(found);
+}
+#elif defined(__aarch64__)
+typedef uint64_t xla_float_mode;
+static inline void xla_pause(void) { __asm__ volatile("isb"); }
+static inline xla_float_mode xla_enter_default_mode(void) {
+    uint64_t found;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(found));
+    if (found) __asm__ volatile("msr fpcr, xzr");
+    return found;
+}
+static inline void xla_restore_mode(xla_float_mode found) {
+    if (found) __asm__ volatile("msr fpcr, %0" : : "r"(found));
+}
+#else
+typedef fenv_t xla_float_mode;
+static inline void xla_pause(void) {}
+static inline xla_float_mode xla_enter_default_mode(void) {
+    fenv_t found;
+    fegetenv(&found);
+    fesetenv(FE_DFL_ENV);
+    return found;
+}
+static inline void xla_restore_mode(xla_float_mode found) { fesetenv(&found); }
+#endif
+
+#endif

@@ -1,0 +1,29 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from xlacore._ext.context cimport xla_entry
+from xlacore._ext.pool cimport ThreadPool
+
+
+cdef class Cancellation:
+    cdef int64_t requested
+    cdef readonly Cancellation parent
+    cdef str reason
+
+
+cdef class NativeProgram:
+    cdef object code
+    cdef object site_failure
+    cdef xla_entry entry
+    cdef size_t scratch_size
+    cdef const void **constants
+    cdef bint keeps_gil
+    cdef bint uses_seed
+    cdef tuple argument_types  # An ArrayType for each leaf.
+    cdef tuple result_types
+    cdef tuple aliases  # For each result leaf, the argument leaf whose memory it may take, or -1.
+    cdef dict site_types
+
+    cdef int launch(
+        self, void **arguments, void **results, void *scratch, ThreadPool pool, Cancellation cancellation,
+        uint64_t seed, uint64_t replica_id, object host, object memory, int64_t *kernel_times,
+    ) except -1

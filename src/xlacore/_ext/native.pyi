@@ -1,0 +1,28 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlacore._ext.pool import ThreadPool
+from xlacore.shape import ProgramShape
+
+class Cancellation:
+    @property
+    def parent(self) -> Cancellation | None: ...
+    @property
+    def cancelled(self) -> bool: ...
+    def __init__(self, parent: Cancellation | None = None) -> None: ...
+    def cancel(self, reason: str) -> None: ...
+    def check(self) -> None: ...
+
+class NativeProgram:
+    def __init__(self, code: Any, program_shape: ProgramShape, site_failure: Callable[[Any], Exception]) -> None: ...
+    def execute(
+        self,
+        arguments: list[NDArray[Any]],
+        run: Any,
+        pool: ThreadPool,
+        host: Callable[[Any, list[NDArray[Any]], list[NDArray[Any]]], None],
+        kernel_times: NDArray[np.int64] | None,
+    ) -> list[NDArray[Any]]: ...

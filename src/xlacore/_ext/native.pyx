@@ -1,0 +1,238 @@
+"""Runs generated code: the runtime's side of `context.h`."""
+
+import os
+import threading
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+
+from xlacore._ext.context cimport XLA_CANCELLED, XLA_CUSTOM_CALL_FAILED, XLA_HOST_CALL_FAILED, XLA_OK, xla_context
+from xlacore._ext.machine cimport (
+    atomic_load, atomic_store, enter_default_mode, nanoseconds, restore_mode, xla_float_mode,
+)
+from xlacore._ext.memory cimport ALIGNMENT, ArrayType, allocate, release
+from xlacore._ext.pool cimport ThreadPool, parallel_for
+
+from xlacore.errors import CancelledError, InternalError
+
+cnp.import_array()
+
+cdef extern from "pythread.h":
+    unsigned long current_thread "PyThread_get_thread_ident"() nogil
+
+cdef enum:
+    # Below this many cycles, getting the GIL back from a busy thread would take far longer than the run.
+    TINY_WORK = 50_000
+    SIGNAL_CHECK_NANOSECONDS = 50_000_000
+
+cdef unsigned long main_thread = threading.main_thread().ident
+
+
+def _note_main_thread():
+    global main_thread
+    main_thread = current_thread()
+
+
+os.register_at_fork(after_in_child=_note_main_thread)
+
+
+cdef class Cancellation:
+    """A request to stop that generated code can read without the GIL. A parent's request counts too."""
+
+    def __init__(self, Cancellation parent=None):
+        self.parent = parent
+
+    def cancel(self, str reason not None):
+        if not self.requested:
+            self.reason = reason
+            atomic_store(&self.requested, True)
+
+    @property
+    def cancelled(self):
+        return is_requested(self)
+
+    def check(self):
+        """Raises CancelledError once cancelled."""
+        if self.parent is not None:
+            self.parent.check()
+        if self.requested:
+            raise CancelledError(self.reason)
+
+
+cdef bint is_requested(Cancellation cancellation) noexcept nogil:
+    return atomic_load(&cancellation.requested) or (cancellation.parent is not None and is_requested(cancellation.parent))
+
+
+cdef struct Run:
+    xla_context context  # First, so that a callback can get from it to the rest.
+    PyObject *program
+    PyObject *cancellation
+    PyObject *host
+    PyObject *memory
+    PyObject *error  # Owned.
+    int64_t last_signal_check
+
+
+cdef void keep_error(Run *run, error) noexcept:
+    if not run.error:
+        Py_INCREF(error)
+        run.error = <PyObject *>error
+
+
+cdef int32_t poll(xla_context *context) noexcept nogil:
+    cdef Run *run = <Run *>context
+    if is_requested(<Cancellation>run.cancellation):
+        return XLA_CANCELLED
+    if current_thread() != main_thread:
+        return XLA_OK
+    if not run.last_signal_check:
+        run.last_signal_check = nanoseconds()
+    if nanoseconds() - run.last_signal_check < SIGNAL_CHECK_NANOSECONDS:
+        return XLA_OK
+    return handle_signals(run)
+
+
+cdef int32_t handle_signals(Run *run) noexcept with gil:
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        keep_error(run, error)
+        return XLA_CANCELLED
+    run.last_signal_check = nanoseconds()
+    return XLA_OK
+
+
+cdef list views(tuple types, const void *const *addresses, int flags, memory):
+    cdef list arrays = []
+    cdef Py_ssize_t index
+    for index in range(len(types)):
+        array = (<ArrayType>types[index]).over(<void *>addresses[index], flags)
+        cnp.set_array_base(array, memory)  # An exception's traceback may hold a view after the run.
+        arrays.append(array)
+    return arrays
+
+
+cdef int32_t host_call(
+    xla_context *context, int64_t site, const void *const *operands, void *const *results
+) noexcept with gil:
+    cdef Run *run = <Run *>context
+    cdef NativeProgram program = <NativeProgram>run.program
+    try:
+        instruction = program.code.sites[site]
+        if site not in program.site_types:
+            program.site_types[site] = (
+                leaf_types([operand.shape for operand in instruction.operands]), leaf_types([instruction.shape])
+            )
+        operand_types, result_types = program.site_types[site]
+        (<object>run.host)(
+            instruction,
+            views(operand_types, operands, 0, <object>run.memory),
+            views(result_types, <const void *const *>results, cnp.NPY_ARRAY_WRITEABLE, <object>run.memory),
+        )
+    except BaseException as error:
+        keep_error(run, error)
+        return XLA_HOST_CALL_FAILED
+    enter_default_mode()
+    return XLA_OK
+
+
+cdef tuple leaf_types(shapes):
+    return tuple([ArrayType(leaf) for shape in shapes for leaf in shape.leaves()])
+
+
+cdef class Scratch:
+    cdef void *data
+
+    def __cinit__(self, size_t size):
+        self.data = allocate(size, ALIGNMENT)
+
+    def __dealloc__(self):
+        if self.data:
+            release(self.data)
+
+
+cdef class NativeProgram:
+    """Machine code with its signature. It is re-entrant, since each run has its own scratch and context."""
+
+    def __init__(self, code, program_shape, site_failure):
+        """`site_failure(instruction)` makes the error for a C custom call that failed."""
+        self.code = code
+        self.site_failure = site_failure
+        self.entry = <xla_entry><uintptr_t>code.entry_address
+        self.scratch_size = code.scratch_size
+        self.keeps_gil = code.work < TINY_WORK
+        self.uses_seed = code.uses_seed
+        self.argument_types = leaf_types(program_shape.parameters)
+        self.result_types = leaf_types([program_shape.result])
+        self.aliases = tuple([code.aliases.get(leaf, -1) for leaf in range(len(self.result_types))])
+        self.site_types = {}
+        self.constants = <const void **>PyMem_Malloc(len(code.constants) * sizeof(void *))
+        if not self.constants:
+            raise MemoryError
+        for index, constant in enumerate(code.constants):
+            self.constants[index] = cnp.PyArray_DATA(<cnp.ndarray?>constant)
+
+    def __dealloc__(self):
+        PyMem_Free(self.constants)
+
+    def execute(self, list arguments not None, run, ThreadPool pool not None, host, int64_t[::1] kernel_times):
+        """Runs over argument leaves in their compiled layouts, and returns the result leaves.
+
+        `host(instruction, operand_views, result_views)` does the work of a host site.
+        """
+        cdef Py_ssize_t index, count = len(self.argument_types)
+        cdef ArrayType leaf
+        if len(arguments) != count:
+            raise InternalError(f"the program takes {count} buffers; got {len(arguments)}")
+        donated = run.donated
+        cdef list results = [
+            arguments[alias] if alias in donated else (<ArrayType>result_type).empty()
+            for alias, result_type in zip(self.aliases, self.result_types)
+        ]
+        cdef list buffers = arguments + results
+        cdef Scratch scratch = Scratch(self.scratch_size), table = Scratch(len(buffers) * sizeof(void *))
+        cdef void **addresses = <void **>table.data
+        for index, leaf in enumerate(self.argument_types + self.result_types):
+            if not (leaf.has_values_like(<cnp.ndarray?>buffers[index]) and leaf.has_layout_of(buffers[index])):
+                raise InternalError(f"buffer {index} is not laid out as {leaf.shape}")
+            addresses[index] = cnp.PyArray_DATA(<cnp.ndarray>buffers[index])
+        run.consume_donated()
+        self.launch(
+            addresses, addresses + count, scratch.data, pool, <Cancellation?>run.cancellation, run.seed, run.replica_id,
+            host, (self, scratch, buffers), NULL if kernel_times is None else &kernel_times[0],
+        )
+        return results
+
+    cdef int launch(
+        self, void **arguments, void **results, void *scratch, ThreadPool pool, Cancellation cancellation,
+        uint64_t seed, uint64_t replica_id, object host, object memory, int64_t *kernel_times,
+    ) except -1:
+        cdef Run run = Run(
+            xla_context(
+                poll, parallel_for, pool.state, host_call, self.constants, kernel_times, nanoseconds,
+                seed, 0, replica_id, 0,
+            ),
+            <PyObject *>self, <PyObject *>cancellation, <PyObject *>host, <PyObject *>memory, NULL, 0,
+        )
+        cdef int32_t status
+        cdef xla_float_mode mode = enter_default_mode()
+        if self.keeps_gil:
+            status = self.entry(<const void *const *>arguments, results, scratch, &run.context)
+        else:
+            with nogil:
+                status = self.entry(<const void *const *>arguments, results, scratch, &run.context)
+        restore_mode(mode)
+        if run.error:
+            error = <object>run.error
+            Py_DECREF(error)
+            raise error
+        if status == XLA_OK:
+            return 0
+        if status == XLA_CUSTOM_CALL_FAILED:
+            raise self.site_failure(self.code.sites[run.context.failed_site])
+        cancellation.check()
+        raise InternalError(f"generated code returned the status {status}")

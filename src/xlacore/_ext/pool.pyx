@@ -1,0 +1,284 @@
+"""The compute pool.
+
+One job runs at a time. Its items are cut into pieces, and each thread owns a contiguous share of
+them, so consecutive kernels find their data in the same core's cache. A thread takes half of what
+is left of a share at a time: its own from the front, then the others' from the back. The job is
+done when all pieces are, so a worker that never wakes delays nothing.
+"""
+
+import os
+import weakref
+
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free
+from libc.string cimport memset
+from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
+from posix.stdlib cimport posix_memalign
+from posix.unistd cimport usleep
+
+from xlacore._ext.context cimport xla_task
+from xlacore._ext.machine cimport (
+    atomic_add, atomic_load, atomic_replace, atomic_store, enter_default_mode, nanoseconds, restore_mode, spin_hint,
+    xla_float_mode,
+)
+
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef struct pthread_t:
+        pass
+    ctypedef struct pthread_attr_t:
+        pass
+    ctypedef struct pthread_mutex_t:
+        pass
+    ctypedef struct pthread_cond_t:
+        pass
+    int pthread_attr_init(pthread_attr_t *)
+    int pthread_attr_setstacksize(pthread_attr_t *, size_t)
+    int pthread_attr_destroy(pthread_attr_t *)
+    int pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *) noexcept nogil, void *)
+    int pthread_join(pthread_t, void **)
+    int pthread_sigmask(int, const sigset_t *, sigset_t *)
+    int pthread_mutex_init(pthread_mutex_t *, const void *)
+    int pthread_mutex_lock(pthread_mutex_t *)
+    int pthread_mutex_unlock(pthread_mutex_t *)
+    int pthread_cond_init(pthread_cond_t *, const void *)
+    int pthread_cond_wait(pthread_cond_t *, pthread_mutex_t *)
+    int pthread_cond_broadcast(pthread_cond_t *)
+    int sched_yield()
+
+
+cdef enum:
+    LINE = 128  # Two cache lines, since processors fetch them in pairs.
+    PIECES_PER_THREAD = 16
+    STACK_BYTES = 8 << 20
+    SPINS_PER_CLOCK_READ = 64
+    YIELD_AFTER_NANOSECONDS = 20_000
+    SLEEP_AFTER_NANOSECONDS = 500_000
+    NAP_MICROSECONDS = 50
+
+
+cdef struct Share:
+    int64_t pieces  # The unclaimed range: its start in the low half and its end in the high half.
+    Pool *pool
+    pthread_t thread
+    char padding[LINE - 24]
+
+
+cdef struct Pool:
+    # What spinning workers read. The job may be read only while holding a piece of it.
+    int64_t generation
+    int64_t stopping
+    xla_task task
+    void *closure
+    int64_t count
+    int64_t pieces
+    int64_t threads
+    Share *shares
+    char padding0[LINE - 64]
+    int64_t unfinished
+    char padding1[LINE - 8]
+    # What callers read.
+    int64_t busy
+    int64_t sleepers
+    int64_t started
+    int64_t workers
+    pthread_mutex_t mutex
+    pthread_cond_t wake
+
+
+cdef inline int64_t first_item(int64_t count, int64_t pieces, int64_t piece) noexcept nogil:
+    return count // pieces * piece + count % pieces * piece // pieces
+
+
+cdef void work(Pool *pool, int64_t own) noexcept nogil:
+    cdef int64_t turn, left, start, end, taken, rest, done = 0
+    cdef int64_t index = own
+    for turn in range(pool.threads):
+        while True:
+            left = atomic_load(&pool.shares[index].pieces)
+            start, end = left & 0xFFFFFFFFLL, left >> 32
+            if start == end:
+                break
+            taken = (end - start + 1) // 2
+            if turn == 0:
+                rest = left + taken
+            else:
+                rest = left - (taken << 32)
+                start = end - taken
+            if atomic_replace(&pool.shares[index].pieces, left, rest):
+                pool.task(
+                    pool.closure,
+                    first_item(pool.count, pool.pieces, start),
+                    first_item(pool.count, pool.pieces, start + taken),
+                )
+                done += taken
+        index = index + 1 if index + 1 < pool.threads else 0
+    if done:
+        atomic_add(&pool.unfinished, -done)
+
+
+cdef bint spin_until(int64_t *word, int64_t value, bint equal) noexcept nogil:
+    """Waits for the word to equal the value, or to differ from it; false once sleeping would be cheaper."""
+    cdef int64_t waited, start = 0
+    cdef int spin
+    while True:
+        for spin in range(SPINS_PER_CLOCK_READ):
+            if (atomic_load(word) == value) == equal:
+                return True
+            spin_hint()
+        if not start:
+            start = nanoseconds()
+        waited = nanoseconds() - start
+        if waited > SLEEP_AFTER_NANOSECONDS:
+            return False
+        if waited > YIELD_AFTER_NANOSECONDS:
+            sched_yield()  # Whoever is awaited may need this core.
+
+
+cdef void *worker(void *argument) noexcept nogil:
+    cdef Share *share = <Share *>argument
+    cdef Pool *pool = share.pool
+    cdef int64_t seen
+    enter_default_mode()
+    while True:
+        seen = atomic_load(&pool.generation)
+        if atomic_load(&pool.stopping):
+            return NULL
+        work(pool, share - pool.shares)
+        if not spin_until(&pool.generation, seen, False):
+            pthread_mutex_lock(&pool.mutex)
+            atomic_add(&pool.sleepers, 1)
+            while atomic_load(&pool.generation) == seen:
+                pthread_cond_wait(&pool.wake, &pool.mutex)
+            atomic_add(&pool.sleepers, -1)
+            pthread_mutex_unlock(&pool.mutex)
+
+
+cdef void announce(Pool *pool) noexcept nogil:
+    atomic_add(&pool.generation, 1)
+    if atomic_load(&pool.sleepers):
+        pthread_mutex_lock(&pool.mutex)
+        pthread_mutex_unlock(&pool.mutex)
+        pthread_cond_broadcast(&pool.wake)
+
+
+cdef void start_workers(Pool *pool) noexcept nogil:
+    """Starts as many as the system allows; the shares of the others get stolen."""
+    cdef pthread_attr_t attributes
+    cdef sigset_t everything, before
+    cdef Share *share
+    pthread_attr_init(&attributes)
+    pthread_attr_setstacksize(&attributes, STACK_BYTES)
+    sigfillset(&everything)
+    pthread_sigmask(SIG_SETMASK, &everything, &before)  # Signals belong to Python's threads.
+    while pool.workers + 1 < pool.threads:
+        share = &pool.shares[pool.workers + 1]
+        share.pool = pool
+        if pthread_create(&share.thread, &attributes, worker, share):
+            break
+        pool.workers += 1
+    pthread_sigmask(SIG_SETMASK, &before, NULL)
+    pthread_attr_destroy(&attributes)
+    pool.started = True
+
+
+cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count) noexcept nogil:
+    cdef Pool *pool = <Pool *>state
+    cdef int64_t thread, piece, pieces = min(count, pool.threads * PIECES_PER_THREAD)
+    if count <= 1 or pool.threads == 1:
+        if count > 0:
+            task(closure, 0, count)
+        return
+    # While another job has the workers, go on alone and ask again after each piece.
+    for piece in range(pieces):
+        if not atomic_load(&pool.busy) and atomic_replace(&pool.busy, False, True):
+            break
+        task(closure, first_item(count, pieces, piece), first_item(count, pieces, piece + 1))
+    else:
+        return
+    pool.task, pool.closure, pool.count, pool.pieces = task, closure, count, pieces
+    atomic_store(&pool.unfinished, pieces - piece)
+    for thread in range(pool.threads):
+        atomic_store(
+            &pool.shares[thread].pieces,
+            piece + share_start(pool, pieces - piece, thread)
+            | piece + share_start(pool, pieces - piece, thread + 1) << 32,
+        )
+    if not pool.started:
+        start_workers(pool)
+    announce(pool)
+    work(pool, 0)
+    if not spin_until(&pool.unfinished, 0, True):
+        while atomic_load(&pool.unfinished):
+            usleep(NAP_MICROSECONDS)
+    atomic_store(&pool.busy, False)
+
+
+cdef inline int64_t share_start(Pool *pool, int64_t pieces, int64_t thread) noexcept nogil:
+    return (pieces * thread + pool.threads - 1) // pool.threads
+
+
+cdef void stop_workers(Pool *pool) noexcept nogil:
+    while not atomic_replace(&pool.busy, False, True):
+        usleep(NAP_MICROSECONDS)
+    atomic_store(&pool.stopping, True)
+    announce(pool)
+    while pool.workers:
+        pthread_join(pool.shares[pool.workers].thread, NULL)
+        pool.workers -= 1
+    pool.started = False
+    atomic_store(&pool.stopping, False)
+    atomic_store(&pool.busy, False)
+
+
+cdef class ThreadPool:
+    """A cap of `threads` on each job, its caller included. Workers start with the first job that needs them."""
+
+    def __cinit__(self, int threads):
+        if threads < 1:
+            raise ValueError("a pool has at least one thread")
+        self.threads = threads
+        if posix_memalign(&self.state, LINE, 4 * LINE + threads * sizeof(Share)):
+            raise MemoryError
+        initialise(self)
+        _pools.add(self)
+
+    def __dealloc__(self):
+        if self.state:
+            stop_workers(<Pool *>self.state)
+            free(self.state)
+
+    def stop(self):
+        """Ends the workers. A later job starts new ones."""
+        with nogil:
+            stop_workers(<Pool *>self.state)
+
+
+cdef void initialise(ThreadPool owner) noexcept:
+    cdef Pool *pool = <Pool *>owner.state
+    memset(pool, 0, 4 * LINE + owner.threads * sizeof(Share))
+    pool.threads = owner.threads
+    pool.shares = <Share *>(<char *>pool + 4 * LINE)
+    pthread_mutex_init(&pool.mutex, NULL)
+    pthread_cond_init(&pool.wake, NULL)
+
+
+cdef class DefaultFloatMode:
+    """Within this context the thread keeps subnormals and rounds to nearest, whatever another library has set."""
+
+    cdef xla_float_mode found
+
+    def __enter__(self):
+        self.found = enter_default_mode()
+
+    def __exit__(self, *exception):
+        restore_mode(self.found)
+
+
+def _forget_workers():
+    for pool in _pools:
+        initialise(pool)
+
+
+_pools = weakref.WeakSet()
+os.register_at_fork(after_in_child=_forget_workers)

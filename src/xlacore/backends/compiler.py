@@ -1,0 +1,127 @@
+"""The interface of every platform's compiler, and their registry."""
+
+from __future__ import annotations
+
+import abc
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
+from xlacore.backends.executable import Executable
+from xlacore.backends.platform import Platform, find_platform
+from xlacore.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, UnimplementedError
+from xlacore.forking import no_fork, renew_after_fork
+from xlacore.hlo.ir import HloModule, Instruction
+
+STAGES = ("hlo", "optimized", "llvm", "asm", "dot")
+
+
+class Compiler(abc.ABC):
+    """Turns modules into executables for one platform. One instance serves all threads, and needs no device."""
+
+    @property
+    @abc.abstractmethod
+    def platform_id(self) -> str: ...
+
+    @abc.abstractmethod
+    def run_hlo_passes(self, module: HloModule) -> HloModule:
+        """The optimised module. If its entry's signature differs, its config holds the one that callers see."""
+
+    @abc.abstractmethod
+    def run_backend(self, module: HloModule) -> Executable:
+        """Generates code for the output of `run_hlo_passes`."""
+
+    def compile(self, module: HloModule) -> Executable:
+        return self.run_backend(self.run_hlo_passes(module))
+
+    def compile_ahead_of_time(
+        self, modules: Sequence[HloModule], options: AotCompilationOptions, metadata: bool = False
+    ) -> list[AotCompilationResult]:
+        """One result for each module, whose name is its entry point's."""
+        wanted = "metadata for ahead-of-time compilation" if metadata else "ahead-of-time compilation"
+        raise UnimplementedError(f"the {self.platform_id} platform has no {wanted}")
+
+    def compute_backend_configs(self, instruction: Instruction, device: Any = None) -> list[Any]:
+        """The schedules worth trying for an instruction."""
+        return []
+
+    def compute_default_backend_config(self, instruction: Instruction, device: Any = None) -> Any:
+        return None
+
+    def show(self, module: HloModule, stage: str) -> str:
+        """The program as text at one of `STAGES`."""
+        if stage not in STAGES:
+            raise InvalidArgumentError(f"a stage is one of {', '.join(STAGES)}; got {stage!r}")
+        if stage == "llvm":
+            raise UnimplementedError(f"the {self.platform_id} platform does not use LLVM")
+        if stage == "asm":
+            return self.compile(module).assembly()
+        if stage == "dot":
+            from xlacore.formats.graphviz import print_graph
+
+            return print_graph(self.run_hlo_passes(module))
+        from xlacore.formats.hlo_text import print_hlo
+
+        return print_hlo(module if stage == "hlo" else self.run_hlo_passes(module))
+
+    @staticmethod
+    def register_compiler_factory(platform_id: Platform | str, factory: Callable[[], Compiler]) -> None:
+        """Says how to make a platform's compiler when it is first needed."""
+        if not callable(factory):
+            raise InvalidArgumentError(f"a compiler's factory is a callable; got {factory!r}")
+        with _registry.lock:
+            if platform_id in _registry.factories:
+                raise FailedPreconditionError(f"the platform {str(platform_id)!r} has a compiler already")
+            _registry.factories[platform_id] = factory
+
+    @staticmethod
+    def get_for_platform(platform: Platform | str) -> Compiler:
+        """The platform's one compiler."""
+        if (made := _registry.compilers.get(platform)) is not None:
+            return made
+        with no_fork():
+            if isinstance(platform, str) and platform not in _registry.factories:
+                platform = find_platform(platform) or platform  # Loading it registers its compiler.
+            with _registry.lock:
+                if platform not in _registry.compilers:
+                    if platform not in _registry.factories:
+                        raise NotFoundError(f"no compiler is registered for the platform {str(platform)!r}")
+                    _registry.compilers[platform] = _registry.factories[platform]()
+                return _registry.compilers[platform]
+
+
+def _cpu_compiler() -> Compiler:
+    from xlacore.backends.cpu.compiler import CpuCompiler
+
+    return CpuCompiler()
+
+
+def _interpreter_compiler() -> Compiler:
+    from xlacore.backends.interpreter import InterpreterCompiler
+
+    return InterpreterCompiler()
+
+
+def _cuda_compiler() -> Compiler:
+    from xlacore.backends.cuda.compiler import CudaCompiler
+
+    return CudaCompiler()
+
+
+class _Registry:
+    def __init__(self) -> None:
+        self.factories: dict[Platform | str, Callable[[], Compiler]] = {
+            "cpu": _cpu_compiler,
+            "interpreter": _interpreter_compiler,
+            "cuda": _cuda_compiler,
+        }
+        self.compilers: dict[Platform | str, Compiler] = {}
+        self.after_fork()
+        renew_after_fork(self)
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()  # A factory may build on another platform's compiler.
+
+
+_registry = _Registry()

@@ -1,0 +1,76 @@
+"""What a compiler makes, and what it is given for one run."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xlacore._ext.native import Cancellation, NativeProgram
+from xlacore.backends.devices import Buffer, Devices
+from xlacore.errors import UnimplementedError
+from xlacore.hlo.environment import RunEnvironment
+from xlacore.hlo.ir import HloModule
+from xlacore.shape import ProgramShape, Shape
+
+
+class KernelTime(NamedTuple):
+    name: str
+    calls: int
+    time_ns: int
+
+
+@dataclass(slots=True)
+class Run:
+    """One replica's run of an executable."""
+
+    devices: Devices
+    ordinal: int
+    environment: RunEnvironment
+    cancellation: Cancellation  # What `environment.poll()` checks.
+    donated: Collection[int]  # The argument leaves that may be overwritten and returned.
+    # Call this before overwriting one. Until then the caller keeps them, so a failed allocation loses nothing.
+    consume_donated: Callable[[], None]
+    wait: bool  # If false, the work may be left queued; reading its results then waits, or raises its error.
+    kernel_times: list[KernelTime] | None = None  # To be set when the module's config has `profile_kernels`.
+
+    @property
+    def seed(self) -> int:
+        return self.environment.seed
+
+    @property
+    def replica_id(self) -> int:
+        return self.environment.replica_id
+
+
+class Executable(abc.ABC):
+    """A compiled program. It belongs to no client or device, and many threads may run it at once.
+
+    `module` is the output of the passes, and its config holds the signature that callers see.
+    """
+
+    size_in_bytes = 0  # Code and constants.
+    uses_seed = True
+    native: NativeProgram | None = None  # Host code that needs no environment, which the call path runs directly.
+
+    def __init__(self, module: HloModule) -> None:
+        self.module = module
+        declared, config = module.entry.program_shape, module.config
+        parameters = declared.parameters if config.argument_layouts is None else config.argument_layouts
+        names = tuple(f"p{number}" for number in range(len(parameters)))
+        self.program_shape = ProgramShape(parameters, names, config.result_layout or declared.result)
+
+    @abc.abstractmethod
+    def execute(self, arguments: list[Buffer], run: Run) -> list[Buffer]:
+        """Maps the array leaves of the parameters to those of the result, all in the signature's layouts.
+
+        Each result is a buffer of its own: new, or one of `run.donated`.
+        """
+
+    def assembly(self) -> str:
+        raise UnimplementedError(f"{type(self).__name__} has no machine code to show")
+
+    def parameter_leaves(self) -> Iterator[Shape]:
+        for parameter in self.program_shape.parameters:
+            yield from parameter.leaves()

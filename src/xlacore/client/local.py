@@ -1,0 +1,194 @@
+"""The client of a service in this process, which can also hand out compiled programs."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from xlacore._ext.call import CallPath
+from xlacore.backends.platform import Platform
+from xlacore.client.client import Client, Device, checked_list, checked_profile, checked_seed, device_number
+from xlacore.client.computation import Computation
+from xlacore.client.loading import versioned_handle
+from xlacore.errors import FailedPreconditionError
+from xlacore.hlo.config import DebugOptions
+from xlacore.service.allocations import destinations_in
+from xlacore.service.handles import GlobalData
+from xlacore.service.local import LocalService
+from xlacore.service.profile import ExecutionProfile
+from xlacore.service.program import Program
+from xlacore.shape import ProgramShape, Shape
+
+
+class LocalExecutable(CallPath):
+    """A program compiled for one device. Call it with literals, or `run` it on `GlobalData`, from any thread."""
+
+    def __init__(self, service: LocalService, program: Program, device: int) -> None:
+        self._service = service
+        self._device = device
+        self._programs = {False: program}  # By whether they time their kernels.
+        self._route = service.route(program, device)
+        self.program_shape: ProgramShape = program.signature
+
+    def hlo_text(self) -> str:
+        """The optimised program."""
+        from xlacore.formats.hlo_text import print_hlo
+
+        return print_hlo(self._program().executable.module)
+
+    def assembly(self) -> str:
+        """The machine code, or PTX."""
+        return self._program().executable.assembly()
+
+    def __repr__(self) -> str:
+        return f"<LocalExecutable {self.program_shape}>"
+
+    def _call(self, literals: Sequence[Any], out: Any, seed: int) -> Any:
+        service, program = self._service, self._program()
+        destinations = None if out is None else destinations_in(out, program.signature.result)
+        execution = service.prepare(program, literals, self._device, checked_seed(seed), donate=False, borrow=True)
+        execution.run()
+        if destinations is None:
+            return service.result_literal(execution, None)
+        for buffer, shape, destination in zip(
+            execution.take_results(), program.result_leaves, destinations, strict=False
+        ):
+            service.devices.read(buffer, shape, destination)
+        return out
+
+    def _run(self, arguments: Sequence[Any], seed: int, profile: ExecutionProfile | None, wait: bool) -> GlobalData:
+        per_kernel = profile is not None and checked_profile(profile) is not None and profile.per_kernel
+        values, seed = checked_list("arguments", arguments), checked_seed(seed)
+        is_new = per_kernel not in self._programs
+        execution = self._service.prepare(
+            self._program(per_kernel), values, self._device, seed, donate=True, borrow=wait
+        )
+        execution.compiled_now = is_new
+        execution.run(wait or profile is not None)
+        return self._service.result_data(execution, profile)
+
+    def _program(self, per_kernel: bool = False) -> Program:
+        programs = self._programs
+        if not programs or self._service.handles.closed:
+            raise FailedPreconditionError("this executable's client was destroyed; compile it with a new one")
+        if per_kernel not in programs:
+            module = programs[False].module
+            module = dataclasses.replace(module, config=dataclasses.replace(module.config, profile_kernels=True))
+            programs[True] = Program(self._service.compile_cache.compiler, module)
+        return programs[per_kernel]
+
+    def _unload(self) -> None:
+        self._route, self._programs = None, {}
+
+
+class LocalClient(Client):
+    """Get one from `ClientLibrary`.
+
+    The commonest calls try the Cython call path first. What it declines goes through the service, as on any client.
+    """
+
+    def __init__(self, service: LocalService) -> None:
+        super().__init__(service)
+        self._service = service
+        self._routes = service.compile_cache.default_routes
+        self._transfers = service.direct_transfers
+        self._executables: weakref.WeakSet[LocalExecutable] = weakref.WeakSet()
+
+    @property
+    def stub(self) -> LocalService:
+        return self._service
+
+    @property
+    def platform(self) -> Platform:
+        return self._service.platform
+
+    @property
+    def device_count(self) -> int:
+        """The devices that this client may use."""
+        self._service.handles.check_open()
+        return len(self._service.topology.ordinals)
+
+    def memory_stats(self) -> dict[str, int]:
+        """Bytes in use, cached and at the peak; live handles; and the bytes in feeds and in the compile cache."""
+        return self._service.memory_stats()
+
+    def compile(
+        self,
+        computation: Computation,
+        *,
+        argument_layouts: Sequence[Shape | str | None] | None = None,
+        result_layout: Shape | str | None = None,
+        device: Device = None,
+        donate: Iterable[int] | None = None,
+        fast_math: bool = False,
+        debug_options: DebugOptions | None = None,
+    ) -> LocalExecutable:
+        """Compiles now. `donate` lists parameter numbers; by default, those that the program itself marks."""
+        number = self._service.device_handle(device_number(device)).handle
+        program, _ = self._service.compile(
+            versioned_handle(computation),
+            argument_layouts=argument_layouts,
+            result_layout=result_layout,
+            donate=donate,
+            fast_math=bool(fast_math),
+            debug_options=debug_options,
+        )
+        executable = LocalExecutable(self._service, program, number)
+        self._executables.add(executable)
+        return executable
+
+    def execute(
+        self,
+        computation: Computation,
+        arguments: Sequence[Any] = (),
+        *,
+        output_layout: Shape | str | None = None,
+        profile: ExecutionProfile | None = None,
+        seed: int = 0,
+        device: Device = None,
+    ) -> GlobalData:
+        if output_layout is None and profile is None and device is None and type(computation) is Computation:
+            route = self._routes.get((computation.handle, computation.version))
+            if route is not None and (data := route.to_data(arguments, seed)) is not None:
+                return data  # type: ignore[no-any-return]
+        return super().execute(
+            computation, arguments, output_layout=output_layout, profile=profile, seed=seed, device=device
+        )
+
+    def execute_and_transfer(
+        self,
+        computation: Computation,
+        arguments: Sequence[Any] = (),
+        *,
+        output_layout: Shape | str | None = None,
+        profile: ExecutionProfile | None = None,
+        seed: int = 0,
+        device: Device = None,
+    ) -> Any:
+        if output_layout is None and profile is None and device is None and type(computation) is Computation:
+            route = self._routes.get((computation.handle, computation.version))
+            if route is not None and (literal := route.to_literal(arguments, seed)) is not None:
+                return literal
+        return super().execute_and_transfer(
+            computation, arguments, output_layout=output_layout, profile=profile, seed=seed, device=device
+        )
+
+    def transfer_to_server(self, literal: Any, device: Device = None) -> GlobalData:
+        if device is None and self._transfers is not None and (data := self._transfers.to_server(literal)) is not None:
+            return data
+        return super().transfer_to_server(literal, device)
+
+    def transfer(
+        self, data: GlobalData, shape_with_layout: Shape | str | None = None, replica_id: int | None = None
+    ) -> Any:
+        is_plain = shape_with_layout is None and replica_id is None
+        if is_plain and self._transfers is not None and (array := self._transfers.from_server(data)) is not None:
+            return array
+        return super().transfer(data, shape_with_layout, replica_id)
+
+    def _close(self) -> None:
+        self._service.close()
+        for executable in list(self._executables):
+            executable._unload()

@@ -1,0 +1,73 @@
+"""Keeps a forked child from inheriting locks that only the parent's other threads could release."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Protocol
+
+_LONGEST_WAIT_SECONDS = 5.0
+
+
+class Renewable(Protocol):
+    def after_fork(self) -> None: ...
+
+
+_renewables: weakref.WeakSet[Renewable] = weakref.WeakSet()
+
+
+def renew_after_fork(owner: Renewable) -> None:
+    """Has the child call `owner.after_fork()`, in which to replace locks and forget other threads' work."""
+    _renewables.add(owner)
+
+
+class _Gate:
+    """Compiling imports modules and takes other libraries' locks, so a fork waits for it, and it for a fork."""
+
+    def __init__(self) -> None:
+        self._inside: list[int] = []
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._changed = threading.Condition()
+        self._inside = [thread for thread in self._inside if thread == threading.get_ident()]
+        self._forks = 0
+
+    @contextlib.contextmanager
+    def enter(self) -> Iterator[None]:
+        thread = threading.get_ident()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._forks or thread in self._inside)
+            self._inside.append(thread)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._inside.remove(thread)
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        thread = threading.get_ident()
+        with self._changed:
+            self._forks += 1
+            self._changed.wait_for(lambda: set(self._inside) <= {thread}, _LONGEST_WAIT_SECONDS)
+
+    def open(self) -> None:
+        with self._changed:
+            self._forks -= 1
+            self._changed.notify_all()
+
+
+_gate = _Gate()
+no_fork = _gate.enter
+
+
+def _renew() -> None:
+    for owner in [_gate, *_renewables]:
+        owner.after_fork()
+
+
+os.register_at_fork(before=_gate.close, after_in_parent=_gate.open, after_in_child=_renew)

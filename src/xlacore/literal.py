@@ -1,0 +1,73 @@
+"""Literals: arrays, or nested tuples of them, as callers hand them in."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlacore._ext.copying import copy_array
+from xlacore._ext.memory import ArrayType
+from xlacore._ext.pool import ThreadPool
+from xlacore.errors import InvalidArgumentError, XlaError
+from xlacore.host import default_threads
+from xlacore.limits import MAX_TUPLE_NESTING
+from xlacore.shape import Shape
+
+Array: TypeAlias = NDArray[Any]
+Literal: TypeAlias = np.ndarray | np.generic | tuple  # type: ignore[type-arg]
+
+array_type = functools.lru_cache(maxsize=1024)(ArrayType)
+shared_pool = functools.cache(ThreadPool)  # One for each size, so that equal clients do not multiply the threads.
+
+
+@functools.cache
+def default_pool() -> ThreadPool:
+    return shared_pool(default_threads())
+
+
+def as_array(value: Any) -> Array:
+    """An array-like as an ndarray, without a copy where it can be read in place."""
+    if type(value) is np.ndarray:
+        return value
+    try:
+        if not hasattr(value, "__dlpack__"):
+            return np.asarray(value)
+        if hasattr(value, "__array__"):
+            with contextlib.suppress(TypeError):  # PyTorch has no `__array__` for bf16.
+                return np.asarray(value)
+        from xlacore._ext.dlpack import import_array
+
+        return import_array(value)
+    except XlaError:
+        raise
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise InvalidArgumentError(f"cannot read {type(value).__name__} as an array: {error}") from error
+
+
+def as_literal(value: Any, depth: int = 0) -> Any:
+    """The same tree, with an ndarray at each leaf."""
+    if not isinstance(value, tuple):
+        return as_array(value)
+    if depth >= MAX_TUPLE_NESTING:
+        raise InvalidArgumentError(f"tuples nest at most {MAX_TUPLE_NESTING} deep")
+    return tuple([as_literal(element, depth + 1) for element in value])
+
+
+def copy_as(array: Array, shape: Shape, pool: ThreadPool) -> Array:
+    """A copy in the shape's layout and in native byte order."""
+    copy = array_type(shape).empty()
+    copy_array(copy, array, pool)
+    return copy
+
+
+def relayout(array: Any, minor_to_major: Iterable[int]) -> Array:
+    """A new array with equal values, whose dimensions lie in memory from fastest to slowest as listed."""
+    if isinstance(array, tuple):
+        raise InvalidArgumentError("relayout takes one array; got a tuple")
+    array = as_array(array)
+    return copy_as(array, Shape.array(array.dtype, array.shape, minor_to_major), default_pool())
