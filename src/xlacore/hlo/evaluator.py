@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xlacore.hlo.elementwise import IDENTITIES_ON_SCALARS, is_elementwise
 from xlacore.hlo.environment import RunEnvironment
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import Array
@@ -14,8 +15,6 @@ from xlacore.hlo.ops.arithmetic import Array
 # Each instruction, with the values that nothing needs after it.
 _Schedule = list[tuple[Instruction, list[Instruction]]]
 
-_STRUCTURAL = frozenset({"parameter", "constant", "tuple", "get-tuple-element", "opt-barrier", "bitcast-convert"})
-_IDENTITIES_ON_SCALARS = frozenset({"broadcast", "reshape", "transpose"})
 _POLL_INTERVAL = 16
 
 
@@ -28,7 +27,6 @@ class Evaluator:
     def __init__(self, environment: RunEnvironment | None = None) -> None:
         self.environment = environment or RunEnvironment()
         self._schedules: dict[HloComputation, _Schedule] = {}
-        self._liftable: dict[HloComputation, bool] = {}
 
     def run(self, computation: HloComputation, arguments: Sequence[Any]) -> Any:
         """The computation's value for these arguments."""
@@ -38,7 +36,7 @@ class Evaluator:
         """Applies a computation over scalars at each position of the arrays. Gives an array for each result."""
         sizes = np.broadcast_shapes(*(array.shape for array in arrays))
         self.environment.poll()
-        if self._is_liftable(computation):
+        if is_elementwise(computation):
             values = _as_list(self._run(computation, arrays, lifted=True))
             return [value if value.shape == sizes else np.broadcast_to(value, sizes) for value in values]
         results = [np.empty(sizes, shape.dtype) for shape in computation.root.shape.leaves()]
@@ -58,7 +56,7 @@ class Evaluator:
             operands = arguments if opcode == "parameter" else [values[operand] for operand in instruction.operands]
             if lifted and opcode == "call":
                 value = self._run(instruction["to_apply"], operands, lifted=True)
-            elif lifted and opcode in _IDENTITIES_ON_SCALARS:
+            elif lifted and opcode in IDENTITIES_ON_SCALARS:
                 value = operands[0]
             else:
                 value = instruction.definition.evaluate(self, instruction, operands)
@@ -78,19 +76,6 @@ class Evaluator:
                     dead[user].append(used)
             self._schedules[computation] = list(dead.items())
         return self._schedules[computation]
-
-    def _is_liftable(self, computation: HloComputation) -> bool:
-        if computation not in self._liftable:
-            self._liftable[computation] = all(
-                all(leaf.rank == 0 for leaf in i.shape.leaves())
-                and (
-                    i.definition.elementwise
-                    or i.opcode in _STRUCTURAL | _IDENTITIES_ON_SCALARS
-                    or (i.opcode == "call" and self._is_liftable(i["to_apply"]))
-                )
-                for i in computation.instructions
-            )
-        return self._liftable[computation]
 
 
 def _as_list(value: Any) -> list[Array]:

@@ -1,0 +1,29 @@
+"""Recognises computations over scalars that mean the same over whole arrays."""
+
+from __future__ import annotations
+
+import weakref
+
+from xlacore.hlo.ir import HloComputation
+
+IDENTITIES_ON_SCALARS = frozenset({"broadcast", "reshape", "transpose"})
+_STRUCTURAL = IDENTITIES_ON_SCALARS | {
+    "parameter", "constant", "tuple", "get-tuple-element", "opt-barrier", "bitcast-convert",
+}  # fmt: skip
+
+_known: weakref.WeakKeyDictionary[HloComputation, bool] = weakref.WeakKeyDictionary()
+
+
+def is_elementwise(computation: HloComputation) -> bool:
+    """Whether it has only scalars, and no control flow but calls of other such computations."""
+    if computation not in _known:
+        _known[computation] = all(
+            all(leaf.rank == 0 for leaf in i.shape.leaves())
+            and (
+                i.definition.elementwise
+                or i.opcode in _STRUCTURAL
+                or (i.opcode == "call" and is_elementwise(i["to_apply"]))
+            )
+            for i in computation.instructions
+        )
+    return _known[computation]

@@ -1,0 +1,160 @@
+"""LU and QR, in LAPACK's conventions: a panel of columns is factored one by one, and then updates the rest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xlacore.hlo.compose import Term
+from xlacore.passes.expand.matrices import (
+    BLOCK,
+    COLUMNS,
+    ROWS,
+    Position,
+    adjoint,
+    conjugate,
+    divided_by_real,
+    matrix_expansion,
+    numbers,
+    product,
+    put,
+    real,
+    size_of,
+    sweep,
+    take,
+    zeros,
+)
+from xlacore.passes.expand.tracing import fold
+from xlacore.passes.expand.triangular import solve_lower
+
+
+def _steps(a: Term) -> int:
+    return min(a.shape.dimensions[1:])
+
+
+def _rows_at(x: Term, rows: Term) -> Term:
+    """For each matrix, the rows that `rows`, an s32[batch, count, 1], names."""
+    return x.apply(
+        "gather",
+        rows,
+        offset_dims=[2],
+        collapsed_slice_dims=[ROWS],
+        start_index_map=[ROWS],
+        index_vector_dim=2,
+        slice_sizes=[1, 1, size_of(x, COLUMNS)],
+        operand_batching_dims=[0],
+        start_indices_batching_dims=[0],
+    )
+
+
+def _swap_rows(x: Term, first: Position, second: Term) -> Term:
+    row = numbers(x, ROWS)
+    return (row == first).select(_rows_at(x, second), (row == second).select(take(x, ROWS, first, 1), x))
+
+
+def _lu_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
+    """Gives the factors, the pivots and the rows' new order. The diagonal starts in the row `top`."""
+    batch, height, _ = panel.shape.dimensions
+    row, column = numbers(panel, ROWS), numbers(panel, COLUMNS)
+
+    def eliminate(j: Position, _: int, panel: Term, pivots: Term, order: Term) -> list[Term]:
+        candidates = take(panel, COLUMNS, j, 1)
+        sizes = abs(real(candidates))
+        if panel.element_type.is_complex:
+            sizes = sizes + abs(candidates.apply("imag"))
+        sizes = (row < top + j).select(-1, (sizes == sizes).select(sizes, math.inf))
+        chosen = fold((sizes == fold(sizes, "maximum", 0, [ROWS])).select(row, height), "minimum", height, [ROWS])
+        leading = _rows_at(panel, chosen)
+        pivot, panel = take(leading, COLUMNS, j, 1), _swap_rows(panel, top + j, chosen)
+        multipliers = take(panel, COLUMNS, j, 1) / (pivot == 0).select(1, pivot)
+        updated = (column == j).select(multipliers, panel - multipliers * leading)
+        panel = ((row > top + j) & (column >= j)).select(updated, panel)
+        return [panel, put(pivots, 1, j, chosen[:, 0]), _swap_rows(order, top + j, chosen)]
+
+    return sweep(steps, 1, eliminate, panel, zeros(row, (batch, steps)), row.broadcast_to((batch, height, 1)))
+
+
+def _lu(a: Term) -> Sequence[Term]:
+    if _steps(a) <= BLOCK:
+        return _lu_panel(a, 0, _steps(a))[:2]
+    row, column = numbers(a, ROWS), numbers(a, COLUMNS)
+
+    def factor_block(start: Position, size: int, a: Term, pivots: Term) -> list[Term]:
+        panel, chosen, order = _lu_panel(take(a, COLUMNS, start, size), start, size)
+        a, below, right = put(_rows_at(a, order), COLUMNS, start, panel), row >= start + size, column >= start + size
+        rows = take(a, ROWS, start, size)
+        rows = right.select(solve_lower(take(panel, ROWS, start, size), rows, unit_diagonal=True), rows)
+        a = (below & right).select(a - product(panel, rows), a)
+        return [put(a, ROWS, start, rows), put(pivots, 1, start, chosen)]
+
+    return sweep(_steps(a), BLOCK, factor_block, a, zeros(row, (size_of(a, 0), _steps(a))))
+
+
+def _reflectors(panel: Term, top: Position) -> Term:
+    """The stored vectors, with the ones on their diagonal and the zeros above it."""
+    depth = numbers(panel, ROWS) - numbers(panel, COLUMNS) - top
+    return (depth > 0).select(panel, (depth == 0).astype(panel.element_type))
+
+
+def _reflect(x: Term, vectors: Term, taus: Term, *, inverse: bool) -> Term:
+    """Multiplies by H1 H2 ... = I - V T V^H, or by its adjoint.
+
+    With D = diag(taus) and U the part of V^H V above the diagonal, T = (I + D U)^-1 D and T^H = (I + D^H U^H)^-1 D^H.
+    """
+    scales = (conjugate(taus) if inverse else taus)[:, :, None]
+    weights = scales * product(adjoint(vectors), x)
+    if size_of(vectors, COLUMNS) > 1:
+        direction = 1 if inverse else -1
+        overlaps = (scales * product(adjoint(vectors), vectors))[:, ::direction, ::direction]
+        weights = solve_lower(overlaps, weights[:, ::direction], unit_diagonal=True)[:, ::direction]
+    return x - product(vectors, weights)
+
+
+def _qr_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
+    row, column = numbers(panel, ROWS), numbers(panel, COLUMNS)
+
+    def annihilate(j: Position, _: int, panel: Term, taus: Term) -> list[Term]:
+        x = take(panel, COLUMNS, j, 1)
+        alpha, sizes = take(x, ROWS, top + j, 1), (row > top + j).select(abs(x), 0)
+        largest = fold(sizes, "maximum", 0, [ROWS])
+        done = (largest == 0) & (alpha.apply("imag") == 0)
+        scale = largest.apply("maximum", abs(alpha))  # Keeps the squares from overflowing.
+        squares = (abs(alpha) / scale).apply("square") + fold((sizes / scale).apply("square"), "add", 0, [ROWS])
+        length = scale * squares.apply("sqrt")
+        signed_length = (real(alpha).bitcast(length.element_type.signed) < 0).select(length, -length)
+        beta = signed_length.astype(x.element_type)
+        tau = done.select(0, divided_by_real(beta - alpha, signed_length))[:, 0]
+        x = done.select(x, (row > top + j).select(x / (alpha - beta), (row == top + j).select(beta, x)))
+        reflected = _reflect(panel, _reflectors(x, top + j), tau, inverse=True)
+        return [(column > j).select(reflected, (column == j).select(x, panel)), put(taus, 1, j, tau)]
+
+    return sweep(steps, 1, annihilate, panel, zeros(panel, (size_of(panel, 0), steps)))
+
+
+def _qr(a: Term) -> Sequence[Term]:
+    if _steps(a) <= BLOCK:
+        return _qr_panel(a, 0, _steps(a))
+
+    def factor_block(start: Position, size: int, a: Term, taus: Term) -> list[Term]:
+        panel, scales = _qr_panel(take(a, COLUMNS, start, size), start, size)
+        a = (numbers(a, COLUMNS) > start).select(_reflect(a, _reflectors(panel, start), scales, inverse=True), a)
+        return [put(a, COLUMNS, start, panel), put(taus, 1, start, scales)]
+
+    return sweep(_steps(a), BLOCK, factor_block, a, zeros(a, (size_of(a, 0), _steps(a))))
+
+
+def _householder_product(a: Term, taus: Term) -> Sequence[Term]:
+    def apply_block(start: Position, size: int, q: Term) -> list[Term]:
+        vectors = _reflectors(take(a, COLUMNS, start, size), start)
+        return [_reflect(q, vectors, take(taus, 1, start, size), inverse=False)]
+
+    identity = (numbers(a, ROWS) == numbers(a, COLUMNS)).astype(a.element_type).broadcast_to(a.shape.dimensions)
+    count = size_of(taus, 1)
+    return sweep(count, 1 if count <= BLOCK else BLOCK, apply_block, identity, backward=True)
+
+
+EXPANSIONS = {
+    "lu": matrix_expansion(_lu),
+    "qr": matrix_expansion(_qr),
+    "householder-product": matrix_expansion(_householder_product),
+}
