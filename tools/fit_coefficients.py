@@ -4,59 +4,37 @@ Each is a weighted least-squares fit on Chebyshev points, which is close to the 
 meets its bound. Coefficients are rounded to their type one by one, and the later ones make up for the earlier.
 """
 
+import functools
 import textwrap
 from pathlib import Path
 
 import mpmath as mp
 
 OUTPUT = Path(__file__).parent.parent / "src/xlacore/codegen/math/coefficients.py"
-PRECISION = {"F32": 24, "F64": 53}
-POINTS = 96
+HEADER = '''"""Constants of the math functions. Written by tools/fit_coefficients.py; do not edit.
+
+A series has its lowest coefficient first. Where one float is too short, a number is a tuple of parts.
+"""
+
+from typing import Any
+
+from xlacore.element_type import F32, F64
+
+Series = tuple[Any, ...]
+Table = dict[object, Any]
+PRECISE = "precise"  # The key of a series that is as accurate as a pair of f64.
+
+# fmt: off'''
+PRECISION = {"F32": 24, "F64": 53, "PRECISE": 53}
+# The bits that a series needs when it is evaluated in pairs.
+PAIR_BITS = {"F32": 32, "F64": 61, "PRECISE": 107}
+POINTS = 128
 mp.mp.prec = 400
 
 
 def rounded(x, bits):
     with mp.workprec(bits):
         return +x
-
-
-def solve(matrix, right):
-    """Eliminates from the last unknown to the first, so that each can be rounded before the next is found."""
-    rows = [[*row, value] for row, value in zip(matrix, right, strict=True)]
-    for pivot in reversed(range(len(rows))):
-        for above in range(pivot):
-            factor = rows[above][pivot] / rows[pivot][pivot]
-            rows[above] = [a - factor * b for a, b in zip(rows[above], rows[pivot], strict=True)]
-    return rows
-
-
-def fit(function, low, high, weight, bits, precision, exact_terms=0):
-    """Coefficients, lowest first, with `weight * |polynomial - function|` below `2**-bits` before they are rounded.
-
-    The first `exact_terms` keep twice the precision, and come as a high and a low part.
-    """
-    low, high = mp.mpf(low), mp.mpf(high)
-    xs = [(low + high + (high - low) * mp.cospi((k + mp.mpf(0.5)) / POINTS)) / 2 for k in range(POINTS)]
-    ys, weights = [function(x) for x in xs], [abs(weight(x)) for x in xs]
-    moments, targets, terms = [], [], [w * w for w in weights]
-    for _ in range(POINTS):
-        moments.append(mp.fsum(terms))
-        targets.append(mp.fdot(terms, ys))
-        terms = [term * x for term, x in zip(terms, xs, strict=True)]
-
-    def coefficients(rows, precisions):
-        found = []
-        for row, kept in zip(rows, precisions, strict=True):
-            found.append(rounded((row[-1] - mp.fdot(row[: len(found)], found)) / row[len(found)], kept))
-        return found
-
-    for count in range(max(2, exact_terms), POINTS // 2):
-        rows = solve([moments[k : k + count] for k in range(count)], targets[:count])
-        ideal = coefficients(rows, [mp.mp.prec] * count)[::-1]
-        if all(w * abs(mp.polyval(ideal, x) - y) < 2**-bits for x, y, w in zip(xs, ys, weights, strict=True)):
-            found = coefficients(rows, [precision * (2 if k < exact_terms else 1) for k in range(count)])
-            return (*(parts(c, precision, precision) for c in found[:exact_terms]), *map(float, found[exact_terms:]))
-    raise ArithmeticError("no polynomial meets the bound")
 
 
 def parts(x, *precisions):
@@ -67,45 +45,190 @@ def parts(x, *precisions):
     return tuple(map(float, found))
 
 
-def fits(function, low, high, weight, **bits):
-    return {name: fit(function, low, high, weight, bits[name], PRECISION[name]) for name in bits}
+def constant(x, count):
+    return {name: parts(x, *[PRECISION[name]] * count) for name in ("F32", "F64")}
 
 
-def exp_tail(x):
-    return (mp.expm1(x) - x) / x**2
+def fit(function, low, high, weight, bits, precision, in_pairs=False):
+    """Coefficients with `weight(x, function(x)) * |polynomial - function|` below `2**-bits`, before their rounding."""
+    low, high = mp.mpf(low), mp.mpf(high)
+    xs = [(low + high + (high - low) * mp.cospi((k + mp.mpf(0.5)) / POINTS)) / 2 for k in range(POINTS)]
+    ys = [function(x) for x in xs]
+    weights = [abs(weight(x, y)) for x, y in zip(xs, ys, strict=True)]
+    moments, targets, terms = [], [], [w * w for w in weights]
+    for _ in range(POINTS):
+        moments.append(mp.fsum(terms))
+        targets.append(mp.fdot(terms, ys))
+        terms = [term * x for term, x in zip(terms, xs, strict=True)]
+
+    def solve(precisions):
+        """Eliminates from the last unknown to the first, so that each can be rounded before the next is found."""
+        count, found = len(precisions), []
+        rows = [[targets[k], *moments[k : k + count]] for k in range(count)]
+        for pivot in reversed(range(count)):
+            for above in range(pivot):
+                factor = rows[above][-1] / rows[pivot][-1]
+                rows[above] = [a - factor * b for a, b in zip(rows[above][:-1], rows[pivot], strict=False)]
+        for row, kept in zip(rows, precisions, strict=True):
+            found.append(rounded((row[0] - mp.fdot(row[1:-1], found)) / row[-1], kept))
+        return found
+
+    for count in range(2, POINTS // 2):
+        ideal = solve([mp.mp.prec] * count)
+        if all(w * abs(mp.polyval(ideal[::-1], x) - y) < 2**-bits for x, y, w in zip(xs, ys, weights, strict=True)):
+            break
+    else:
+        raise ArithmeticError("no polynomial meets the bound")
+    long = 0
+    if in_pairs:
+        sizes = [max(abs(w * c * x**k) for x, w in zip(xs, weights, strict=True)) for k, c in enumerate(ideal)]
+        long = sum(size > 2 ** (precision - bits) for size in sizes[:-1])
+    found = solve([precision * (2 if k < long else 1) for k in range(count)])
+    return (*(parts(c, precision, precision) for c in found[:long]), *map(float, found[long:]))
 
 
-def tables():
-    """Yields each table's name, meaning and contents."""
-    half_ln2 = mp.ln2 / 2 + 0.0001
-    yield "LN2", "ln 2, whose first part times an exponent is exact.", {
-        "F32": parts(mp.ln2, 15, 24), "F64": parts(mp.ln2, 40, 53),
-    }  # fmt: skip
-    yield "EXP", "exp(x) = 1 + x + x² P(x), for |x| ≤ ln(2)/2.", fits(
-        exp_tail, -half_ln2, half_ln2, lambda x: x * x / mp.exp(x), F32=26, F64=55
+def fits(function, low, high, weight, in_pairs=False, **bits):
+    """A series for each type. An end of the interval may be a dictionary by type."""
+    function, series = functools.cache(function), {}
+    for name in bits:
+        ends = [end[name] if isinstance(end, dict) else end for end in (low, high)]
+        series[name] = fit(function, *ends, weight, bits[name], PRECISION[name], in_pairs)
+    return series
+
+
+def odd_fits(function, limit, **bits):
+    """Of `P` in `function(x) = x + x³ P(x²)`, for |x| up to the limit."""
+    return fits(lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, limit**2, lambda z, y: z / (1 + z * y), **bits)
+
+
+def absolute(x, y):
+    return 1
+
+
+def relative(x, y):
+    return 1 / y
+
+
+def exponential_tables():
+    def tail(x):
+        return (mp.expm1(x) - x) / x**2
+
+    end = mp.ln2 / 2 + 0.0001
+    yield "LN2", "", constant(mp.ln2, 2)
+    short = {"F32": parts(mp.ln2, 16, 24), "F64": parts(mp.ln2, 40, 53)}
+    yield "LN2_SHORT", "ln 2, with a first part whose product with an exponent is exact.", short
+    series = fits(tail, -end, end, lambda x, _: x * x / mp.exp(x), F32=26, F64=55)
+    yield "EXP", "exp(x) = 1 + x + x² P(x), for |x| ≤ ln(2)/2.", series
+    series = fits(tail, -end, end, lambda x, _: x * x / mp.expm1(x), F32=25, F64=55)
+    yield "EXPM1", "The same, accurate relative to exp(x) - 1.", series
+    series = fits(lambda x: (mp.log1p(x) - x) / x**2, -0.25, 0.5, lambda x, _: x * x / mp.log1p(x), F32=25, F64=55)
+    yield "LOG1P", "log(1 + x) = x + x² P(x), from -1/4 to 1/2.", series
+    series = fits(
+        lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.0401, lambda z, _: z / 2, True,
+        F32=33, F64=64, PRECISE=107,
     )  # fmt: skip
-    yield "EXPM1", "The same, relative to exp(x) - 1.", fits(
-        exp_tail, -half_ln2, half_ln2, lambda x: x * x / mp.expm1(x), F32=25, F64=55
-    )  # fmt: skip
-    yield "LOG1P", "log(1 + x) = x + x² P(x), from -1/4 to 1/2.", fits(
-        lambda x: (mp.log1p(x) - x) / x**2, -0.25, 0.5, lambda x: x * x / mp.log1p(x), F32=25, F64=55
-    )  # fmt: skip
+    yield "ATANH", "2 atanh(x) = 2x + x³ P(x²), for |x| ≤ 1/5.", series
+    yield "CBRT", "A first cube root, from 3/4 to 3/2.", fits(mp.cbrt, 0.75, 1.5, relative, F32=13, F64=15)
+
+
+def trigonometric_tables():
+    end = mp.pi / 4 + 0.012  # Rounding 2/π can move a large argument this far into the next quadrant.
+    yield "PI", "", constant(mp.pi, 2)
+    yield "HALF_PI", "", constant(mp.pi / 2, 3)
+    with mp.workprec(1400):
+        words = tuple(int(mp.ldexp(2 / mp.pi, 64 * k)) % 2**64 for k in range(20))
+    yield "TWO_OVER_PI", "The bits of 2/π in words of 64, the first of them before the point.", words
+    yield "SIN", "sin(x) = x + x³ P(x²), for |x| ≤ π/4.", odd_fits(mp.sin, end, F32=26, F64=55)
+    series = fits(lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, 0, end**2, lambda z, y: z / (1 + z * y), F32=26, F64=55)
+    yield "COS", "cos(x) = 1 + x² P(x²).", series
+    yield "TAN", "tan(x) = x + x³ P(x²).", odd_fits(mp.tan, end, F32=25, F64=55)
+    yield "ATAN", "atan(x) = x + x³ P(x²), for |x| ≤ 1.", odd_fits(mp.atan, 1, F32=25, F64=55)
+    yield "ASIN", "asin(x) = x + x³ P(x²), for |x| ≤ 1/2.", odd_fits(mp.asin, 0.5, F32=26, F64=55)
+
+
+def special_tables():
+    limit = {"F32": 4.0, "F64": 6.0}
+    yield "ERF_LIMIT", "From here on, erf rounds to 1.", limit
+    series = fits(
+        lambda x: mp.log(mp.erfc(x)) / x + 1, 0, limit, lambda x, _: x * mp.erfc(x) / mp.erf(x), F32=25.5, F64=54.5
+    )
+    yield "ERF", "log(erfc(x)) = x P(x) - x, accurate relative to erf(x).", series
+
+    def erfc_exponent(centred):
+        x = pivot * (0.5 + centred) / (0.5 - centred)
+        return (mp.log(mp.erfc(x) * (1 + 2 * x)) + x * x) / (0.5 + centred)
+
+    pivot, limit = 2.0, {"F32": 10.5, "F64": 28.0}
+    yield "ERFC_LIMIT", "From here on, erfc rounds to 0.", limit
+    yield "ERFC_PIVOT", "", pivot
+    ends = {name: x / (x + pivot) - 0.5 for name, x in limit.items()}
+    series = fits(erfc_exponent, -0.5, ends, lambda t, _: t + 0.5, F32=26, F64=55)
+    yield "ERFC", "erfc(x) = exp(t P(t - 1/2) - x²) / (1 + 2x), where t = x / (x + pivot).", series
+
+    def argument(w):
+        return mp.sqrt(-mp.expm1(-w))
+
+    yield "ERF_INV_LIMIT", "Where the tail of erf-inv starts, in w = -log(1 - x²).", 6.25
+    series = fits(lambda w: mp.erfinv(argument(w)) / argument(w) - 1, 0, 6.25, lambda _, y: 1 / (1 + y), F32=25, F64=54)
+    yield "ERF_INV", "erf-inv(x) = x + x P(w).", series
+    centres, series = {"F32": 3.25, "F64": 4.25}, {}
+    yield "ERF_INV_TAIL_CENTRE", "", centres
+    for name, centre in centres.items():
+        series |= fits(
+            lambda t, centre=centre: mp.erfinv(argument((t + centre) ** 2)) - (t + centre),
+            2.5 - centre, centre - 2.49, lambda t, _, centre=centre: 1 / (t + centre), **{name: PRECISION[name] + 1},
+        )  # fmt: skip
+    yield "ERF_INV_TAIL", "erf-inv(x) = √w + P(√w - centre).", series
+
+    def bessel_factor(centred):
+        x = 6 * (0.5 + centred) / (0.5 - centred)
+        return mp.besseli(1, x) * mp.exp(-x) * (2 + x) ** 1.5 / x
+
+    yield "BESSEL_PIVOT", "", 6.0
+    series = fits(bessel_factor, -0.5, 0.5, relative, F32=25, F64=54)
+    yield "BESSEL_I1E", "exp(-x) I₁(x) = x P(x / (x + pivot) - 1/2) / (2 + x)^1.5.", series
+
+
+def gamma_tables():
+    def stirling(z):
+        x = 1 / mp.sqrt(z)
+        return (mp.loggamma(x) - (x - 0.5) * (mp.log(x) - 1) - offset) * x
+
+    def digamma_tail(z):
+        x = 1 / mp.sqrt(z)
+        return (mp.log(x) - 0.5 / x - mp.digamma(x)) / z
+
+    start, offset, zero = 8, (mp.log(2 * mp.pi) - 1) / 2, mp.findroot(mp.digamma, 1.46)
+    yield "GAMMA_ASYMPTOTIC", "Where the asymptotic series start.", start
+    series = fits(lambda t: mp.loggamma(2 + t) / t, -0.5, 0.5, absolute, True, **PAIR_BITS)
+    yield "LGAMMA", "lgamma(2 + t) = t P(t), for |t| ≤ 1/2.", series
+    yield "STIRLING_CONSTANT", "", constant(offset, 2)
+    series = fits(stirling, 0, start**-2, lambda z, _: mp.sqrt(z) / 8, True, **PAIR_BITS)
+    yield "STIRLING", "lgamma(x) = (x - 1/2)(log x - 1) + constant + P(1/x²) / x.", series
+    yield "DIGAMMA_ZERO", "The positive zero of digamma, less 1.", constant(zero - 1, 3)
+    series = fits(lambda t: mp.digamma(1.5 + t) / (1.5 + t - zero), -0.5, 0.5, lambda *_: 0.5, True, **PAIR_BITS)
+    yield "DIGAMMA", "digamma(x) = (x - zero) P(x - 3/2), from 1 to 2.", series
+    series = fits(digamma_tail, 0, start**-2, lambda z, _: z, True, **PAIR_BITS)
+    yield "DIGAMMA_LARGE", "digamma(x) = log x - 1/(2x) - P(1/x²) / x².", series
+    series = fits(lambda z: mp.sincpi(mp.sqrt(z)), 0, 0.25, relative, True, **PAIR_BITS)
+    yield "SIN_PI", "sin(πx) = πx P(x²), for |x| ≤ 1/2.", series
+    numbers = tuple(float(mp.bernoulli(2 * k) / mp.factorial(2 * k)) for k in range(1, 12))
+    yield "EULER_MACLAURIN", "The Bernoulli numbers of even order, over its factorial.", numbers
 
 
 def main():
-    lines = [
-        '"""Coefficients of the math functions, lowest first. Written by tools/fit_coefficients.py; do not edit."""',
-        "\nfrom xlacore.element_type import F32, F64\n\n# fmt: off",
-    ]
+    lines = [HEADER]
     wrap = textwrap.TextWrapper(120, initial_indent="    ", subsequent_indent="        ", break_on_hyphens=False).wrap
-    for name, meaning, contents in tables():
-        lines += ["", f"# {meaning}"]
-        if isinstance(contents, dict):
-            lines += [f"{name} = {{", *(line for key in contents for line in wrap(f"{key}: {contents[key]},")), "}"]
-            print(name, {key: len(value) for key, value in contents.items()})
-        else:
-            lines += [f"{name} = (", *wrap(f"{contents}"[1:-1] + ","), ")"]
-            print(name, len(contents))
+    for tables in (exponential_tables, trigonometric_tables, special_tables, gamma_tables):
+        for name, meaning, contents in tables():
+            lines += ["", f"# {meaning}"] if meaning else [""]
+            if isinstance(contents, dict):
+                entries = (line for key, value in contents.items() for line in wrap(f"{key}: {value},"))
+                lines += [f"{name}: Table = {{", *entries, "}"]
+            elif isinstance(contents, tuple):
+                lines += [f"{name} = (", *wrap(f"{contents}"[1:-1] + ","), ")"]
+            else:
+                lines.append(f"{name} = {contents}")
     OUTPUT.write_text("\n".join(lines) + "\n")
 
 

@@ -4,13 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xlacore.codegen.math import exponential, logarithm, primitives
+from xlacore.codegen.math import exponential, gamma, logarithm, power, primitives, special, trigonometric
 from xlacore.codegen.values import Value
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "exponential": exponential.exp,
-    "tanh": exponential.tanh,
+    "exponential-minus-one": exponential.expm1,
     "logistic": exponential.logistic,
+    "sinh": exponential.sinh,
+    "cosh": exponential.cosh,
+    "tanh": exponential.tanh,
     "log": logarithm.log,
-    "rsqrt": lambda x: 1.0 / primitives.square_root(x),
+    "log-plus-one": logarithm.log1p,
+    "asinh": logarithm.asinh,
+    "acosh": logarithm.acosh,
+    "atanh": logarithm.atanh,
+    "rsqrt": primitives.reciprocal_square_root,
+    "cbrt": power.cbrt,
+    "power": power.power,
+    "remainder": power.remainder,
+    "sine": trigonometric.sin,
+    "cosine": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "asin": trigonometric.asin,
+    "acos": trigonometric.acos,
+    "atan": trigonometric.atan,
+    "atan2": trigonometric.atan2,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "erf-inv": special.erf_inv,
+    "bessel-i1e": special.bessel_i1e,
+    "lgamma": gamma.lgamma,
+    "digamma": gamma.digamma,
+    "zeta": gamma.zeta,
+    "polygamma": gamma.polygamma,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from xlacore.codegen.math import coefficients
+from xlacore.codegen.math.pair import Pair
 from xlacore.codegen.math.primitives import FORMATS, at_least, at_most, copy_sign, polynomial, power_of_two, scale
 from xlacore.codegen.values import Value, multiply_add, select
 
@@ -19,39 +20,83 @@ def _saturation(x: Value) -> float:
     return (FORMATS[x.type].mantissa_bits + 4) * math.log(2)
 
 
-def reduce_by_ln2(x: Value) -> tuple[Value, Value, Value]:
-    """A whole `n`, and an exact `high` and a small `low` with `x = n ln 2 + high + low`."""
+def _reduce(x: Value) -> tuple[Value, Value, float]:
+    """A whole `n`, an exact `high` and a small `step`, with `x = n ln 2 + high + n step`."""
     rounder = FORMATS[x.type].rounder
     n = multiply_add(x, 1 / math.log(2), rounder) - rounder
-    high, low = coefficients.LN2[x.type]
-    return n, multiply_add(n, -high, x), x.like(-low)
-
-
-def _reduce(x: Value) -> tuple[Value, Value]:
-    n, high, low = reduce_by_ln2(x)
-    return n, multiply_add(n, low, high)
-
-
-def _exp_near_zero(r: Value) -> Value:
-    return polynomial(r, (1.0, 1.0, *coefficients.EXP[r.type]))
-
-
-def _expm1_near_zero(r: Value) -> Value:
-    return multiply_add(r * r, polynomial(r, coefficients.EXPM1[r.type]), r)
+    high, low = coefficients.LN2_SHORT[x.type]
+    return n, multiply_add(n, -high, x), -low
 
 
 def exp(x: Value) -> Value:
-    n, r = _reduce(at_most(at_least(x, -_limit(x)), _limit(x)))
-    return scale(_exp_near_zero(r), n)
+    n, high, step = _reduce(at_most(at_least(x, -_limit(x)), _limit(x)))
+    return scale(polynomial(multiply_add(n, step, high), (1.0, 1.0, *coefficients.EXP[x.type])), n)
+
+
+def exp_parts(x: Pair) -> tuple[Pair, Value]:
+    """The exponential as a pair near 1, which is not normalised, and the whole exponent to `scale` it by."""
+    limit = _limit(x.high)
+    bounded = at_most(at_least(x.high, -limit), limit)
+    n, high, step = _reduce(bounded)
+    low = multiply_add(n, step, select(bounded == x.high, x.error, 0.0))
+    r = high + low
+    tail = multiply_add(r * r, polynomial(r, coefficients.EXP[r.type]), low)
+    return x.like(1.0).add_smaller(Pair(high, tail)), n
+
+
+def exp_of_pair(x: Pair) -> Value:
+    mantissa, exponent = exp_parts(x)
+    return scale(mantissa.rounded(), exponent)
+
+
+def scaled_expm1(x: Value, exponent: float = 0) -> Value:
+    """`(exp(x) - 1) * 2**exponent`, where `exp(x) * 2**exponent` is a normal number."""
+    n, high, step = _reduce(x)
+    low = n * step
+    r = high + low
+    tail = multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.type]), low)
+    power = power_of_two(n + exponent if exponent else n)
+    return multiply_add(power, tail, multiply_add(power, high, power - 2.0**exponent))
+
+
+def expm1(x: Value) -> Value:
+    form = FORMATS[x.type]
+    half = scaled_expm1(at_most(at_least(x, -_saturation(x)), (form.bias + 1.25) * math.log(2)), -1)
+    return select(abs(x) < form.epsilon / 4, x, half + half)
 
 
 def tanh(x: Value) -> Value:
     magnitude = abs(x)
-    n, r = _reduce(at_most(magnitude + magnitude, _saturation(x)))
-    power, rest = power_of_two(n), _expm1_near_zero(r)
-    return copy_sign(multiply_add(power, rest, power - 1.0) / multiply_add(power, rest, power + 1.0), x)
+    n, high, step = _reduce(at_most(magnitude + magnitude, _saturation(x)))
+    r = multiply_add(n, step, high)
+    power, rest = power_of_two(n), multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.type]), r)
+    growth = multiply_add(power, rest, power - 1.0)
+    return copy_sign(growth / (growth + 2.0), x)
 
 
 def logistic(x: Value) -> Value:
-    decay = exp(-abs(x))
+    n, high, step = _reduce(at_least(-abs(x), -_limit(x)))
+    decay = scale(polynomial(multiply_add(n, step, high), (1.0, 1.0, *coefficients.EXP[x.type])), n)
     return select(x < 0.0, decay, 1.0) / (1.0 + decay)
+
+
+def _hyperbolic(x: Value, sign: float) -> Value:
+    """`(exp(|x|) + sign * exp(-|x|)) / 2`, from the even and odd parts of one polynomial."""
+    n, high, step = _reduce(at_most(abs(x), _limit(x)))
+    low = n * step
+    r, series = high + low, coefficients.EXPM1[x.type]
+    square = r * r
+    even = square * polynomial(square, series[::2])
+    odd_tail = multiply_add(square * r, polynomial(square, series[1::2]), low)
+    mirror = power_of_two(at_least(n * -2.0, -64.0))
+    same, opposite = multiply_add(mirror, sign, 1.0), multiply_add(mirror, -sign, 1.0)
+    rest = multiply_add(opposite, odd_tail, same * even)
+    return scale(multiply_add(opposite, high, same) + rest, n - 1.0)
+
+
+def sinh(x: Value) -> Value:
+    return copy_sign(_hyperbolic(x, -1.0), x)
+
+
+def cosh(x: Value) -> Value:
+    return _hyperbolic(x, 1.0)

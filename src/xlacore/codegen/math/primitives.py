@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from xlacore.codegen.memory import Variable
 from xlacore.codegen.values import (
     Operand,
     Value,
@@ -18,7 +17,7 @@ from xlacore.codegen.values import (
     select,
     unify,
 )
-from xlacore.element_type import F32, F64, S32, U8, U16
+from xlacore.element_type import F32, F64, PRED, S32, U8, U16
 
 
 class Format(NamedTuple):
@@ -129,6 +128,14 @@ def round_away(x: Value) -> Value:
 
 def polynomial(x: Value, coefficients: Sequence[Operand]) -> Value:
     """The lowest coefficient comes first."""
+    if len(coefficients) > 12:  # Two chains halve the latency. The last steps decide the error, and stay Horner's.
+        square = x * x
+        rest = multiply_add(_horner(square, coefficients[4::2]), x, _horner(square, coefficients[3::2]))
+        return _horner(x, (*coefficients[:3], rest))
+    return _horner(x, coefficients)
+
+
+def _horner(x: Value, coefficients: Sequence[Operand]) -> Value:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = multiply_add(result, x, coefficient)
@@ -156,13 +163,14 @@ def _avx512(name: str, *operands: Value, immediate: int | None = None) -> Value:
     function, element_type, lanes = operands[0].function, operands[0].type, operands[0].lanes
     width = max(128, min(512, 1 << (lanes * element_type.bits - 1).bit_length()))
     step = width // element_type.bits
-    full_name = f"llvm.x86.avx512.mask.{name}.{'ps' if element_type is F32 else 'pd'}.{width}"
+    full_name = f"llvm.x86.avx512.{name}.{'ps' if element_type is F32 else 'pd'}.{width}"
     pieces = []
     for start in range(0, lanes, step):
         arguments = [x.shuffle([min(lane, lanes - 1) for lane in range(start, start + step)]) for x in operands]
         arguments += [] if immediate is None else [function.constant(immediate, S32)]
         arguments += [arguments[0], function.constant(-1, U16 if step == 16 else U8)]
-        arguments += [function.constant(4, S32)] if width == 512 else []  # The current rounding mode.
+        if width == 512 and name.startswith("mask."):
+            arguments.append(function.constant(4, S32))  # The current rounding mode.
         pieces.append(function.intrinsic(full_name, element_type, step, *arguments))
     return concatenate(pieces).shuffle(range(lanes))
 
@@ -176,23 +184,23 @@ def power_of_two(whole: Value) -> Value:
 def scale(x: Value, whole: Value) -> Value:
     """`x * 2**whole` with one rounding, for `x` near 1 and a whole float within twice the range of exponents."""
     if x.function.target.has_avx512:
-        return _avx512("scalef", x, whole)
+        return _avx512("mask.scalef", x, whole)
     form = FORMATS[x.type]
     both = (whole + (form.rounder + 2 * form.bias)).bitcast(x.type.unsigned)
     first = both >> 1
     return x * (first << form.mantissa_bits).bitcast(x.type) * (both - first << form.mantissa_bits).bitcast(x.type)
 
 
-def split_exponent(x: Value) -> tuple[Value, Value]:
+def split_exponent(x: Value, may_be_subnormal: bool = True) -> tuple[Value, Value]:
     """A mantissa from 0.75 to 1.5, and the exponent as a float: -inf for zero, inf for inf, NaN below zero.
 
     For those three the mantissa is within its range, or else NaN where the exponent should be.
     """
     if x.function.target.has_avx512:
-        mantissa = _avx512("getmant", x, immediate=0b1111)
-        return mantissa, _avx512("getexp", x) - _avx512("getexp", mantissa)
+        mantissa = _avx512("mask.getmant", x, immediate=0b1111)
+        return mantissa, _avx512("mask.getexp", x) - _avx512("mask.getexp", mantissa)
     form = FORMATS[x.type]
-    is_subnormal = x < form.smallest_normal
+    is_subnormal = x < form.smallest_normal if may_be_subnormal else x.function.constant(False, PRED)
     normal = select(is_subnormal, x * (1 / form.epsilon), x).bitcast(x.type.unsigned)
     biased = normal + (1 << form.mantissa_bits - 1) >> form.mantissa_bits
     mantissa = (normal - (biased - form.bias << form.mantissa_bits)).bitcast(x.type)
@@ -203,10 +211,9 @@ def split_exponent(x: Value) -> tuple[Value, Value]:
     return mantissa, select((x > 0.0) & (x < math.inf), exponent, special)
 
 
-def replace_rarely(mask: Value, usual: Sequence[Value], compute: Callable[[], Sequence[Value]]) -> list[Value]:
-    """The usual values, but for the lanes of the mask, which take what `compute` gives. It runs only if needed."""
-    results = [Variable(value.spread(max(value.lanes, mask.lanes))) for value in usual]
-    with mask.function.when(mask.any(), unlikely=True):
-        for result, value, rare in zip(results, usual, compute(), strict=True):
-            result.set(select(mask, rare, value))
-    return [result.get() for result in results]
+def reciprocal_square_root(x: Value) -> Value:
+    if x.type is not F32 or not x.function.target.has_avx512:
+        return 1.0 / square_root(x)
+    estimate = _avx512("rsqrt14", x)
+    error = multiply_add(-(x * estimate), estimate, 1.0)
+    return select(error == error, multiply_add(0.5 * estimate, error, estimate), estimate)
