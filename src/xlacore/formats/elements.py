@@ -13,6 +13,7 @@ from xlacore.element_type import PRED, ElementType
 from xlacore.errors import InvalidArgumentError
 from xlacore.shape import Shape
 
+ELIDED = "this constant was elided when the program was printed, so its values are lost; export it again in full"
 _PUNCTUATION = str.maketrans("[]{}(),", " " * 7)
 _TRUTH = {"true": True, "false": False, "1": True, "0": False, "-1": True}
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from xlacore.element_type import ElementType
+from xlacore.element_type import S32, ElementType
 from xlacore.errors import UnimplementedError
 from xlacore.formats.mlir.attributes import AttributeReader
 from xlacore.formats.mlir.values import Dictionary
@@ -13,8 +13,10 @@ from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
+from xlacore.limits import MAX_RANK
 from xlacore.shape import Shape
 
+PARTITIONED = "programs partitioned over several devices are not supported; use replicas"
 # These say where or how a value is stored, which on one device changes nothing.
 _MARKS = frozenset({
     "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "LayoutConstraint", "annotate_device_placement",
@@ -22,6 +24,11 @@ _MARKS = frozenset({
     "xla.sdy.PropagationBarrier", "MoveToHost", "MoveToDevice",
 })  # fmt: skip
 _UNARY = {f"mhlo.{name}": name for name in ("erf", "tan", "acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh")}
+
+
+def is_known(target: str) -> bool:
+    """Whether XLA or JAX defines this custom call."""
+    return target in _MARKS or target in _UNARY or target in ("TopK", "mhlo.topk", "ApproxTopK")
 
 
 def custom_call(
@@ -36,9 +43,7 @@ def custom_call(
     if target in _MARKS:
         marked = pack(operands)
         if marked.shape != shape:
-            raise UnimplementedError(
-                f"custom call {target}: programs partitioned over several devices are not supported"
-            )
+            raise UnimplementedError(PARTITIONED)
         return marked
     if target in _UNARY:
         return make(_UNARY[target], *operands)
@@ -90,3 +95,50 @@ def multiply_high(*operands: Instruction) -> Instruction:
     first = (x >> 32) * (y & mask) + lowest
     second = (x & mask) * (y >> 32) + (first & mask)
     return ((x >> 32) * (y >> 32) + (first >> 32) + (second >> 32)).instruction
+
+
+def with_scalars(opcode: str, operands: Sequence[Instruction]) -> Instruction:
+    """A select whose predicate, or a clamp whose bounds, may be scalars."""
+    require(len(operands) == 3, "takes 3 operands; got {}", len(operands))
+    sizes, places = operands[1].shape.dimensions, (0,) if opcode == "select" else (0, 2)
+    spread = [
+        compose.broadcast_to(x, sizes) if k in places and x.shape.is_array and not x.shape.rank else x
+        for k, x in enumerate(operands)
+    ]
+    return make(opcode, *spread)
+
+
+def dimension_size(x: Instruction, dimension: int) -> Instruction:
+    require(0 <= dimension < x.shape.rank, "{} has no dimension {}", x.shape, dimension)
+    return compose.scalar(x.shape.dimensions[dimension], S32)
+
+
+def of_one_type(factors: Sequence[Instruction], result_type: ElementType) -> Sequence[Instruction]:
+    """The operands of a product, converted to the result's type if theirs differ."""
+    if len({x.shape.element_type for x in factors}) == 1:
+        return factors
+    return [compose.convert(x, result_type) for x in factors]
+
+
+def stricter(precisions: Iterable[str]) -> str:
+    """One precision for both operands of a product. Only HIGH permits less than the full type."""
+    return max(precisions, key=lambda name: {"HIGH": 0, "DEFAULT": 1}.get(name, 2), default="DEFAULT")
+
+
+def convolution_dimensions(labels: Iterable[Sequence[str]]) -> list[list[int]]:
+    """From the labels of the input, the kernel and the output: where their lettered and spatial dimensions are."""
+    places = []
+    for given, letters in zip(labels, ("bf", "oi", "bf"), strict=True):
+        order = [*letters, *map(str, range(min(len(given), MAX_RANK) - 2))]
+        require(sorted(given) == sorted(order), "expected the labels {} in some order; got {!s:.80}", order, given)
+        places.append(list(map(given.index, order)))
+    return places
+
+
+def group_size(groups: Sequence[Sequence[int]], operand: Shape, result: Shape, dimension: int) -> int:
+    """How many replicas a gather or a scatter joins. Where no groups are listed, the shapes tell."""
+    if groups and groups[0]:
+        return len(groups[0])
+    require(0 <= dimension < min(operand.rank, result.rank), "{} has no dimension {}", operand, dimension)
+    smaller, larger = sorted(shape.dimensions[dimension] for shape in (operand, result))
+    return larger // smaller if smaller else 1

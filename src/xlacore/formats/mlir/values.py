@@ -11,15 +11,11 @@ from numpy.typing import NDArray
 
 from xlacore.element_type import PRED, ElementType
 from xlacore.errors import InvalidArgumentError, UnimplementedError
-from xlacore.formats.elements import read_elements
+from xlacore.formats.elements import ELIDED, read_elements
 from xlacore.shape import Shape, array_shape
 
 T = TypeVar("T")
 
-ELIDED = (
-    "this constant was elided when the program was printed, so its values are lost; export it again with large "
-    "constants kept"
-)
 _TENSOR = re.compile(r"tensor<((?:(?:\d{1,19}|[?*])x)*+)([^,]*)(?:,.*)?>", re.ASCII)
 _ELEMENT_TYPES = {
     spelling: ElementType.of(name)

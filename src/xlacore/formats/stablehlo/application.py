@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from xlacore.errors import UnimplementedError
+from xlacore.formats.foreign import PARTITIONED
 from xlacore.formats.mlir.syntax import Operation, Region
 from xlacore.formats.mlir.values import as_list
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -73,7 +74,7 @@ class Application:
 
     def require_one_partition(self) -> None:
         if self.scope.partition_count > 1:
-            raise UnimplementedError("programs partitioned over several devices are not supported; use replicas")
+            raise UnimplementedError(PARTITIONED)
 
     def record(self, instruction: Instruction) -> Instruction:
         """Keeps an instruction's effects, if it has any. The one that a translation returns needs no recording."""

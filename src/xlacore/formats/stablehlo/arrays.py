@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from xlacore.element_type import S32
 from xlacore.errors import UnimplementedError
+from xlacore.formats.foreign import dimension_size
 from xlacore.formats.mlir.values import Elements
 from xlacore.formats.signatures import pack
 from xlacore.formats.stablehlo.application import Application, Translation, is_constant
@@ -103,12 +103,6 @@ def _index_select(op: Application) -> Instruction:
     )
 
 
-def _dimension_size(op: Application) -> Instruction:
-    shape, dimension = op.take(1)[0].shape, op.attributes.of(int, "dim", "dimension")
-    require(0 <= dimension < shape.rank, "{} has no dimension {}", shape, dimension)
-    return compose.scalar(shape.dimensions[dimension], S32)
-
-
 def _tuple_element(op: Application) -> Instruction:
     ranges = op.attributes.int_lists("$ranges", default=[])
     index = ranges[0][0] if ranges and ranges[0] else op.attributes.of(int, "index")
@@ -141,7 +135,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "dynamic_slice": lambda op: make("dynamic-slice", *op.operands, sizes=op.attributes.ints("sizes", "slice_sizes")),
     "dynamic_update_slice": lambda op: make("dynamic-update-slice", *op.operands),
     "torch_index_select": _index_select,
-    "get_dimension_size": _dimension_size,
+    "get_dimension_size": lambda op: dimension_size(op.take(1)[0], op.attributes.of(int, "dim", "dimension")),
     **dict.fromkeys(
         ("top_k", "topk"),
         lambda op: make(

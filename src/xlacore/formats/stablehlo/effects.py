@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xlacore.errors import UnimplementedError
+from xlacore.formats.foreign import group_size
 from xlacore.formats.mlir.values import Dictionary
 from xlacore.formats.signatures import elements, pack, pack_shapes, unpack
 from xlacore.formats.stablehlo.application import Application, Translation
@@ -72,13 +73,7 @@ def _collective(op: Application, inputs: Sequence[Instruction], **attributes: An
 
 
 def _group_size(op: Application, dimension: int) -> int:
-    """The ratio of the operand's and the result's sizes, since the groups may be left out."""
-    if groups := [group for group in op.attributes.int_lists("replica_groups", default=[]) if group]:
-        return len(groups[0])
-    shapes = op.operand().shape, op.result
-    require(all(0 <= dimension < shape.rank for shape in shapes), "{} has no dimension {}", shapes[0], dimension)
-    smaller, larger = sorted(shape.dimensions[dimension] for shape in shapes)
-    return larger // smaller if smaller else 1
+    return group_size(op.attributes.int_lists("replica_groups", default=[]), op.operand().shape, op.result, dimension)
 
 
 def _reducing(op: Application) -> Instruction:

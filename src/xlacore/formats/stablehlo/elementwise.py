@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from xlacore.formats.foreign import multiply_high
+from xlacore.formats.foreign import multiply_high, with_scalars
 from xlacore.formats.stablehlo.application import Application, Translation
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
@@ -19,17 +19,6 @@ _PLAIN = [name for name, definition in DEFINITIONS.items() if definition.element
 
 def _plain(op: Application) -> Instruction:
     return make(op.name.replace("_", "-"), *op.operands)
-
-
-def _with_scalars(op: Application) -> Instruction:
-    """The predicate of select, and the bounds of clamp, may be scalars."""
-    sizes = op.take(3)[1].shape.dimensions
-    scalar_places = (0,) if op.name == "select" else (0, 2)
-    operands = [
-        compose.broadcast_to(x, sizes) if k in scalar_places and x.shape.is_array and not x.shape.rank else x
-        for k, x in enumerate(op.operands)
-    ]
-    return make(op.name, *operands)
 
 
 def _compare(op: Application) -> Instruction:
@@ -95,8 +84,7 @@ TRANSLATIONS: dict[str, Translation] = {
     **{name.replace("-", "_"): _plain for name in _PLAIN},
     **{f"broadcast_{name.replace('-', '_')}": _broadcasting for name in _PLAIN if DEFINITIONS[name].arity != 1},
     **dict.fromkeys(("is_inf", "is_pos_inf", "is_neg_inf"), _is_infinite),
-    "select": _with_scalars,
-    "clamp": _with_scalars,
+    **dict.fromkeys(("select", "clamp"), lambda op: with_scalars(op.name, op.operands)),
     "compare": _compare,
     "broadcast_compare": _compare,
     "convert": lambda op: compose.convert(op.take(1)[0], op.result.element_type),

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from xlacore.errors import UnimplementedError
+from xlacore.formats import foreign
 from xlacore.formats.mlir.values import Dictionary, Layouts
 from xlacore.formats.stablehlo.application import Application, Translation
 from xlacore.hlo import compose
@@ -15,16 +16,11 @@ from xlacore.hlo.ops.rules import require
 
 
 def _precision(op: Application) -> str:
-    """The stricter of the two operands' precisions; only HIGH permits less than the full type."""
-    listed = set(map(str, op.attributes.of(list, "precision", "precision_config", default=[])))
-    return max(listed, key=lambda name: {"HIGH": 0, "DEFAULT": 1}.get(name, 2), default="DEFAULT")
+    return foreign.stricter(map(str, op.attributes.of(list, "precision", "precision_config", default=[])))
 
 
 def _factors(op: Application) -> Sequence[Instruction]:
-    lhs, rhs = op.operand(0), op.operand(1)
-    if lhs.shape.element_type is rhs.shape.element_type:
-        return lhs, rhs
-    return [compose.convert(x, op.result.element_type) for x in (lhs, rhs)]
+    return foreign.of_one_type([op.operand(0), op.operand(1)], op.result.element_type)
 
 
 def _algorithm(op: Application) -> str:
@@ -102,14 +98,7 @@ def _convolution_dimensions(op: Application) -> list[list[int]]:
             [integer(f"{x}_{first}"), integer(f"{x}_{second}"), *ints(f"{x}_spatial_dimensions", default=[])]
             for x, first, second in roles
         ]
-    places = []
-    for labels, named in zip(
-        op.attributes.of(Layouts, "dim_numbers", "dimension_numbers"), ("bf", "oi", "bf"), strict=True
-    ):
-        order = [*named, *map(str, range(len(labels) - 2))]
-        require(sorted(labels) == sorted(order), "expected the labels {} in some order; got {}", order, labels)
-        places.append(list(map(labels.index, order)))
-    return places
+    return foreign.convolution_dimensions(op.attributes.of(Layouts, "dim_numbers", "dimension_numbers"))
 
 
 def _convolution(op: Application) -> Instruction:

@@ -1,0 +1,71 @@
+"""The text of HLO's constants. Every value reads back bit for bit."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from xlacore.element_type import BF16, F32, PRED, ElementType
+from xlacore.errors import InvalidArgumentError
+from xlacore.formats.elements import ELIDED, read_elements
+from xlacore.shape import Shape
+
+_NAN = re.compile(r"(-?)nan(?:\(0x([0-9a-fA-F]{1,16})\))?")
+_COMMENT = re.compile(r"/\*[^*]*+\*/|//.*")
+
+
+def write_literal(literal: NDArray[Any]) -> str:
+    element_type = ElementType.of(literal.dtype)
+    words = _words(literal.ravel().view(element_type.real.dtype), element_type.real)
+    if element_type.is_complex:
+        words = [f"({real}, {imaginary})" for real, imaginary in zip(words[::2], words[1::2], strict=True)]
+    for rank in reversed(range(literal.ndim)):
+        size, count = literal.shape[rank], int(np.prod(literal.shape[:rank]))
+        words = [f"{{{', '.join(words[k * size : (k + 1) * size])}}}" for k in range(count)]
+    return words[0]
+
+
+def _words(values: NDArray[Any], element_type: ElementType) -> list[str]:
+    if element_type is PRED:
+        return ["true" if value else "false" for value in values.tolist()]
+    if element_type.is_integer:
+        return list(map(str, values.tolist()))
+    with np.errstate(all="ignore"):
+        words = [
+            str(value).removesuffix(".0")
+            for value in values.astype(F32.dtype if element_type is BF16 else values.dtype)
+        ]
+        # Parsers round twice, through a double, and the shortest digits do not always survive that.
+        missed = np.flatnonzero(np.array(list(map(float, words))).astype(values.dtype) != values)
+        exact = values[missed].astype(np.float64).tolist()
+    quiet = 1 << (ml_dtypes.finfo(values.dtype).nmant - 1)
+    for k, value, bits in zip(missed, exact, values[missed].view(element_type.unsigned.dtype).tolist(), strict=True):
+        sign, payload = "-" * (bits >> (element_type.bits - 1)), bits & (2 * quiet - 1)
+        words[k] = repr(value) if value == value else f"{sign}nan" + f"({payload:#x})" * (payload != quiet)
+    return words
+
+
+def read_literal(text: str, shape: Shape) -> NDArray[Any]:
+    if "/" in text:
+        text = _COMMENT.sub("", text)
+    if "..." in text:
+        raise InvalidArgumentError(
+            f"{ELIDED}: load the StableHLO from `lowered.as_text()`, or dump with --xla_dump_large_constants"
+        )
+    if "nan" in text and shape.element_type.real.is_float:
+        text = _NAN.sub(lambda found: _nan_bits(found, shape.element_type.real), text)
+    values = read_elements(text, shape, "{")
+    if values.ndim != shape.rank:
+        raise InvalidArgumentError(f"a constant of {shape} lists its elements in braces")
+    return values
+
+
+def _nan_bits(found: re.Match[str], element_type: ElementType) -> str:
+    mantissa = (1 << ml_dtypes.finfo(element_type.dtype).nmant) - 1
+    payload = int(found[2] or "0", 16) & mantissa or (mantissa + 1) // 2
+    sign = 1 << (element_type.bits - 1)
+    return hex(sign * bool(found[1]) | (sign - 1) & ~mantissa | payload)
