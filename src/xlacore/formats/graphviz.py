@@ -10,7 +10,7 @@ _MAX_LINE = 80
 _MAX_SHOWN_ELEMENTS = 8
 
 
-def print_dot(module: HloModule) -> str:
+def print_graph(module: HloModule) -> str:
     lines = [f"digraph {_label(module.name)} {{", 'node [shape=box, style="rounded,filled", fontname=Helvetica];']
     roots = {}
     for number, computation in enumerate(module.computations):

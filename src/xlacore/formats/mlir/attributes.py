@@ -20,7 +20,7 @@ _KEY = token(rf"({WORD}|{STRING})( =)?")
 _VALUE = token(
     r"(?P<layouts>\[([\w,\s]*+)\] x \[([\w,\s]*+)\] -> \[([\w,\s]*+)\])"
     r"|(?P<ints>\[ (?:-?\d{1,20} (?:, -?\d{1,20} )*+)?\])"
-    r"|(?P<number>[-+]?(?:0x[0-9a-fA-F]{1,32}|\d++(?:\.\d*+)?(?:[eE][-+]?\d++)?))(?: : [a-z]\w*+)?"
+    r"|(?P<number>[-+]?(?:0x[0-9a-fA-F]{1,32}|\d++(?:\.\d*+)?(?:[eE][-+]?\d++)?))(?: : (?:[su]?i|[bt]?f)\w++)?"
     rf"|(?P<string>{STRING})|(?P<symbol>{SYMBOL})(?:::{SYMBOL})*+"
     r"|(?P<dense>dense(?:_resource)? < )|(?P<array>array < \w++ :?)"
     r"|\#(?:stablehlo|mhlo|chlo)(?:< \w++\s++(?P<enum>\w++) >|\.conv < (?P<conv>raw)?|\.\w++ < (?P<struct>))"
