@@ -8,6 +8,7 @@ from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.hlo.definition import OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import (
+    algorithms,
     batch_norm,
     collectives,
     contraction,
@@ -28,6 +29,7 @@ from xlacore.hlo.ops.attributes import normalised
 DEFINITIONS: dict[str, OpDefinition] = {
     definition.name: definition
     for family in (
+        algorithms,
         batch_norm,
         collectives,
         contraction,

@@ -55,7 +55,7 @@ def _infer_map(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     return shapes[0].with_type(result.element_type)
 
 
-def _checked_inputs(shapes: Sequence[Shape], attributes: Attributes) -> Sequence[Shape]:
+def checked_inputs(shapes: Sequence[Shape], attributes: Attributes) -> Sequence[Shape]:
     count = len(shapes) // 2
     require(
         count and len(shapes) == 2 * count, "needs inputs and an initial value for each; got {} operands", len(shapes)
@@ -69,14 +69,14 @@ def _checked_inputs(shapes: Sequence[Shape], attributes: Attributes) -> Sequence
 
 
 def _infer_reduce(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
-    inputs = _checked_inputs(shapes, attributes)
+    inputs = checked_inputs(shapes, attributes)
     require_dimensions(attributes["dimensions"], inputs[0].rank, "dimensions", increasing=True)
     sizes = pick(inputs[0].dimensions, other_dimensions(inputs[0].rank, attributes["dimensions"]))
     return bare_or_tuple([shape.with_dimensions(sizes) for shape in inputs])
 
 
 def _infer_reduce_window(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
-    inputs = _checked_inputs(shapes, attributes)
+    inputs = checked_inputs(shapes, attributes)
     require_lengths(attributes, _DILATED_WINDOW, inputs[0].rank, inputs[0])
     counts = Window.of(attributes).counts(inputs[0].dimensions)
     return bare_or_tuple([shape.with_dimensions(counts) for shape in inputs])

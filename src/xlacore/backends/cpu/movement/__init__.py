@@ -1,0 +1,1 @@
+"""Kernels that reorder data or slide over it: scatters, windows, scans and sorts."""
