@@ -32,13 +32,13 @@ class SessionModule:
         return b"".join(self.pieces())
 
     @staticmethod
-    def from_bytes(data: bytes | bytearray | memoryview, *, max_instructions: int = MAX_INSTRUCTIONS) -> SessionModule:
-        """Reads a snapshot, and checks all of it."""
+    def from_bytes(data: bytes | bytearray | memoryview, *, max_instructions: int = MAX_INSTRUCTIONS, copy: bool = True) -> SessionModule:
+        """Reads a snapshot, and checks all of it. Without `copy`, the caller promises never to change `data`."""
         try:
             view = memoryview(data)
         except TypeError:
             raise InvalidArgumentError(f"a snapshot is bytes; got {type(data).__name__}") from None
-        envelope = Envelope(view if isinstance(data, bytes) else memoryview(view.tobytes()))  # Constants may share it.
+        envelope = Envelope(memoryview(view.tobytes()) if copy and not isinstance(data, bytes) else view.toreadonly())
         return SessionModule(decode(envelope.message, envelope.next_block, max_instructions))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -1,0 +1,66 @@
+"""What both ends agree on, beyond service.proto: names, errors, profiles, and what counts as loopback."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import ipaddress
+from pathlib import Path
+from typing import Any
+
+from xlacore import errors
+from xlacore.backends.executable import KernelTime
+from xlacore.formats.protobuf import load_messages
+from xlacore.service.profile import ExecutionProfile
+
+messages = load_messages(Path(__file__).with_name("service.proto"))
+
+PROTOCOL_VERSION = 1
+SERVICE = messages.DESCRIPTOR.services_by_name["Xla"].full_name
+CLIENT_KEY = "xlacore-client"
+MAX_MESSAGE_BYTES = 16 << 20
+
+_LONGEST_ERROR = 1 << 16
+_PROFILE_FIELDS = [field.name for field in messages.Profile.DESCRIPTOR.fields if field.name != "kernels"]
+
+
+def is_loopback(host: str) -> bool:
+    """By its spelling alone: a name that resolves to loopback now may not do so later."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def is_valid_token(token: object) -> bool:
+    return isinstance(token, str) and token.isascii() and token.isprintable() and token != ""
+
+
+def error_message(error: BaseException) -> Any:
+    if isinstance(error, MemoryError) and not isinstance(error, errors.XlaError):
+        error = errors.ResourceExhaustedError(f"the server is out of memory: {error}")
+    known = [kind.__name__ for kind in type(error).__mro__ if kind.__module__ in ("builtins", errors.__name__)]
+    text = str(error) if known[0] == type(error).__name__ else f"{type(error).__name__}: {error}"
+    return messages.Error(classes=known, message=text[:_LONGEST_ERROR].encode(errors="backslashreplace"))
+
+
+def error_from(message: Any) -> Exception:
+    """The nearest class that is xlacore's or Python's own. Nothing is imported on a server's word."""
+    for name in message.classes:
+        kind = getattr(errors, name, None) or getattr(builtins, name, None)
+        if isinstance(kind, type) and issubclass(kind, Exception):
+            with contextlib.suppress(TypeError):  # A few take more than a message.
+                return kind(message.message)
+    return errors.InternalError(message.message)
+
+
+def profile_message(profile: ExecutionProfile) -> Any:
+    fields = {name: getattr(profile, name) for name in _PROFILE_FIELDS}
+    return messages.Profile(kernels=[kernel._asdict() for kernel in profile.kernels], **fields)
+
+
+def fill_profile(profile: ExecutionProfile, message: Any) -> None:
+    for name in _PROFILE_FIELDS:
+        setattr(profile, name, getattr(message, name))
+    profile.flop_count = int(profile.flop_count)
+    profile.kernels = [KernelTime(k.name, k.calls, k.time_ns) for k in message.kernels if profile.per_kernel]

@@ -1,0 +1,302 @@
+"""One connected client, on the server: a service of its own, and the calls of service.proto."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from xlacore._ext.native import Cancellation
+from xlacore.errors import (
+    CancelledError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+)
+from xlacore.formats.snapshot import SessionModule
+from xlacore.hlo.values import from_leaves, leaves_of
+from xlacore.limits import MAX_INSTRUCTIONS
+from xlacore.remote.payload import Incoming, Outgoing, shape_text
+from xlacore.remote.protocol import error_message, messages, profile_message
+from xlacore.service.execution import Execution
+from xlacore.service.handles import ExecutionHandle, GlobalData
+from xlacore.service.interface import ExecutionRequest
+from xlacore.service.local import LocalService
+from xlacore.service.options import LocalClientOptions
+from xlacore.service.profile import ExecutionProfile
+from xlacore.service.queues import POLL_SECONDS
+from xlacore.service.tracker import VersionedComputationHandle
+from xlacore.shape import Shape
+
+Kept = TypeVar("Kept")
+
+MAX_WAITING_CALLS = 512
+_MAY_WAIT = frozenset({
+    "execute", "execute_and_transfer", "execute_parallel", "wait_for_execution",
+    "transfer_to_infeed", "transfer_from_outfeed",
+})  # fmt: skip
+_GO_AHEAD = messages.Response(go_ahead=True).SerializeToString()
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the operator lets clients do."""
+
+    allowed_custom_calls: frozenset[str] = frozenset()
+    max_program_bytes: int = 4 << 30
+    max_instructions: int = MAX_INSTRUCTIONS
+    max_clients: int = 64
+
+
+class Caller:
+    """The far end of one stream of calls."""
+
+    def __init__(self) -> None:
+        self.is_gone = False
+        self.awaited: list[Cancellation] = []  # The executions that its present call waits for.
+
+    def hang_up(self) -> None:
+        self.is_gone = True
+        for cancellation in self.awaited[:]:
+            cancellation.cancel("the caller has gone")
+
+
+class _Started(NamedTuple):
+    handle: ExecutionHandle
+    profile: ExecutionProfile
+
+
+class _CallersService(LocalService):
+    """A service whose waits end when their caller has gone."""
+
+    def __init__(self, options: LocalClientOptions) -> None:
+        super().__init__(options)
+        self.current = threading.local()  # Each stream has a thread, and `caller` is set on it.
+
+    def poll(self) -> None:
+        super().poll()
+        if self.current.caller.is_gone:
+            raise CancelledError("the caller has gone")
+
+    def prepare(self, *arguments: Any, **options: Any) -> Execution:
+        execution = super().prepare(*arguments, **options)
+        self.current.caller.awaited.append(execution.cancellation)
+        self.poll()
+        return execution
+
+
+class Session:
+    """Handles, feeds and channels are numbered within a session, so no client can even name another's."""
+
+    def __init__(self, options: LocalClientOptions, policy: Policy) -> None:
+        self._policy = policy
+        self._service = _CallersService(options)
+        self._kept: dict[int, object] = {}
+        self._numbers = itertools.count(1)
+        self._waiting: set[Caller] = set()
+        self.callers: set[Caller] = set()
+
+    def release(self, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            self._kept.pop(number, None)
+
+    def close(self) -> None:
+        self._service.close()
+        self._kept.clear()
+
+    def answer(self, message: bytes, later: Iterator[bytes], caller: Caller) -> Iterator[bytes]:
+        """The replies to the call that begins with a message."""
+        response = messages.Response()
+        self._service.current.caller = caller
+        try:
+            request = messages.Request.FromString(message)
+            self.release(request.release)
+            name = request.WhichOneof("call")
+            self._admit(name, request, caller)
+            incoming = Incoming(request, self._find_data)
+            if request.payload_follows:
+                yield _GO_AHEAD
+            results = name and getattr(self, f"_{name}")(getattr(request, name), incoming.receive(later), response)
+            del incoming
+            outgoing = Outgoing(response, results or ())
+        except Exception as error:
+            self.release([handle.number for handle in response.handles])
+            outgoing = Outgoing(messages.Response(error=error_message(error)), ())
+        finally:
+            self._waiting.discard(caller)
+            caller.awaited.clear()
+        if caller.is_gone:
+            self.release([handle.number for handle in response.handles])
+        yield outgoing.head
+        if outgoing.payload_follows:
+            yield from outgoing.chunks()
+
+    def _admit(self, name: str | None, request: Any, caller: Caller) -> None:
+        """Refuses what is over a limit before its payload is sent."""
+        if name in _MAY_WAIT:
+            self._waiting.add(caller)
+            if len(self._waiting) > MAX_WAITING_CALLS:
+                raise ResourceExhaustedError(f"a client has at most {MAX_WAITING_CALLS} calls waiting at once")
+        elif name == "load_snapshot":
+            size, most = sum(Shape.parse(value.array).nbytes for value in request.values), self._policy.max_program_bytes
+            if size > most:
+                raise ResourceExhaustedError(f"this server takes programs of at most {most} bytes; got {size}")
+
+    # The calls. Each fills the response, and returns the values to send with it.
+
+    def _load_snapshot(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        data = _only(values)
+        if data.dtype != np.uint8 or data.ndim != 1:
+            raise InvalidArgumentError("a snapshot is sent as one u8 array")
+        snapshot = SessionModule.from_bytes(data.data, max_instructions=self._policy.max_instructions, copy=False)
+        for instruction in snapshot.hlo_module.instructions():
+            if instruction.opcode == "custom-call" and instruction["target"] not in self._policy.allowed_custom_calls:
+                raise FailedPreconditionError(
+                    f"custom-call: this server does not allow {instruction['target']!r}; see its --allow-custom-call"
+                )
+        handle = self._service.computation_tracker.load_session_module(snapshot)
+        response.handles.add(number=self._keep(VersionedComputationHandle(handle, 1)))
+
+    def _execute(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        request = self._request(call, values)
+        self._give(response, [self._service.execute(request)], [request.profile])
+
+    def _execute_and_transfer(self, call: Any, values: Sequence[Any], response: Any) -> list[Any]:
+        request = self._request(call, values)
+        literal = self._service.execute_and_transfer(request)
+        self._give(response, [], [request.profile])
+        return [literal]
+
+    def _execute_async(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        profile = ExecutionProfile(per_kernel=call.per_kernel)
+        handle = self._service.execute_async(self._request(call, values)._replace(profile=profile))
+        number = self._keep(_Started(handle, profile))
+        response.handles.add(number=number, shape=shape_text(handle.shape), device=handle.device)
+
+    def _wait_for_execution(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        handle, profile = self._find(call.handle, _Started, "execution")
+        timeout = _timeout(call)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while True:
+            try:
+                left = max(deadline - time.monotonic(), 0)
+                data = self._service.wait_for_execution(handle, None, min(left, POLL_SECONDS))
+                return self._give(response, [data], [profile])
+            except DeadlineExceededError:
+                if not handle.is_live:  # That was the execution's own error.
+                    raise
+                if not left:
+                    raise DeadlineExceededError(f"the execution was still running after {timeout} s") from None
+            if self._service.current.caller.is_gone:  # As when a local wait is interrupted.
+                return self._service.cancel_execution(handle)
+
+    def _cancel_execution(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        self._service.cancel_execution(self._find(call.handle, _Started, "execution").handle)
+
+    def _execute_parallel(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        rest = iter(values)
+        requests = [self._request(each, list(itertools.islice(rest, each.argument_count))) for each in call.executes]
+        self._give(response, self._service.execute_parallel(requests), [request.profile for request in requests])
+
+    def _get_device_handles(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        for device in self._service.get_device_handles(call.count):
+            response.devices.add(handle=device.handle, ordinals=device.ordinals)
+
+    def _transfer_to_server(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        service, literal = self._service, _only(values, tuple)
+        ordinals, leaves = service.device_handle(call.device).ordinals, list(leaves_of(literal))
+        if len(ordinals) == 1 and all(isinstance(leaf, np.ndarray) for leaf in leaves):
+            shape = Shape.of(literal)  # Nothing else refers to these arrays, so the host need not copy them.
+            buffers = map(service.devices.borrow, leaves, shape.leaves(), itertools.repeat(ordinals[0]))
+            data = service.handles.add(shape, call.device, tuple(buffers))
+        else:
+            data = service.transfer_to_server(literal, call.device)
+        self._give(response, [data])
+
+    def _transfer_to_replicas(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        self._give(response, [self._service.transfer_to_replicas(values, call.device)])
+
+    def _transfer(self, call: Any, values: Sequence[Any], response: Any) -> list[Any]:
+        service, data = self._service, self._find_data(call.handle)
+        layout = Shape.parse(call.shape) if call.HasField("shape") else data.shape
+        views = [service.devices.view(buffer) for buffer in service.allocations.buffers(data, _replica_id(call))]
+        if layout == data.shape and all(view is not None for view in views):
+            return [from_leaves(layout, iter(views))]
+        return [service.transfer(data, layout, _replica_id(call))]
+
+    def _transfer_to_infeed(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        self._service.transfer_to_infeed(_only(values, tuple), _replica_id(call), call.device)
+
+    def _transfer_from_outfeed(self, call: Any, values: Sequence[Any], response: Any) -> list[Any]:
+        shape = Shape.parse(call.shape)
+        return [self._service.transfer_from_outfeed(shape, _replica_id(call), call.device, _timeout(call))]
+
+    def _create_channel_handle(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        response.channel = self._service.create_channel_handle()
+
+    def _deconstruct_tuple(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        self._give(response, self._service.deconstruct_tuple(self._find_data(call.handle)))
+
+    def _reset_device(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        self._service.reset_device(call.device)
+
+    def _memory_stats(self, call: Any, values: Sequence[Any], response: Any) -> None:
+        response.statistics.update(self._service.memory_stats())
+
+    def _request(self, call: Any, arguments: Sequence[Any]) -> ExecutionRequest:
+        return ExecutionRequest(
+            self._find(call.computation, VersionedComputationHandle, "computation"),
+            arguments,
+            Shape.parse(call.output_layout) if call.HasField("output_layout") else None,
+            call.seed,
+            call.device,
+            ExecutionProfile(per_kernel=call.per_kernel) if call.profile else None,
+        )
+
+    def _give(
+        self, response: Any, data: Sequence[GlobalData], profiles: Sequence[ExecutionProfile | None] = ()
+    ) -> None:
+        for each in data:
+            response.handles.add(number=self._keep(each), shape=shape_text(each.shape), device=each.device)
+        for profile in profiles:
+            if profile is not None:
+                response.profiles.append(profile_message(profile))
+
+    def _keep(self, thing: object) -> int:
+        number = next(self._numbers)
+        self._kept[number] = thing
+        return number
+
+    def _find(self, number: int, kind: type[Kept], noun: str) -> Kept:
+        thing = self._kept.get(number)
+        if not isinstance(thing, kind):
+            error = InvalidArgumentError if kind is GlobalData else NotFoundError
+            raise error(f"this client has no {noun} with the handle {number}")
+        return thing
+
+    def _find_data(self, number: int) -> GlobalData:
+        return self._find(number, GlobalData, "data")
+
+
+def _only(values: Sequence[Any], other_kind: type = np.ndarray) -> Any:
+    if len(values) != 1 or not isinstance(values[0], np.ndarray | other_kind):
+        raise InvalidArgumentError("the call takes one literal")
+    return values[0]
+
+
+def _replica_id(call: Any) -> int | None:
+    return int(call.replica_id) if call.HasField("replica_id") else None
+
+
+def _timeout(call: Any) -> float | None:
+    if not call.timeout >= 0:
+        raise InvalidArgumentError(f"a timeout cannot be {call.timeout}")
+    return float(call.timeout) if call.HasField("timeout") else None
