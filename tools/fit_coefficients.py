@@ -115,8 +115,8 @@ def exponential_tables():
 
     end = mp.ln2 / 2 + 0.0001
     yield "LN2", "", constant(mp.ln2, 2)
-    short = {"F32": parts(mp.ln2, 16, 24), "F64": parts(mp.ln2, 40, 53)}
-    yield "LN2_SHORT", "ln 2, with a first part whose product with an exponent is exact.", short
+    short = {"F32": parts(mp.ln2, 16, 24), "F64": parts(mp.ln2, 42, 53)}
+    yield "LN2_SHORT", "ln 2, in positive parts; the product of the first and an exponent is exact.", short
     series = fits(tail, -end, end, lambda x, _: x * x / mp.exp(x), F32=26, F64=55)
     yield "EXP", "exp(x) = 1 + x + x² P(x), for |x| ≤ ln(2)/2.", series
     series = fits(tail, -end, end, lambda x, _: x * x / mp.expm1(x), F32=25, F64=55)
@@ -169,8 +169,14 @@ def special_tables():
         return mp.sqrt(-mp.expm1(-w))
 
     yield "ERF_INV_LIMIT", "Where the tail of erf-inv starts, in w = -log(1 - x²).", 6.25
-    series = fits(lambda w: mp.erfinv(argument(w)) / argument(w) - 1, 0, 6.25, lambda _, y: 1 / (1 + y), F32=25, F64=54)
-    yield "ERF_INV", "erf-inv(x) = x + x P(w).", series
+    centres, series = {"F32": 0.0, "F64": 2.0}, {}
+    yield "ERF_INV_CENTRE", "", centres
+    for name, centre in centres.items():
+        series |= fits(
+            lambda t, centre=centre: mp.erfinv(argument(t + centre)) / argument(t + centre) - 1,
+            -centre, 6.25 - centre, lambda _, y: 1 / (1 + y), **{name: PRECISION[name] + 1},
+        )  # fmt: skip
+    yield "ERF_INV", "erf-inv(x) = x + x P(w - centre).", series
     centres, series = {"F32": 3.25, "F64": 4.25}, {}
     yield "ERF_INV_TAIL_CENTRE", "", centres
     for name, centre in centres.items():
@@ -181,12 +187,12 @@ def special_tables():
     yield "ERF_INV_TAIL", "erf-inv(x) = √w + P(√w - centre).", series
 
     def bessel_factor(centred):
-        x = 6 * (0.5 + centred) / (0.5 - centred)
-        return mp.besseli(1, x) * mp.exp(-x) * (2 + x) ** 1.5 / x
+        x = 7 * (0.5 + centred) / (0.5 - centred)
+        return mp.besseli(1, x) * mp.exp(-x) * (1 + x) ** 1.5 / x
 
-    yield "BESSEL_PIVOT", "", 6.0
-    series = fits(bessel_factor, -0.5, 0.5, relative, F32=25, F64=54)
-    yield "BESSEL_I1E", "exp(-x) I₁(x) = x P(x / (x + pivot) - 1/2) / (2 + x)^1.5.", series
+    yield "BESSEL_PIVOT", "", 7.0
+    series = fits(bessel_factor, -0.5, 0.5, relative, True, F32=26, F64=55)
+    yield "BESSEL_I1E", "exp(-x) I₁(x) = x P(x / (x + pivot) - 1/2) / (1 + x)^1.5.", series
 
 
 def gamma_tables():

@@ -1,6 +1,7 @@
 """Arguments for each math function, its value in higher precision, and errors in units of the last place."""
 
 import ml_dtypes
+import mpmath
 import numpy as np
 
 from xlacore.hlo.ops import arithmetic, special
@@ -37,6 +38,7 @@ FUNCTIONS = {
     "zeta": (special.zeta, [(1, 3, 0, 10), (1, 40, 0, 40), (1, 200, 0, 100)]),
     "polygamma": (special.polygamma, [(1, 5, 0, 10), (1, 60, 0, 40)]),
 }
+_NEAR_ZEROS = {"lgamma": lambda x: mpmath.loggamma(x).real, "digamma": mpmath.digamma}
 
 
 def edge_values(dtype):
@@ -65,12 +67,19 @@ def arguments(opcode, dtype, count, seed=0):
         if opcode == "polygamma" and number == 0:
             samples = [np.floor(sample) for sample in samples]
         operands.append(np.concatenate([edges, any_bits(dtype, count, rng), np.concatenate(samples).astype(dtype)]))
+    if opcode in ("zeta", "polygamma"):  # Elsewhere the reference itself overflows.
+        return [x[~(operands[0] > 200) & (operands[1] != -np.inf)] for x in operands]
     return operands
 
 
 def reference(opcode, *operands):
     with np.errstate(all="ignore"):
-        return FUNCTIONS[opcode][0](*map(arithmetic.widen, operands))
+        exact = FUNCTIONS[opcode][0](*map(arithmetic.widen, operands))
+    if opcode in _NEAR_ZEROS:  # There, one precision up is not enough.
+        with mpmath.workprec(200):
+            for k in np.flatnonzero((np.abs(exact) < 0.03) & (exact != 0)):
+                exact[k] = exact.dtype.type(mpmath.nstr(_NEAR_ZEROS[opcode](float(operands[0][k])), 25))
+    return exact
 
 
 def ulp_errors(result, exact):

@@ -6,7 +6,16 @@ import math
 
 from xlacore.codegen.math import coefficients
 from xlacore.codegen.math.pair import Pair
-from xlacore.codegen.math.primitives import FORMATS, at_least, at_most, copy_sign, polynomial, power_of_two, scale
+from xlacore.codegen.math.primitives import (
+    FORMATS,
+    at_least,
+    at_most,
+    bits_of,
+    copy_sign,
+    polynomial,
+    power_of_two,
+    scale,
+)
 from xlacore.codegen.values import Value, multiply_add, select
 
 
@@ -28,9 +37,13 @@ def _reduce(x: Value) -> tuple[Value, Value, float]:
     return n, multiply_add(n, -high, x), -low
 
 
-def exp(x: Value) -> Value:
-    n, high, step = _reduce(at_most(at_least(x, -_limit(x)), _limit(x)))
+def _exp_within_limit(x: Value) -> Value:
+    n, high, step = _reduce(x)
     return scale(polynomial(multiply_add(n, step, high), (1.0, 1.0, *coefficients.EXP[x.type])), n)
+
+
+def exp(x: Value) -> Value:
+    return _exp_within_limit(at_most(at_least(x, -_limit(x)), _limit(x)))
 
 
 def exp_parts(x: Pair) -> tuple[Pair, Value]:
@@ -66,17 +79,18 @@ def expm1(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    magnitude = abs(x)
-    n, high, step = _reduce(at_most(magnitude + magnitude, _saturation(x)))
-    r = multiply_add(n, step, high)
-    power, rest = power_of_two(n), multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.type]), r)
-    growth = multiply_add(power, rest, power - 1.0)
+    twice = at_most(abs(x) * 2.0, _saturation(x))
+    form = FORMATS[x.type]
+    biased = multiply_add(twice, 1 / math.log(2), form.rounder + form.bias)
+    power = (bits_of(biased) << form.mantissa_bits).bitcast(x.type)
+    # One part of ln 2 is enough: its error grows with the exponent, and the result's dependence on it falls faster.
+    r = multiply_add(biased - (form.rounder + form.bias), -math.log(2), twice)
+    growth = multiply_add(power, multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.type]), r), power - 1.0)
     return copy_sign(growth / (growth + 2.0), x)
 
 
 def logistic(x: Value) -> Value:
-    n, high, step = _reduce(at_least(-abs(x), -_limit(x)))
-    decay = scale(polynomial(multiply_add(n, step, high), (1.0, 1.0, *coefficients.EXP[x.type])), n)
+    decay = _exp_within_limit(at_least(-abs(x), -_limit(x)))
     return select(x < 0.0, decay, 1.0) / (1.0 + decay)
 
 

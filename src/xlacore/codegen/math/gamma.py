@@ -103,7 +103,7 @@ def _with_reflection(
 
 
 def lgamma(x: Value) -> Value:
-    return _with_reflection("lgamma", _positive_lgamma, _reflected_lgamma, False, x)
+    return select(x == math.inf, x, _with_reflection("lgamma", _positive_lgamma, _reflected_lgamma, False, x))
 
 
 def digamma(x: Value) -> Value:
@@ -133,18 +133,21 @@ def _positive_zeta(s: Value, q: Pair, log_factor: Pair) -> Pair:
 
 
 def _scaled_zeta(s: Value, q: Value, log_factor: Pair) -> Value:
-    s, q = unify(s, q)
+    s, q = unify(at_most(s, 2.0**1000), q)
     is_left, is_even = q <= 0.0, round_to_even(s * 0.5) * 2.0 == s
-    # The terms below zero mirror the difference of two more sums.
+    # The terms below zero mirror the difference of two more sums. Midway between poles, the first two may cancel.
     fraction = Pair(q) - floor(q)
     starts = (fraction.where(is_left, q), -fraction + 1.0, Pair(-q) + 1.0)
+    cancels = is_left & ~is_even & ((fraction - 0.5).rounded() == 0.0)
     mirror = select(is_even, s.like(1.0), -1.0)
     total = PairVariable(Pair(s.like(0.0).spread(s.lanes)))
     with s.function.loop(0, select(is_left.any(), s.function.constant(3, S64), 1), at_least_once=True) as k:
         part = _positive_zeta(s, starts[0].where(k == 0, starts[1].where(k == 1, starts[2])), log_factor)
         part = part.where(k == 0, part.scaled(select(k == 1, mirror, -mirror)).where(is_left, 0.0))
-        total.set(total.get() + part)
+        total.set(total.get() + part.where(~cancels | (k == 2), 0.0))
     result = total.get().rounded_or_infinite()
+    # Of two infinities, the nearer pole's wins.
+    result = select(is_left & (result != result), select(fraction.high > 0.5, mirror, 1.0) * math.inf, result)
     result = select(q == math.inf, 0.0, result)
     result = select(is_left & (q == floor(q)), select(is_even, s.like(math.inf), math.nan), result)
     result = select((is_left & (s != floor(s))) | ~(s >= 1.0), math.nan, result)

@@ -76,4 +76,5 @@ def acosh(x: Value) -> Value:
 def atanh(x: Value) -> Value:
     a = abs(x)
     twice = a + a
-    return copy_sign(0.5 * _log1p(multiply_add(twice, a / (1.0 - a), twice)), x)
+    argument = multiply_add(twice, a / (1.0 - a), twice)
+    return select(a > 1.0, math.nan, copy_sign(0.5 * _log1p(argument), x))

@@ -37,15 +37,16 @@ def erf_inv(x: Value) -> Value:
         rest = polynomial(root - coefficients.ERF_INV_TAIL_CENTRE[x.type], coefficients.ERF_INV_TAIL[x.type])
         return copy_sign(select(w < math.inf, root + rest, w), x)
 
-    central = multiply_add(x, polynomial(w, coefficients.ERF_INV[x.type]), x)
+    centre = coefficients.ERF_INV_CENTRE[x.type]
+    central = multiply_add(x, polynomial(w - centre if centre else w, coefficients.ERF_INV[x.type]), x)
     return replace_where(w > coefficients.ERF_INV_LIMIT, copy_sign(central, x), tail)
 
 
 def bessel_i1e(x: Value) -> Value:
-    """As `|x| / (2 + |x|)**1.5`, times a factor that changes little."""
+    """As `|x| / (1 + |x|)**1.5`, times a factor that changes little."""
     a = abs(x)
-    successor = Pair(a) + 2.0
+    successor = Pair(a) + 1.0
     envelope = Pair(a) / successor / successor.square_root()
     t = Pair(a) / (Pair(a) + coefficients.BESSEL_PIVOT) - 0.5
-    result = (envelope * polynomial(t.rounded(), coefficients.BESSEL_I1E[x.type])).rounded()
+    result = (envelope * t.normalised().polynomial(coefficients.BESSEL_I1E[x.type])).rounded()
     return copy_sign(select(a > 2.0**60, 1 / math.sqrt(2 * math.pi) / square_root(a), result), x)

@@ -33,12 +33,8 @@ def _reduce(a: Value) -> tuple[Value, Pair]:
     n = shifted - rounder
     first, second, third = coefficients.HALF_PI[a.type]
     coarse = product_error(n, -first, -a)
-    if a.function.target.has_fma:
-        high = multiply_add(n, -second, coarse)
-        r = Pair(high, multiply_add(n, -second, coarse - high))
-    else:
-        r = Pair(n) * -second + coarse
-    return bits_of(shifted), Pair(r.high, multiply_add(n, -third, r.error))
+    high = coarse - n * second
+    return bits_of(shifted), Pair(high, multiply_add(n, -third, product_error(n, -second, high - coarse)))
 
 
 def _high_product(x: Value, y: Value) -> Value:
