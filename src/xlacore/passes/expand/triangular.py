@@ -1,4 +1,4 @@
-"""Triangular solves and the Cholesky factorisation. Both build their result a block at a time from the blocks before."""
+"""Triangular solves and Cholesky factors. Both build their result a block at a time, from the blocks before."""
 
 from __future__ import annotations
 

@@ -1,0 +1,78 @@
+"""Builds programs from functions over ops, and compares a platform with the interpreter."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from support.arrays import assert_matches
+
+import xlacore as xc
+
+
+def client_for(platform):
+    return xc.ClientLibrary.get_or_create_local_client(platform)
+
+
+def build(function, *shapes, name="test"):
+    """The computation of a function over one parameter of each shape. A list or tuple of results becomes a tuple."""
+    builder = xc.ComputationBuilder(client_for("interpreter"), name)
+    result = function(*(builder.parameter(number, shape) for number, shape in enumerate(shapes)))
+    return builder.build(xc.ops.tuple(*result) if isinstance(result, list | tuple) else result)
+
+
+def run(platform, function, *arguments, seed=0):
+    """The function's value, with the arguments passed as parameters."""
+    return client_for(platform).compile(build(function, *map(xc.Shape.of, arguments)))(*arguments, seed=seed)
+
+
+def interpret(function, *arguments, seed=0):
+    return run("interpreter", function, *arguments, seed=seed)
+
+
+class Output(NamedTuple):
+    """How one result may differ from the interpreter's; see `support.arrays.mismatches`."""
+
+    name: str
+    ulps: float = 0
+    scaled: bool = False
+    inputs: tuple = ()
+
+
+@dataclass
+class Program:
+    """A computation that gives a tuple, with arguments for it."""
+
+    computation: xc.Computation
+    arguments: list
+    outputs: list[Output]
+    donate: list[int] = field(default_factory=list)
+    result_layout: xc.Shape | None = None
+
+    def expected(self):
+        return client_for("interpreter").compile(self.computation)(*self.arguments, seed=1)
+
+    def check(self, platform, **debug_options):
+        """Asserts that the platform agrees with the interpreter, and leaves the arguments as they were."""
+        client = client_for(platform)
+        executable = client.compile(
+            self.computation,
+            donate=self.donate,
+            result_layout=self.result_layout,
+            debug_options=xc.DebugOptions(**debug_options),
+        )
+        data = [client.transfer_to_server(argument) for argument in self.arguments]
+        self.assert_results(client.transfer(executable.run(data, seed=1)))
+        for number, argument in enumerate(self.arguments):
+            if number not in self.donate:
+                assert_matches(
+                    client.transfer(data[number]), np.asarray(argument), name=f"argument {number} afterwards"
+                )
+
+    def assert_results(self, results):
+        failures = []
+        for actual, expected, output in zip(results, self.expected(), self.outputs, strict=True):
+            try:
+                assert_matches(actual, expected, output.ulps, output.scaled, output.name, output.inputs)
+            except AssertionError as failure:
+                failures.append(str(failure))
+        assert not failures, "\n".join(failures)
