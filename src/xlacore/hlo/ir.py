@@ -74,8 +74,13 @@ class Instruction:
 class HloComputation:
     """A function. `instructions` lists operands before their users, and effects in the order in which they run."""
 
-    def __init__(self, name: str, instructions: Iterable[Instruction], root: Instruction) -> None:
+    def __init__(
+        self, name: str, instructions: Iterable[Instruction], root: Instruction, result_layout: Shape | None = None
+    ) -> None:
+        if result_layout is not None and result_layout.row_major() != root.shape:
+            raise InvalidArgumentError(f"{name}: the result's layout must be one of {root.shape}; got {result_layout}")
         self.name = name
+        self.result_layout = result_layout or root.shape  # What callers get by default, when this is the entry.
         self.instructions = tuple(instructions)
         self.root = root
         self.parameters = tuple(
@@ -101,11 +106,11 @@ class HloComputation:
 
     @cached_property
     def program_shape(self) -> ProgramShape:
-        """The signature, with the parameters' declared layouts."""
+        """The signature, with its declared layouts."""
         return ProgramShape(
             tuple(parameter["shape"] for parameter in self.parameters),
             tuple(parameter["name"] or f"p{parameter['number']}" for parameter in self.parameters),
-            self.root.shape,
+            self.result_layout,
         )
 
     def users(self) -> dict[Instruction, list[Instruction]]:

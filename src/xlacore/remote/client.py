@@ -47,7 +47,7 @@ class RemoteService(ServiceInterface):
         self._tracker = ComputationTracker()
         self._uploaded: weakref.WeakKeyDictionary[UserComputation, dict[int, _Held]] = weakref.WeakKeyDictionary()
         self._uploading = threading.Lock()
-        self._disconnect = weakref.finalize(self, connection.close)
+        weakref.finalize(self, connection.abandon)
 
     @property
     def computation_tracker(self) -> ComputationTracker:
@@ -55,9 +55,10 @@ class RemoteService(ServiceInterface):
         return self._tracker
 
     def close(self) -> None:
+        self._tracker.closed = True
         self._data.close()
         self._executions.close()
-        self._disconnect()
+        self._connection.close()
 
     def memory_stats(self) -> dict[str, int]:
         return dict(self._call("memory_stats")[0].statistics)
@@ -175,7 +176,7 @@ class RemoteService(ServiceInterface):
         return fields
 
     def _upload(self, versioned: VersionedComputationHandle) -> int:
-        computation, version = self.computation_tracker.resolve(versioned.handle), versioned.version
+        computation, version = self.computation_tracker.resolve_any(versioned.handle), versioned.version
         versions = self._uploaded.setdefault(computation, {})
         if version not in versions:
             with self._uploading:

@@ -63,7 +63,9 @@ class _Stream:
     def __init__(self, method: Any, metadata: Sequence[tuple[str, str]]) -> None:
         self._outbox: SimpleQueue[Iterable[bytes] | None] = SimpleQueue()
         self.send = self._outbox.put
-        self.replies = method((message for batch in iter(self._outbox.get, None) for message in batch), metadata=metadata)
+        self.replies = method(
+            (message for batch in iter(self._outbox.get, None) for message in batch), metadata=metadata
+        )
 
     def close(self) -> None:
         self.replies.cancel()
@@ -122,7 +124,7 @@ class Connection:
             if isinstance(error, grpc.RpcError | StopIteration):
                 raise self._failure(error) from None
             raise
-        if len(self._idle) < _MOST_IDLE_STREAMS:
+        if len(self._idle) < _MOST_IDLE_STREAMS and not self._closed:
             self._idle.append(stream)
         else:
             stream.close()
@@ -130,15 +132,18 @@ class Connection:
             raise error_from(response.error)
         return response, results
 
-    def close(self) -> None:
-        if self._closed or os.getpid() != self._process:
-            return
+    def abandon(self) -> None:
+        """Lets the streams end. It takes no lock, so the collector may call it on any thread."""
         self._closed = True
         self._wakeups.put(False)
-        with contextlib.suppress(IndexError):
-            while True:
-                self._idle.pop().close()
-        self._channel.close()
+        for stream in self._idle[:]:
+            stream.send(None)
+
+    def close(self) -> None:
+        """Also fails the calls in progress."""
+        self.abandon()
+        if os.getpid() == self._process:
+            self._channel.close()
 
     def _attach(self) -> str:
         self._lifeline = self._channel.stream_stream(f"/{SERVICE}/Attach")(self._releases(), metadata=self._metadata)

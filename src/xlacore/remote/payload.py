@@ -23,7 +23,9 @@ shape_text = functools.lru_cache(maxsize=1024)(Shape.__str__)
 class Outgoing:
     """A message with its values. `head` is sent first; `chunks()` follow if `payload_follows`."""
 
-    def __init__(self, message: Any, values: Iterable[Any], number_of: Callable[[GlobalData], int] | None = None) -> None:
+    def __init__(
+        self, message: Any, values: Iterable[Any], number_of: Callable[[GlobalData], int] | None = None
+    ) -> None:
         self._pieces: list[Array] = []
         self._number_of = number_of
         for value in values:
@@ -35,7 +37,9 @@ class Outgoing:
             message.payload = b"".join(self._pieces)  # type: ignore[arg-type]
         self.head: bytes = message.SerializeToString()
         if len(self.head) > MAX_MESSAGE_BYTES:
-            raise ResourceExhaustedError(f"a message has at most {MAX_MESSAGE_BYTES} bytes; this one needs {len(self.head)}")
+            raise ResourceExhaustedError(
+                f"a message has at most {MAX_MESSAGE_BYTES} bytes; this one needs {len(self.head)}"
+            )
 
     def chunks(self) -> Iterator[bytes]:
         """Messages that hold only `payload`, framed here because protobuf would copy the bytes twice more."""

@@ -71,7 +71,7 @@ class Server:
             raise InvalidArgumentError(f"a port is from 0 to 65535; got {port}")
         if tls is None and not is_loopback(host):
             raise FailedPreconditionError(
-                f"{host!r} is not a loopback address, so it needs TLS: pass --tls-cert and --tls-key, or use an SSH tunnel"
+                f"{host!r} is not a loopback address, so it needs TLS: pass --tls-cert and --tls-key"
             )
         self._authorization = f"Bearer {token}".encode()
         self._options = options or LocalClientOptions()
@@ -126,7 +126,9 @@ class Server:
         key = secrets.token_hex(16)
         with self._attaching:
             if len(self._sessions) >= self._policy.max_clients:
-                context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"it takes at most {self._policy.max_clients} clients")
+                context.abort(
+                    grpc.StatusCode.RESOURCE_EXHAUSTED, f"it takes at most {self._policy.max_clients} clients"
+                )
             try:
                 session = self._sessions[key] = Session(self._options, self._policy)
             except XlaError as error:

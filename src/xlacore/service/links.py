@@ -10,7 +10,8 @@ from typing import Any, Protocol
 from xlacore.errors import CancelledError, FailedPreconditionError, InvalidArgumentError
 from xlacore.hlo.environment import Collective, RunEnvironment
 from xlacore.hlo.ir import HloModule
-from xlacore.hlo.values import copy_of
+from xlacore.hlo.values import from_leaves, leaves_of
+from xlacore.literal import Array, array_type
 from xlacore.service.queues import Item, Poll, Queues
 from xlacore.service.rendezvous import Rendezvous
 from xlacore.shape import Shape
@@ -128,7 +129,8 @@ class ReplicaEnvironment(RunEnvironment):
 
     def _put(self, queues: Queues, number: int, shape: Shape, value: Any) -> None:
         self._poll()
-        queues.get(number, self.replica_id).put(Item(shape, copy_of(value), self._device), self._poll)
+        copies = map(_copy, leaves_of(value), shape.leaves())
+        queues.get(number, self.replica_id).put(Item(shape, from_leaves(shape, copies), self._device), self._poll)
 
     def _take(self, opcode: str, queues: Queues, number: int, shape: Shape) -> Any:
         self._poll()
@@ -137,3 +139,10 @@ class ReplicaEnvironment(RunEnvironment):
         if item.shape != shape:
             raise InvalidArgumentError(f"{opcode}: the program expects {shape}, but {queue.name} gave {item.shape}")
         return item.value
+
+
+def _copy(array: Array, shape: Shape) -> Array:
+    """In the allocator's memory, so that what is queued counts against its limit."""
+    copy = array_type(shape).empty()
+    copy[...] = array
+    return copy

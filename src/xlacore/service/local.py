@@ -287,12 +287,16 @@ class LocalService(ServiceInterface):
         self.device_handle(device)
         literal = as_literal(literal)
         owned = self._copy(literal, Shape.of(literal).row_major())
-        self.links.to_infeed(device, self._or_first(replica_id), owned, self.handles.check_open)
+        self.links.to_infeed(device, self._or_first(replica_id), owned, self.poll)
 
     def transfer_from_outfeed(self, shape: Shape, replica_id: int | None, device: int, timeout: float | None) -> Any:
         self.device_handle(device)
-        value = self.links.from_outfeed(device, self._or_first(replica_id), shape, timeout, self.handles.check_open)
+        value = self.links.from_outfeed(device, self._or_first(replica_id), shape, timeout, self.poll)
         return value if shape.is_row_major else self._copy(value, shape)
+
+    def poll(self) -> None:
+        """Raises when a caller who is waiting for a feed has to give up."""
+        self.handles.check_open()
 
     def create_channel_handle(self) -> ChannelHandle:
         self.handles.check_open()

@@ -106,9 +106,12 @@ class ComputationTracker:
 
     def adopt(self, module: HloModule) -> ComputationHandle:
         """A fresh computation, named as the module, whose version 1 is the module's entry."""
+        entry, layout = module.entry, module.config.result_layout
+        if layout is not None and layout != entry.result_layout:
+            entry = HloComputation(entry.name, entry.instructions, entry.root, layout)
         computation = UserComputation(module.name)
-        computation.instructions += module.entry.instructions
-        computation._add_version(len(computation.instructions), module.entry)
+        computation.instructions += entry.instructions
+        computation._add_version(len(entry.instructions), entry)
         return self._track(computation)
 
     def resolve(self, handle: int) -> UserComputation:
@@ -175,5 +178,7 @@ def _reachable_part(module: HloModule) -> HloModule:
             if old in live:
                 rebuilt = old.with_operands(new[operand] for operand in old.operands)
                 new[old] = rebuilt.with_called(pruned.__getitem__) if old.called else rebuilt
-        pruned[computation] = HloComputation(computation.name, new.values(), new[computation.root])
+        pruned[computation] = HloComputation(
+            computation.name, new.values(), new[computation.root], computation.result_layout
+        )
     return HloModule(module.name, pruned[module.entry], module.config)

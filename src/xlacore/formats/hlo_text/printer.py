@@ -40,7 +40,7 @@ def identifier(name: str) -> str:
 def _header(module: HloModule) -> str:
     name, config, entry = identifier(module.name), module.config, module.entry
     shapes = Shape.tuple(*entry.program_shape.parameters)
-    result = config.result_layout or entry.root.shape
+    result = config.result_layout or entry.result_layout
     if config.argument_layouts is not None:
         shapes = Shape.tuple(*config.argument_layouts)
     fields = [f"HloModule {'%' * bool(_KEYWORD.fullmatch(name))}{name}"]

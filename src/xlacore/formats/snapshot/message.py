@@ -72,7 +72,9 @@ class _Writer:
 
     def _write_computation(self, computation: HloComputation) -> None:
         positions = {instruction: i for i, instruction in enumerate(computation.instructions)}
-        add = self.message.computations.add(name=computation.name, root=positions[computation.root]).instructions.add
+        layout = None if computation.result_layout.is_row_major else str(computation.result_layout)
+        root = positions[computation.root]
+        add = self.message.computations.add(name=computation.name, root=root, result_layout=layout).instructions.add
         for instruction in computation.instructions:
             stored = add(opcode=instruction.opcode, operands=[positions[operand] for operand in instruction.operands])
             # Defaults are written too, so that a file keeps its meaning if one changes.
@@ -117,7 +119,8 @@ class _Reader:
         try:
             for each in stored.instructions:
                 instructions.append(self._read_instruction(each, instructions))
-            return HloComputation(stored.name, instructions, _entry(instructions, stored.root, "instruction"))
+            layout = Shape.parse(stored.result_layout) if stored.HasField("result_layout") else None
+            return HloComputation(stored.name, instructions, _entry(instructions, stored.root, "instruction"), layout)
         except XlaError as error:
             raise type(error)(
                 f"in the snapshot, at instruction {len(instructions)} of {stored.name!r}: {error}"

@@ -32,7 +32,9 @@ class SessionModule:
         return b"".join(self.pieces())
 
     @staticmethod
-    def from_bytes(data: bytes | bytearray | memoryview, *, max_instructions: int = MAX_INSTRUCTIONS, copy: bool = True) -> SessionModule:
+    def from_bytes(
+        data: bytes | bytearray | memoryview, *, max_instructions: int = MAX_INSTRUCTIONS, copy: bool = True
+    ) -> SessionModule:
         """Reads a snapshot, and checks all of it. Without `copy`, the caller promises never to change `data`."""
         try:
             view = memoryview(data)
