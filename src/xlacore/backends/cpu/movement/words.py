@@ -1,0 +1,136 @@
+"""How the elements of a keyed sort become signed words that compare in the wanted order, and come back."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import operator
+
+from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.movement.rows import Rows
+from xlacore.codegen.addressing import bound, evaluate
+from xlacore.codegen.conversion import widen
+from xlacore.codegen.elements import Elements
+from xlacore.codegen.elementwise import total_order_key
+from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.values import Value, select
+from xlacore.element_type import PRED, S32, S64, ElementType
+from xlacore.hlo.index import Index, Point
+
+# With more bits of position than this, so few of a 32-bit word are left for the key that ties would be common.
+_MOST_NARROW_POSITION_BITS = 11
+
+
+class Coding(abc.ABC):
+    """Elements compare by their word at level 0, then at level 1, and so on."""
+
+    word: ElementType
+    levels = 1
+    position_bits = 0  # The low bits of a word, which are not part of the key.
+    may_lose = False  # Whether equal words can stand for different elements.
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.hero, self.rows = kernel, kernel.hero, Rows(kernel.hero)
+
+    @abc.abstractmethod
+    def encode(self, elements: Elements, point: Point, level: int = 0, lost: Pointer | None = None) -> Value:
+        """The word at a point. Sets `lost` if decoding would not give the element back."""
+
+    @abc.abstractmethod
+    def decode(self, word: Value) -> Value: ...
+
+    def restore(self, row: Index) -> None:  # noqa: B027
+        """Puts what was lost back into a row of the result."""
+
+
+class Positions(Coding):
+    """For `order`. The keys, end to end, are cut into digits, and a word is a digit above the element's position."""
+
+    def __init__(self, kernel: Kernel, breaks_ties_lazily: bool) -> None:
+        super().__init__(kernel)
+        self.position_bits = max(self.rows.length - 1, 1).bit_length()
+        key_bits = sum(key.shape.element_type.bits for key in self.hero.operands)
+        nearly_fits = breaks_ties_lazily and key_bits <= 32 and self.position_bits <= _MOST_NARROW_POSITION_BITS
+        self.word = S32 if key_bits + self.position_bits <= 32 or nearly_fits else S64
+        self._digit_bits = self.word.bits - self.position_bits
+        self.levels = -(-key_bits // self._digit_bits)
+
+    def encode(self, elements: Elements, point: Point, level: int = 0, lost: Pointer | None = None) -> Value:
+        parts, start = [], -level * self._digit_bits  # Where each key begins, from the top of the word.
+        for key in self.hero.operands:
+            bits = key.shape.element_type.bits
+            if -bits < start < self._digit_bits:
+                value, shift = elements.at(key, point), self.word.bits - start - bits
+                value = (value >> -shift if shift < 0 else value).cast(self.word)
+                parts.append(value << shift if shift > 0 else value)
+            start += bits
+        digit = functools.reduce(operator.or_, parts) & -1 << self.position_bits
+        position = evaluate(elements.function, point[self.rows.dimension], self.word)
+        word: Value = digit ^ (position ^ -1 << self.word.bits - 1)
+        return word
+
+    def decode(self, word: Value) -> Value:
+        return (word & (1 << self.position_bits) - 1).cast(self.hero.shape.element_type)
+
+
+class Values(Coding):
+    """For `sort-values`: a word is the element itself, with its bits turned so as to compare as an integer."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self.type = self.hero.shape.element_type
+        self.word = S64 if self.type.bits == 64 else S32
+        self.may_lose = self.hero["canonical"]
+
+    def _turned(self, bits: Value) -> Value:
+        """Its own inverse."""
+        if self.type.is_float:
+            return total_order_key(bits)
+        return bits ^ -1 << self.type.bits - 1 if self.type.kind == "u" else bits
+
+    def encode(self, elements: Elements, point: Point, level: int = 0, lost: Pointer | None = None) -> Value:
+        value = elements.at(self.hero.operands[0], point)
+        bits = value.cast(self.type.signed) if self.type is PRED else value.bitcast(self.type.signed)
+        if lost is not None:
+            is_zero, is_nan = _classes(value)
+            canonical = select(is_nan, float("nan"), select(is_zero, 0.0, value)).bitcast(bits.type)
+            with elements.function.when((canonical != bits).any(), unlikely=True):
+                lost.store(elements.function.constant(True, PRED))
+            bits = canonical
+        word = self._turned(bits).cast(self.word)
+        return ~word if self.hero["descending"] else word
+
+    def decode(self, word: Value) -> Value:
+        bits = self._turned((~word if self.hero["descending"] else word).cast(self.type.signed))
+        return bits != 0 if self.type is PRED else bits.bitcast(self.type)
+
+    def restore(self, row: Index) -> None:
+        """The zeros, and the NaNs, are each a block of the result. Copies them there as they come in the operand."""
+        function, rows, count = self.kernel.function, self.rows, self.hero["count"]
+        elements, result = self.kernel.elements(), self.kernel.result()
+        with function.loop(0, 2) as kind:
+            cursor = Variable(kind.like(0))
+
+            def belongs(value: Value) -> Value:
+                return select(kind == 0, *_classes(value))
+
+            with function.forever() as found:
+                place = cursor.get()
+                found.when(place == count)
+                found.when(belongs(result.load(rows.point(row, bound(place, 0, count - 1)))))
+                cursor.set(place + 1)
+            source = Variable(kind.like(0))
+            with function.forever() as done:
+                place, position = cursor.get(), source.get()
+                done.when((place == count) | (position == rows.length))
+                value = elements.at(self.hero.operands[0], rows.point(row, bound(position, 0, rows.length - 1)))
+                with function.when(is_member := belongs(value)):
+                    result.store(rows.point(row, bound(place, 0, count - 1)), value)
+                cursor.set(place + is_member.cast(S64))
+                source.set(position + 1)
+
+
+def _classes(value: Value) -> tuple[Value, Value]:
+    """Whether a float is a zero, and whether it is a NaN."""
+    wide = widen(value)
+    return wide == 0.0, wide != wide
