@@ -1,0 +1,230 @@
+"""A sum of products over named axes: the one form that dots and convolutions take."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xlacore.element_type import ElementType
+from xlacore.hlo.index import ZERO, Guard, Index, Point, Quotient, Symbol, flatten, unflatten, within
+from xlacore.hlo.indexing import MOVEMENT, Fetch, Read, Trace, operand_reads
+from xlacore.hlo.ir import Instruction
+
+# The stride of an axis along which addresses follow no line.
+IRREGULAR = 1 << 62
+# Cutting a result's axis into shorter pieces than this would cost more than it saves.
+_MIN_PIECE = 8
+
+
+class Limit(NamedTuple):
+    """A summed axis stops early, where `phase + axis * phase.size` reaches `end`."""
+
+    phase: Axis
+    end: int
+
+
+@dataclass(eq=False)
+class Axis:
+    """A loop. One with `parts` runs over several axes in row-major order."""
+
+    size: int
+    is_summed: bool = False
+    parts: tuple[Axis, ...] = ()
+    limit: Limit | None = None
+
+
+Position = Mapping[Axis, Index]
+
+
+class Coordinate(NamedTuple):
+    """The index along one dimension: `offset` plus each axis times its step."""
+
+    steps: Mapping[Axis, int]
+    offset: int = 0
+
+
+class Window(NamedTuple):
+    """Two axes that reach the same elements: a step along `coarse` is `ratio` steps along `fine`."""
+
+    coarse: Axis
+    fine: Axis
+    ratio: int
+
+
+@dataclass(eq=False)
+class Access:
+    """How the axes run over an instruction's elements, and over the memory behind those.
+
+    `conversions` is the types that an element passes through, starting with the one in memory. It is empty when
+    elements have to be computed. `strides` then describes the largest array that they are computed from.
+    """
+
+    instruction: Instruction
+    coordinates: Sequence[Coordinate]
+    strides: dict[Axis, int] = field(default_factory=dict)
+    conversions: tuple[ElementType, ...] = ()
+    windows: tuple[Window, ...] = ()
+    is_guarded: bool = False
+
+    def read(self, position: Position) -> Read:
+        """The element at a position, in which a missing axis is at 0."""
+        indices = dict(position)
+        for axis, index in position.items():
+            if axis.parts:
+                indices.update(zip(axis.parts, unflatten(index, [part.size for part in axis.parts]), strict=True))
+        point = []
+        guard: Guard = ()
+        for (steps, offset), size in zip(self.coordinates, self.instruction.shape.dimensions, strict=True):
+            index = ZERO
+            for axis, step in steps.items():
+                if axis in indices:
+                    index = indices[axis] * step if index is ZERO else index + indices[axis] * step
+            index += offset
+            point.append(index)
+            if index.low < 0 or index.high >= size:
+                guard += within(index, 0, size - 1)
+        return Read(self.instruction, tuple(point), guard)
+
+    def measure(self, axes: Iterable[Axis], sources: Container[Instruction]) -> list[tuple[Axis, int]]:
+        """Finds the strides. Returns each axis that is irregular until it is cut, with the length of its pieces."""
+        named = {axis for steps, _ in self.coordinates for axis in steps}
+        symbols = {axis: Symbol(0, axis.size - 1) for axis in axes if (axis.parts or (axis,))[0] in named}
+        point = self.read({axis: Index.of(symbol) for axis, symbol in symbols.items()}).point
+        trace = Trace(sources)
+        read, self.conversions = locate(self.instruction, point, sources, trace.fetch)
+        if not self.conversions:
+            read = max(trace.follow(read).reads, key=lambda r: r.operand.shape.size, default=Read(read.operand, ()))
+        flat = flatten(read.point, read.operand.shape.dimensions) if read.point else ZERO
+        self.is_guarded = bool(read.guard)
+        self.strides = {axis: IRREGULAR if (s := flat.stride(symbol)) is None else s for axis, symbol in symbols.items()}
+        if IRREGULAR not in self.strides.values():
+            return []
+        self.conversions = ()
+        quotients = [atom for atom in flat.terms if isinstance(atom, Quotient)]
+        return [(a, q.divisor) for q in quotients for a, symbol in symbols.items() if q.dividend == Index.of(symbol)]
+
+    def find_windows(self) -> None:
+        windows = []
+        for steps, _ in self.coordinates:
+            if len(steps) == 2:
+                fine, coarse = sorted(steps, key=lambda axis: abs(steps[axis]))
+                ratio, rest = divmod(steps[coarse], steps[fine])
+                if not rest and 0 < ratio < fine.size:
+                    windows.append(Window(coarse, fine, ratio))
+        self.windows = tuple(windows)
+
+
+def locate(
+    instruction: Instruction, point: Point, sources: Container[Instruction], fetch: Fetch
+) -> tuple[Read, tuple[ElementType, ...]]:
+    """Follows an element towards memory. If it gets there by movement and conversion, also gives its types."""
+    types = [instruction.shape.element_type]
+    while instruction not in sources:
+        if instruction.opcode != "convert" and instruction.opcode not in MOVEMENT:
+            return Read(instruction, point), ()
+        read, *others = operand_reads(instruction, point, fetch)
+        if read.guard or (others and instruction.opcode != "pad"):
+            return Read(instruction, point), ()
+        instruction, point = read.operand, read.point
+        if instruction.shape.element_type is not types[0]:
+            types.insert(0, instruction.shape.element_type)
+    return Read(instruction, point), tuple(types)
+
+
+class Contraction:
+    """Each result's element is made from the sum of `lhs * rhs` over the summed axes.
+
+    The operands already have the type of the sum. An `ordered` sum keeps the order of its axes and of their terms.
+    """
+
+    def __init__(
+        self,
+        axes: Sequence[Axis],
+        operands: tuple[Access, Access],
+        results: Sequence[Access],
+        sources: Container[Instruction],
+        roots: Container[Instruction],
+        ordered: bool,
+    ) -> None:
+        self.axes = [axis for axis in axes if axis.size > 1 or axis.limit]
+        self.operands = operands
+        self.results = results
+        self.ordered = ordered
+        self.type = operands[0].instruction.shape.element_type
+        self._accesses = [*((access, sources) for access in operands), *((access, roots) for access in results)]
+        for access, _ in self._accesses:
+            access.coordinates = [
+                Coordinate({axis: step for axis, step in steps.items() if axis in self.axes}, offset)
+                for steps, offset in access.coordinates
+            ]
+        while cuts := [cut for cut in self._measure() if self._is_worth_cutting(*cut)]:
+            self._cut(*cuts[0])
+        for access in operands:
+            access.find_windows()
+        self._sort()
+        if self._merge():
+            self._measure()
+        self.kept = [axis for axis in self.axes if not axis.is_summed]
+        self.summed = [axis for axis in self.axes if axis.is_summed]
+        self.phases = {axis.limit.phase for axis in self.summed if axis.limit}
+
+    def _measure(self) -> list[tuple[Axis, int]]:
+        return [cut for access, sources in self._accesses for cut in access.measure(self.axes, sources)]
+
+    def _is_free(self, axis: Axis) -> bool:
+        return not any(other.limit and axis in (other, other.limit.phase) for other in self.axes)
+
+    def _is_worth_cutting(self, axis: Axis, piece: int) -> bool:
+        return axis.size % piece == 0 and (axis.is_summed or piece >= _MIN_PIECE) and self._is_free(axis)
+
+    def _cut(self, axis: Axis, piece: int) -> None:
+        outer, inner = Axis(axis.size // piece, axis.is_summed), Axis(piece, axis.is_summed)
+        place = self.axes.index(axis)
+        self.axes[place : place + 1] = outer, inner
+        for access, _ in self._accesses:
+            for steps, _ in access.coordinates:
+                assert isinstance(steps, dict)
+                if step := steps.pop(axis, 0):
+                    steps.update({outer: step * piece, inner: step})
+
+    def _sort(self) -> None:
+        """Kept axes come first, in the result's order. Summed axes follow the larger operand's."""
+        larger = max(self.operands, key=lambda access: access.instruction.shape.size)
+
+        def place(axis: Axis) -> tuple[bool, int]:
+            if axis.is_summed:
+                return True, 0 if self.ordered else -abs(larger.strides[axis])
+            return False, -abs(self.results[0].strides[axis])
+
+        self.axes.sort(key=place)
+
+    def _merge(self) -> bool:
+        """Makes one axis of neighbours that are one run in every array."""
+        windowed = {axis for access in self.operands for window in access.windows for axis in window[:2]}
+        runs: list[list[Axis]] = []
+        for axis in self.axes:
+            outer = runs[-1][-1] if runs else None
+            if (
+                outer is not None
+                and all(a not in windowed and self._is_free(a) for a in (outer, axis))
+                and all(
+                    (outer in access.strides) == (axis in access.strides)
+                    and access.strides.get(outer, 0) == access.strides.get(axis, 0) * axis.size
+                    and not (access.is_guarded and axis in access.strides)
+                    for access, _ in self._accesses
+                )
+            ):
+                runs[-1].append(axis)
+            else:
+                runs.append([axis])
+        count = len(self.axes)
+        self.axes = [run[0] if len(run) == 1 else Axis(volume(run), run[0].is_summed, tuple(run)) for run in runs]
+        return len(self.axes) < count
+
+
+def volume(axes: Iterable[Axis]) -> int:
+    product = 1
+    for axis in axes:
+        product *= axis.size
+    return product

@@ -1,0 +1,289 @@
+"""The loops around the tile, and the epilogue that turns its sums into results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from xlacore.backends.cpu.dense.blocking import choose_blocking
+from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Position, locate
+from xlacore.backends.cpu.dense.operations import roots_of
+from xlacore.backends.cpu.dense.staging import Stage, piece_start, pieces
+from xlacore.backends.cpu.dense.tile import Factor, Tile, add, tile_function
+from xlacore.backends.cpu.dense.tiling import choose_tiling
+from xlacore.backends.cpu.kernel import Kernel, counted
+from xlacore.codegen.addressing import advance, bound, evaluate, mask_of
+from xlacore.codegen.conversion import convert
+from xlacore.codegen.elements import Known
+from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.values import Value, minimum
+from xlacore.element_type import PRED
+from xlacore.hlo.index import ZERO, Index, Symbol, flatten, lane_index, unflatten, within
+from xlacore.hlo.indexing import Read
+
+# A rough price of one instruction of the epilogue, for one vector.
+_EPILOGUE_CYCLES = 2
+
+
+class Nest:
+    """Emits a contraction.
+
+    for each item (a block of the kept axes, and a share of the sum), in parallel:
+        for each block of the summed axes in the share:
+            stage the operands
+            for each tile:
+                for each chain of terms: call the tile
+                after the last block, finish the tile
+    """
+
+    def __init__(self, kernel: Kernel, contraction: Contraction) -> None:
+        self.kernel = kernel
+        self.contraction = contraction
+        self.hero = kernel.hero
+        self.roots = roots_of(kernel.computation)
+        self.tiling = tiling = choose_tiling(contraction, kernel.target)
+        self.cycles, self.block, self.tile, self.order, self.splits = choose_blocking(
+            contraction, tiling, kernel.target
+        )
+        self.kept = [axis for axis in self.tile if not axis.is_summed]
+        self.summed = [axis for axis in self.tile if axis.is_summed]
+        self.blocks = {axis: -(-axis.size // self.block[axis]) for axis in self.tile}
+        self.depth = math.prod(self.blocks[axis] for axis in self.summed)
+        self.stages = [
+            Stage(access, self.block, tiling.lane_axis, tiling.lanes) if is_staged else None
+            for access, is_staged in zip(contraction.operands, tiling.staged, strict=True)
+        ]
+        self.is_logical = self.hero.operands[0].shape.element_type is self.hero.shape.element_type is PRED
+        self.is_one_chain = all(self.tile[axis] == axis.size for axis in self.summed)
+        self.writes_result = self.is_one_chain and self._sums_are_the_result()
+        self.row_stride = max(tiling.columns, tiling.sum_lanes)
+        self.tile_size = tiling.rows * self.row_stride
+        self.tiles = {axis: -(-self.block[axis] // self.tile[axis]) for axis in self.kept}  # In a block.
+        self.block_size = self.tile_size * math.prod(self.tiles.values())
+        self.items = math.prod(self.blocks[axis] for axis in self.kept)
+
+    def _sums_are_the_result(self) -> bool:
+        result, *others = self.contraction.results
+        step = self.roots[0]
+        while step.opcode in ("reshape", "transpose"):
+            step = step.operands[0]
+        anywhere = {axis: Index.of(Symbol(0, axis.size - 1)) for axis in self.kept}
+        return (
+            step is self.hero
+            and not others
+            and result.conversions == (self.contraction.type,)
+            and result.strides.get(self.tiling.column_axis, 1) == 1
+            and not result.read(anywhere).guard
+        )
+
+    def emit(self) -> None:
+        kernel, element_type = self.kernel, self.contraction.type
+        vectors = self.hero.shape.size / self.tiling.sum_lanes
+        epilogue_cycles = vectors * _EPILOGUE_CYCLES * sum(
+            instruction.definition.elementwise for instruction in kernel.computation.instructions
+        )
+        if self.splits == 1:
+            with kernel.parallel_range(self.items, self.cycles + epilogue_cycles) as (begin, end):
+                self._items(begin, end, None)
+            return
+        share_size = self.items * self.block_size
+        shares = kernel.temporary(element_type, self.splits * share_size)
+        with kernel.parallel_range(self.items * self.splits, self.cycles) as (begin, end):
+            self._items(begin, end, kernel.here(shares))
+        with kernel.parallel(self.items, self.splits * vectors * 3 + epilogue_cycles) as item:
+            numbers = self._block_numbers(item, self.order)
+            origin = self._origin(numbers)
+            with self._each_tile(numbers, origin) as (number, inside):
+                sums = advance(kernel.here(shares), item * self.block_size + number * self.tile_size)
+                self._finish(sums, {axis: origin[axis] + inside[axis] for axis in self.kept}, share_size)
+
+    def _block_numbers(self, flat: Index, axes: Sequence[Axis]) -> dict[Axis, Index]:
+        return dict(zip(axes, unflatten(flat, [self.blocks[axis] for axis in axes]), strict=True))
+
+    def _origin(self, numbers: Position) -> dict[Axis, Index]:
+        """Where a block begins. Every block is whole, so the last along an axis repeats part of the one before."""
+        function = self.kernel.function
+        origin = {}
+        for axis, number in numbers.items():
+            if number.terms:  # A plain symbol keeps the quotients out of every index that is built on it.
+                number = bound(evaluate(function, number), 0, self.blocks[axis] - 1)
+            origin[axis] = piece_start(function, number, self.block[axis], axis.size)
+        return origin
+
+    def _repeated(self, axis: Axis, numbers: Position, origin: Position) -> Value | int:
+        """How much at the start of a block belongs to the one before."""
+        if axis.size % self.block[axis] == 0:
+            return 0
+        return evaluate(self.kernel.function, numbers[axis] * self.block[axis] - origin[axis])
+
+    def _items(self, begin: Value, end: Value, shares: Pointer | None) -> None:
+        function, element_type = self.kernel.function, self.contraction.type
+        memories = [stage and function.stack(element_type, stage.size) for stage in self.stages]
+        with function.loop(begin, end, at_least_once=True) as counter:
+            item = bound(counter, 0, self.items * self.splits - 1)
+            share, kept_item = divmod(item, self.items)
+            if shares is not None:
+                sums = advance(shares, item * self.block_size)
+            else:
+                sums = function.stack(element_type, self.block_size if self.depth > 1 else self.tile_size)
+            numbers = self._block_numbers(kept_item, self.order)
+            origin = self._origin(numbers)
+            first, stop = (evaluate(function, (share + n) * self.depth // self.splits) for n in (0, 1))
+            with function.loop(first, stop, at_least_once=True) as level:
+                summed_numbers = self._block_numbers(bound(level, 0, self.depth - 1), self.summed)
+                numbers |= summed_numbers
+                origin |= self._origin(summed_numbers)
+                for stage, memory in zip(self.stages, memories, strict=True):
+                    if stage is not None and memory is not None:
+                        with self._unless_staged(stage.access, counter, begin):
+                            stage.fill(self.kernel.elements(), memory, origin)
+                with self._each_tile(numbers, origin) as (number, inside):
+                    corner = {axis: origin[axis] + inside[axis] for axis in self.kept}
+                    if self.writes_result:
+                        place = self._in_result(0, corner)
+                        sums = self.kernel.result().pointer_to(place.point)
+                    elif self.depth > 1:
+                        sums = advance(sums, number * self.tile_size)
+                    self._chains(memories, sums, numbers, origin, inside, level > first)
+                    if shares is None and not self.writes_result:
+                        with function.when(level == self.depth - 1) if self.depth > 1 else function.block():
+                            self._finish(sums, corner, 0)
+
+    @contextmanager
+    def _unless_staged(self, access: Access, item: Value, begin: Value) -> Iterator[None]:
+        """Runs its body unless the item before this one left the same block of the operand."""
+        period = 1
+        for axis in reversed(self.order):
+            if self.depth > 1 or (axis in access.strides and self.blocks[axis] > 1):
+                break
+            period *= self.blocks[axis]
+        function = self.kernel.function
+        with function.when((item == begin) | (item % period == 0)) if period > 1 else function.block():
+            yield
+
+    @contextmanager
+    def _each_tile(self, numbers: Position, origin: Position) -> Iterator[tuple[Index, dict[Axis, Index]]]:
+        """Yields each tile's number and position in the block."""
+        function = self.kernel.function
+        inside, counters = {}, []
+        with ExitStack() as loops:
+            for axis in self.kept:
+                count, extent = self.tiles[axis], self.tile[axis]
+                first = self._repeated(axis, numbers, origin) // extent if count > 1 else 0
+                counter = bound(loops.enter_context(function.loop(first, count, at_least_once=True)), 0, count - 1)
+                inside[axis] = piece_start(function, counter, extent, self.block[axis])
+                counters.append(counter)
+            yield flatten(counters, list(self.tiles.values())), inside
+
+    def _chains(
+        self,
+        memories: Sequence[Pointer | None],
+        sums: Pointer,
+        numbers: Position,
+        origin: Position,
+        inside: dict[Axis, Index],
+        adds: Value,
+    ) -> None:
+        """Calls the tile for all the terms of a block."""
+        function = self.kernel.function
+        counts: dict[Axis, Value | int] = {}
+        with ExitStack() as loops:
+            for axis in self.summed:
+                block, chain = self.block[axis], self.tile[axis]
+                first = self._repeated(axis, numbers, origin)
+                start = loops.enter_context(function.loop(first, block, chain, at_least_once=True))
+                if chain < block:
+                    adds |= start > first
+                is_even = chain == 1 or (block % chain == 0 and axis.size % block % chain == 0)
+                counts[axis] = chain if is_even else minimum(block - start, chain)
+                inside[axis] = bound(start, 0, block - 1)
+                if axis.limit is not None:
+                    phase, end = axis.limit
+                    taps = (end + phase.size - 1 - origin[phase] - inside[phase]) // phase.size
+                    counts[axis] = minimum(evaluate(function, taps - origin[axis] - inside[axis]), counts[axis])
+            pointers = []
+            for access, stage, memory in zip(self.contraction.operands, self.stages, memories, strict=True):
+                if stage is None or memory is None:
+                    pointers.append(self._in_operand(access, {a: origin[a] + inside[a] for a in access.strides}))
+                else:
+                    pointers.append(advance(memory, sum((inside[a] * s for a, s in stage.strides.items()), ZERO)))
+            passed = [count for count in counts.values() if isinstance(count, Value)]
+            name = tile_function(function.module, self._describe_tile(counts))
+            function.call(name, *pointers, sums, *passed, *([] if self.is_one_chain else [adds]))
+
+    def _describe_tile(self, counts: dict[Axis, Value | int]) -> Tile:
+        tiling, operands = self.tiling, self.contraction.operands
+        strides = [(stage or access).strides for access, stage in zip(operands, self.stages, strict=True)]
+        loops: list[tuple[int | None, list[int]]] = []
+        for axis, count in counts.items():
+            steps = [each[axis] for each in strides]
+            if isinstance(count, Value):
+                loops.append((None, steps))
+            elif loops and loops[-1][0] and loops[-1][1] == [step * count for step in steps]:
+                loops[-1] = (loops[-1][0] * count, steps)
+            elif count > 1:
+                loops.append((count, steps))
+        loops = loops or [(1, [0, 0])]
+        lhs, rhs = (
+            Factor(
+                (self.contraction.type,) if stage else access.conversions,
+                strides[side].get(tiling.row_axis, 0),
+                strides[side].get(tiling.column_axis, 0),
+                tuple(steps[side] for _, steps in loops),
+            )
+            for side, (access, stage) in enumerate(zip(operands, self.stages, strict=True))
+        )
+        lane_axis, result = tiling.lane_axis, self.contraction.results[0]
+        return Tile(
+            (lhs, rhs),
+            tiling.rows,
+            tiling.columns,
+            tiling.lanes,
+            lane_axis.is_summed,
+            tuple(count for count, _ in loops),
+            lane_axis.is_summed and lane_axis.size % tiling.lanes != 0,
+            result.strides.get(tiling.row_axis, 0) if self.writes_result else self.row_stride,
+            not self.is_one_chain,
+            self.is_logical,
+        )
+
+    def _in_operand(self, access: Access, position: Position) -> Pointer:
+        elements, parameters = self.kernel.elements(), self.kernel.computation.parameters
+        read, _ = locate(access.instruction, access.read(position).point, parameters, elements.index)
+        return self.kernel.operand(read.operand).pointer_to(read.point)
+
+    def _in_result(self, number: int, position: Position) -> Read:
+        view, point, guard = self.contraction.results[number].read(position)
+        read, _ = locate(view, point, self.roots[number : number + 1], self.kernel.elements().index)
+        return read._replace(guard=guard)
+
+    def _finish(self, sums: Pointer, corner: Position, share_size: int) -> None:
+        """Adds up the shares of a tile, applies the epilogue, and stores the results."""
+        kernel, function, tiling = self.kernel, self.kernel.function, self.tiling
+        lanes = tiling.sum_lanes
+        lane = lane_index(lanes)
+        with (
+            pieces(function, lanes, max(tiling.columns, lanes)) as column,
+            counted(function, tiling.rows) as row,
+            ExitStack() as conditions,
+        ):
+            place = advance(sums, row * self.row_stride + column)
+            total = place.load(lanes)
+            if self.splits > 1:
+                running = Variable(total)
+                with function.loop(1, self.splits) as share:
+                    running.set(add(running.get(), (place + share * share_size).load(lanes), self.is_logical))
+                total = running.get()
+            position = dict(corner)
+            position[tiling.row_axis] += row
+            position[tiling.column_axis] += column + lane
+            reads = [self._in_result(number, position) for number in range(len(self.roots))]
+            inside = mask_of(function, tuple(margin for margin in reads[0].guard if margin.lanes == 1))
+            guard = reads[0].guard + within(lane, 0, tiling.columns - 1)
+            if inside is not None:
+                conditions.enter_context(function.when(inside))
+                guard = tuple(margin for margin in guard if margin.lanes > 1)
+            elements = kernel.elements({self.hero: Known(convert(total, self.hero.shape.element_type))})
+            for number, (root, point, _) in enumerate(reads):
+                kernel.result(number).store(point, elements.at(root, point, guard), guard)

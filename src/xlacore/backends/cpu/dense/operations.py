@@ -1,0 +1,134 @@
+"""Dot and convolution, restated as contractions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Coordinate, Limit, volume
+from xlacore.element_type import PRED, U8
+from xlacore.hlo import compose
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.contraction import accumulator_type
+from xlacore.hlo.ops.rules import other_dimensions, pick
+
+
+def roots_of(computation: HloComputation) -> Sequence[Instruction]:
+    root = computation.root
+    return root.operands if root.opcode == "tuple" else (root,)
+
+
+def _factors(hero: Instruction) -> list[Instruction]:
+    """The operands in the type of the sum. Predicates are summed as bytes."""
+    sum_type = accumulator_type(hero.operands[0].shape.element_type, hero.shape.element_type)
+    return [compose.convert(operand, U8 if sum_type is PRED else sum_type) for operand in hero.operands]
+
+
+def _as_hero(root: Instruction, hero: Instruction, downstream: set[Instruction]) -> Instruction:
+    """A result with the epilogue's transposes and reshapes undone, so that the hero's points address it."""
+    view = step = root
+    while step is not hero:
+        operand = next(operand for operand in step.operands if operand in downstream)
+        if step.opcode == "transpose":
+            view = compose.transpose(view, [step["dimensions"].index(d) for d in range(step.shape.rank)])
+        else:
+            view = compose.reshape(view, operand.shape.dimensions)
+        step = operand
+    return view
+
+
+def _contraction(
+    computation: HloComputation,
+    hero: Instruction,
+    axes: Sequence[Axis],
+    operands: tuple[Access, Access],
+    result: Sequence[Coordinate],
+) -> Contraction:
+    downstream = {hero}
+    for instruction in computation.instructions:
+        if not downstream.isdisjoint(instruction.operands):
+            downstream.add(instruction)
+    roots = roots_of(computation)
+    results = [Access(_as_hero(root, hero, downstream), result) for root in roots]
+    ordered = volume(axis for axis in axes if axis.is_summed) <= MAX_ORDERED_TERMS
+    return Contraction(axes, operands, results, computation.parameters, roots, ordered)
+
+
+def _arranged(coordinates: Sequence[Coordinate], dimensions: Sequence[int]) -> list[Coordinate]:
+    """The coordinates of the named dimensions, in the array's own order."""
+    return [coordinates[dimensions.index(d)] for d in range(len(dimensions))]
+
+
+def dot_contraction(computation: HloComputation, dot: Instruction) -> Contraction:
+    sizes = dot.operands[0].shape.dimensions
+    batch = [Axis(size) for size in pick(sizes, dot["lhs_batch_dims"])]
+    summed = [Axis(size, is_summed=True) for size in pick(sizes, dot["lhs_contracting_dims"])]
+    kept, operands = list(batch), []
+    for side, factor in zip(("lhs", "rhs"), _factors(dot), strict=True):
+        paired = dot[f"{side}_batch_dims"] + dot[f"{side}_contracting_dims"]
+        others = other_dimensions(factor.shape.rank, paired)
+        free = [Axis(size) for size in pick(factor.shape.dimensions, others)]
+        coordinates = [Coordinate({axis: 1}) for axis in batch + summed + free]
+        operands.append(Access(factor, _arranged(coordinates, paired + others)))
+        kept += free
+    result = [Coordinate({axis: 1}) for axis in kept]
+    return _contraction(computation, dot, kept + summed, (operands[0], operands[1]), result)
+
+
+class _Slide:
+    """One spatial dimension of a convolution: its axes, and the padding and holes that its input must be given."""
+
+    def __init__(self, convolution: Instruction, number: int, extent: int, taps: int, outputs: int) -> None:
+        stride, low, spacing, gap = (
+            convolution[name][number] for name in ("window_strides", "padding_low", "lhs_dilation", "rhs_dilation")
+        )
+        if spacing > 1 and stride == 1 and math.gcd(spacing, gap) == 1:
+            # Only every `spacing`th tap meets an element. Outputs whose first such tap is the same form a phase,
+            # which is a plain convolution with those taps.
+            first = -(low // spacing)
+            last = (outputs - 1 - low + (spacing - 1) * gap) // spacing
+            phase, place = Axis(spacing), Axis(last - first + 1)
+            tap = Axis(-(-taps // spacing), is_summed=True, limit=Limit(phase, taps) if taps % spacing else None)
+            self.axes = [place, phase, tap]
+            self.kernel = Coordinate({tap: spacing, phase: 1})
+            self.output = Coordinate({place: spacing, phase: -gap}, low + first * spacing)
+            start, stride, self.holes = first, 1, 0
+        else:
+            place, tap = Axis(outputs), Axis(taps, is_summed=True)
+            self.axes = [place, tap]
+            self.kernel, self.output = Coordinate({tap: 1}), Coordinate({place: 1})
+            start, self.holes = -low, spacing - 1
+        end = start + (place.size - 1) * stride + (tap.size - 1) * gap + 1
+        self.low, self.high = max(-start, 0), max(end - extent - (extent - 1) * self.holes, 0)
+        self.input = Coordinate({place: stride, tap: gap}, max(start, 0))
+
+
+def convolution_contraction(computation: HloComputation, convolution: Instruction) -> Contraction:
+    lhs, rhs = _factors(convolution)
+    layouts = [convolution[f"{role}_dimensions"] for role in ("input", "kernel", "output")]
+    _, _, *extents = pick(lhs.shape.dimensions, layouts[0])
+    features, channels, *taps = pick(rhs.shape.dimensions, layouts[1])
+    images, _, *outputs = pick(convolution.shape.dimensions, layouts[2])
+    slides = [_Slide(convolution, d, *sizes) for d, sizes in enumerate(zip(extents, taps, outputs, strict=True))]
+
+    if any(slide.low or slide.high or slide.holes for slide in slides):
+        amounts = [(0, 0, 0), (0, 0, 0), *((slide.low, slide.high, slide.holes) for slide in slides)]
+        low, high, holes = zip(*(amounts[layouts[0].index(d)] for d in range(len(amounts))), strict=True)
+        lhs = make("pad", lhs, compose.scalar(0, lhs.shape.element_type), low=low, high=high, interior=holes)
+    if flipped := [d for d, flag in zip(layouts[1][2:], convolution["window_reversal"], strict=True) if flag]:
+        rhs = make("reverse", rhs, dimensions=sorted(flipped))
+
+    by_batch = convolution["batch_group_count"] > 1
+    group = Axis(convolution["batch_group_count"] * convolution["feature_group_count"])
+    image, feature, channel = Axis(images), Axis(features // group.size), Axis(channels, is_summed=True)
+    input_image = Coordinate({group: images, image: 1} if by_batch else {image: 1})
+    input_channel = Coordinate({channel: 1} if by_batch else {group: channels, channel: 1})
+    output_feature = Coordinate({group: feature.size, feature: 1})
+    inputs = [input_image, input_channel, *(slide.input for slide in slides)]
+    weights = [output_feature, Coordinate({channel: 1}), *(slide.kernel for slide in slides)]
+    result = [Coordinate({image: 1}), output_feature, *(slide.output for slide in slides)]
+    axes = [image, group, feature, *(axis for slide in slides for axis in slide.axes), channel]
+    operands = Access(lhs, _arranged(inputs, layouts[0])), Access(rhs, _arranged(weights, layouts[1]))
+    return _contraction(computation, convolution, axes, operands, _arranged(result, layouts[2]))

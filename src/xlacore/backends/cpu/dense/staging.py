@@ -1,0 +1,130 @@
+"""Copies of an operand's block on the stack: converted, padded, and laid out as the tile reads them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from xlacore.backends.cpu.dense.contraction import Access, Axis, Position, Window
+from xlacore.backends.cpu.kernel import counted
+from xlacore.codegen.addressing import advance, bound, evaluate
+from xlacore.codegen.elements import Elements
+from xlacore.codegen.function import Function
+from xlacore.codegen.memory import Pointer
+from xlacore.codegen.values import Value, minimum, transpose
+from xlacore.hlo.index import ZERO, Index, lane_index, unflatten
+
+Extents = Mapping[Axis, int]
+
+_MAX_TRANSPOSED = 8
+# Rows that are a multiple of this many vectors apart would compete for a few sets of the cache.
+_CONFLICT_VECTORS = 16
+
+
+def piece_start(function: Function, number: Index, piece: int, extent: int) -> Index:
+    """Where one of the equal pieces that cover an extent begins. The last overlaps the one before it."""
+    start = number * piece
+    if start.high <= extent - piece:
+        return start
+    return bound(minimum(evaluate(function, start), extent - piece), 0, extent - piece) if start.terms else ZERO
+
+
+@contextmanager
+def pieces(function: Function, piece: int, extent: int) -> Iterator[Index]:
+    """A loop over the starts of the pieces."""
+    with counted(function, -(-extent // piece)) as number:
+        yield piece_start(function, number, piece, extent)
+
+
+def shared_windows(access: Access, lane_axis: Axis) -> list[Window]:
+    """The windows whose overlap a stage can keep. Lanes need consecutive elements."""
+    return [window for window in access.windows if window.coarse is not lane_axis or window.ratio == 1]
+
+
+def padded_row(extent: int, lanes: int) -> int:
+    """The room for a stage's row of vectors."""
+    vectors = -(-extent // lanes)
+    return (vectors + (vectors % _CONFLICT_VECTORS == 0)) * lanes
+
+
+class _Run(NamedTuple):
+    """A loop of the copy, over one or more of the stage's dimensions."""
+
+    axes: tuple[Axis, ...]
+    extents: tuple[int, ...]
+    source_stride: int
+    stride: int
+
+    @property
+    def extent(self) -> int:
+        return math.prod(self.extents)
+
+
+class Stage:
+    """The layout of a block. Its dimensions keep the source's order, except that the lanes' comes last."""
+
+    def __init__(self, access: Access, block: Extents, lane_axis: Axis, lanes: int) -> None:
+        self.access = access
+        extents = {axis: block[axis] for axis in access.strides}
+        windows = [w for w in shared_windows(access, lane_axis) if w.ratio < extents[w.fine]]
+        for coarse, fine, ratio in windows:
+            extents[fine] += (extents.pop(coarse) - 1) * ratio
+        last = next((window.fine for window in windows if window.coarse is lane_axis), lane_axis)
+        self.strides: dict[Axis, int] = {}
+        self.size = 1
+        self._runs: list[_Run] = []  # Innermost first.
+        for axis in sorted(extents, key=lambda axis: (axis is not last, abs(access.strides[axis]) or math.inf)):
+            self.strides[axis] = self.size
+            if extents[axis] > 1:
+                self._add_run(_Run((axis,), (extents[axis],), access.strides[axis], self.size), lanes)
+            is_aligned = axis is last and not any(window.fine is last for window in windows)
+            self.size *= padded_row(extents[axis], lanes) if is_aligned else extents[axis]
+        for coarse, fine, ratio in windows:
+            self.strides[coarse] = self.strides[fine] * ratio
+
+    def _add_run(self, run: _Run, lanes: int) -> None:
+        inner = self._runs[-1] if self._runs else None
+        if (
+            inner is not None
+            and (run.source_stride, run.stride) == (inner.source_stride * inner.extent, inner.stride * inner.extent)
+            and (not self.access.is_guarded or inner.extent < min(lanes, 4))
+        ):
+            self._runs[-1] = inner._replace(axes=run.axes + inner.axes, extents=run.extents + inner.extents)
+        else:
+            self._runs.append(run)
+
+    def fill(self, elements: Elements, memory: Pointer, origin: Position) -> None:
+        """Copies the block that begins at a position."""
+        function = elements.function
+        runs = self._runs or [_Run((), (), 0, 1)]
+        last = runs[0]
+        across = next((run for run in runs[1:] if run.source_stride == 1 and run.extent >= 4), None)
+        lanes = min(function.target.lanes(memory.type), 1 << last.extent.bit_length() - 1) if last.stride == 1 else 1
+        if across is None or lanes == 1 or abs(last.source_stride) <= 1:
+            across = None
+        else:
+            lanes = min(lanes, _MAX_TRANSPOSED, 1 << across.extent.bit_length() - 1)
+            runs = [across, *(run for run in runs if run is not across)]
+
+        def element(indices: Sequence[Index]) -> Value:
+            position = {axis: origin[axis] for axis in self.access.strides}
+            for run, index in zip(runs, indices, strict=True):
+                for axis, step in zip(run.axes, unflatten(index, run.extents), strict=True):
+                    position[axis] += step
+            return elements.at(*self.access.read(position)).spread(lanes)
+
+        with ExitStack() as loops:
+            starts: list[Index] = []
+            for run in reversed(runs):
+                start = loops.enter_context(pieces(function, lanes if run in (last, across) else 1, run.extent))
+                memory = advance(memory, start * run.stride)
+                starts.insert(0, start)
+            first = starts[0] + lane_index(lanes)
+            if across is None:
+                memory.store(element([first, *starts[1:]]))
+            else:
+                rows = [element([first, starts[1] + row, *starts[2:]]) for row in range(lanes)]
+                for number, column in enumerate(transpose(rows)):
+                    (memory + number * across.stride).store(column)

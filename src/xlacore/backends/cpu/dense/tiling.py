@@ -1,0 +1,145 @@
+"""Chooses the tile: which axes its rows, columns and lanes run along, and which operands are staged for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, volume
+from xlacore.backends.cpu.dense.tile import power_of_two_above
+from xlacore.codegen.target import Target
+
+# Costs are in cycles of a core that starts two loads and two multiply-adds in each.
+_LATENCY = 4
+CALL_CYCLES = 16
+_COPY_CYCLES = 2.0  # To stage a vector.
+_TRANSPOSE_CYCLES = 5.0
+_MAX_ROWS = 14
+_MAX_SHUFFLED_STRIDE = 4
+# An operand is staged for the sake of the caches only if it is larger than this, and each copy is read this often.
+_NEAR_BYTES = 24 * 1024
+_MIN_REUSE = 6
+
+
+class Tiling(NamedTuple):
+    """A tile of `rows` by `columns` sums. `lane_axis` is the column axis or a summed one."""
+
+    cycles: float
+    row_axis: Axis
+    rows: int
+    column_axis: Axis
+    columns: int
+    lane_axis: Axis
+    lanes: int
+    staged: tuple[bool, ...]
+
+    @property
+    def sum_lanes(self) -> int:
+        """The length of the vectors that the sums are stored in."""
+        return power_of_two_above(self.columns) if self.lane_axis.is_summed else self.lanes
+
+    @property
+    def registers(self) -> int:
+        return self.rows * (self.columns if self.lane_axis.is_summed else -(-self.columns // self.lanes))
+
+
+def choose_tiling(contraction: Contraction, target: Target) -> Tiling:
+    return min(_candidates(contraction, target), key=lambda tiling: tiling.cycles)
+
+
+def copy_cycles(access: Access, lane_axis: Axis, width: int) -> float:
+    """What staging one element costs."""
+    if abs(access.strides.get(lane_axis, 1)) <= 1:
+        return _COPY_CYCLES / width
+    return _TRANSPOSE_CYCLES / width if 1 in access.strides.values() else 1.0
+
+
+def _candidates(contraction: Contraction, target: Target) -> Iterator[Tiling]:
+    kept = [axis for axis in contraction.kept if axis not in contraction.phases] or [Axis(1)]
+    accesses = (*contraction.operands, contraction.results[0])
+    longest = max(kept, key=lambda axis: axis.size)
+    for column in kept:
+        if column in (longest, kept[-1]) or any(access.strides.get(column) == 1 for access in accesses):
+            yield from _shapes(contraction, target, kept, column, column)
+    if not contraction.ordered:
+        for axis in contraction.summed:
+            is_contiguous = any(access.strides[axis] == 1 for access in contraction.operands)
+            if is_contiguous and axis.size >= 4 and not axis.limit:
+                yield from _shapes(contraction, target, kept, kept[-1], axis)
+
+
+def _row_axes(contraction: Contraction, kept: list[Axis], column: Axis) -> list[Axis]:
+    """The axes along which an operand's vectors can be used again, or failing that any. Inner ones come first."""
+    others = [axis for axis in reversed(kept) if axis is not column]
+    sharing = [
+        axis
+        for axis in others
+        if any(column in access.strides and axis not in access.strides for access in contraction.operands)
+    ]
+    return (sharing or others)[:3] or [Axis(1)]
+
+
+def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: Axis, lane: Axis) -> Iterator[Tiling]:
+    """The best tiles with these columns and lanes."""
+    width = target.lanes(contraction.type)
+    outputs, terms = volume(contraction.kept), volume(contraction.summed)
+    if lane.is_summed:
+        # A lone sum takes vectors of several registers, to keep several additions under way.
+        lanes = min(width * (4 if outputs == 1 else 1), 1 << lane.size.bit_length() - 1)
+        steps, most, per_column = terms // lane.size * -(-lane.size // lanes), min(column.size, lanes, 8), 1
+    else:
+        lanes = min(width, power_of_two_above(lane.size))
+        if lane.size < lanes and target.vector_bytes == 16:  # Without masked loads, two halves are cheaper.
+            lanes //= 2
+        steps, most, per_column = terms, min(-(-column.size // lanes), 16), lanes
+    product_cycles = 0.5 if contraction.type.is_float and target.has_fma else 1.0
+    store_cycles = 2.0 if contraction.results[0].strides.get(column, 1) == 1 else 1.5 * per_column + 2
+    store_cycles += 3.0 * lane.is_summed
+    spare = target.vector_registers - (1 if product_cycles < 1 else 2)
+
+    fixed_cycles, load_cycles, must_stage = 0.0, [], []
+    for access in contraction.operands:
+        stride, size = abs(access.strides.get(lane, 0)), min(volume(access.strides), access.instruction.shape.size)
+        is_reused = outputs * terms > 2 * size
+        stages = not access.conversions or (stride > 1 and (is_reused or stride > _MAX_SHUFFLED_STRIDE))
+        must_stage.append(stages)
+        fixed_cycles += size * copy_cycles(access, lane, width) if stages else 0
+        load_cycles.append(0.5 if stride == 0 else 0.75 if stages or stride == 1 else 1.0 * stride)
+
+    for row in _row_axes(contraction, kept, column):
+        varies = [(row in a.strides, column in a.strides) for a in contraction.operands]
+        planes = outputs // (row.size * column.size)
+        best = None
+        for vectors in range(1, most + 1):
+            columns = min(vectors * per_column, column.size)
+            across = planes * -(-column.size // columns)
+            tallest = max((spare - vectors) // vectors, min(spare // (vectors + 1), vectors))
+            tallest = min(tallest, row.size, _MAX_ROWS)
+            for rows in range(tallest, tallest // 2, -1):
+                loads = 0.0
+                for (by_row, by_column), cost in zip(varies, load_cycles, strict=True):
+                    loads += (rows if by_row else 1) * (vectors if by_column else 1) * cost
+                step = max(rows * vectors * product_cycles, loads, _LATENCY) + loads / 8
+                cycles = across * -(-row.size // rows) * (steps * step + rows * vectors * store_cycles + CALL_CYCLES)
+                if best is None or cycles < best[0]:
+                    best = cycles, rows, columns
+        assert best is not None
+        tiling = Tiling(best[0] + fixed_cycles, row, best[1], column, best[2], lane, lanes, ())
+        staged = [
+            must or _gains_from_staging(contraction, access, tiling)
+            for must, access in zip(must_stage, contraction.operands, strict=True)
+        ]
+        yield tiling._replace(staged=tuple(staged))
+
+
+def _gains_from_staging(contraction: Contraction, access: Access, tiling: Tiling) -> bool:
+    """Whether to copy an operand that could be read in place, to have it converted, aligned and close together."""
+    reuse = volume(axis for axis in contraction.kept if axis not in access.strides)
+    for axis, extent in ((tiling.row_axis, tiling.rows), (tiling.column_axis, tiling.columns)):
+        if axis not in access.strides:
+            reuse = -(-reuse // extent)
+    is_vector = access.strides.get(tiling.lane_axis, 0) != 0
+    if len(access.conversions) > 1:
+        return reuse >= 3 or not is_vector
+    is_far = volume(access.strides) * contraction.type.itemsize > _NEAR_BYTES
+    return is_vector and is_far and reuse >= _MIN_REUSE and not tiling.lane_axis.is_summed
