@@ -21,13 +21,14 @@ def serve(options=None, **keywords):
 
 
 @contextlib.contextmanager
-def serve_command(*arguments, token=TOKEN, **environment):
+def serve_command(*arguments, token=TOKEN, cwd=None):
     """Gives the process, and the address that it printed."""
     process = subprocess.Popen(
         [sys.executable, "-m", "xlacore", "serve", *map(str, arguments)],
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "XLACORE_TOKEN": token, **environment},
+        env={**os.environ, "XLACORE_TOKEN": token},
+        cwd=cwd,
     )
     with process:
         try:
