@@ -4,11 +4,17 @@ import ctypes
 
 import numpy as np
 
-from xlacore.codegen.elementwise import apply_opcode
+from xlacore.codegen.elementwise import apply_computation, apply_opcode
 from xlacore.codegen.function import Module, PointerTo
 from xlacore.codegen.llvm import LoadedCode, emit_object, host_target
 from xlacore.codegen.target import Target
 from xlacore.element_type import S64, U8, ElementType
+from xlacore.hlo.compose import Term, parameter
+from xlacore.hlo.ir import HloComputation
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.arithmetic import make_complex
+from xlacore.passes.expand.complex import split_complex
+from xlacore.shape import Shape
 
 _V3 = frozenset({"sse4.1", "avx", "avx2", "fma", "f16c"})
 TARGETS = {"host": host_target()}
@@ -34,11 +40,10 @@ class Kernel:
             for number, result in enumerate(results):
                 ((output + count * (8 * number)).to(result.type) + i).store(result.spread(self.lanes))
         self.result_dtypes = [result.type.dtype for result in results]
-        self.object = emit_object(self.module.text(), self.module.target)
         self.code = None
 
     def __call__(self, *arrays):
-        self.code = self.code or LoadedCode(self.object, "f", {})
+        self.code = self.code or LoadedCode(emit_object(self.module.text(), self.module.target), "f", {})
         size = len(arrays[0])
         count = -(-size // self.lanes) * self.lanes
         inputs = [np.resize(array, count) for array in arrays]
@@ -54,3 +59,15 @@ def run_opcode(opcode, *arrays, target=None, lanes=None, **attributes):
         return apply_opcode(opcode, *values, **attributes)
 
     return Kernel(emit, [array.dtype for array in arrays], target, lanes)(*arrays)
+
+
+def run_complex_opcode(opcode, *arrays, target=None):
+    """Through the op's expansion into real ones."""
+    parts = [part for array in arrays for part in (array.real, array.imag)]
+    parameters = [parameter(number, Shape.array(part.dtype, ())) for number, part in enumerate(parts)]
+    result = Term(make(opcode, *(make("complex", *parameters[k : k + 2]) for k in range(0, len(parts), 2))))
+    root = make("tuple", result.apply("real").instruction, result.apply("imag").instruction)
+    computation = split_complex(HloComputation.reaching(opcode, parameters, root))
+    kernel = Kernel(lambda *values: apply_computation(computation, values), [part.dtype for part in parts], target)
+    real, imag = kernel(*parts)
+    return make_complex(real, imag) if result.element_type.is_complex else real

@@ -93,3 +93,36 @@ def ulp_errors(result, exact):
         is_wrong = np.isnan(errors) | (np.isinf(exact) & np.isfinite(result))
         is_wrong |= (want == 0) & ((got != 0) | (np.signbit(got) != np.signbit(want)))
         return np.where(np.isnan(result) & np.isnan(exact), 0, np.where(is_wrong, np.inf, errors)).astype(float)
+
+
+COMPLEX_FUNCTIONS = {
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "sign": arithmetic.sign,
+    **{
+        opcode: FUNCTIONS[opcode][0]
+        for opcode in ("rsqrt", "exponential", "log", "sine", "cosine", "tan", "sinh", "cosh", "tanh")
+    },
+    **{opcode: FUNCTIONS[opcode][0] for opcode in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    "log-plus-one": arithmetic.log1p,
+}
+
+
+def complex_arguments(dtype, count, seed=0):
+    """Finite numbers: ordinary ones, ones whose parts differ much in size, and ones near the unit circle."""
+    rng, real = np.random.default_rng(seed), np.finfo(dtype).dtype
+    sizes = np.exp2(rng.uniform(-30, 12, (2, count))) * rng.choice([-1, 1], (2, count))
+    parts = [
+        rng.uniform(-3, 3, (2, count)).astype(real),
+        sizes.astype(real),
+        any_bits(real, 2 * count, rng).reshape(2, -1),
+    ]
+    z = np.concatenate([*(arithmetic.make_complex(*pair) for pair in parts), np.exp(1j * sizes[0]).astype(dtype)])
+    return z[np.isfinite(z)]
+
+
+@np.errstate(all="ignore")
+def complex_ulp_errors(opcode, result, z):
+    """The larger of the two parts' errors, each in its own last place. The signs of zeros do not count."""
+    exact = COMPLEX_FUNCTIONS[opcode](arithmetic.widen(z))
+    return np.maximum(*(ulp_errors(part(result) + 0.0, part(exact) + 0.0) for part in (np.real, np.imag)))

@@ -147,8 +147,8 @@ def _infer_bitcast(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     shape, target = require_array(shapes[0]), attributes["element_type"]
     source, dimensions = shape.element_type, shape.dimensions
     require(
-        source is target or {source.kind, target.kind} <= set("iuf") or (source.is_complex and target.is_complex),
-        "integers and floats convert to each other, and complex types to each other; got {} to {}",
+        source.real is target.real or {source.kind, target.kind} <= set("iuf") or source.kind == target.kind,
+        "integers and floats convert to each other, and complex types to each other or their parts; got {} to {}",
         shape,
         target,
     )
