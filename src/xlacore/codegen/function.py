@@ -7,7 +7,7 @@ conditional. That leaves LLVM's optimiser, which costs more than its code genera
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -225,11 +225,14 @@ class Function:
         self.scope = outer
 
     @contextmanager
-    def outermost(self) -> Iterator[None]:
-        """Emits ahead of every open scope."""
-        current, self.scope = self.scope, self._root
+    def ahead_in(self, scope: Scope) -> Iterator[None]:
+        """Emits into an enclosing scope, ahead of the ones that are open inside it."""
+        current, self.scope = self.scope, scope
         yield
         self.scope = current
+
+    def outermost(self) -> AbstractContextManager[None]:
+        return self.ahead_in(self._root)
 
     @contextmanager
     def block(self) -> Iterator[None]:

@@ -63,6 +63,12 @@ class Pointer:
         name, scope = self.function.place(text, (self, amount))
         return Pointer(self.function, self.type, name, scope, self.space, self.is_read_only)
 
+    def unless(self, condition: Value, other: Pointer) -> Pointer:
+        """The other pointer where the scalar condition holds, and else this one."""
+        text = f"select {condition.typed}, {other.typed}, {self.typed}"
+        name, scope = self.function.place(text, (self, other, condition))
+        return Pointer(self.function, self.type, name, scope, self.space, self.is_read_only)
+
     def address(self) -> Value:
         return self.function.pure(f"ptrtoint {self.typed} to i64", S64, 1, self)
 
@@ -88,9 +94,7 @@ class Pointer:
         if mask is None:
             return self._read(f"load {result}, {self.typed}, align {alignment or self.type.itemsize}", lanes)
         if mask.lanes == 1:
-            zeros = self.function.zeros(self.type, self.space)
-            name, scope = self.function.place(f"select {mask.typed}, {self.typed}, {zeros.typed}", (self, mask))
-            return Pointer(self.function, self.type, name, scope, self.space, self.is_read_only).load(lanes)
+            return self.unless(~mask, self.function.zeros(self.type, self.space)).load(lanes)
         name = f"load.{mangled(self._stored, lanes)}.p{self.space}"
         zero = self.function.constant(0, self._stored, lanes)
         return self._read(self._masked(name, result, self.typed, "@", mask, zero), lanes, mask)

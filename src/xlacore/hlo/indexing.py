@@ -33,10 +33,11 @@ def _broadcast(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
     return [Read(instruction.operands[0], tuple([point[d] for d in instruction["dimensions"]]))]
 
 
-def _reshape(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
-    """Maps each run of dimensions that has the same size on both sides by itself, which keeps indices simple."""
-    operand = instruction.operands[0]
-    outer, inner = instruction.shape.dimensions, operand.shape.dimensions
+def reshaped(point: Sequence[Index], outer: Sequence[int], inner: Sequence[int]) -> Point:
+    """A point among the `outer` dimensions, as one among the `inner`.
+
+    Each run of dimensions that has the same size on both sides maps by itself, which keeps indices simple.
+    """
     mapped: list[Index] = []
     first = last = 0
     while len(mapped) < len(inner):
@@ -48,7 +49,12 @@ def _reshape(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
                 wanted, end = wanted * inner[end], end + 1
         mapped += unflatten(flatten(point[first:last], outer[first:last]), inner[len(mapped) : end])
         first = last
-    return [Read(operand, tuple(mapped))]
+    return tuple(mapped)
+
+
+def _reshape(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
+    operand = instruction.operands[0]
+    return [Read(operand, reshaped(point, instruction.shape.dimensions, operand.shape.dimensions))]
 
 
 def _transpose(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
@@ -169,6 +175,8 @@ class Trace:
     def __init__(self, sources: Container[Instruction]) -> None:
         self.reads: list[Read] = []
         self.computed: list[Instruction] = []  # Once for each point that it is computed at.
+        self.margins: list[Index] = []  # Of the guards on the way.
+        self.counted: list[Index] = []  # What the iotas on the way give.
         self._sources = sources
         self._seen: set[Read] = set()
         self._fetched: dict[tuple[Instruction, Point, int], Index] = {}
@@ -190,6 +198,9 @@ class Trace:
         """The reads that make up an element, even of a source."""
         self.computed.append(read.operand)
         inner = operand_reads(read.operand, read.point, self.fetch)
+        if read.operand.opcode == "iota":
+            self.counted.append(read.point[read.operand["dimension"]])
+        self.margins += [margin for r in inner if not never_holds(r.guard) for margin in r.guard]
         return [Read(r.operand, r.point, read.guard + r.guard) for r in inner] if read.guard else inner
 
     def fetch(self, operand: Instruction, point: Point, high: int) -> Index:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.values import Value
 from xlacore.element_type import S64
 
 
@@ -38,9 +39,19 @@ def slot(table: Pointer, number: int) -> Pointer:
     return table.to(S64) + int(number)
 
 
-def pointer_table(function: Function, pointers: Sequence[Pointer]) -> Pointer:
-    """A C array of the pointers, on the stack."""
-    table = function.stack(S64, max(len(pointers), 1))
-    for number, pointer in enumerate(pointers):
-        slot(table, number).store_pointer(pointer)
+def words(function: Function, values: Sequence[Value | Pointer]) -> Pointer:
+    """A table of pointers and scalars, on the stack."""
+    table = function.stack(S64, max(len(values), 1))
+    for number, value in enumerate(values):
+        if isinstance(value, Pointer):
+            slot(table, number).store_pointer(value)
+        else:
+            slot(table, number).to(value.type).store(value)
     return table
+
+
+def parallel_for(context: Pointer, task: Function, captured: Sequence[Value | Pointer], count: int) -> None:
+    """Runs `task(closure, begin, end)` over `count` items, where the closure is a table of the captured values."""
+    function = context.function
+    run, pool = (slot(context, field).load_pointer() for field in (Field.PARALLEL_FOR, Field.POOL))
+    function.call(run, pool, function.symbol(task.name), words(function, captured), function.constant(count, S64))

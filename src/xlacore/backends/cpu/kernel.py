@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
-from xlacore.backends.cpu.abi import Field, slot
+from xlacore.backends.cpu.abi import parallel_for, slot
 from xlacore.codegen.addressing import Array, bound
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Module, PointerTo
@@ -108,10 +108,7 @@ class Kernel:
         task = self.function = outer.module.function(f"{outer.name}.task", [PointerTo(), S64, S64])
         yield task.parameters[1], task.parameters[2]
         captured, self._captured, self.function = self._captured, {}, outer
-        closure = _closure(outer, [value for value, _ in captured.values()])
-        context = outer.parameters[-1]
-        parallel_for, pool = (slot(context, field).load_pointer() for field in (Field.PARALLEL_FOR, Field.POOL))
-        outer.call(parallel_for, pool, outer.symbol(task.name), closure, outer.constant(count, S64))
+        parallel_for(outer.parameters[-1], task, [value for value, _ in captured.values()], count)
 
     @contextmanager
     def parallel(self, count: int, cycles: float) -> Iterator[Index]:
@@ -121,16 +118,6 @@ class Kernel:
             self.function.loop(begin, end, at_least_once=True) as item,
         ):
             yield bound(item, 0, count - 1)
-
-
-def _closure(function: Function, values: Sequence[Value | Pointer]) -> Pointer:
-    closure = function.stack(S64, max(len(values), 1))
-    for number, value in enumerate(values):
-        if isinstance(value, Pointer):
-            slot(closure, number).store_pointer(value)
-        else:
-            slot(closure, number).to(value.type).store(value)
-    return closure
 
 
 @contextmanager

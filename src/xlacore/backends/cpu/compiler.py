@@ -1,0 +1,62 @@
+"""The CPU's compiler: the shared passes, then LLVM."""
+
+from __future__ import annotations
+
+import functools
+
+from xlacore.backends.compiler import Compiler
+from xlacore.backends.cpu.executable import CpuExecutable
+from xlacore.backends.cpu.machine_code import MachineCode
+from xlacore.backends.cpu.program import Program, generate
+from xlacore.backends.cpu.targets import jit_target
+from xlacore.codegen import llvm
+from xlacore.codegen.registers import runs_in_registers
+from xlacore.hlo.ir import HloModule
+from xlacore.passes.fusion import Policy
+from xlacore.passes.pipeline import dump, optimize
+
+POLICY = Policy(runs_directly=runs_in_registers)
+
+
+def _generate(module: HloModule) -> Program:
+    return generate(module, jit_target(module.config.debug_options.cpu))
+
+
+def _assembly(module: HloModule) -> str:
+    code = _generate(module).module
+    return llvm.emit_assembly(code.text(), code.target)
+
+
+class CpuCompiler(Compiler):
+    platform_id = "cpu"
+
+    def run_hlo_passes(self, module: HloModule) -> HloModule:
+        return optimize(module, POLICY)
+
+    def run_backend(self, module: HloModule) -> CpuExecutable:
+        program = _generate(module)
+        text = program.module.text()
+        if module.config.debug_options.dump_to is not None:
+            dump(module, "ll", text)
+            dump(module, "s", _assembly(module))
+        object_data = llvm.emit_object(text, program.module.target)
+        library = llvm.LoadedCode(object_data, program.entry.name, {})
+        code = MachineCode(
+            entry_address=library.address,
+            scratch_size=program.scratch_size,
+            constants=tuple(program.constants),
+            aliases=program.aliases,
+            sites=tuple(program.sites),
+            kernel_names=tuple(program.kernel_names),
+            work=program.cycles,
+            uses_seed=program.uses_seed,
+            size_in_bytes=len(object_data) + sum(constant.nbytes for constant in program.constants),
+            assembly=functools.partial(_assembly, module),
+            library=library,
+        )
+        return CpuExecutable(module, code)
+
+    def show(self, module: HloModule, stage: str) -> str:
+        if stage == "llvm":
+            return _generate(self.run_hlo_passes(module)).module.text()
+        return _assembly(self.run_hlo_passes(module)) if stage == "asm" else super().show(module, stage)

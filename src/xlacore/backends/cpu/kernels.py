@@ -1,0 +1,22 @@
+"""The emitter of each kind of fusion."""
+
+from __future__ import annotations
+
+import importlib
+
+from xlacore.backends.cpu.kernel import Kernel
+from xlacore.errors import UnimplementedError
+
+# A module of this package and a function in it, imported when a program first needs it.
+_EMITTERS = {
+    "loops": ("loops", "emit_loops"),
+    "dynamic-update-slice": ("loops", "emit_update"),
+}
+
+
+def emit_kernel(kernel: Kernel) -> None:
+    kind = kernel.fusion["kind"]
+    if kind not in _EMITTERS:
+        raise UnimplementedError(f"the CPU backend cannot generate code for {kind}")
+    module, name = _EMITTERS[kind]
+    getattr(importlib.import_module(f"{__package__}.{module}"), name)(kernel)

@@ -1,0 +1,165 @@
+"""A loop nest that reduces."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Mapping, Sequence
+
+from xlacore.backends.cpu.loops.axes import Axes
+from xlacore.backends.cpu.loops.nest import HEAVY_OPERATIONS, Nest, lanes_for, read_cost
+from xlacore.backends.cpu.loops.tiles import Span, points, vectors
+from xlacore.codegen.addressing import Array, mask_of
+from xlacore.codegen.elements import Elements
+from xlacore.codegen.elementwise import apply_computation
+from xlacore.codegen.memory import Variable
+from xlacore.codegen.target import Target
+from xlacore.codegen.values import Value, select
+from xlacore.hlo.extremes import finds_extreme
+from xlacore.hlo.index import Guard, Index, Point, flatten
+from xlacore.hlo.indexing import Read, Trace, reduced_point, reduced_sizes
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops.reduction import MAX_ORDERED_TERMS
+from xlacore.hlo.reducers import identity, is_order_free, monoids
+from xlacore.passes.fusion.rules import operation_cost
+from xlacore.passes.reductions import SEQUENTIAL_TERMS
+from xlacore.shape import Dimensions
+
+_ACCUMULATORS = 4
+
+
+class ReduceNest(Nest):
+    """Vectors run either across results, each of which takes its terms in order, or along one result's terms.
+
+    The second reorders them, so it needs a reducer that is known to allow that. A vector spans several
+    registers, which gives as many independent accumulators.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        reduce: Instruction,
+        sources: Container[Instruction],
+        origin: Point,
+        box: Dimensions,
+        is_ragged: bool = False,
+    ) -> None:
+        self._reduce = reduce
+        self._reducer: HloComputation = reduce["to_apply"]
+        count = len(reduce.operands) // 2
+        self._inputs, self._initials = reduce.operands[:count], reduce.operands[count:]
+        self._monoids = monoids(self._reducer)
+        sizes = next(reduce.shape.leaves()).dimensions
+
+        def visit(trace: Trace, point: Point) -> list[Index]:
+            kept, term = self._points(origin, point)
+            trace.follow(*(Read(operand, term) for operand in self._inputs))
+            return [flatten(kept, sizes)]
+
+        self.axes = axes = Axes([box, reduced_sizes(reduce)], visit, sources, is_ragged)
+        terms = math.prod(reduced_sizes(reduce))
+        combining = sum(map(operation_cost, self._reducer.instructions))
+        self._operations = axes.operations + combining
+        candidates = list(range(axes.first_group))
+        if self._monoids and (terms > MAX_ORDERED_TERMS or is_order_free(self._reducer)):
+            # A long sum stays accurate only by being spread over lanes.
+            keeps_order = terms <= SEQUENTIAL_TERMS or is_order_free(self._reducer)
+            candidates = [*(candidates if keeps_order else ()), *range(axes.first_group, len(axes.sizes))]
+        elif not self._monoids and finds_extreme(reduce):
+            candidates = list(range(len(axes.sizes)))
+        self.vector_axis, self.lanes = None, 1
+        self.instructions_per_point = (
+            math.inf if terms > SEQUENTIAL_TERMS and candidates else 4 + self._operations + len(axes.reads)
+        )
+        natural = axes.natural_lanes(target)
+        for axis in candidates:
+            size = axes.sizes[axis]
+            lanes = lanes_for(size, natural)
+            per_vector = self._operations + sum(read_cost(access, axis, lanes) for access in axes.reads)
+            if axis < axes.first_group:
+                per_result = 1 if axes.writes[0].strides[axis] == 1 else 1.5
+            else:
+                per_result = (1 + combining) * 2 * lanes.bit_length()
+            per_point = per_vector * -(-size // lanes) / size + per_result / terms
+            if per_point < self.instructions_per_point:
+                self.instructions_per_point, self.vector_axis, self.lanes = per_point, axis, lanes
+        if self.vector_axis is not None:
+            self._widen(axes.sizes[self.vector_axis])
+        self.order = sorted(range(axes.first_group), key=lambda axis: axis == self.vector_axis)
+        self.bytes_per_point = axes.bytes_read()
+
+    def _widen(self, size: int) -> None:
+        """Doubles the lanes while the body is light and little of the last vector is wasted."""
+        for _ in range(_ACCUMULATORS.bit_length() - 1):
+            wider = 2 * self.lanes
+            if self._operations * wider > 32 * self.lanes or -size % wider > size // 8 or size < wider:
+                break
+            self.lanes, self._operations = wider, 2 * self._operations
+
+    def _points(self, origin: Point, point: Point) -> tuple[Point, Point]:
+        """The points in the result and in the inputs."""
+        kept = tuple([start + index for start, index in zip(origin, point, strict=False)])
+        return kept, reduced_point(self._reduce, kept, point[len(origin) :])
+
+    def emit(
+        self, elements: Elements, origin: Point, spans: Sequence[Span], outputs: Mapping[Instruction, list[Array]]
+    ) -> None:
+        function, axis = elements.function, self.vector_axis
+        with points(function, {k: spans[k] for k in self.order if k != axis}) as outer:
+            if axis in self.order:
+                assert axis is not None
+                for index, guard in vectors(function, spans[axis], self.lanes, is_heavy=True, scalar_tail=False):
+                    self._emit_results(elements, origin, {**outer, axis: index}, guard, outputs[self._reduce])
+            else:
+                self._emit_results(elements, origin, outer, (), outputs[self._reduce])
+
+    def _emit_results(
+        self, elements: Elements, origin: Point, outer: dict[int, Index], guard: Guard, arrays: Sequence[Array]
+    ) -> None:
+        function, axes, axis = elements.function, self.axes, self.vector_axis
+        reduced = {k: Span.whole(axes.sizes[k]) for k in range(axes.first_group, len(axes.sizes))}
+        is_spread = axis in reduced
+        starts = initials = [elements.at(initial, ()) for initial in self._initials]
+        if is_spread and self._monoids:
+            starts = [x.like(identity(opcode, x.type)) for opcode, x in zip(self._monoids, initials, strict=True)]
+        totals = [Variable(start.spread(self.lanes)) for start in starts]
+
+        def points_at(inner: Mapping[int, Index]) -> tuple[Point, Point]:
+            merged = {**outer, **inner}
+            return self._points(origin, axes.point([merged[k] for k in range(len(axes.sizes))]))
+
+        def add(inner: Mapping[int, Index], tail: Guard) -> None:
+            _, point = points_at(inner)
+            before = [total.get() for total in totals]
+            after = apply_computation(
+                self._reducer, before + [elements.at(x, point, guard + tail) for x in self._inputs]
+            )
+            mask = mask_of(function, tail)
+            for total, old, new in zip(totals, before, after, strict=True):
+                total.set(new if mask is None else select(mask, new, old))
+
+        with points(function, {k: span for k, span in reduced.items() if k != axis}) as inner:
+            if axis in reduced:
+                is_heavy = self._operations >= HEAVY_OPERATIONS * 2
+                for index, tail in vectors(function, reduced[axis], self.lanes, is_heavy, scalar_tail=False):
+                    add({**inner, axis: index}, tail)
+            else:
+                add(inner, ())
+        results = [total.get() for total in totals]
+        if is_spread:
+            results = self._across_lanes(results)
+            if self._monoids:
+                results = apply_computation(self._reducer, initials + results)
+        kept, _ = points_at(dict.fromkeys(reduced, Index.of(0)))
+        for array, result in zip(arrays, results, strict=True):
+            array.store(kept, result, guard)
+
+    def _across_lanes(self, totals: list[Value]) -> list[Value]:
+        while (half := totals[0].lanes // 2) > 0:
+            low, high = ([total.shuffle(range(start, start + half)) for total in totals] for start in (0, half))
+            if not self._monoids:  # Of two NaNs an argmax keeps the left one, so that must be the earlier.
+                earlier = low[1] <= high[1]
+                low, high = (
+                    [select(earlier, a, b) for a, b in zip(x, y, strict=True)] for x, y in ((low, high), (high, low))
+                )
+            totals = apply_computation(self._reducer, low + high)
+        return totals

@@ -1,0 +1,200 @@
+"""A whole program as one native function, which calls its kernels and the host."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from xlacore.backends.cpu.abi import Field, Status, parallel_for, slot, words
+from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.kernels import emit_kernel
+from xlacore.codegen.function import Function, Module, PointerTo
+from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.program import Held, ProgramEmitter
+from xlacore.codegen.registers import Small, fits_registers
+from xlacore.codegen.target import Target
+from xlacore.codegen.values import Value, minimum
+from xlacore.element_type import S32, S64, U8, U32, U64
+from xlacore.errors import UnimplementedError
+from xlacore.hlo.custom_calls import find_custom_call
+from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.passes.buffers import Planner
+
+_POLL_CYCLES = 2_000_000
+_COPY_CHUNK = 128 * 1024
+
+
+@dataclass
+class Program:
+    """Generated code before LLVM sees it. `entry` follows `xla_entry` of `_ext/context.h`."""
+
+    module: Module
+    entry: Function
+    scratch_size: int = 0
+    aliases: dict[int, int] = field(default_factory=dict)
+    constants: list[NDArray[Any]] = field(default_factory=list)
+    sites: list[Instruction] = field(default_factory=list)
+    kernel_names: list[str] = field(default_factory=list)
+    cycles: float = 0
+    uses_seed: bool = False
+
+
+def generate(hlo: HloModule, target: Target, entry_name: str = "run", standalone: bool = False) -> Program:
+    """The code of an optimised module.
+
+    A `standalone` program has an internal entry, and calls the targets of its custom calls as external symbols.
+    """
+    module = Module(target, hlo.config.fast_math)
+    program = Program(module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else ""))
+    _CpuProgramEmitter(program, hlo.config.profile_kernels, standalone).emit_entry(hlo)
+    return program
+
+
+class _CpuProgramEmitter(ProgramEmitter):
+    def __init__(self, program: Program, profiles: bool, standalone: bool) -> None:
+        planner = Planner(lambda shape: not fits_registers(shape), self._workspace_bytes)
+        super().__init__(program.entry, planner)
+        self._program = program
+        self._profiles = profiles
+        self._standalone = standalone
+        self._context: Pointer = program.entry.parameters[3]
+        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._constant_numbers: dict[int, int] = {}
+        self._budget = Variable(self.function.constant(_POLL_CYCLES, S64))
+        self._is_unbounded = False
+
+    def emit_entry(self, hlo: HloModule) -> None:
+        function, entry, program = self.function, hlo.entry, self._program
+        argument_table, result_table, scratch, _ = function.parameters
+        arguments: list[Held] = []
+        for number, parameter in enumerate(entry.parameters):
+            pointer = slot(argument_table, number).load_pointer()
+            arguments.append(Small.load(pointer, parameter.shape) if fits_registers(parameter.shape) else pointer)
+        results = [slot(result_table, number).load_pointer() for number in range(len(entry.root.shape.elements))]
+        for value, result in zip(self.emit(entry, arguments, results, scratch), results, strict=True):
+            if isinstance(value, Small):
+                value.store(result)
+        function.return_(function.constant(Status.OK, S32))
+        plan = self.planner.plan(entry)
+        program.scratch_size, program.aliases = plan.scratch_size, plan.donations()
+        program.cycles = math.inf if self._is_unbounded else self.cycles
+
+    def _kernel(self, fusion: Instruction) -> Kernel:
+        key = tuple(fusion.attributes.values())
+        if key not in self._kernels:
+            self._kernels[key] = Kernel(self.function.module, fusion)
+            emit_kernel(self._kernels[key])
+        return self._kernels[key]
+
+    def _workspace_bytes(self, instruction: Instruction) -> int:
+        return self._kernel(instruction).workspace_bytes if instruction.opcode == "fusion" else 0
+
+    def run(
+        self, instruction: Instruction, operands: list[Pointer], results: list[Pointer], workspace: Pointer
+    ) -> None:
+        opcode, context = instruction.opcode, self._context
+        if opcode == "rng-state":
+            self._program.uses_seed = True
+            seed, draws = (slot(context, number).to(U64) for number in (Field.SEED, Field.DRAWS))
+            for number, word in enumerate((seed, draws)):
+                (results[0].to(U64) + number).store(word.load())
+            draws.store(draws.load() + 1)
+            return
+        if opcode == "replica-id":
+            results[0].to(U32).store(slot(context, Field.REPLICA_ID).load().cast(U32))
+            return
+        began = self._clock() if self._profiles else None
+        if opcode == "fusion":
+            kernel = self._kernel(instruction)
+            self.function.call(kernel.function.name, *operands, *results, workspace, context)
+            self.cycles += kernel.cycles
+        elif instruction.definition.on_host:
+            self._call_out(instruction, words(self.function, operands), words(self.function, results))
+        else:
+            raise UnimplementedError(f"the CPU backend cannot generate code for {opcode}")
+        if began is not None:
+            self._record(instruction, began)
+
+    def _clock(self) -> Value:
+        return self.function.call_for(slot(self._context, Field.CLOCK).load_pointer(), S64)
+
+    def _record(self, instruction: Instruction, began: Value) -> None:
+        names = self._program.kernel_names
+        row = slot(self._context, Field.KERNEL_TIMES).load_pointer(S64) + 2 * len(names)
+        row.store(row.load() + (self._clock() - began))
+        (row + 1).store((row + 1).load() + 1)
+        name = instruction["computation"].name if instruction.opcode == "fusion" else instruction.opcode
+        names.append(f"{name}.{len(names)} {instruction.shape}")
+
+    def _call_out(self, instruction: Instruction, operands: Pointer, results: Pointer) -> None:
+        function, context, sites = self.function, self._context, self._program.sites
+        site = function.constant(len(sites), S64)
+        sites.append(instruction)
+        self._is_unbounded = True
+
+        def call_host() -> None:
+            host = slot(context, Field.HOST_CALL).load_pointer()
+            self._return_if_failed(function.call_for(host, S32, context, site, operands, results))
+
+        def call_native(target: str | Pointer) -> None:
+            with function.when(function.call_for(target, S32, operands, results) != 0, unlikely=True):
+                slot(context, Field.FAILED_SITE).store(site)
+                function.return_(function.constant(Status.CUSTOM_CALL_FAILED, S32))
+
+        if instruction.opcode != "custom-call":
+            call_host()
+        elif self._standalone:
+            call_native(instruction["target"])
+        else:
+            # Read at each call, since the name may be registered again. A Python target has no address.
+            target = self._data(find_custom_call(instruction["target"], "cpu").address_slot).load_pointer()
+            for is_native in function.cases(target.address() != 0, 2):
+                if is_native:
+                    call_native(target)
+                else:
+                    call_host()
+
+    def _return_if_failed(self, status: Value) -> None:
+        with self.function.when(status != Status.OK, unlikely=True):
+            self.function.return_(status)
+
+    def _data(self, array: NDArray[Any]) -> Pointer:
+        constants = self._program.constants
+        number = self._constant_numbers.setdefault(id(array), len(constants))
+        if number == len(constants):
+            constants.append(array)
+        return slot(slot(self._context, Field.CONSTANTS).load_pointer(), number).load_pointer()
+
+    def constant(self, instruction: Instruction) -> Pointer:
+        return self._data(instruction["literal"])
+
+    def copy_bytes(self, destination: Pointer, source: Pointer, size: int) -> None:
+        self.cycles += size / 32
+        if size < 2 * _COPY_CHUNK:
+            destination.to(U8).copy_from(source, size)
+            return
+        module = self.function.module
+        task = next((f for name, f in module.functions.items() if name.startswith("copy_chunks.")), None)
+        captured = [destination, source, self.function.constant(size, S64)]
+        parallel_for(self._context, task or _copy_task(module), captured, -(-size // _COPY_CHUNK))
+
+    def end_step(self, cycles: float) -> None:
+        function, budget = self.function, self._budget
+        self._is_unbounded = True
+        budget.set(budget.get() - int(min(cycles, _POLL_CYCLES)) - 2)
+        with function.when(budget.get() < 0, unlikely=True):
+            budget.set(function.constant(_POLL_CYCLES, S64))
+            self._return_if_failed(
+                function.call_for(slot(self._context, Field.POLL).load_pointer(), S32, self._context)
+            )
+
+
+def _copy_task(module: Module) -> Function:
+    task = module.function("copy_chunks", [PointerTo(), S64, S64])
+    closure, begin, end = task.parameters
+    destination, source = (slot(closure, number).load_pointer() + begin * _COPY_CHUNK for number in range(2))
+    destination.copy_from(source, minimum(end * _COPY_CHUNK, slot(closure, 2).load()) - begin * _COPY_CHUNK)
+    return task

@@ -1,0 +1,210 @@
+"""Emits a planned computation as code for one thread: registers, copies, loops and branches."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+
+from xlacore.codegen import registers
+from xlacore.codegen.addressing import Array
+from xlacore.codegen.elements import clamped_index
+from xlacore.codegen.function import Function
+from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.registers import Small, SmallVariable, fits_registers
+from xlacore.element_type import PRED
+from xlacore.hlo.index import Index, Point
+from xlacore.hlo.indexing import window_origin
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.passes.buffers import VIEWS, Buffer, Planner, element_leaves
+from xlacore.passes.fusion.rules import operation_cost, updated_operands
+from xlacore.shape import Shape
+
+# An array while the program runs: in registers, or in memory.
+Held = Small | Pointer
+
+
+class ProgramEmitter(abc.ABC):
+    """A backend adds how kernels and host ops run. `cycles` estimates the work emitted so far."""
+
+    def __init__(self, function: Function, planner: Planner) -> None:
+        self.function = function
+        self.planner = planner
+        self.cycles = 0.0
+
+    @abc.abstractmethod
+    def run(
+        self, instruction: Instruction, operands: list[Pointer], results: list[Pointer], workspace: Pointer
+    ) -> None:
+        """Emits an instruction that works from memory to memory, over the leaves of its operands and its result."""
+
+    @abc.abstractmethod
+    def constant(self, instruction: Instruction) -> Pointer:
+        """The memory of a large constant."""
+
+    @abc.abstractmethod
+    def copy_bytes(self, destination: Pointer, source: Pointer, size: int) -> None: ...
+
+    @abc.abstractmethod
+    def end_step(self, cycles: float) -> None:
+        """Emits what follows each step of a loop, which took about this long."""
+
+    def emit(
+        self, computation: HloComputation, arguments: Sequence[Held], results: Sequence[Held | None], scratch: Pointer
+    ) -> list[Held]:
+        """The computation's array leaves. Those in memory are written where `results` says."""
+        plan = self.planner.plan(computation)
+        held: dict[Instruction, list[Held]] = {}
+
+        def place(buffer: Buffer) -> Pointer:
+            pointer = scratch + buffer.offset if buffer.result is None else results[buffer.result]
+            assert isinstance(pointer, Pointer)
+            return pointer
+
+        for instruction in computation.instructions:
+            opcode, shape = instruction.opcode, instruction.shape
+            if opcode == "get-tuple-element":
+                held[instruction] = element_leaves(instruction, held[instruction.operands[0]])
+                continue
+            operands = [leaf for operand in instruction.operands for leaf in held[operand]]
+            if opcode == "parameter":
+                held[instruction] = [arguments[instruction["number"]]]
+            elif instruction not in plan.outputs:  # A tuple, or a view of memory.
+                held[instruction] = operands
+            elif opcode == "constant" and not fits_registers(shape):
+                held[instruction] = [self.constant(instruction)]
+            else:
+                places = [buffer and place(buffer) for buffer in plan.outputs[instruction]]
+                workspace = place(plan.workspaces[instruction]) if instruction in plan.workspaces else scratch
+                spares = {number: place(spare) for number, spare in plan.spares.get(instruction, {}).items()}
+                held[instruction] = self._step(instruction, operands, places, workspace, spares)
+        leaves = list(held[computation.root])
+        for number, buffer in enumerate(plan.results):
+            if buffer is not None:
+                self._copy(place(buffer), leaves[number], buffer.size)
+                leaves[number] = place(buffer)
+        return leaves
+
+    def _memory(self, value: Held) -> Pointer:
+        return value if isinstance(value, Pointer) else value.in_memory(self.function)
+
+    def _copy(self, destination: Pointer, source: Held, size: int) -> None:
+        if isinstance(source, Small):
+            source.store(destination)
+        elif source.text != destination.text:
+            with self.function.when(source.address() != destination.address()):
+                self.copy_bytes(destination, source, size)
+
+    def _step(
+        self,
+        instruction: Instruction,
+        operands: list[Held],
+        places: list[Pointer | None],
+        workspace: Pointer,
+        spares: dict[int, Pointer],
+    ) -> list[Held]:
+        opcode, shapes = instruction.opcode, list(instruction.shape.leaves())
+        if opcode == "loop":
+            return self._loop(instruction, operands, places, workspace, spares)
+        if opcode == "switch":
+            return self._switch(instruction, operands, places, workspace)
+        smalls = [operand for operand in operands if isinstance(operand, Small)]
+        if registers.computes(instruction) and len(smalls) == len(operands):
+            self.cycles += operation_cost(instruction)
+            return [*registers.compute(self.function, instruction, smalls)]
+        if opcode in ("slice", "dynamic-slice"):
+            return [self._read_window(instruction, operands[0], smalls[len(smalls) - len(operands) + 1 :])]
+        results = [
+            self.function.stack(shape.element_type, shape.size) if place is None else place
+            for shape, place in zip(shapes, places, strict=True)
+        ]
+        is_alias = opcode in VIEWS
+        for number in range(1 if is_alias else len(updated_operands(instruction))):
+            self._copy(results[number], operands[number], shapes[number].nbytes)
+            operands[number] = results[number]
+        if opcode == "dynamic-update-slice":
+            update, *starts = smalls[len(smalls) - len(operands) + 1 :]
+            origin = self._origin(instruction.operands[2:], starts, shapes[0], update.shape)
+            registers.write_window(Array(results[0].to(shapes[0].element_type), shapes[0].dimensions), origin, update)
+        elif not is_alias and opcode not in ("undefined", "after-all"):
+            self.run(instruction, [self._memory(operand) for operand in operands], results, workspace)
+        return [
+            Small.load(result, shape) if place is None else result
+            for result, shape, place in zip(results, shapes, places, strict=True)
+        ]
+
+    def _origin(self, starts: Sequence[Instruction], values: Sequence[Small], whole: Shape, window: Shape) -> Point:
+        held = dict(zip(starts, values, strict=True))
+        return window_origin(
+            starts, whole.dimensions, window.dimensions, lambda start, _, high: clamped_index(held[start].scalar, high)
+        )
+
+    def _read_window(self, instruction: Instruction, source: Held, starts: Sequence[Small]) -> Small:
+        whole, window = instruction.operands[0].shape, instruction.shape
+        array = Array(self._memory(source).to(whole.element_type), whole.dimensions)
+        if instruction.opcode == "slice":
+            return registers.read_window(
+                array, tuple(map(Index.of, instruction["starts"])), window, instruction["strides"]
+            )
+        return registers.read_window(array, self._origin(instruction.operands[1:], starts, whole, window), window)
+
+    def _loop(
+        self,
+        loop: Instruction,
+        operands: list[Held],
+        places: list[Pointer | None],
+        workspace: Pointer,
+        spares: dict[int, Pointer],
+    ) -> list[Held]:
+        """An array that the body cannot update in place goes back and forth between its place and a spare."""
+        function, shapes = self.function, loop.shape.elements
+        variables = {k: SmallVariable(function, shapes[k]) for k, place in enumerate(places) if place is None}
+        self._keep(operands, variables, places, shapes)
+        swapped = Variable(function.constant(False, PRED))
+
+        def state(flipped: bool) -> list[Held]:
+            current: list[Held] = [variables[k].get() if place is None else place for k, place in enumerate(places)]
+            for k, spare in spares.items():
+                current[k] = self._memory(current[k]).unless(swapped.get() != flipped, spare)
+            return current
+
+        before = self.cycles
+        with function.forever() as leave:
+            arguments = [*state(False), *operands[len(shapes) :]]
+            (proceeds,) = self.emit(loop["condition"], arguments, [None], workspace)
+            assert isinstance(proceeds, Small)
+            leave.when(~proceeds.scalar)
+            self._keep(self.emit(loop["body"], arguments, state(True), workspace), variables)
+            swapped.set(~swapped.get())
+            self.end_step(self.cycles - before)
+        self.cycles = before
+        final = state(False)
+        self._keep(final, {}, places, shapes)
+        return [final[k] if place is None else place for k, place in enumerate(places)]
+
+    def _keep(
+        self,
+        values: Sequence[Held],
+        variables: dict[int, SmallVariable],
+        places: Sequence[Pointer | None] = (),
+        shapes: Sequence[Shape] = (),
+    ) -> None:
+        """Puts values into their variables and their places."""
+        for number, variable in variables.items():
+            small = values[number]
+            assert isinstance(small, Small)
+            variable.set(small)
+        for value, place, shape in zip(values, places, shapes, strict=False):
+            if place is not None:
+                self._copy(place, value, shape.nbytes)
+
+    def _switch(
+        self, switch: Instruction, operands: list[Held], places: list[Pointer | None], workspace: Pointer
+    ) -> list[Held]:
+        selector, *arguments = operands
+        assert isinstance(selector, Small)
+        shapes, branches = switch.shape.elements, switch["branches"]
+        variables = {k: SmallVariable(self.function, shapes[k]) for k, place in enumerate(places) if place is None}
+        number = selector.scalar
+        for case in self.function.cases(~number if number.type is PRED else number, len(branches)):
+            self._keep(self.emit(branches[case], arguments, places, workspace), variables)
+        return [variables[k].get() if place is None else place for k, place in enumerate(places)]

@@ -1,0 +1,32 @@
+"""Hashable keys under which instructions and computations of equal meaning are equal."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from xlacore.hlo.ir import HloComputation, Instruction
+
+# Larger constants are told apart by identity, which costs nothing.
+_COMPARED_BYTES = 4096
+
+
+def attributes_key(instruction: Instruction) -> Hashable:
+    """Called computations count by identity, so intern them first."""
+    if instruction.opcode == "constant":
+        literal = instruction["literal"]
+        return instruction.shape, literal.tobytes() if literal.nbytes <= _COMPARED_BYTES else id(literal)
+    if instruction.opcode == "parameter":
+        return instruction["number"], instruction.shape
+    return tuple(instruction.attributes.values())
+
+
+class Interner:
+    """Gives one object for all computations of the same structure, whatever their names."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[Hashable, HloComputation] = {}
+
+    def __call__(self, computation: HloComputation) -> HloComputation:
+        positions = {instruction: position for position, instruction in enumerate(computation.instructions)}
+        steps = [(i.opcode, attributes_key(i), *map(positions.__getitem__, i.operands)) for i in positions]
+        return self._by_key.setdefault((positions[computation.root], *steps), computation)

@@ -1,0 +1,277 @@
+"""Plans the memory of a fused, scheduled computation.
+
+A computation only reads its parameters, and writes its results to memory that its caller provides. The plan
+says which result may be given which parameter's memory. That one fact serves donation, the state of loops,
+and updates inside branches: a copy from a place to itself is skipped when the program runs.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.passes.fusion.rules import is_long_reduce, is_pointwise, updated_operands
+from xlacore.shape import Shape
+
+Leaf = TypeVar("Leaf")
+
+ALIGNMENT = 64
+VIEWS = frozenset({"reshape", "bitcast-convert"})
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory from time `first` to `last`: a parameter's or constant's (`given`), a result's, or scratch at `offset`."""
+
+    size: int
+    first: float
+    last: float
+    given: Instruction | None = None
+    result: int | None = None
+    offset: int = 0
+    # Given buffers that the step which first writes this reads only just before overwriting.
+    may_replace: set[Buffer] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class _Value:
+    """An array, which views of it share."""
+
+    shape: Shape
+    last_use: float
+    buffer: Buffer | None = None
+
+
+@dataclass
+class Plan:
+    computation: HloComputation
+    # For each instruction that makes arrays, a buffer for each; None for one that is held in registers.
+    outputs: dict[Instruction, list[Buffer | None]] = field(default_factory=dict)
+    workspaces: dict[Instruction, Buffer] = field(default_factory=dict)
+    # For a loop, by the number of each array that its body cannot update in place, the other of two places.
+    spares: dict[Instruction, dict[int, Buffer]] = field(default_factory=dict)
+    parameters: list[Buffer | None] = field(default_factory=list)
+    results: list[Buffer | None] = field(default_factory=list)
+    scratch_size: int = 0
+
+    def may_share(self, result: int, parameter: int) -> bool:
+        """Whether the result may be given the memory of the parameter. What is in registers is read first."""
+        written, read = self.results[result], self.parameters[parameter]
+        if written is None or read is None:
+            return read is None and written is None
+        return written.size == read.size and (read.last < written.first or read in written.may_replace)
+
+    def donations(self) -> dict[int, int]:
+        """For as many donated parameters as possible, a result of the same shape to take its memory."""
+        free: dict[Shape, dict[int, None]] = {}
+        for number, parameter in enumerate(self.computation.parameters):
+            if parameter["donated"]:
+                free.setdefault(parameter.shape, {})[number] = None
+        pairs = {}
+        for result, (shape, buffer) in enumerate(zip(self.computation.root.shape.leaves(), self.results, strict=True)):
+            candidates = free.get(shape, {})
+            in_place = sorted(_replaced_parameters(buffer))
+            for number in (*in_place, result, *list(candidates)[:16]):
+                if number in candidates and self.may_share(result, number):
+                    pairs[result] = number
+                    del candidates[number]
+                    break
+        return pairs
+
+
+def _replaced_parameters(buffer: Buffer | None) -> list[int]:
+    given = [] if buffer is None else [replaced.given for replaced in buffer.may_replace]
+    return [instruction["number"] for instruction in given if instruction and instruction.opcode == "parameter"]
+
+
+def element_leaves(element: Instruction, leaves: list[Leaf]) -> list[Leaf]:
+    """The part of a tuple's leaves that a get-tuple-element takes."""
+    whole, index = element.operands[0], element["index"]
+    if whole.opcode in ("loop", "switch", "fusion"):
+        return [leaves[index]]
+    first = sum(1 for shape in whole.shape.elements[:index] for _ in shape.leaves())
+    return leaves[first : first + sum(1 for _ in element.shape.leaves())]
+
+
+class Planner:
+    """`in_memory` says which shapes need a buffer; `workspace` gives the bytes that an instruction wants to itself."""
+
+    def __init__(self, in_memory: Callable[[Shape], bool], workspace: Callable[[Instruction], int]) -> None:
+        self._in_memory = in_memory
+        self._workspace = workspace
+        self._plans: dict[HloComputation, Plan] = {}
+
+    def plan(self, computation: HloComputation) -> Plan:
+        if computation not in self._plans:
+            self._plans[computation] = self._make(computation)
+        return self._plans[computation]
+
+    def _make(self, computation: HloComputation) -> Plan:
+        plan = Plan(computation)
+        values = self._lifetimes(computation)
+        for position, instruction in enumerate(computation.instructions):
+            self._assign(plan, instruction, values, 2 * position + 1)
+        plan.parameters = [values[parameter][0].buffer for parameter in computation.parameters]
+        end = 2 * len(computation.instructions)
+        for number, (value, shape) in enumerate(
+            zip(values[computation.root], computation.root.shape.leaves(), strict=True)
+        ):
+            buffer = value.buffer if self._in_memory(shape) else None
+            if self._in_memory(shape) and (buffer is None or buffer.given or buffer.result is not None):
+                replaced = {buffer} if buffer and buffer.last == end + number else set()
+                buffer = Buffer(shape.nbytes, end + number, math.inf, may_replace=replaced)
+            if buffer is not None:
+                buffer.result = number
+            plan.results.append(buffer)
+        buffers = dict.fromkeys(buffer for outputs in plan.outputs.values() for buffer in outputs)
+        spares = [spare for by_number in plan.spares.values() for spare in by_number.values()]
+        scratch = [b for b in buffers if b is not None and b.given is None and b.result is None]
+        plan.scratch_size = _pack([*scratch, *plan.workspaces.values(), *spares])
+        return plan
+
+    def _lifetimes(self, computation: HloComputation) -> dict[Instruction, list[_Value]]:
+        """Step k runs at time 2k + 1, just after the copies into what it updates. Results are copied last, in turn."""
+        values: dict[Instruction, list[_Value]] = {}
+        for position, instruction in enumerate(computation.instructions):
+            opcode, operands, now = instruction.opcode, instruction.operands, 2 * position + 1
+            if opcode == "tuple":
+                values[instruction] = [value for operand in operands for value in values[operand]]
+            elif opcode == "get-tuple-element":
+                values[instruction] = element_leaves(instruction, values[operands[0]])
+            elif opcode in VIEWS and self._in_memory(instruction.shape) and self._in_memory(operands[0].shape):
+                values[instruction] = values[operands[0]]
+            else:
+                copied = len(updated_operands(instruction))
+                for number, operand in enumerate(operands):
+                    for value in values[operand]:
+                        value.last_use = max(value.last_use, now - (number < copied))
+                values[instruction] = [_Value(shape, now) for shape in instruction.shape.leaves()]
+        for number, value in enumerate(values[computation.root]):
+            value.last_use = 2 * len(computation.instructions) + number
+        return values
+
+    def _assign(self, plan: Plan, instruction: Instruction, values: dict[Instruction, list[_Value]], now: int) -> None:
+        opcode = instruction.opcode
+        made = [value for value in values[instruction] if value.buffer is None and self._in_memory(value.shape)]
+        if opcode in ("tuple", "get-tuple-element") or (
+            opcode in VIEWS and values[instruction] is values[instruction.operands[0]]
+        ):
+            return
+        updated = updated_operands(instruction)
+        replaceable = self._replaceable(instruction, values) if made and not updated else {}
+        taken: set[Buffer] = set()
+        for number, value in enumerate(values[instruction]):
+            if not self._in_memory(value.shape):
+                continue
+            if opcode in ("parameter", "constant"):
+                value.buffer = Buffer(value.shape.nbytes, 0, value.last_use, given=instruction)
+                continue
+            start = now - 1 if updated else now
+            sources = [values[updated[number]][0]] if updated else replaceable.get(number, [])
+            ending = [v.buffer for v in sources if v.buffer and v.last_use == start and v.buffer not in taken]
+            given = {buffer for buffer in ending if buffer.given}
+            if ending and not given:
+                value.buffer = ending[0]
+                value.buffer.last = value.last_use
+                taken.add(value.buffer)
+            else:
+                value.buffer = Buffer(value.shape.nbytes, start, value.last_use, may_replace=given)
+        plan.outputs[instruction] = [value.buffer for value in values[instruction]]
+        if opcode in ("loop", "switch"):
+            workspace = max(self.plan(region).scratch_size for region in instruction.called)
+        else:
+            workspace = self._workspace(instruction)
+        if workspace:
+            plan.workspaces[instruction] = Buffer(workspace, now, now)
+        if opcode == "loop":
+            body = self.plan(instruction["body"])
+            sizes = {k: buffer.size for k, buffer in enumerate(body.results) if buffer and not body.may_share(k, k)}
+            plan.spares[instruction] = {k: Buffer(size, now, now) for k, size in sizes.items()}
+
+    def _replaceable(
+        self, instruction: Instruction, values: dict[Instruction, list[_Value]]
+    ) -> dict[int, list[_Value]]:
+        """For each result, the operands whose memory it may be given."""
+        if instruction.opcode == "switch":
+            operands, plans = instruction.operands[1:], [self.plan(branch) for branch in instruction.called]
+            numbers = {
+                result: {
+                    number
+                    for plan in plans
+                    for number in _replaced_parameters(plan.results[result])
+                    if all(other.may_share(result, number) for other in plans)
+                }
+                for result in range(len(values[instruction]))
+            }
+        elif instruction.opcode == "fusion" and instruction["kind"] == "loops":
+            operands, numbers = instruction.operands, _overwritable(instruction)
+        else:
+            return {}
+        read = [values[operand][0] for operand in operands]
+        # An array that is passed twice is overwritten for one use while the other still wants it.
+        return {r: [read[n] for n in sorted(found) if read.count(read[n]) == 1] for r, found in numbers.items()}
+
+
+def _overwritable(fusion: Instruction) -> dict[int, set[int]]:
+    """For each result of a "loops" kernel, the parameters that it reads only at the point, or in the slice, being written."""
+    computation: HloComputation = fusion["computation"]
+    stages = [computation.instructions[position] for position in fusion["stages"]]
+    reads = {parameter: {parameter["number"]} for parameter in computation.parameters}
+    last_reader: dict[int, int] = {}
+    moved: set[int] = set()
+    for instruction in computation.instructions:
+        if instruction in reads or instruction.opcode == "tuple":
+            continue
+        numbers = set().union(*(reads[operand] for operand in instruction.operands))
+        in_slice = is_long_reduce(instruction) and min(instruction["dimensions"], default=0) >= fusion["shared_rank"]
+        if not is_pointwise(instruction) and not in_slice:
+            moved |= numbers
+        reads[instruction] = numbers
+        if instruction in stages:
+            last_reader.update(dict.fromkeys(numbers, stages.index(instruction)))
+            reads[instruction] = set()
+    root = computation.root
+    return {
+        result: {
+            number
+            for number, reader in last_reader.items()
+            if number not in moved
+            and reader <= stages.index(stage)
+            and computation.parameters[number].shape.dimensions == stage.shape.dimensions
+            and computation.parameters[number].shape.nbytes == stage.shape.nbytes
+        }
+        for result, stage in enumerate(root.operands if root.opcode == "tuple" else (root,))
+        if not is_long_reduce(stage)
+    }
+
+
+def _pack(buffers: list[Buffer]) -> int:
+    """Gives each buffer an offset, in the first gap that fits when its life begins; returns the size of them all."""
+    events = [(b.first, 0, -b.size, k) for k, b in enumerate(buffers)] + [
+        (b.last, 1, 0, k) for k, b in enumerate(buffers)
+    ]
+    gaps: list[tuple[int, float]] = [(0, math.inf)]
+    total = 0
+    for _, ends, _, number in sorted(events):
+        buffer = buffers[number]
+        size = -(-buffer.size // ALIGNMENT) * ALIGNMENT
+        if not size:
+            continue
+        if ends:
+            start, stop = buffer.offset, float(buffer.offset + size)
+            low = high = bisect.bisect(gaps, (start, stop))
+            if low and gaps[low - 1][1] == start:
+                low, start = low - 1, gaps[low - 1][0]
+            if gaps[high][0] == stop:
+                high, stop = high + 1, gaps[high][1]
+            gaps[low:high] = [(start, stop)]
+        else:
+            found = next(k for k, (start, stop) in enumerate(gaps) if stop - start >= size)
+            buffer.offset, stop = gaps[found]
+            gaps[found : found + 1] = [(buffer.offset + size, stop)] if buffer.offset + size < stop else []
+            total = max(total, buffer.offset + size)
+    return total

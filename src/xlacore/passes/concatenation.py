@@ -1,0 +1,37 @@
+"""Writes the parts of a concatenation straight into their places, where choosing per element would cost more."""
+
+from __future__ import annotations
+
+import math
+
+from xlacore.element_type import S64
+from xlacore.hlo import compose
+from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops import make
+
+# Kernels unroll an innermost stretch this short, so which part an element comes from is known at compile time.
+UNROLLED_ELEMENTS = 8
+_CHOSEN_PARTS = 3
+_CHOSEN_ELEMENTS = 16
+
+
+def is_unrolled(concatenate: Instruction) -> bool:
+    return math.prod(concatenate.shape.dimensions[concatenate["dimension"] :]) <= UNROLLED_ELEMENTS
+
+
+def assemble_in_place(instruction: Instruction) -> Instruction | None:
+    shape, parts = instruction.shape, instruction.operands
+    if instruction.opcode != "concatenate" or shape.size <= _CHOSEN_ELEMENTS or is_unrolled(instruction):
+        return None
+    if len(parts) <= _CHOSEN_PARTS and all(
+        part.opcode == "negate" or not part.definition.elementwise for part in parts
+    ):
+        return None
+    dimension, offset = instruction["dimension"], 0
+    result = make("undefined", shape=shape)
+    starts = [compose.scalar(0, S64)] * shape.rank
+    for part in parts:
+        starts[dimension] = compose.scalar(offset, S64)
+        result = make("dynamic-update-slice", result, part, *starts)
+        offset += part.shape.dimensions[dimension]
+    return result

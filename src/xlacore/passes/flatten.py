@@ -1,0 +1,164 @@
+"""Brings a program into the lowered form of `hlo.ops.lowered`.
+
+Calls are inlined, tuples and tokens dissolve, composite ops expand, empty arrays stop being computed, and the
+entry takes and gives its array leaves as they lie in memory.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlacore.errors import ResourceExhaustedError
+from xlacore.hlo import compose
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
+from xlacore.hlo.ops import make
+from xlacore.hlo.values import from_leaves, leaves_of
+from xlacore.limits import MAX_INSTRUCTIONS
+from xlacore.passes.empty import without_empty_operands
+from xlacore.passes.expand import expand
+from xlacore.shape import Shape
+
+# A value as `hlo.values` has it, with instructions for arrays.
+_Tree = Any
+
+
+def flatten(module: HloModule) -> HloModule:
+    _check_inlined_size(module)
+    entry, config = module.entry, module.config
+    layouts = config.argument_layouts or entry.program_shape.parameters
+    result_layout = config.result_layout or entry.root.shape
+    parameters: list[Instruction] = []
+    arguments = []
+    for number, layout in enumerate(layouts):
+        leaves = []
+        for leaf in layout.leaves():
+            order = leaf.minor_to_major[::-1]
+            stored = leaf.with_dimensions(leaf.dimensions[d] for d in order)
+            parameters.append(make("parameter", number=len(parameters), shape=stored, donated=number in config.donate))
+            leaves.append(compose.transpose(parameters[-1], map(order.index, range(leaf.rank))))
+        arguments.append(from_leaves(layout, iter(leaves)))
+    body = _Body({})
+    results = zip(leaves_of(body.inline(entry, arguments)), result_layout.leaves(), strict=True)
+    root = make("tuple", *(compose.transpose(result, leaf.minor_to_major[::-1]) for result, leaf in results))
+    config = dataclasses.replace(config, argument_layouts=tuple(layouts), result_layout=result_layout)
+    return HloModule(module.name, HloComputation.reaching(entry.name, parameters, root, body.effects), config)
+
+
+def _check_inlined_size(module: HloModule) -> None:
+    sizes: dict[HloComputation, int] = {}
+    for computation in module.computations:
+        instructions = computation.instructions
+        sizes[computation] = len(instructions) + sum(sizes[callee] for i in instructions for callee in i.called)
+    if sizes[module.entry] > MAX_INSTRUCTIONS:
+        raise ResourceExhaustedError(
+            f"{module.name} has {sizes[module.entry]} instructions once its calls are inlined; "
+            f"the limit is {MAX_INSTRUCTIONS}"
+        )
+
+
+def _unpack(instruction: Instruction) -> _Tree:
+    shape = instruction.shape
+    if shape.is_tuple:
+        return tuple([_unpack(make("get-tuple-element", instruction, index=k)) for k in range(len(shape.elements))])
+    return instruction if shape.is_array else None
+
+
+def _pack(tree: _Tree) -> Instruction:
+    if isinstance(tree, Instruction):
+        return tree
+    return make("after-all") if tree is None else make("tuple", *map(_pack, tree))
+
+
+def _empty(shape: Shape) -> Instruction:
+    return compose.constant(np.zeros(shape.dimensions, shape.dtype))
+
+
+class _Body:
+    """One lowered computation in the making."""
+
+    def __init__(self, applied: dict[HloComputation, HloComputation]) -> None:
+        self.effects: list[Instruction] = []
+        self._applied = applied
+
+    def inline(self, computation: HloComputation, arguments: Sequence[_Tree]) -> _Tree:
+        trees = dict(zip(computation.parameters, arguments, strict=True))
+        for instruction in computation.instructions:
+            if instruction not in trees:
+                trees[instruction] = self._lower(instruction, [trees[operand] for operand in instruction.operands])
+        return trees[computation.root]
+
+    def _lower(self, instruction: Instruction, operands: list[_Tree]) -> _Tree:
+        opcode, shape = instruction.opcode, instruction.shape
+        if opcode == "tuple":
+            return tuple(operands)
+        if opcode == "get-tuple-element":
+            return operands[0][instruction["index"]]
+        if opcode in ("opt-barrier", "copy"):
+            return operands[0]
+        if opcode == "after-all":
+            return None
+        if opcode == "call":
+            return self.inline(instruction["to_apply"], operands)
+        if opcode == "while":
+            return self._while(instruction, operands[0])
+        if opcode == "conditional":
+            return self._conditional(instruction, operands[0], operands[1:])
+        if not instruction.has_effect and not shape.nbytes:
+            return from_leaves(shape, map(_empty, shape.leaves()))
+        instruction = instruction.with_operands(map(_pack, operands))
+        replacement = None
+        if not all([operand.shape.size for operand in instruction.operands]):
+            replacement = without_empty_operands(instruction)
+        replacement = replacement or expand(instruction)
+        if replacement is None:
+            return self._emit(instruction.with_called(self._lower_applied) if instruction.called else instruction)
+        trees = dict(zip(instruction.operands, operands, strict=True))
+        for new in post_order([replacement], lambda i: () if i in trees else i.operands):
+            if new not in trees:
+                trees[new] = self._lower(new, [trees[operand] for operand in new.operands])
+        return trees[replacement]
+
+    def _emit(self, instruction: Instruction) -> _Tree:
+        if instruction.has_effect:
+            self.effects.append(instruction)
+        return _unpack(instruction)
+
+    def _lower_applied(self, computation: HloComputation) -> HloComputation:
+        """A reducer or a comparator, which keeps its signature."""
+        if computation not in self._applied:
+            root = _pack(_Body(self._applied).inline(computation, computation.parameters))
+            self._applied[computation] = HloComputation.reaching(computation.name, computation.parameters, root)
+        return self._applied[computation]
+
+    def _region(
+        self, computation: HloComputation, operands: Sequence[Instruction], first: int = 0, bare: bool = False
+    ) -> HloComputation:
+        """A computation over all the operands, where its one parameter is made of those from `first` on."""
+        parameters = [compose.parameter(number, operand.shape) for number, operand in enumerate(operands)]
+        body = _Body(self._applied)
+        result = body.inline(computation, [from_leaves(computation.parameters[0].shape, iter(parameters[first:]))])
+        root = result if bare else make("tuple", *leaves_of(result))
+        return HloComputation.reaching(computation.name, parameters, root, body.effects)
+
+    def _results(self, original: Instruction, lowered: Instruction) -> _Tree:
+        leaves: Iterator[Instruction] = iter(self._emit(lowered))
+        return from_leaves(original.shape, leaves)
+
+    def _while(self, instruction: Instruction, initial: _Tree) -> _Tree:
+        state = list(leaves_of(initial))
+        condition = self._region(instruction["condition"], state, bare=True)
+        body = self._region(instruction["body"], state)
+        return self._results(instruction, make("loop", *state, condition=condition, body=body, carried=len(state)))
+
+    def _conditional(self, instruction: Instruction, selector: Instruction, arguments: Sequence[_Tree]) -> _Tree:
+        operands: list[Instruction] = []
+        firsts = []
+        for argument in arguments:
+            firsts.append(len(operands))
+            operands += leaves_of(argument)
+        branches = [self._region(b, operands, first) for b, first in zip(instruction["branches"], firsts, strict=True)]
+        return self._results(instruction, make("switch", selector, *operands, branches=branches))

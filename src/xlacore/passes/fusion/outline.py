@@ -1,0 +1,69 @@
+"""Turns each group of stages into a fusion instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xlacore.hlo import compose
+from xlacore.hlo.ir import HloComputation, Instruction, post_order
+from xlacore.hlo.ops import make
+from xlacore.hlo.structure import Interner
+from xlacore.passes.fusion.groups import Group
+from xlacore.passes.fusion.rules import updated_operands
+from xlacore.passes.fusion.stages import Stages
+
+
+def outline(
+    computation: HloComputation, stages: Stages, groups: dict[Instruction, Group], intern: Interner
+) -> HloComputation:
+    wanted = {computation.root}
+    for instruction in stages.direct:
+        wanted.update(instruction.operands)
+    for group in set(groups.values()):
+        wanted.update(group.inputs)
+    new: dict[Instruction, Instruction] = {}
+    order: list[Instruction] = []
+    for instruction in computation.instructions:
+        if instruction in groups:
+            group = groups[instruction]
+            if instruction is not group.stages[-1]:
+                continue
+            outputs = [stage for stage in group.stages if stage in wanted]
+            order.append(fusion := _fusion(group, stages.kinds[instruction], outputs, new, intern))
+            for index, output in enumerate(outputs):
+                new[output] = fusion if len(outputs) == 1 else make("get-tuple-element", fusion, index=index)
+            order += [new[output] for output in outputs if len(outputs) > 1]
+        elif instruction in stages.direct or instruction in wanted or instruction.opcode == "parameter":
+            new[instruction] = instruction.with_operands([new[operand] for operand in instruction.operands])
+            order.append(new[instruction])
+    return HloComputation(computation.name, order, new[computation.root])
+
+
+def _fusion(
+    group: Group, kind: str, outputs: Sequence[Instruction], new: dict[Instruction, Instruction], intern: Interner
+) -> Instruction:
+    last = group.stages[-1]
+    # What is updated in place comes first, with parameters of its own: other reads of it must see the old values.
+    updated = list(updated_operands(last))
+    read = {o for i in group.body for o in i.operands[len(updated) if i is last else 0 :]}
+    inputs = [*updated, *(source for source in group.inputs if source in read)]
+    parameters = [compose.parameter(number, source.shape) for number, source in enumerate(inputs)]
+    clones = dict(zip(inputs, parameters, strict=True))
+    for instruction in group.body:
+        operands = [clones[operand] for operand in instruction.operands]
+        if instruction is last:
+            operands[: len(updated)] = parameters[: len(updated)]
+        clones[instruction] = instruction.with_operands(operands)
+    root = clones[outputs[0]] if len(outputs) == 1 else make("tuple", *[clones[output] for output in outputs])
+    members = [clones[stage] for stage in group.stages]
+    order = post_order([*parameters, *members, root], lambda instruction: instruction.operands)
+    positions = {instruction: position for position, instruction in enumerate(order)}
+    name = "_".join(list(dict.fromkeys(stage.opcode for stage in group.stages))[-3:])
+    return make(
+        "fusion",
+        *[new[source] for source in inputs],
+        computation=intern(HloComputation(name if kind in ("loops", name) else f"{kind}_{name}", order, root)),
+        kind=kind,
+        stages=sorted(positions[member] for member in members),
+        shared_rank=len(group.shared),
+    )

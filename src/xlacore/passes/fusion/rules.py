@@ -1,0 +1,118 @@
+"""What may fuse with what, and what it costs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from xlacore.hlo.indexing import MOVEMENT, reduced_sizes
+from xlacore.hlo.ir import Instruction
+
+_INLINED_TERMS = 4
+
+
+@dataclass(frozen=True)
+class HeroRule:
+    """How a kernel built around one op fuses."""
+
+    # Whether it reads each operand element about once, so that computing it there is no waste. If not, only
+    # movement fuses into it.
+    reads_once: bool = False
+    # Whether the elementwise ops after it can finish its result in registers.
+    has_epilogue: bool = False
+
+
+HEROES: dict[str, HeroRule] = {
+    "dot": HeroRule(has_epilogue=True),
+    "convolution": HeroRule(has_epilogue=True),
+    "dynamic-update-slice": HeroRule(reads_once=True),
+    "scatter": HeroRule(reads_once=True),
+    "reduce-window": HeroRule(),
+    "select-and-scatter": HeroRule(),
+    "scan": HeroRule(reads_once=True),
+    "sort": HeroRule(reads_once=True),
+    "topk": HeroRule(reads_once=True),
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a backend asks of fusion."""
+
+    # The instructions that it runs by itself, outside any kernel, given which ones are in memory anyway.
+    runs_directly: Callable[[Instruction, Callable[[Instruction], bool]], bool] = lambda _, __: False
+    heroes: Mapping[str, HeroRule] = field(default_factory=lambda: HEROES)
+    # What the stages of one kernel may hand each other, for one position along their shared dimensions.
+    slice_bytes: int = 128 * 1024
+    # False gives every op a kernel of its own.
+    enabled: bool = True
+
+
+def is_short_reduce(instruction: Instruction) -> bool:
+    """Whether it is a reduction that unrolls into an expression."""
+    if instruction.opcode != "reduce" or len(instruction.operands) != 2:
+        return False
+    return math.prod(reduced_sizes(instruction)) <= _INLINED_TERMS
+
+
+def is_long_reduce(instruction: Instruction) -> bool:
+    return instruction.opcode == "reduce" and not is_short_reduce(instruction)
+
+
+def is_pointwise(instruction: Instruction) -> bool:
+    """Whether each element depends on the operands' elements at its own point alone."""
+    if instruction.opcode == "bitcast-convert":
+        return instruction.shape.rank == instruction.operands[0].shape.rank and not is_view(instruction)
+    return instruction.definition.elementwise
+
+
+def is_view(instruction: Instruction) -> bool:
+    """Whether it can only be had by reading its operand's memory as another type."""
+    if instruction.opcode not in ("bitcast-convert", "reshape"):
+        return False
+    before, after = instruction.operands[0].shape.element_type, instruction.shape.element_type
+    return before.bits != after.bits or before.is_complex or after.is_complex
+
+
+def is_fusible(instruction: Instruction) -> bool:
+    """Whether any one element can be computed where it is needed."""
+    opcode = instruction.opcode
+    if instruction.definition.elementwise or opcode == "iota":
+        return True
+    if opcode == "constant":
+        return instruction.shape.size == 1 and not instruction.shape.element_type.is_complex
+    return ((opcode in MOVEMENT or opcode == "bitcast-convert") and not is_view(instruction)) or is_short_reduce(
+        instruction
+    )
+
+
+_DIVISIONS = frozenset({"divide", "remainder", "sqrt", "rsqrt"})
+_GUARDED = frozenset({"pad", "concatenate", "gather"})
+
+
+def operation_cost(instruction: Instruction) -> int:
+    """Roughly the vector instructions that one element takes, beyond its operands."""
+    opcode = instruction.opcode
+    if opcode in _DIVISIONS:
+        return 6
+    if instruction.definition.transcendental:
+        return 20
+    if opcode == "convert":
+        return int(instruction.shape.element_type.bits < instruction.operands[0].shape.element_type.bits)
+    if opcode == "reduce":
+        return math.prod(reduced_sizes(instruction)) if is_short_reduce(instruction) else 1
+    return int(instruction.definition.elementwise or opcode in _GUARDED)
+
+
+def updated_operands(instruction: Instruction) -> Sequence[Instruction]:
+    """The operands whose memory becomes the results', in order."""
+    opcode = instruction.opcode
+    if opcode == "fusion":
+        kind = instruction["kind"]
+        count = sum(1 for _ in instruction.shape.leaves()) if kind in ("dynamic-update-slice", "scatter") else 0
+    elif opcode == "loop":
+        count = instruction["carried"]
+    else:
+        count = 1 if opcode == "dynamic-update-slice" else len(instruction.operands) // 2 if opcode == "scatter" else 0
+    return instruction.operands[:count]

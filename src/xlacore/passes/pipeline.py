@@ -1,0 +1,89 @@
+"""The passes that every native backend runs, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from xlacore.errors import InternalError, InvalidArgumentError, XlaError
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.verifier import verify
+from xlacore.passes.all_reduce_combiner import combine_all_reduces
+from xlacore.passes.concatenation import assemble_in_place
+from xlacore.passes.flatten import flatten
+from xlacore.passes.fusion import Policy, fuse
+from xlacore.passes.reductions import split_reduction
+from xlacore.passes.rewrite import in_every_region, rewrite_instructions
+from xlacore.passes.schedule import schedule
+from xlacore.passes.simplify import simplify
+
+Pass = Callable[[HloComputation], HloComputation]
+
+# The rest bring the program into a form without which no code can be generated.
+OPTIONAL_PASSES = ("simplify", "combine-all-reduces", "concatenate", "fuse", "schedule")
+
+
+def _everywhere(rewrite: Pass) -> Pass:
+    return functools.partial(in_every_region, rewrite=rewrite)
+
+
+def _each_instruction(rule: Callable[[Instruction], Instruction | None]) -> Pass:
+    return _everywhere(functools.partial(rewrite_instructions, rule=rule))
+
+
+def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
+    if any(i.shape.element_type.is_complex for i in module.instructions()):
+        from xlacore.passes.expand.complex import split_complex
+
+        yield "split-complex", split_complex
+    yield "simplify", simplify
+    if module.config.replica_count > 1:
+        yield "combine-all-reduces", _everywhere(combine_all_reduces)
+    yield "block-reductions", _each_instruction(split_reduction)
+    yield "concatenate", _each_instruction(assemble_in_place)
+    yield "fuse", functools.partial(fuse, policy=policy)
+    yield "schedule", _everywhere(schedule)
+
+
+def optimize(module: HloModule, policy: Policy) -> HloModule:
+    """The fused and scheduled module, in the lowered form."""
+    skipped = set(module.config.debug_options.disable_passes)
+    if unknown := skipped - set(OPTIONAL_PASSES):
+        raise InvalidArgumentError(f"the passes that can be skipped are {OPTIONAL_PASSES}; got {min(unknown)!r}")
+    if "fuse" in skipped:
+        skipped.remove("fuse")
+        policy = dataclasses.replace(policy, enabled=False)
+    _inspect(module, 0, "input")
+    module = flatten(module)
+    _inspect(module, 1, "flatten")
+    for number, (name, run) in enumerate(_passes(module, policy), 2):
+        if name not in skipped:
+            module = HloModule(module.name, run(module.entry), module.config)
+            _inspect(module, number, name)
+    return module
+
+
+def _inspect(module: HloModule, number: int, name: str) -> None:
+    options = module.config.debug_options
+    if options.dump_to is not None:
+        from xlacore.formats.hlo_text import print_hlo
+
+        dump(module, f"{number}.{name}.hlo", print_hlo(module))
+    if options.verify_passes:
+        try:
+            verify(module, allow_internal=True)
+        except XlaError as error:
+            raise InternalError(f"{module.name} is not valid after the pass {name}: {error}") from None
+
+
+def dump(module: HloModule, suffix: str, text: str) -> None:
+    """Writes one stage of a module into the folder that its debug options name."""
+    folder = Path(module.config.debug_options.dump_to or ".")
+    name = "".join(c if c.isalnum() or c in "_-" else "_" for c in module.name[:100])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{name}.{suffix}").write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InvalidArgumentError(f"cannot dump to {folder}: {error.strerror}") from None

@@ -1,0 +1,96 @@
+"""Cuts long reductions into blocks, and adds f16 and bf16 in f32.
+
+Blocks bound a sum's error, read memory in long runs, and give threads independent work. They depend on the
+shape alone, so the result does not depend on the thread count.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xlacore.element_type import F32
+from xlacore.hlo import compose
+from xlacore.hlo.indexing import reduced_sizes
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.reduction import MAX_ORDERED_TERMS
+from xlacore.hlo.reducers import identity, is_order_free, monoids
+
+# The most terms that one accumulator takes in turn.
+SEQUENTIAL_TERMS = 128
+_ROW_TERMS = 4096
+_CACHED_BYTES = 256 * 1024
+_PAGE_BYTES = 4096
+
+
+def _reduce(x: Instruction, initial: Instruction, dimensions: Sequence[int], opcode: str) -> Instruction:
+    reducer = compose.binary_computation(opcode, x.shape.element_type)
+    return make("reduce", x, initial, dimensions=dimensions, to_apply=reducer)
+
+
+def split_reduction(reduce: Instruction) -> Instruction | None:
+    if reduce.opcode != "reduce" or (terms := math.prod(reduced_sizes(reduce))) == 1:
+        return None
+    reducer: HloComputation = reduce["to_apply"]
+    opcodes = monoids(reducer)
+    if opcodes is None:
+        return None
+    results = []
+    for number, opcode in enumerate(opcodes):
+        x, initial = reduce.operands[number :: len(opcodes)]
+        own_type = x.shape.element_type
+        if own_type.is_half and (
+            terms > MAX_ORDERED_TERMS or is_order_free(compose.binary_computation(opcode, own_type))
+        ):
+            x, initial = compose.convert(x, F32), compose.convert(initial, F32)
+        dimensions = list(reduce["dimensions"])
+        while (block := _block_terms(x, dimensions, opcode)) is not None:
+            x, dimensions = _reduce_blocks(x, dimensions, opcode, block)
+        results.append(compose.convert(_reduce(x, initial, dimensions, opcode), own_type))
+    return results[0] if len(results) == 1 else make("tuple", *results)
+
+
+def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:
+    """How many terms to reduce first, or None if they can all go at once."""
+    shape, sizes = x.shape, x.shape.dimensions
+    terms = math.prod(sizes[d] for d in dimensions)
+    if terms <= 2 * MAX_ORDERED_TERMS:
+        return None
+    last = max(d for d in dimensions if sizes[d] > 1)
+    column = math.prod(sizes[last + 1 :])
+    if column >= 8:
+        # Each term of a wide column lies on another page, and the prefetcher follows only so many.
+        scattered = shape.nbytes > _CACHED_BYTES and column * shape.element_type.itemsize >= _PAGE_BYTES
+        block = MAX_ORDERED_TERMS if scattered else SEQUENTIAL_TERMS // 2
+    elif is_order_free(compose.binary_computation(opcode, shape.element_type)) and shape.size >= 16 * terms * column:
+        return None
+    else:
+        run = math.prod(
+            sizes[max((d + 1 for d in range(last) if d not in dimensions and sizes[d] > 1), default=0) : last + 1]
+        )
+        block = min(_ROW_TERMS, run * SEQUENTIAL_TERMS // 2)
+    return block if terms > 2 * block else None
+
+
+def _reduce_blocks(x: Instruction, dimensions: list[int], opcode: str, block: int) -> tuple[Instruction, list[int]]:
+    """Reduces the innermost terms, about a block of them; returns that with the dimensions still to reduce."""
+    sizes = list(x.shape.dimensions)
+    neutral = compose.scalar(identity(opcode, x.shape.element_type), x.shape.element_type)
+    position, inner = len(dimensions) - 1, 1
+    while inner * sizes[dimensions[position]] <= block:
+        inner *= sizes[dimensions[position]]
+        position -= 1
+    cut, wanted = dimensions[position], block // inner
+    if wanted == 1:
+        return _reduce(x, neutral, dimensions[position + 1 :], opcode), dimensions[: position + 1]
+    divisors = [
+        n for n in range(max(wanted // 2, 2), 2 * wanted + 1) if sizes[cut] % n == 0 and (n % 16 == 0 or n < 64)
+    ]
+    length = min(divisors, key=lambda n: abs(n - wanted), default=wanted)
+    if missing := -sizes[cut] % length:
+        nothing = [0] * len(sizes)
+        x = make("pad", x, neutral, low=nothing, high=[*nothing[:cut], missing, *nothing[cut + 1 :]], interior=nothing)
+    sizes[cut : cut + 1] = [(sizes[cut] + missing) // length, length]
+    blocks = _reduce(compose.reshape(x, sizes), neutral, [d + 1 for d in dimensions[position:]], opcode)
+    return blocks, dimensions[: position + 1]

@@ -1,0 +1,47 @@
+"""Applies a rewrite throughout a lowered program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xlacore.hlo.ir import HloComputation, Instruction
+
+CONTROL_FLOW = frozenset({"loop", "switch"})
+
+
+def rewrite_instructions(
+    computation: HloComputation, rule: Callable[[Instruction], Instruction | None]
+) -> HloComputation:
+    """Replaces each instruction without effects by what the rule gives for it, if anything."""
+    new: dict[Instruction, Instruction] = {}
+    changed = False
+    for instruction in computation.instructions:
+        result = (
+            instruction.with_operands([new[operand] for operand in instruction.operands]) if changed else instruction
+        )
+        if not result.has_effect and (replacement := rule(result)) is not None:
+            result, changed = replacement, True
+        new[instruction] = result
+    if not changed:
+        return computation
+    effects = [new[effect] for effect in computation.effects]
+    return HloComputation.reaching(computation.name, computation.parameters, new[computation.root], effects)
+
+
+def in_every_region(computation: HloComputation, rewrite: Callable[[HloComputation], HloComputation]) -> HloComputation:
+    """Rewrites the bodies of its loops and switches, at any depth, and then the computation itself."""
+    done: dict[HloComputation, HloComputation] = {}
+
+    def visit(region: HloComputation) -> HloComputation:
+        if region not in done:
+            inner = region
+            if any(instruction.opcode in CONTROL_FLOW for instruction in region.instructions):
+                new: dict[Instruction, Instruction] = {}
+                for instruction in region.instructions:
+                    result = instruction.with_operands([new[operand] for operand in instruction.operands])
+                    new[instruction] = result.with_called(visit) if result.opcode in CONTROL_FLOW else result
+                inner = HloComputation(region.name, new.values(), new[region.root])
+            done[region] = rewrite(inner)
+        return done[region]
+
+    return visit(computation)

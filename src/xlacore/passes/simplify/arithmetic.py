@@ -1,0 +1,80 @@
+"""Identities of elementwise ops. Each holds for every value, signed zeros and NaN included."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from xlacore.element_type import F32, F64
+from xlacore.hlo import compose
+from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.reducers import identity
+from xlacore.passes.simplify.folding import splat_value
+
+
+def _holds(instruction: Instruction, number: float) -> bool:
+    value = splat_value(instruction)
+    if value is None or instruction.shape.element_type.is_complex:
+        return False
+    return bool(value.item() == number and math.copysign(1, value.item()) == math.copysign(1, number))
+
+
+def _commutative(instruction: Instruction) -> Instruction | None:
+    if instruction.shape.element_type.is_complex:
+        return None
+    for x, y in (instruction.operands, instruction.operands[::-1]):
+        if y.opcode in ("broadcast", "constant") and _holds(y, identity(instruction.opcode, y.shape.element_type)):
+            return x
+    return None
+
+
+def _right_zero(instruction: Instruction) -> Instruction | None:
+    return instruction.operands[0] if _holds(instruction.operands[1], 0) else None
+
+
+def _divide(instruction: Instruction) -> Instruction | None:
+    x, y = instruction.operands
+    if _holds(y, 1):
+        return x
+    if x.shape.element_type in (F32, F64) and (divisor := splat_value(y)) is not None:
+        mantissa, exponent = math.frexp(divisor)
+        if abs(mantissa) == 0.5 and abs(exponent) < 100:  # Only a power of two has an exact reciprocal.
+            return make("multiply", x, compose.full(1 / float(divisor), x.shape))
+    return None
+
+
+def _select(instruction: Instruction) -> Instruction | None:
+    condition, on_true, on_false = instruction.operands
+    if (known := splat_value(condition)) is not None:
+        return on_true if known else on_false
+    return on_true if on_true is on_false else None
+
+
+def _convert(instruction: Instruction) -> Instruction | None:
+    return instruction.operands[0] if instruction.operands[0].shape == instruction.shape else None
+
+
+def under_broadcast(instruction: Instruction) -> Instruction | None:
+    """Computes before broadcasting, where all the operands are broadcast alike or from scalars."""
+    widest = instruction.operands[0]
+    for operand in instruction.operands:
+        if operand.opcode != "broadcast":
+            return None
+        if operand["dimensions"] and operand["dimensions"] != widest["dimensions"]:
+            if widest["dimensions"]:
+                return None
+            widest = operand
+    sizes = widest.operands[0].shape.dimensions
+    inner = [compose.broadcast_to(operand.operands[0], sizes) for operand in instruction.operands]
+    return make("broadcast", make(instruction.opcode, *inner, **instruction.attributes), **widest.attributes)
+
+
+RULES: dict[str, Callable[[Instruction], Instruction | None]] = {
+    **dict.fromkeys(("add", "multiply", "maximum", "minimum", "and", "or", "xor"), _commutative),
+    **dict.fromkeys(("subtract", "shift-left", "shift-right-logical", "shift-right-arithmetic"), _right_zero),
+    "divide": _divide,
+    "select": _select,
+    "convert": _convert,
+    "bitcast-convert": _convert,
+}

@@ -1,0 +1,140 @@
+"""Loops and switches: what moves out of them, what moves in, and when they disappear."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from xlacore.hlo import compose
+from xlacore.hlo.indexing import MOVEMENT
+from xlacore.hlo.ir import HloComputation, Instruction, post_order
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.control import branch_taken
+from xlacore.passes.simplify.folding import FOLDED_ELEMENTS, splat_value
+
+if TYPE_CHECKING:
+    from xlacore.passes.simplify.graph import Graph
+
+# These cost nothing where they are used, and memory if they are passed in.
+_FREE = frozenset({"constant", "iota", "broadcast", "reshape", "tuple", "after-all"})
+_UNROLLED_STEPS = 8
+_UNROLLED_INSTRUCTIONS = 1000
+
+
+class _Region(NamedTuple):
+    """A computation added to the graph over stand-ins for its parameters."""
+
+    name: str
+    root: Instruction
+    effects: list[Instruction]
+
+
+def _open(graph: Graph, computation: HloComputation, arguments: Sequence[Instruction]) -> _Region:
+    outer, graph.effects = graph.effects, []
+    region = _Region(computation.name, graph.inline(computation, arguments), graph.effects)
+    graph.effects = outer
+    return region
+
+
+def _close(
+    graph: Graph, regions: Sequence[_Region], given: Sequence[Instruction], hoist: bool
+) -> tuple[list[HloComputation], list[Instruction]]:
+    """The regions as computations over the given stand-ins, then over the outer values that it returns too."""
+
+    def is_outside(instruction: Instruction) -> bool:
+        if hoist:
+            return graph.levels[instruction] < graph.level and instruction.opcode not in _FREE
+        return instruction.opcode == "parameter"
+
+    orders = [post_order([*r.effects, r.root], lambda i: () if is_outside(i) else i.operands) for r in regions]
+    inputs = list(dict.fromkeys([*given, *(i for order in orders for i in order if is_outside(i))]))
+    computations = []
+    for region, order in zip(regions, orders, strict=True):
+        clones = {outer: compose.parameter(number, outer.shape) for number, outer in enumerate(inputs)}
+        for instruction in order:
+            if instruction not in clones:
+                clones[instruction] = instruction.with_operands([clones[operand] for operand in instruction.operands])
+        computations.append(graph.intern(HloComputation(region.name, clones.values(), clones[region.root])))
+    return computations, inputs[len(given) :]
+
+
+def _stand_in(graph: Graph, value: Instruction) -> Instruction:
+    return graph.pin(compose.parameter(0, value.shape))
+
+
+def _trip_count(loop: Instruction, operands: Sequence[Instruction]) -> int | None:
+    """The number of steps of a loop that counts from one constant to another."""
+    test, body = loop["condition"].root, loop["body"]
+
+    def number(instruction: Instruction) -> int | None:
+        if instruction.opcode == "parameter":
+            k = instruction["number"]
+            if k < loop["carried"] and body.root.operands[k] is not body.parameters[k]:
+                return None
+            instruction = operands[k]
+        value = splat_value(instruction)
+        return int(value) if isinstance(value, np.integer) else None
+
+    if loop["condition"].has_effect or test.opcode != "compare" or test["direction"] != "LT":
+        return None
+    counter, stop = test.operands[0], number(test.operands[1])
+    if counter.opcode != "parameter" or stop is None or (k := counter["number"]) >= loop["carried"]:
+        return None
+    start, step = splat_value(operands[k]), body.root.operands[k]
+    if start is None or step.opcode != "add" or step.operands[0] is not body.parameters[k]:
+        return None
+    return max(stop - int(start), 0) if number(step.operands[1]) == 1 else None
+
+
+def _is_worth_unrolling(body: HloComputation, steps: int) -> bool:
+    """A few steps of elementwise work over large arrays fuse into one pass over them."""
+    return (
+        steps <= _UNROLLED_STEPS
+        and steps * len(body.instructions) <= _UNROLLED_INSTRUCTIONS
+        and any(i.definition.elementwise and i.shape.size > FOLDED_ELEMENTS for i in body.instructions)
+        and all(
+            i.definition.elementwise or i.opcode in MOVEMENT or i.opcode in _FREE or i.opcode == "parameter"
+            for i in body.instructions
+        )
+    )
+
+
+def add_loop(graph: Graph, loop: Instruction, operands: Sequence[Instruction]) -> Instruction:
+    body: HloComputation = loop["body"]
+    state, captured = list(operands[: loop["carried"]]), operands[loop["carried"] :]
+    steps = _trip_count(loop, operands)
+    if steps is not None and (steps <= 1 or _is_worth_unrolling(body, steps)):
+        for _ in range(steps):
+            state = list(graph.inline(body, [*state, *captured]).operands)
+        return graph.add_all(make("tuple", *state))
+    changing = [k for k, result in enumerate(body.root.operands) if result is not body.parameters[k]]
+    graph.level += 1
+    arguments = list(operands)
+    for k in changing:
+        arguments[k] = _stand_in(graph, operands[k])
+    test, step = _open(graph, loop["condition"], arguments), _open(graph, body, arguments)
+    step = step._replace(root=graph.pin(make("tuple", *[step.root.operands[k] for k in changing])))
+    (condition, body), invariants = _close(graph, [test, step], [arguments[k] for k in changing], hoist=True)
+    graph.level -= 1
+    initial = [operands[k] for k in changing]
+    # Pinned, since it might never end, and so must not leave a loop that runs no step.
+    loop = graph.pin(make("loop", *initial, *invariants, condition=condition, body=body, carried=len(changing)))
+    for index, k in enumerate(changing):
+        state[k] = make("get-tuple-element", loop, index=index)
+    return graph.add_all(make("tuple", *state))
+
+
+def add_switch(graph: Graph, switch: Instruction, operands: Sequence[Instruction]) -> Instruction:
+    selector, *passed = operands
+    branches = switch["branches"]
+    if (known := splat_value(selector)) is not None:
+        return graph.inline(branches[branch_taken(known, len(branches))], passed)
+    graph.level += 1
+    stand_ins = {x: x if x.opcode == "constant" or splat_value(x) is not None else _stand_in(graph, x) for x in passed}
+    regions = [_open(graph, branch, [stand_ins[x] for x in passed]) for branch in branches]
+    branches, used = _close(graph, regions, (), hoist=False)
+    graph.level -= 1
+    outer = {stand_in: x for x, stand_in in stand_ins.items()}
+    return graph.pin(make("switch", selector, *[outer[stand_in] for stand_in in used], branches=branches))

@@ -1,0 +1,93 @@
+"""The walk: each instruction is rewritten, folded or found again as it is added to one graph."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from xlacore.hlo.ir import HloComputation, Instruction, post_order
+from xlacore.hlo.structure import Interner, attributes_key
+from xlacore.passes.simplify import arithmetic, control, movement
+from xlacore.passes.simplify.folding import fold
+
+_RULES = {**movement.RULES, **arithmetic.RULES}
+
+
+def simplify(computation: HloComputation) -> HloComputation:
+    return Graph().simplified(computation)
+
+
+class Graph:
+    """Simplified instructions of a computation and of the regions inside it.
+
+    A loop's body joins the graph of its caller, so constants fold into it, and what does not depend on the
+    loop's state is seen to lie outside. `levels` says, for each instruction, how many regions enclose
+    the innermost thing that it depends on.
+    """
+
+    def __init__(self, intern: Interner | None = None) -> None:
+        self.intern = intern or Interner()
+        self.levels: dict[Instruction, int] = {}
+        self.level = 0
+        self.effects: list[Instruction] = []
+        self._known: dict[Hashable, Instruction] = {}
+        self._applied: dict[HloComputation, HloComputation] = {}
+
+    def simplified(self, computation: HloComputation) -> HloComputation:
+        root = self.inline(computation, [self.pin(parameter) for parameter in computation.parameters])
+        return HloComputation.reaching(computation.name, computation.parameters, root, self.effects)
+
+    def pin(self, instruction: Instruction) -> Instruction:
+        """Adds an instruction as it is, tied to the current region."""
+        self.levels[instruction] = self.level
+        if instruction.has_effect:
+            self.effects.append(instruction)
+        return instruction
+
+    def inline(self, computation: HloComputation, arguments: Sequence[Instruction]) -> Instruction:
+        added = dict(zip(computation.parameters, arguments, strict=True))
+        for instruction in computation.instructions:
+            if instruction not in added:
+                added[instruction] = self.add(instruction, tuple([added[operand] for operand in instruction.operands]))
+        return added[computation.root]
+
+    def add_all(self, root: Instruction) -> Instruction:
+        """Adds an expression over instructions of the graph."""
+        added: dict[Instruction, Instruction] = {}
+        for new in post_order([root], lambda i: () if i in self.levels else i.operands):
+            added[new] = new if new in self.levels else self.add(new, tuple([added[o] for o in new.operands]))
+        return added[root]
+
+    def add(self, instruction: Instruction, operands: tuple[Instruction, ...]) -> Instruction:
+        """The simplest form of the instruction over operands that are in the graph."""
+        opcode = instruction.opcode
+        if opcode == "loop":
+            return control.add_loop(self, instruction, operands)
+        if opcode == "switch":
+            return control.add_switch(self, instruction, operands)
+        if instruction.called:
+            instruction = instruction.with_called(self._simplified_applied)
+        if instruction.has_effect:
+            # A new object, since an effect may be inlined twice over the same operands.
+            return self.pin(Instruction(instruction.definition, operands, instruction.attributes, instruction.shape))
+        key = (opcode, operands, attributes_key(instruction))
+        result = self._known.get(key)
+        if result is None:
+            result = instruction.with_operands(operands)
+            rule = _RULES.get(opcode)
+            simpler = fold(result) or (rule and rule(result))
+            if not simpler and result.definition.elementwise:
+                simpler = arithmetic.under_broadcast(result)
+            if simpler:
+                result = self.add_all(simpler)
+            elif opcode == "custom-call":  # It may fail, so it must not run where the program would not run it.
+                return self.pin(result)
+            else:
+                self.levels[result] = max([self.levels[operand] for operand in operands], default=0)
+            self._known[key] = result
+        return result
+
+    def _simplified_applied(self, computation: HloComputation) -> HloComputation:
+        if computation not in self._applied:
+            result = self.intern(Graph(self.intern).simplified(computation))
+            self._applied[computation] = self._applied[result] = result
+        return self._applied[computation]

@@ -1,0 +1,181 @@
+"""Rewrites of the ops that move elements."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from xlacore.element_type import S64, U64
+from xlacore.hlo import compose
+from xlacore.hlo.compose import Term
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.passes.simplify.folding import splat_value
+
+
+def _wide(sizes: Sequence[int]) -> list[int]:
+    return [dimension for dimension, size in enumerate(sizes) if size != 1]
+
+
+def _of_uniform(instruction: Instruction) -> Instruction | None:
+    """Any selection from a broadcast scalar is one too."""
+    x = instruction.operands[0]
+    if x.opcode == "broadcast" and not x["dimensions"]:
+        return compose.broadcast_to(x.operands[0], instruction.shape.dimensions)
+    return None
+
+
+def _broadcast(instruction: Instruction) -> Instruction | None:
+    x, sizes, dimensions = instruction.operands[0], instruction["sizes"], instruction["dimensions"]
+    if x.shape == instruction.shape:
+        return x
+    if x.opcode == "broadcast":
+        return make("broadcast", x.operands[0], sizes=sizes, dimensions=pick(dimensions, x["dimensions"]))
+    if x.shape.rank and x.shape.size == instruction.shape.size:
+        return compose.reshape(x, sizes)
+    return None
+
+
+def _reshape(instruction: Instruction) -> Instruction | None:
+    x, sizes = instruction.operands[0], instruction.shape.dimensions
+    if x.shape == instruction.shape:
+        return x
+    if x.opcode == "reshape":
+        return compose.reshape(x.operands[0], sizes)
+    if not x.shape.rank:
+        return compose.broadcast_to(x, sizes)
+    before, after = _wide(x.shape.dimensions), _wide(sizes)
+    if x.opcode == "broadcast" and pick(x.shape.dimensions, before) == pick(sizes, after):
+        kept = [new for old, new in zip(before, after, strict=True) if old in x["dimensions"]]
+        return make("broadcast", compose.reshape(x.operands[0], pick(sizes, kept)), sizes=sizes, dimensions=kept)
+    return _of_uniform(instruction)
+
+
+def _transpose(instruction: Instruction) -> Instruction | None:
+    x, order = instruction.operands[0], instruction["dimensions"]
+    moved = [dimension for dimension in order if x.shape.dimensions[dimension] != 1]
+    if moved == sorted(moved):
+        return compose.reshape(x, instruction.shape.dimensions)
+    if x.opcode == "transpose":
+        return compose.transpose(x.operands[0], pick(x["dimensions"], order))
+    if x.opcode == "broadcast":
+        return compose.broadcast_in_dim(x.operands[0], instruction.shape.dimensions, map(order.index, x["dimensions"]))
+    return None
+
+
+def _reverse(instruction: Instruction) -> Instruction | None:
+    x = instruction.operands[0]
+    if x.opcode == "reverse" and set(x["dimensions"]) == set(instruction["dimensions"]):
+        return x.operands[0]
+    return _of_uniform(instruction) if set(instruction["dimensions"]) & set(_wide(x.shape.dimensions)) else x
+
+
+def _slice(instruction: Instruction) -> Instruction | None:
+    x = instruction.operands[0]
+    if x.shape == instruction.shape:
+        return x
+    if x.opcode == "concatenate":
+        d, starts, limits = x["dimension"], list(instruction["starts"]), list(instruction["limits"])
+        for part in x.operands[:64]:  # Bounded, so that many slices of one long list stay linear.
+            if starts[d] >= 0 and limits[d] <= part.shape.dimensions[d]:
+                return make("slice", part, starts=starts, limits=limits, strides=instruction["strides"])
+            starts[d] -= part.shape.dimensions[d]
+            limits[d] -= part.shape.dimensions[d]
+    return _of_uniform(instruction)
+
+
+def _pad(instruction: Instruction) -> Instruction | None:
+    x, low, high = instruction.operands[0], instruction["low"], instruction["high"]
+    if any(instruction["interior"]) or max(low + high, default=0) > 0:
+        return None
+    limits = [size + cut for size, cut in zip(x.shape.dimensions, high, strict=True)]
+    return make("slice", x, starts=[-cut for cut in low], limits=limits, strides=[1] * len(low))
+
+
+def _concatenate(instruction: Instruction) -> Instruction | None:
+    return instruction.operands[0] if len(instruction.operands) == 1 else None
+
+
+def _dynamic_slice(instruction: Instruction) -> Instruction | None:
+    x, *starts = instruction.operands
+    origin = []
+    for start, size, extent in zip(starts, x.shape.dimensions, instruction.shape.dimensions, strict=True):
+        value = 0 if size == extent else splat_value(start)
+        if value is None:
+            return _of_uniform(instruction)
+        origin.append(min(max(int(value), 0), size - extent))
+    limits = [start + extent for start, extent in zip(origin, instruction.shape.dimensions, strict=True)]
+    return make("slice", x, starts=origin, limits=limits, strides=[1] * len(origin))
+
+
+def _dynamic_update_slice(instruction: Instruction) -> Instruction | None:
+    return instruction.operands[1] if instruction.operands[1].shape == instruction.shape else None
+
+
+def _lone_starts(indices: Instruction, dimensions: Sequence[int], rank: int) -> list[Instruction] | None:
+    """A start for each dimension, if the indices of a gather or scatter name just one window."""
+    if indices.shape.size != len(dimensions) or not dimensions:
+        return None
+    vector = Term(indices).reshape([len(dimensions)])
+    zero = compose.scalar(0, indices.shape.element_type)
+    return [vector[dimensions.index(d)].instruction if d in dimensions else zero for d in range(rank)]
+
+
+def _gather(instruction: Instruction) -> Instruction | None:
+    x, indices = instruction.operands
+    starts = _lone_starts(indices, instruction["start_index_map"], x.shape.rank)
+    if starts is None:
+        return _of_uniform(instruction)
+    window = make("dynamic-slice", x, *starts, sizes=[max(size, 1) for size in instruction["slice_sizes"]])
+    return compose.reshape(window, instruction.shape.dimensions)
+
+
+def _scatter(instruction: Instruction) -> Instruction | None:
+    """A scatter of one window is a dynamic update, which keeps the old values if the window is out of range."""
+    if len(instruction.operands) != 3:
+        return None
+    x, indices, updates = instruction.operands
+    starts = _lone_starts(indices, instruction["scatter_dims_to_operand_dims"], x.shape.rank)
+    combine: HloComputation = instruction["to_apply"]
+    if starts is None or not all(
+        i.definition.elementwise or not (i.operands or i.shape.rank) for i in combine.instructions
+    ):
+        return None
+    spanned = other_dimensions(x.shape.rank, instruction["inserted_window_dims"], instruction["input_batching_dims"])
+    extents = dict(zip(spanned, pick(updates.shape.dimensions, instruction["update_window_dims"]), strict=True))
+    sizes = [extents.get(d, 1) for d in range(x.shape.rank)]
+    old = make("dynamic-slice", x, *starts, sizes=sizes)
+    values = dict(zip(combine.parameters, (old, compose.reshape(updates, sizes)), strict=True))
+    for i in combine.instructions:
+        if i.operands:
+            values[i] = make(i.opcode, *[values[operand] for operand in i.operands], **i.attributes)
+        elif i not in values:
+            values[i] = compose.broadcast_to(i, old.shape.dimensions)
+    fits = [  # A negative start is huge as a u64.
+        Term(starts[d]).astype(S64).astype(U64) <= x.shape.dimensions[d] - sizes[d]
+        for d in instruction["scatter_dims_to_operand_dims"]
+    ]
+    new = functools.reduce(Term.__and__, fits).select(values[combine.root], old)
+    return make("dynamic-update-slice", x, new.instruction, *starts)
+
+
+def _element(instruction: Instruction) -> Instruction | None:
+    whole = instruction.operands[0]
+    return whole.operands[int(instruction["index"])] if whole.opcode == "tuple" else None
+
+
+RULES: dict[str, Callable[[Instruction], Instruction | None]] = {
+    "broadcast": _broadcast,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "reverse": _reverse,
+    "slice": _slice,
+    "pad": _pad,
+    "concatenate": _concatenate,
+    "dynamic-slice": _dynamic_slice,
+    "dynamic-update-slice": _dynamic_update_slice,
+    "gather": _gather,
+    "scatter": _scatter,
+    "get-tuple-element": _element,
+}
