@@ -9,7 +9,7 @@ find_package(Threads REQUIRED)
 set(sources ${CMAKE_CURRENT_SOURCE_DIR}/src/xlacore/_ext)
 file(GLOB declarations CONFIGURE_DEPENDS ${sources}/*.pxd)
 
-foreach(name IN ITEMS pool memory copying handles transfer dlpack native call)
+foreach(name IN ITEMS pool memory layout copying handles transfer dlpack native call)
   add_custom_command(
     OUTPUT ${name}.c
     COMMAND Python::Interpreter -m cython -3 -I ${CMAKE_CURRENT_SOURCE_DIR}/src

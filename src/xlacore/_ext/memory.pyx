@@ -206,7 +206,7 @@ cdef void *try_allocate(size_t size, size_t alignment) noexcept:
     cdef Block *block
     cdef void *data
     # The system would promise more than it has, and kill the process when the pages are touched.
-    if size > memory_limit - bytes_in_use:
+    if bytes_in_use > memory_limit or size > memory_limit - bytes_in_use:
         return NULL
     if guarding:
         data = allocate_guarded(size, alignment)
@@ -403,6 +403,13 @@ def statistics():
         "bytes_cached": bytes_cached,
         "bytes_limit": memory_limit,
     }
+
+
+def set_limit(size_t nbytes):
+    """Refuses allocations that would take the bytes in use past this, and returns the limit before."""
+    global memory_limit
+    before, memory_limit = memory_limit, nbytes
+    return before
 
 
 def empty_cache():

@@ -1,0 +1,34 @@
+"""Times alternatives side by side, so that a noisy machine slows them alike."""
+
+import json
+import math
+import pathlib
+import statistics
+import timeit
+
+RESULTS = pathlib.Path(__file__).parent / "results"
+
+
+def in_turn(statements, names=None, *, seconds=0.02, rounds=5):
+    """The median seconds per run of each statement or callable. They take turns, about `seconds` at a time."""
+    timers = [timeit.Timer(statement, globals=names) for statement in statements]
+    counts = []
+    for timer in timers:
+        timer.timeit(1)
+        count = 1
+        while (elapsed := timer.timeit(count)) < seconds / 8:
+            count *= 4
+        counts.append(max(round(count * seconds / elapsed), 1))
+    samples = [[timer.timeit(n) / n for timer, n in zip(timers, counts, strict=True)] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def format_seconds(seconds):
+    power = min(max(math.floor(math.log(seconds, 1000)), -3), 0)
+    return f"{seconds / 1000**power:.3g} {['s', 'ms', 'µs', 'ns'][-power]}"
+
+
+def save(name, results):
+    """Writes bench/results/NAME.json."""
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")
