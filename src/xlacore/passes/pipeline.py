@@ -10,6 +10,7 @@ from pathlib import Path
 from xlacore.errors import InternalError, InvalidArgumentError, XlaError
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.verifier import verify
+from xlacore.passes.algorithms import choose_algorithms
 from xlacore.passes.all_reduce_combiner import combine_all_reduces
 from xlacore.passes.concatenation import assemble_in_place
 from xlacore.passes.flatten import flatten
@@ -41,6 +42,7 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
     yield "simplify", simplify
     if module.config.replica_count > 1:
         yield "combine-all-reduces", _everywhere(combine_all_reduces)
+    yield "algorithms", _everywhere(choose_algorithms)
     yield "block-reductions", _each_instruction(split_reduction)
     yield "concatenate", _each_instruction(assemble_in_place)
     yield "fuse", functools.partial(fuse, policy=policy)

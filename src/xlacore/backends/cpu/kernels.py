@@ -11,6 +11,13 @@ from xlacore.errors import UnimplementedError
 _EMITTERS = {
     "loops": ("loops", "emit_loops"),
     "dynamic-update-slice": ("loops", "emit_update"),
+    "scatter": ("movement.scatter", "emit_scatter"),
+    "reduce-window": ("movement.windows", "emit_reduce_window"),
+    "select-and-scatter": ("movement.windows", "emit_select_and_scatter"),
+    "scan": ("movement.scan", "emit_scan"),
+    "sort": ("movement.merge_sort", "emit_sort"),
+    "order": ("movement.keyed_sort", "emit_order"),
+    "sort-values": ("movement.keyed_sort", "emit_sort_values"),
 }
 
 

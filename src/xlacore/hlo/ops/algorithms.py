@@ -11,7 +11,7 @@ from xlacore.element_type import S32, S64
 from xlacore.hlo.cost import computation_cost
 from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.ir import Instruction
-from xlacore.hlo.ops.arithmetic import Array, total_order_key
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, total_order_key
 from xlacore.hlo.ops.attributes import COMPUTATION, FLAG, INT
 from xlacore.hlo.ops.reduction import checked_inputs
 from xlacore.hlo.ops.rules import bare_or_tuple, require, require_dimension, require_same_dimensions, variadic_value
@@ -30,12 +30,18 @@ def _infer_scan(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
 def _evaluate_scan(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Array]) -> Any:
     count, dimension, reducer = len(operands) // 2, instruction["dimension"], instruction["to_apply"]
     runs = [np.moveaxis(x, dimension, 0).copy() for x in operands[:count]]
-    for level in range(max(len(runs[0]) - 1, 0).bit_length()):
+    initials, length = operands[count:], len(runs[0])
+    if length <= MAX_ORDERED_TERMS and not instruction["reverse"]:
+        for step in range(length):
+            initials = evaluator.map(reducer, [*initials, *(run[step, ...] for run in runs)])
+            for run, values in zip(runs, initials, strict=True):
+                run[step] = values
+        return variadic_value([np.moveaxis(run, 0, dimension) for run in runs])
+    for level in range(max(length - 1, 0).bit_length()):
         early, late = np.s_[: -(1 << level)], np.s_[1 << level :]
         joined = evaluator.map(reducer, [run[part].copy() for part in (early, late) for run in runs])
         for run, values in zip(runs, joined, strict=True):
             run[early if instruction["reverse"] else late] = values
-    initials = operands[count:]
     totals = evaluator.map(reducer, [*runs, *initials] if instruction["reverse"] else [*initials, *runs])
     return variadic_value([np.moveaxis(total, 0, dimension) for total in totals])
 
@@ -77,6 +83,7 @@ def _sorting_cost(instruction: Instruction) -> Cost:
 DEFINITIONS = (
     # scan[*inputs, *inits]: element i combines the inits and elements 0..i, or, in reverse, elements i..last and the
     # inits. Terms keep their order but may be grouped in any way, and the inits may come in any number of times.
+    # A forward scan of up to 16 elements takes them one at a time.
     OpDefinition(
         "scan",
         _infer_scan,

@@ -28,11 +28,12 @@ HEROES: dict[str, HeroRule] = {
     "convolution": HeroRule(has_epilogue=True),
     "dynamic-update-slice": HeroRule(reads_once=True),
     "scatter": HeroRule(reads_once=True),
-    "reduce-window": HeroRule(),
+    "reduce-window": HeroRule(has_epilogue=True),
     "select-and-scatter": HeroRule(),
-    "scan": HeroRule(reads_once=True),
+    "scan": HeroRule(reads_once=True, has_epilogue=True),
     "sort": HeroRule(reads_once=True),
-    "topk": HeroRule(reads_once=True),
+    "order": HeroRule(reads_once=True),
+    "sort-values": HeroRule(reads_once=True),
 }
 
 

@@ -18,7 +18,8 @@ from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, minimum, select
 from xlacore.hlo.index import ZERO, Index, lane_index, unflatten
-from xlacore.hlo.reducers import is_float_sum
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
+from xlacore.hlo.reducers import is_float_sum, is_order_free
 
 _BLOCK = 8  # Vectors that are scanned in registers before the running total is put away.
 _TILE_BYTES = 4096  # The most of a row that one item sweeps: enough for the prefetcher.
@@ -43,7 +44,8 @@ class _Scan:
         self.before, self.length, self.after = sizes[:dimension], sizes[dimension], sizes[dimension + 1 :]
         self.inner, lanes = math.prod(self.after), vector_lanes(kernel)
         self.width = min(self.inner, lanes)
-        self.depth = min(lanes // self.width, self.length)  # Steps in a vector.
+        in_order = self.length <= MAX_ORDERED_TERMS and not is_order_free(self.hero["to_apply"])
+        self.depth = 1 if in_order else min(lanes // self.width, self.length)  # Steps in a vector.
         self.vectors = self.length // self.depth
         self.strips = -(-self.inner // self.width)
         self.tiles = -(-self.strips * kernel.target.vector_bytes // _TILE_BYTES)
@@ -55,7 +57,7 @@ class _Scan:
         chunks = min(self.vectors * self.tile_strips // _CHUNK_VECTORS, _MOST_CHUNKS, self.vectors)
         self.chunk_vectors = -(-self.vectors // (chunks if self.lines < _ENOUGH_LINES and chunks >= 4 else 1))
         self.chunks = -(-self.vectors // self.chunk_vectors)
-        self.is_sum = is_float_sum(self.hero["to_apply"])
+        self.is_sum = is_float_sum(self.hero["to_apply"]) and not in_order
 
     def emit(self) -> None:
         kernel = self.kernel

@@ -1,4 +1,4 @@
-"""Reduce-window and select-and-scatter, one window to a lane. `passes.windows` has taken the long ones apart."""
+"""Reduce-window and select-and-scatter, one window to a lane. `passes.algorithms` has taken the long ones apart."""
 
 from __future__ import annotations
 
@@ -23,9 +23,8 @@ from xlacore.codegen.memory import Variable
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import S32, S64
 from xlacore.hlo.index import Guard, Index, Point, flatten, lane_index, never_holds, unflatten, within
-from xlacore.hlo.ir import Instruction
-from xlacore.hlo.ops import make
 from xlacore.hlo.ops.windows import Window
+from xlacore.passes.algorithms.windows import window_base
 
 # The most instructions that the unrolled taps of a window should come to.
 _UNROLLED_WORK = 48
@@ -58,16 +57,11 @@ def _under(window: Window, point: Point, tap: Point) -> Point:
     return tuple([place * stride + offset * dilation for place, stride, offset, dilation in steps])
 
 
-def _padded(window: Window, x: Instruction, value: Instruction) -> Instruction:
-    interior = [dilation - 1 for dilation in window.base_dilations]
-    return make("pad", x, value, low=window.low, high=window.high, interior=interior)
-
-
 def emit_reduce_window(kernel: Kernel) -> None:
     hero = kernel.hero
     count, window = len(hero.operands) // 2, Window.of(hero.attributes)
     inputs, initials = hero.operands[:count], hero.operands[count:]
-    bases = [_padded(window, x, initial) for x, initial in zip(inputs, initials, strict=True)]
+    bases = [window_base(window, x, initial) for x, initial in zip(inputs, initials, strict=True)]
     tiling = Tiling(next(hero.shape.leaves()).dimensions, vector_lanes(kernel))
     with parallel_nest(kernel, tiling.counts, math.prod(tiling.counts + window.sizes) * work(kernel)) as tile:
         elements, point = kernel.elements(), tiling.point(kernel.function, tile)

@@ -1,0 +1,197 @@
+"""Takes long reduce-windows apart into reductions, scans and short windows, so that their cost is linear."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xlacore.element_type import F32, S32, S64
+from xlacore.hlo import compose
+from xlacore.hlo.elementwise import is_elementwise
+from xlacore.hlo.evaluator import Evaluator
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.windows import Window
+from xlacore.hlo.reducers import identity, is_order_free, monoids, results_of
+from xlacore.passes.algorithms.scalars import over_arrays, pad_in_dim, results, variadic
+
+Arrays = Sequence[Instruction]  # One for each input.
+
+# A window is summed term by term up to this size, unless it covers each element more often than this.
+_MOST_TAPS = 256
+_MOST_OVERLAP, _MOST_OVERLAP_ALONG_ONE = 16, 40
+
+
+def rewrite_window(instruction: Instruction) -> Instruction | None:
+    count, window, reducer = len(instruction.operands) // 2, Window.of(instruction.attributes), instruction["to_apply"]
+    inputs, initials = instruction.operands[:count], instruction.operands[count:]
+    if not is_elementwise(reducer):
+        return None
+    opcodes, own = monoids(reducer), inputs[0].shape.element_type
+    if math.prod(window.sizes) <= MAX_ORDERED_TERMS:
+        return _short_scan(inputs, initials, reducer, window)
+    if count == 1 and opcodes and own.is_half:
+        wide = [compose.convert(operand, F32) for operand in instruction.operands]
+        attributes = {**instruction.attributes, "to_apply": compose.binary_computation(opcodes[0], F32)}
+        widened = make("reduce-window", *wide, **attributes)
+        return compose.convert(rewrite_window(widened) or widened, own)
+    counts = window.counts(inputs[0].shape.dimensions)
+    steps = zip(counts, window.sizes, window.strides, window.dilations, strict=True)
+    if all(size == 1 or (dilation == 1 and (places == 1 or stride >= size)) for places, size, stride, dilation in steps):
+        return _disjoint(inputs, initials, reducer, window)
+    if _suits_taps(window, inputs[0].shape.dimensions):
+        return None
+    if _is_idempotent(reducer, initials):
+        return variadic(_Slider(reducer, initials).all_dimensions(inputs, window))
+    if opcodes is None:
+        return None
+    # Padding counts, and the initial value comes in once more.
+    neutral = [compose.scalar(identity(op, x.shape.element_type), x.shape.element_type) for op, x in zip(opcodes, inputs, strict=True)]
+    zeros, ones = (0,) * len(counts), (1,) * len(counts)
+    bases = [window_base(window, x, initial) for x, initial in zip(inputs, initials, strict=True)]
+    totals = _Slider(reducer, neutral).all_dimensions(bases, window._replace(low=zeros, high=zeros, base_dilations=ones))
+    return variadic(over_arrays(results_of(reducer), [*(compose.broadcast_to(x, counts) for x in initials), *totals]))
+
+
+def window_base(window: Window, x: Instruction, value: Instruction) -> Instruction:
+    """The operand as the window sees it: dilated and padded."""
+    interior = [dilation - 1 for dilation in window.base_dilations]
+    if not any([*window.low, *window.high, *interior]):
+        return x
+    return make("pad", x, value, low=window.low, high=window.high, interior=interior)
+
+
+def _is_idempotent(reducer: HloComputation, initials: Arrays) -> bool:
+    """Whether it makes no difference how many times the initial values come in."""
+    if set(monoids(reducer) or [""]) <= {"maximum", "minimum", "and", "or"}:
+        return True
+    constants = [x.operands[0] if x.opcode == "convert" else x for x in initials]
+    if any(x.opcode != "constant" for x in constants):
+        return False
+    values = [Evaluator().run(HloComputation.reaching("initial", (), x), ()) for x in initials]
+    doubled = Evaluator().map(reducer, values * 2)
+    return all(a.tobytes() == b.tobytes() for a, b in zip(values, doubled, strict=True))
+
+
+def _along(window: Window, dimension: int) -> Window:
+    """The window that slides along one of its dimensions alone."""
+    fields = zip(window, (1, 1, 0, 0, 1, 1), strict=True)
+    return Window(*(tuple([n if d == dimension else idle for d, n in enumerate(field)]) for field, idle in fields))
+
+
+def _cumulative_direction(window: Window, sizes: Sequence[int], dimension: int) -> int:
+    """1 if every window reaches the start of the dimension, -1 if every one reaches its end, else 0."""
+    size, stride, low, _, base_dilation, dilation = (field[dimension] for field in window)
+    if size == 1 or base_dilation > 1 or dilation > 1:
+        return 0
+    if (window.counts(sizes)[dimension] - 1) * stride <= low:
+        return 1
+    return -1 if size - low >= sizes[dimension] else 0
+
+
+def _suits_taps(window: Window, sizes: Sequence[int]) -> bool:
+    spanned = [d for d, size in enumerate(window.sizes) if size > 1]
+    taps, counts = math.prod(window.sizes), window.counts(sizes)
+    overlap = math.prod(window.sizes[d] * counts[d] / max(sizes[d], counts[d]) for d in spanned)
+    if len(spanned) == 1 and _cumulative_direction(window, sizes, spanned[0]):
+        return False
+    return taps <= _MOST_TAPS and overlap <= (_MOST_OVERLAP if len(spanned) > 1 else _MOST_OVERLAP_ALONG_ONE)
+
+
+def _short_scan(inputs: Arrays, initials: Arrays, reducer: HloComputation, window: Window) -> Instruction | None:
+    """A short window's terms must come in index order, which a forward scan keeps."""
+    sizes = inputs[0].shape.dimensions
+    for dimension, size in enumerate(window.sizes):
+        if size == sizes[dimension] > 2 and window == _along(window, dimension) and window.counts(sizes) == sizes:
+            direction = _cumulative_direction(window, sizes, dimension)
+            is_plain = window.strides[dimension] == 1 and window.low[dimension] == (size - 1) * (direction > 0)
+            if is_plain and direction and (direction > 0 or is_order_free(reducer)) and _is_idempotent(reducer, initials):
+                return make("scan", *inputs, *initials, dimension=dimension, reverse=direction < 0, to_apply=reducer)
+    return None
+
+
+def _disjoint(inputs: Arrays, initials: Arrays, reducer: HloComputation, window: Window) -> Instruction:
+    """Windows that do not overlap are a reduction over new dimensions."""
+    counts, bases = window.counts(inputs[0].shape.dimensions), []
+    pitches = [stride if n > 1 else size for n, size, stride in zip(counts, window.sizes, window.strides, strict=True)]
+    for x, initial in zip(inputs, initials, strict=True):
+        base = window_base(window, x, initial)
+        for d, (places, pitch) in enumerate(zip(counts, pitches, strict=True)):
+            base = _resized(base, initial, d, places * pitch)
+        base = compose.reshape(base, [n for pair in zip(counts, pitches, strict=True) for n in pair])
+        for d, size in enumerate(window.sizes):
+            base = compose.slice_in_dim(base, 0, size, 2 * d + 1)
+        bases.append(base)
+    return make("reduce", *bases, *initials, dimensions=range(1, 2 * len(counts), 2), to_apply=reducer)
+
+
+def _resized(x: Instruction, filler: Instruction, dimension: int, size: int, start: int = 0) -> Instruction:
+    """That many elements from a start, with the filler wherever the array has none."""
+    length = x.shape.dimensions[dimension]
+    if start >= 0 and start + size <= length:
+        return compose.slice_in_dim(x, start, start + size, dimension)
+    return pad_in_dim(x, filler, dimension, -start, start + size - length)
+
+
+class _Slider:
+    """Slides windows one dimension at a time, with initial values that may come in any number of times."""
+
+    def __init__(self, reducer: HloComputation, initials: Arrays) -> None:
+        self._reducer, self._initials = reducer, initials
+
+    def all_dimensions(self, arrays: Arrays, window: Window) -> Arrays:
+        """The last dimension goes first, which keeps the terms in index order."""
+        for dimension in reversed(range(len(window.sizes))):
+            if (part := _along(window, dimension)) != _along(window, -1):
+                arrays = self._slide(arrays, part, dimension)
+        return arrays
+
+    def _slide(self, arrays: Arrays, window: Window, dimension: int) -> Arrays:
+        sizes = arrays[0].shape.dimensions
+        size, stride, low, _, base_dilation, dilation = (field[dimension] for field in window)
+        if size <= MAX_ORDERED_TERMS or _suits_taps(window, sizes):
+            names = ("window_dimensions", "window_strides", "padding_low", "padding_high", "base_dilations", "window_dilations")
+            attributes = dict(zip(names, window, strict=True))
+            return results(make("reduce-window", *arrays, *self._initials, to_apply=self._reducer, **attributes))
+        span = (window.counts(sizes)[dimension] - 1) * stride + 1  # From the first window's start to the last's.
+        direction, first = _cumulative_direction(window, sizes, dimension), 0
+        if direction > 0:
+            end = size - 1 - low  # Of the first window.
+            first = max(end, 0)
+            totals = self._scan(self._resized(arrays, dimension, first + span, min(end, 0)), dimension, False)
+        elif direction < 0:
+            length = max(span, sizes[dimension] + low)
+            totals = self._scan(self._resized(arrays, dimension, length, -low), dimension, True)
+        else:
+            pairs = zip(arrays, self._initials, strict=True)
+            arrays = [pad_in_dim(x, initial, dimension, 0, 0, base_dilation - 1) for x, initial in pairs]
+            totals = self._moving(arrays, dimension, low, span, size, dilation)
+        return [compose.slice_in_dim(total, first, first + span, dimension, stride) for total in totals]
+
+    def _resized(self, arrays: Arrays, dimension: int, size: int, start: int) -> Arrays:
+        return [_resized(x, filler, dimension, size, start) for x, filler in zip(arrays, self._initials, strict=True)]
+
+    def _scan(self, arrays: Arrays, dimension: int, reverse: bool) -> Arrays:
+        return results(make("scan", *arrays, *self._initials, dimension=dimension, reverse=reverse, to_apply=self._reducer))
+
+    def _moving(self, arrays: Arrays, dimension: int, low: int, span: int, size: int, dilation: int) -> Arrays:
+        """Cut into blocks as long as the window, a window is the end of one block and the start of the next (van Herk,
+        and Gil and Werman). Nothing is subtracted, so any reducer will do, and an infinity spoils only its windows.
+        """
+        sizes, blocks = arrays[0].shape.dimensions, -(-span // (size * dilation))
+        length = blocks * size * dilation
+        blocked = (*sizes[:dimension], blocks, size, dilation, *sizes[dimension + 1 :])
+
+        def blocks_from(start: int) -> Arrays:
+            return [compose.reshape(x, blocked) for x in self._resized(arrays, dimension, length, start)]
+
+        step = compose.iota(S32 if size < 2**31 else S64, blocked, dimension + 1)
+        is_first = compose.elementwise("compare", step, 0, direction="EQ")
+        following = [
+            compose.elementwise("select", is_first, initial, x)
+            for x, initial in zip(blocks_from((size - 1) * dilation - low), self._initials, strict=True)
+        ]
+        ends, starts = self._scan(blocks_from(-low), dimension + 1, True), self._scan(following, dimension + 1, False)
+        totals = over_arrays(results_of(self._reducer), [*ends, *starts])
+        return [compose.reshape(total, (*sizes[:dimension], length, *sizes[dimension + 1 :])) for total in totals]
