@@ -98,7 +98,9 @@ def fits(function, low, high, weight, in_pairs=False, **bits):
 
 def odd_fits(function, limit, **bits):
     """Of `P` in `function(x) = x + x³ P(x²)`, for |x| up to the limit."""
-    return fits(lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, limit**2, lambda z, y: z / (1 + z * y), **bits)
+    return fits(
+        lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, limit**2, lambda z, y: z / (1 + z * y), **bits
+    )
 
 
 def absolute(x, y):
