@@ -246,6 +246,8 @@ class Nest:
             result.strides.get(tiling.row_axis, 0) if self.writes_result else self.row_stride,
             not self.is_one_chain,
             self.is_logical,
+            # StableHLO's test files expect a short convolution to round each product.
+            not (self.contraction.ordered and self.hero.opcode == "convolution"),
         )
 
     def _in_operand(self, access: Access, position: Position) -> Pointer:

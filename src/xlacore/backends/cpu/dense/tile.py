@@ -42,6 +42,7 @@ class Tile(NamedTuple):
     row_stride: int
     may_add: bool
     is_logical: bool
+    is_fused: bool
 
 
 def power_of_two_above(count: int) -> int:
@@ -134,7 +135,10 @@ class _TileEmitter:
                     loaded[key] = self._load(pointers[side] + key[1], factor)
                 pair.append(loaded[key])
             before = variable.get()
-            after = before | pair[0] & pair[1] if self.tile.is_logical else multiply_add(pair[0], pair[1], before)
+            if self.tile.is_logical:
+                after = before | pair[0] & pair[1]
+            else:
+                after = multiply_add(pair[0], pair[1], before) if self.tile.is_fused else before + pair[0] * pair[1]
             variable.set(after if mask is None else select(mask, after, before))
 
     def _vectors(self) -> Iterator[tuple[int, Value]]:
