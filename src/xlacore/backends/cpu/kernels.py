@@ -11,6 +11,8 @@ from xlacore.errors import UnimplementedError
 _EMITTERS = {
     "loops": ("loops", "emit_loops"),
     "dynamic-update-slice": ("loops", "emit_update"),
+    "dot": ("dense", "emit_dot"),
+    "convolution": ("dense", "emit_convolution"),
     "scatter": ("movement.scatter", "emit_scatter"),
     "reduce-window": ("movement.windows", "emit_reduce_window"),
     "select-and-scatter": ("movement.windows", "emit_select_and_scatter"),
