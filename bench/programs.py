@@ -1,0 +1,126 @@
+"""Times whole programs beside jaxlib: the same StableHLO, the same cores, one run.
+
+    python bench/programs.py [--set workloads|unseen] [--avx2] [--profile] [NAME_OR_FAMILY ...]
+
+Results are compared before anything is timed. Arguments are already on each side's device.
+"""
+
+import argparse
+import importlib
+import os
+import statistics
+import time
+
+import numpy as np
+import timing
+
+import xlacore as xc
+from xlacore.formats.stablehlo import parse_stablehlo
+
+# The largest difference from jaxlib, relative to the largest value, that rounding in another order explains.
+TOLERANCES = {
+    "float64": 1e-9,
+    "complex128": 1e-9,
+    "float32": 2e-4,
+    "complex64": 2e-4,
+    "float16": 2e-2,
+    "bfloat16": 5e-2,
+}
+
+
+def check(name, ours, theirs):
+    for mine, peer in zip(ours if isinstance(ours, tuple) else (ours,), map(np.asarray, theirs), strict=True):
+        if mine.dtype.name in TOLERANCES:
+            bound = TOLERANCES[mine.dtype.name] * np.abs(peer[np.isfinite(peer)].astype(complex)).max(initial=0)
+            np.testing.assert_allclose(mine.astype(complex), peer.astype(complex), rtol=0, atol=bound, err_msg=name)
+        else:
+            np.testing.assert_array_equal(mine, peer, err_msg=name)
+
+
+def least_times(actions, rounds):
+    samples = []
+    for action in actions * rounds:
+        began = time.perf_counter()
+        action()
+        samples.append(time.perf_counter() - began)
+    return [min(samples[side :: len(actions)]) for side in range(len(actions))]
+
+
+def measure(name, function, inputs, options):
+    import jax
+    from jax.extend import backend
+
+    client = xc.ClientLibrary.get_or_create_local_client("cpu")
+    debug_options = xc.DebugOptions(cpu="x86-64-v3" if options.avx2 else None)
+    arguments = inputs(np.random.default_rng(0))
+    lowered = jax.jit(function, keep_unused=True).lower(*arguments)
+    text, theirs, on_their_device = lowered.as_text(), lowered.compile(), jax.device_put(arguments)
+
+    def compile_ours():
+        return client.compile(client.load_stablehlo(text), debug_options=debug_options)
+
+    def compile_theirs():
+        xla = backend.get_backend("cpu")
+        return xla.compile_and_load(text, xla.devices()[:1], backend.get_compile_options(1, 1))
+
+    ours, on_our_device = compile_ours(), [client.transfer_to_server(argument) for argument in arguments]
+    check(name, client.transfer(ours.run(on_our_device)), jax.tree.leaves(theirs(*on_their_device)))
+    sides = [lambda: ours.run(on_our_device), lambda: jax.block_until_ready(theirs(*on_their_device))]
+    run = timing.in_turn(sides, rounds=options.rounds)
+    compiler = xc.Compiler.get_for_platform("cpu")
+    scratch = compiler.compile(parse_stablehlo(text)).machine_code.scratch_size
+    if options.profile:
+        profile, computation = xc.ExecutionProfile(per_kernel=True), client.load_stablehlo(text)
+        for _ in range(5):
+            client.execute(computation, on_our_device, profile=profile)
+        print(profile)
+    return {
+        "run": run,
+        "compile": least_times([compile_ours, compile_theirs], (options.rounds + 1) // 3),
+        "scratch": [scratch, theirs.memory_analysis().temp_size_in_bytes],
+    }
+
+
+def mean_ratio(rows, key, floor=0):
+    """The geometric mean of jaxlib's figure over ours."""
+    return statistics.geometric_mean(max(row[key][1], floor) / max(row[key][0], floor) for row in rows)
+
+
+def report(label, rows):
+    """Scratch under a page counts as a page, since either side may need none."""
+    run, compiling, scratch = mean_ratio(rows, "run"), mean_ratio(rows, "compile"), mean_ratio(rows, "scratch", 4096)
+    times = [
+        list(map(timing.format_seconds, rows[0][key])) if len(rows) == 1 else ("", "") for key in ("run", "compile")
+    ]
+    print(
+        f"{label:24}{times[0][0]:>10}{times[0][1]:>10}{run:8.2f}×"
+        f"{times[1][0]:>12}{times[1][1]:>10}{compiling:8.2f}×{scratch:10.2f}×",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--set", default="workloads", help="the module that holds WORKLOADS")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--profile", action="store_true", help="print the time of each kernel")
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    if options.avx2:
+        os.environ["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2"
+    print(f"{'':24}{'run':>10}{'jaxlib':>10}{'ratio':>9}{'compile':>12}{'jaxlib':>10}{'ratio':>9}{'scratch':>11}")
+    results = {}
+    for name, (family, function, inputs) in importlib.import_module(options.set).WORKLOADS.items():
+        if not options.names or {name, family} & set(options.names):
+            results[name] = {"family": family, **measure(name, function, inputs, options)}
+            report(name, [results[name]])
+    print()
+    for family in dict.fromkeys(row["family"] for row in results.values()):
+        report(family, [row for row in results.values() if row["family"] == family])
+    report("all", list(results.values()))
+    timing.save(options.set + "_avx2" * options.avx2, results)
+
+
+if __name__ == "__main__":
+    main()
