@@ -3,10 +3,15 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import llvmlite.binding
 import numpy as np
 from support.arrays import assert_matches
 
 import xlacore as xc
+
+# Values of `DebugOptions.cpu` whose code this host can run, oldest last.
+_FEATURES = llvmlite.binding.get_host_cpu_features()
+PROCESSORS = [None, *(cpu for cpu, feature in (("x86-64-v3", "avx2"), ("x86-64", "sse2")) if _FEATURES.get(feature))]
 
 
 def client_for(platform):

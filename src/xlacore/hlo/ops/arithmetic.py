@@ -99,6 +99,14 @@ def multiply(x: Array, y: Array) -> Any:
     return x * y
 
 
+def square(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return x * x
+    # Unlike a difference of squares, this neither cancels nor overflows early.
+    level = np.isfinite(x.real) & (np.abs(x.real) == np.abs(x.imag))
+    return make_complex(np.where(level, 0, (x.real - x.imag) * (x.real + x.imag)), 2 * (x.real * x.imag))
+
+
 def divide(x: Array, y: Array) -> Any:
     if x.dtype.kind == "c":
         return widen(x) / widen(y)

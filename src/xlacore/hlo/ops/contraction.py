@@ -132,7 +132,9 @@ def _evaluate_convolution(_: object, instruction: Instruction, operands: Sequenc
     shape, order = instruction.shape, instruction["output_dimensions"]
     if not (shape.size and operands[1].size):
         return np.zeros(shape.dimensions, shape.dtype)
-    wide = _oracle_type(accumulator_type(instruction.operands[0].shape.element_type, shape.element_type))
+    ordered = _convolution_terms(instruction) <= MAX_ORDERED_TERMS
+    accumulator = accumulator_type(instruction.operands[0].shape.element_type, shape.element_type)
+    wide = accumulator if ordered else _oracle_type(accumulator)
     x, kernel = (convert(x, wide).transpose(instruction[name]) for x, name in zip(operands, _LAYOUTS, strict=False))
     window = _kernel_window(operands[1].shape, instruction.attributes)
     x = window.padded(x, np.zeros((), wide.dtype))
@@ -143,13 +145,17 @@ def _evaluate_convolution(_: object, instruction: Instruction, operands: Sequenc
     total = np.zeros((batch, groups, outputs // groups, places), wide.dtype)
     for tap, key in window.taps(counts):
         patch = x[(..., *key)].reshape(batch_groups, batch, -1).swapaxes(0, 1).reshape(batch, groups, inputs, places)
-        total += kernel[(..., *tap)].reshape(groups, -1, inputs) @ patch
+        weights = kernel[(..., *tap)].reshape(groups, -1, inputs)
+        if ordered:
+            for feature in range(inputs):
+                total += multiply(patch[:, :, None, feature], weights[:, :, feature, None])
+        else:
+            total += weights @ patch
     return convert(total, shape.element_type).reshape(batch, outputs, *counts).transpose(np.argsort(order))
 
 
-def _convolution_cost(instruction: Instruction) -> Cost:
-    terms = math.prod(pick(instruction.operands[1].shape.dimensions, instruction["kernel_dimensions"][1:]))
-    return Cost(flops=2 * terms * instruction.shape.size)
+def _convolution_terms(instruction: Instruction) -> int:
+    return math.prod(pick(instruction.operands[1].shape.dimensions, instruction["kernel_dimensions"][1:]))
 
 
 DEFINITIONS = (
@@ -181,6 +187,6 @@ DEFINITIONS = (
             "precision": _PRECISION,
         },
         2,
-        _convolution_cost,
+        lambda i: Cost(flops=2 * _convolution_terms(i) * i.shape.size),
     ),
 )

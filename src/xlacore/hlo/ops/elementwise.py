@@ -172,7 +172,7 @@ DEFINITIONS = (
     define_exact("abs", 1, "ifc", arithmetic.absolute, _real_type),
     define_exact("negate", 1, NUMBER, np.negative),
     define_exact("sign", 1, "ifc", arithmetic.sign),
-    define_exact("square", 1, NUMBER, lambda x: arithmetic.multiply(x, x)),
+    define_exact("square", 1, NUMBER, arithmetic.square),
     define_exact("not", 1, BITS, np.invert),
     define_exact("popcnt", 1, INTEGER, lambda x: np.bitwise_count(arithmetic.unsigned(x))),
     define_exact("count-leading-zeros", 1, INTEGER, arithmetic.count_leading_zeros),

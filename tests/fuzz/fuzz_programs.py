@@ -1,0 +1,165 @@
+"""Runs random programs for a while, and minimises each that a platform gets wrong or crashes on.
+
+    XLACORE_GUARD=1 python tests/fuzz/fuzz_programs.py --seconds 600 --first 0 --out failures
+
+Each failure is saved as SEED.hlo, with its arguments in SEED.pickle for `--replay`.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import pickle
+import re
+import sys
+import time
+import traceback
+from dataclasses import replace
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import numpy as np
+from support.platforms import PROCESSORS, Output, Program, client_for
+from support.random_programs import random_program
+
+import xlacore as xc
+from xlacore.hlo import compose
+from xlacore.hlo.evaluator import Evaluator
+from xlacore.hlo.ir import HloComputation, HloModule, operands_of, post_order
+from xlacore.hlo.ops import make
+
+_FORK = multiprocessing.get_context("fork")
+
+
+def failure_of(program, platform, cpu):
+    """None, or the kind of the failure and its description. A child process takes any crash."""
+    reader, writer = _FORK.Pipe(duplex=False)
+
+    def attempt():
+        try:
+            program.check(platform, cpu=cpu, verify_passes=True)
+            writer.send(None)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+            writer.send(
+                ("mismatch", str(error)) if frame.name == "assert_results" else (place, traceback.format_exc(-5))
+            )
+
+    child = _FORK.Process(target=attempt)
+    child.start()
+    writer.close()
+    try:
+        return reader.recv() if reader.poll(60) else ("timeout", "")
+    except EOFError:
+        child.join()
+        return f"exit code {child.exitcode}", ""
+    finally:
+        child.kill()
+        child.join()
+
+
+def _rebuilt(program, results, outputs, replacements):
+    """The program with other results, and with some instructions replaced by parameters of the given values."""
+    old, new, arguments, donate = program.computation.hlo, {}, [], []
+    values = dict(zip(old.parameters, program.arguments, strict=True)) | replacements
+    for instruction in post_order(results, lambda i: () if i in values else operands_of(i)):
+        if instruction in values:
+            is_parameter = instruction.opcode == "parameter"
+            donate += [len(arguments)] * (is_parameter and instruction["number"] in program.donate)
+            new[instruction] = compose.parameter(len(arguments), xc.Shape.of(values[instruction]))
+            arguments.append(values[instruction])
+        else:
+            new[instruction] = instruction.with_operands(new[operand] for operand in instruction.operands)
+    root = make("tuple", *(new[result] for result in results))
+    tracker = client_for("interpreter").computation_tracker
+    handle = tracker.adopt(HloModule("minimised", HloComputation("minimised", [*new.values(), root], root)))
+    layout = None
+    if program.result_layout is not None and set(results) <= set(old.root.operands):
+        layout = xc.Shape.tuple(
+            *(program.result_layout.elements[old.root.operands.index(result)] for result in results)
+        )
+    return Program(xc.Computation(tracker, handle, 1), arguments, outputs, donate, layout)
+
+
+def _simpler(program):
+    """Programs with fewer results, fewer options or fewer instructions."""
+    hlo, outputs = program.computation.hlo, program.outputs
+    results = hlo.root.operands
+    if len(results) > 1:
+        half = len(results) // 2
+        yield from (_rebuilt(program, results[part], outputs[part], {}) for part in (slice(half), slice(half, None)))
+        for n in range(len(results)):
+            yield _rebuilt(program, results[:n] + results[n + 1 :], outputs[:n] + outputs[n + 1 :], {})
+    if program.donate or program.result_layout is not None:
+        yield replace(program, donate=[], result_layout=None)
+    inner = [i for i in reversed(hlo.instructions) if i.operands and i.shape.is_array and i not in results]
+    everything = make("tuple", *inner)
+    values = Evaluator().run(HloComputation("values", [*hlo.instructions, everything], everything), program.arguments)
+    if len(results) == 1:
+        for operand in results[0].operands:
+            if operand.operands and not operand.definition.transcendental:
+                yield _rebuilt(program, [operand], [Output(repr(operand), *outputs[0][1:3])], {})
+    for instruction, value in zip(inner, values, strict=True):
+        yield _rebuilt(program, results, outputs, {instruction: np.array(value, order="C")})
+
+
+def minimised(program, failure, platform, cpu, seconds):
+    deadline = time.monotonic() + seconds
+    while True:
+        for candidate in _simpler(program):
+            if time.monotonic() > deadline:
+                return program, failure
+            found = failure_of(candidate, platform, cpu)
+            if found and found[0] == failure[0]:
+                program, failure = candidate, found
+                break
+        else:
+            return program, failure
+
+
+def save(path, program, failure, cpu):
+    text = program.computation.to_hlo_text()
+    options = f"cpu={cpu} donate={program.donate} result_layout={program.result_layout}"
+    notes = "".join(f"// {line}\n" for line in [failure[0], options, *failure[1].splitlines()])
+    path.with_suffix(".hlo").write_text(notes + text)
+    path.with_suffix(".pickle").write_bytes(pickle.dumps((replace(program, computation=None), cpu)))
+    print(f"{path}.hlo\n{notes}" + re.sub(r"(constant\(.{60}).+", r"\1...", text)[:3000], flush=True)
+
+
+def replay(path, platform):
+    program, cpu = pickle.loads(path.with_suffix(".pickle").read_bytes())
+    program.computation = client_for("interpreter").load_hlo(path.with_suffix(".hlo").read_text())
+    program.check(platform, cpu=cpu, verify_passes=True)
+    print("passes")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--steps", type=int, default=20, help="the most steps in a program")
+    parser.add_argument("--platform", default="cpu")
+    parser.add_argument("--out", type=Path, default=Path("failures"))
+    parser.add_argument("--replay", type=Path, help="a saved failure to run again")
+    options = parser.parse_args()
+    if options.replay:
+        return replay(options.replay, options.platform)
+    options.out.mkdir(exist_ok=True)
+    deadline, kinds, failed = time.monotonic() + options.seconds, set(), 0
+    for seed in itertools.count(options.first):
+        if time.monotonic() > deadline:
+            break
+        program = random_program(seed, 1 + seed % options.steps)
+        cpu = PROCESSORS[seed // options.steps % len(PROCESSORS)] if options.platform == "cpu" else None
+        if failure := failure_of(program, options.platform, cpu):
+            failed += 1
+            if failure[0] not in kinds or " at " not in failure[0]:  # One example of each exception is enough.
+                kinds.add(failure[0])
+                save(options.out / str(seed), *minimised(program, failure, options.platform, cpu, 15), cpu)
+    print(f"{failed} of {seed - options.first} programs failed")
+    return min(failed, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

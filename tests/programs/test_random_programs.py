@@ -1,0 +1,22 @@
+"""Random programs over all ops: generated code against the interpreter.
+
+XLACORE_RANDOM_PROGRAMS sets how many. tests/fuzz/fuzz_programs.py runs for longer, survives crashes and minimises.
+"""
+
+import os
+
+from hypothesis import HealthCheck, given, note, seed, settings
+from hypothesis import strategies as st
+from support.platforms import PROCESSORS
+from support.random_programs import random_program
+
+COUNT = int(os.environ.get("XLACORE_RANDOM_PROGRAMS", "60"))
+
+
+@seed(0)
+@settings(max_examples=COUNT, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(number=st.integers(0, 2**32), steps=st.integers(1, 16), cpu=st.sampled_from(PROCESSORS))
+def test_compiled_equals_interpreted(number, steps, cpu):
+    program = random_program(number, steps)
+    note(program.computation.to_hlo_text()[:10_000])
+    program.check("cpu", cpu=cpu, verify_passes=True)
