@@ -294,7 +294,7 @@ def test_limits_are_refused_before_the_payload_is_sent(client, channel, monkeypa
     with pytest.raises(xc.ResourceExhaustedError, match="programs of at most 4194304 bytes"):
         client.execute(program(client, lambda b: b.constant(np.arange(1 << 20))))
     with pytest.raises(xc.ResourceExhaustedError, match="at most 5000 instructions"):
-        client.execute(program(client, lambda b: [ops.neg(b.constant(ONE)) for _ in range(5001)][0]))
+        client.execute(program(client, lambda b: sum([b.constant(ONE)] * 5001)))
     with pytest.raises(xc.ResourceExhaustedError, match="cannot allocate"):
         raw_call(client, transfer_to_server={}, payload_follows=True, values=[{"array": f"u8[{1 << 50}]"}])
     too_long = iter([bytes(MAX_MESSAGE_BYTES + 1)])
