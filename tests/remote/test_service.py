@@ -192,19 +192,21 @@ def test_every_method_needs_the_token_and_a_call_needs_a_clients_key(client, cha
         )
 
 
-def test_clients_cannot_reach_one_another(client, other):
+def test_clients_cannot_reach_one_another(server, client, other):
     data, channel = client.transfer_to_server(ONE), client.create_channel_handle()
     client.execute(program(client, lambda b: ops.send(b.constant(ONE), channel)))
     client.execute(program(client, lambda b: ops.outfeed(b.constant(ONE))))
     waiting = client.execute_async(fed(client))
     with pytest.raises(xc.InvalidArgumentError, match="another client"):
         other.transfer(data)
-    for number in range(10):
+    numbers = list(server._sessions[client.stub._connection._metadata[-1][1]]._kept)
+    assert numbers
+    for number in numbers:
         with pytest.raises(xc.InvalidArgumentError, match="no data"):
             raw_call(other, transfer={"handle": number})
         with pytest.raises(xc.NotFoundError):
             raw_call(other, cancel_execution={"handle": number})
-    raw_call(other, release=range(10))
+    raw_call(other, release=numbers)
     other.transfer_to_infeed(np.float32(666))
     with pytest.raises(xc.DeadlineExceededError):
         other.transfer_from_outfeed("f32[]", timeout=0)

@@ -51,7 +51,8 @@ def works():
     b = xc.ComputationBuilder(client, "joined")
     x = b.parameter(0, "f32[2]")
     sums = client.compile(b.build(ops.tuple(*(ops.cross_replica_sum(x * n) for n in range(20)))))(np.float32([1, 2]))
-    assert [s.tolist() for s in sums] == [[n * SIZE, 2 * n * SIZE] for n in range(20)] and len(meetings) == 1
+    assert [s.tolist() for s in sums] == [[n * SIZE, 2 * n * SIZE] for n in range(20)]
+    assert len(meetings) == 1
     print("done")
 
 

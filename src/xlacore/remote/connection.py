@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import threading
 import time
@@ -27,6 +28,7 @@ from xlacore.remote import TOKEN_VARIABLE
 from xlacore.remote.payload import Incoming, Outgoing
 from xlacore.remote.protocol import (
     CLIENT_KEY,
+    HANDLES_PER_CALL,
     MAX_MESSAGE_BYTES,
     PROTOCOL_VERSION,
     SERVICE,
@@ -81,6 +83,7 @@ class Connection:
         self.address = address
         self._process = os.getpid()
         self._closed = False
+        self._call_ids = itertools.count(1)
         self._idle: list[_Stream] = []
         self._dropped: deque[int] = deque()
         self._wakeups: SimpleQueue[bool] = SimpleQueue()  # A finaliser may use one at any time, unlike a lock.
@@ -107,6 +110,7 @@ class Connection:
         """Sends a request at most once. Returns the response and its values, or raises its error."""
         if self._closed or os.getpid() != self._process:
             raise FailedPreconditionError("this client was closed, or belongs to a parent process; connect again")
+        request.id = next(self._call_ids)
         outgoing = Outgoing(request, values, number_of)
         head = outgoing.head
         if self._dropped:  # Messages that are joined read as one.
@@ -121,6 +125,7 @@ class Connection:
             results = Incoming(response).receive(stream.replies) if response.values else ()
         except BaseException as error:
             stream.close()  # After Ctrl-C, this is what stops the work on the server.
+            self.release(request.id * HANDLES_PER_CALL)
             if isinstance(error, grpc.RpcError | StopIteration):
                 raise self._failure(error) from None
             raise

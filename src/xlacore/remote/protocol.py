@@ -19,6 +19,7 @@ PROTOCOL_VERSION = 1
 SERVICE = messages.DESCRIPTOR.services_by_name["Xla"].full_name
 CLIENT_KEY = "xlacore-client"
 MAX_MESSAGE_BYTES = 16 << 20
+HANDLES_PER_CALL = 1 << 24
 
 _LONGEST_ERROR = 1 << 16
 _PROFILE_FIELDS = [field.name for field in messages.Profile.DESCRIPTOR.fields if field.name != "kernels"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import hmac
 import secrets
 import ssl
@@ -142,6 +143,7 @@ class Server:
 
     def _detach(self, key: str) -> None:
         self._sessions.pop(key).close()
+        gc.collect()  # An error that nobody collected holds its run's arrays in a cycle, and the server may now idle.
 
     def _call(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
         session = self._sessions.get(self._authenticate(context).get(CLIENT_KEY, ""))

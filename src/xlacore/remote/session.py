@@ -25,7 +25,7 @@ from xlacore.formats.snapshot import SessionModule
 from xlacore.hlo.values import from_leaves, leaves_of
 from xlacore.limits import MAX_INSTRUCTIONS
 from xlacore.remote.payload import Incoming, Outgoing, shape_text
-from xlacore.remote.protocol import error_message, messages, profile_message
+from xlacore.remote.protocol import HANDLES_PER_CALL, error_message, messages, profile_message
 from xlacore.service.execution import Execution
 from xlacore.service.handles import ExecutionHandle, GlobalData
 from xlacore.service.interface import ExecutionRequest
@@ -61,6 +61,7 @@ class Caller:
 
     def __init__(self) -> None:
         self.is_gone = False
+        self.last_handle = 0
         self.awaited: list[Cancellation] = []  # The executions that its present call waits for.
 
     def hang_up(self) -> None:
@@ -100,13 +101,18 @@ class Session:
         self._policy = policy
         self._service = _CallersService(options)
         self._kept: dict[int, object] = {}
-        self._numbers = itertools.count(1)
+        self._abandoned: set[int] = set()  # The ids of calls whose handles nobody will ever hear of.
         self._waiting: set[Caller] = set()
         self.callers: set[Caller] = set()
 
     def release(self, numbers: Sequence[int]) -> None:
         for number in numbers:
-            self._kept.pop(number, None)
+            if number % HANDLES_PER_CALL:
+                self._kept.pop(number, None)
+            else:
+                self._abandoned.add(number // HANDLES_PER_CALL)
+                while self._kept.pop(number := number + 1, None) is not None:
+                    pass
 
     def close(self) -> None:
         self._service.close()
@@ -119,6 +125,7 @@ class Session:
         try:
             request = messages.Request.FromString(message)
             self.release(request.release)
+            caller.last_handle = request.id * HANDLES_PER_CALL
             name = request.WhichOneof("call")
             self._admit(name, request, caller)
             incoming = Incoming(request, self._find_data)
@@ -133,7 +140,7 @@ class Session:
         finally:
             self._waiting.discard(caller)
             caller.awaited.clear()
-        if caller.is_gone:
+        if self._abandoned and caller.last_handle // HANDLES_PER_CALL in self._abandoned:
             self.release([handle.number for handle in response.handles])
         yield outgoing.head
         if outgoing.payload_follows:
@@ -274,9 +281,10 @@ class Session:
                 response.profiles.append(profile_message(profile))
 
     def _keep(self, thing: object) -> int:
-        number = next(self._numbers)
-        self._kept[number] = thing
-        return number
+        caller: Caller = self._service.current.caller
+        caller.last_handle += 1
+        self._kept[caller.last_handle] = thing
+        return caller.last_handle
 
     def _find(self, number: int, kind: type[Kept], noun: str) -> Kept:
         thing = self._kept.get(number)
