@@ -98,7 +98,7 @@ def ulp_errors(result, exact):
 COMPLEX_FUNCTIONS = {
     "sqrt": np.sqrt,
     "abs": np.abs,
-    "sign": arithmetic.sign,
+    "sign": np.sign,
     **{
         opcode: FUNCTIONS[opcode][0]
         for opcode in ("rsqrt", "exponential", "log", "sine", "cosine", "tan", "sinh", "cosh", "tanh")

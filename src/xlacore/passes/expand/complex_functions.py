@@ -63,15 +63,15 @@ def _exact_square(x: Term, is_narrow: bool) -> list[Term]:
     return [rounded, high * high - rounded + (high + high) * low + low * low]
 
 
-def _compensated_sum(first: Term | float, *terms: Term) -> Term:
-    total: Term | float = first
-    errors = []
+def _distilled(first: Term | float, *terms: Term) -> list[Term]:
+    """Terms with exactly the same sum: the rounded sum, and then its errors."""
+    total, errors = first, []
     for term in terms:
         following = total + term
         taken = following - total
         errors.append((total - (following - taken)) + (term - taken))
         total = following
-    return total + sum(errors[1:], errors[0])
+    return [following, *errors]
 
 
 def _logarithm(z: Parts, x: Term, offset: Term | float) -> Parts:
@@ -82,8 +82,11 @@ def _logarithm(z: Parts, x: Term, offset: Term | float) -> Parts:
     if isinstance(factor, Term):
         far = far + (factor < 1).select(600 * _LN2, choose(factor > 1, -600 * _LN2, 0.0))
         is_near = is_near & (factor == 1)
-    squares = zip(_exact_square(x, z.is_narrow), _exact_square(z.imag, z.is_narrow), strict=True)
-    near = _compensated_sum(offset, *(term for pair in squares for term in pair)).apply("log-plus-one") * 0.5
+    (xx, *x_error), (yy, *y_error) = (_exact_square(part, z.is_narrow) for part in (x, z.imag))
+    total, *errors = _distilled(offset, xx, yy)
+    if not z.is_narrow:
+        total, *errors = _distilled(total, *errors, *x_error, *y_error)
+    near = (total + sum(errors[1:], errors[0])).apply("log-plus-one") * 0.5
     return z.like(is_near.select(near, far), z.imag.apply("atan2", z.real))
 
 
