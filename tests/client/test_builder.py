@@ -81,7 +81,7 @@ def test_basic_slicing_follows_numpy():
         (lambda x, n: ops.conv(x, x), "one rank"),
         (lambda x, n: x.builder.parameter(0, "f32[]"), "already"),
         (lambda x, n: x.builder.constant("text"), "not supported"),
-        (lambda x, n: x.builder.constant([[1], [2, 3]]), "literal"),
+        (lambda x, n: x.builder.constant([[1], [2, 3]]), "cannot read list"),
         (lambda x, n: x + x.builder.create_sub_builder("other").constant(1.0), "belongs to the builder 'other'"),
         (lambda x, n: ops.tuple(x, x.builder.create_sub_builder("other").constant(1.0)), "belongs to"),
         (lambda x, n: x.builder.build(x.builder.create_sub_builder("other").constant(1.0)), "belongs to"),

@@ -6,10 +6,10 @@ Each failure is saved as SEED.hlo, with its arguments in SEED.pickle for `--repl
 """
 
 import argparse
-import itertools
 import multiprocessing
 import pickle
 import re
+import signal
 import sys
 import time
 import traceback
@@ -29,6 +29,7 @@ from xlacore.hlo.ir import HloComputation, HloModule, operands_of, post_order
 from xlacore.hlo.ops import make
 
 _FORK = multiprocessing.get_context("fork")
+_PATIENCE = 60  # Seconds, for one program.
 
 
 def failure_of(program, platform, cpu):
@@ -50,7 +51,7 @@ def failure_of(program, platform, cpu):
     child.start()
     writer.close()
     try:
-        return reader.recv() if reader.poll(60) else ("timeout", "")
+        return reader.recv() if reader.poll(_PATIENCE) else ("timeout", "")
     except EOFError:
         child.join()
         return f"exit code {child.exitcode}", ""
@@ -134,6 +135,22 @@ def replay(path, platform):
     print("passes")
 
 
+def _case(seed, options):
+    cpu = PROCESSORS[seed // options.steps % len(PROCESSORS)] if options.platform == "cpu" else None
+    return random_program(seed, 1 + seed % options.steps), cpu
+
+
+def _run_until_failure(current, deadline, options):
+    while time.monotonic() < deadline:
+        signal.alarm(_PATIENCE)
+        program, cpu = _case(current.value, options)
+        try:
+            program.check(options.platform, cpu=cpu, verify_passes=True)
+        except Exception:
+            sys.exit(1)
+        current.value += 1
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=60)
@@ -147,17 +164,24 @@ def main():
         return replay(options.replay, options.platform)
     options.out.mkdir(exist_ok=True)
     deadline, kinds, failed = time.monotonic() + options.seconds, set(), 0
-    for seed in itertools.count(options.first):
-        if time.monotonic() > deadline:
-            break
-        program = random_program(seed, 1 + seed % options.steps)
-        cpu = PROCESSORS[seed // options.steps % len(PROCESSORS)] if options.platform == "cpu" else None
-        if failure := failure_of(program, options.platform, cpu):
+    for seed in range(3):  # Children inherit what these import.
+        client_for(options.platform).compile(random_program(seed, 8).computation)
+    current = _FORK.Value("q", options.first, lock=False)
+    while time.monotonic() < deadline:
+        child = _FORK.Process(target=_run_until_failure, args=(current, deadline, options))
+        child.start()
+        child.join()
+        if child.exitcode:
             failed += 1
-            if failure[0] not in kinds or " at " not in failure[0]:  # One example of each exception is enough.
+            program, cpu = _case(current.value, options)
+            failure = failure_of(program, options.platform, cpu)
+            if failure is None:
+                print(f"seed {current.value} failed once, with the exit code {child.exitcode}", flush=True)
+            elif failure[0] not in kinds or " at " not in failure[0]:  # One example of each exception is enough.
                 kinds.add(failure[0])
-                save(options.out / str(seed), *minimised(program, failure, options.platform, cpu, 15), cpu)
-    print(f"{failed} of {seed - options.first} programs failed")
+                save(options.out / str(current.value), *minimised(program, failure, options.platform, cpu, 20), cpu)
+            current.value += 1
+    print(f"{failed} of {current.value - options.first} programs failed")
     return min(failed, 1)
 
 

@@ -198,3 +198,14 @@ def test_a_product_summed_over_each_axis(platform):
     cases = [(np.ones(sizes, np.float32),) * 2, (counting, counting[::-1])]
     for (x, y), results in each(platform, lambda x, y: [ops.reduce(x * y, 0, add, axis) for axis in axes], cases):
         assert_matches(results, tuple((x * y).sum(axis) for axis in axes))
+
+
+def test_a_named_dot_algorithm_is_honoured_or_refused(platform):
+    def product(x, algorithm):
+        return ops.dot_general(x, x, (([0], [0]), ((), ())), algorithm=algorithm)
+
+    names = "dot_bf16_bf16_f32", "dot_f16_f16_f32", "dot_f64_f64_f64"
+    results = run(platform, lambda x: [product(x, name) for name in names], np.float32([257, 2049]))
+    assert results == (256**2 + 2048**2, 257**2 + 2048**2, 257**2 + 2049**2)
+    with pytest.raises(xc.UnimplementedError, match="dot_tf32_tf32_f32_x3"):
+        run(platform, lambda x: product(x, "dot_tf32_tf32_f32_x3"), np.float32([1]))

@@ -15,6 +15,7 @@ from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, 
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
 from xlacore.hlo.values import copy_of
+from xlacore.literal import as_array
 from xlacore.service.tracker import ComputationTracker
 from xlacore.shape import Shape
 
@@ -155,8 +156,7 @@ def _constant(literal: Any) -> Instruction:
         return make("tuple", *map(_constant, literal))
     if type(literal) in (bool, int, float, complex):
         return compose.lift(literal, None, "constant")
-    dlpack_only = hasattr(literal, "__dlpack__") and not hasattr(literal, "__array__")
-    array = np.array(np.from_dlpack(literal) if dlpack_only else literal, order="C")
+    array = np.array(as_array(literal), order="C")
     array.flags.writeable = False
     return compose.constant(array)
 

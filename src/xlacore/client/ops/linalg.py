@@ -30,10 +30,12 @@ def dot_general(
     dimension_numbers: tuple[tuple[Ints, Ints], tuple[Ints, Ints]],
     precision: str = "DEFAULT",
     preferred_element_type: Any = None,
+    algorithm: str = "",
 ) -> Op:
     """Sums products over `((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch))`.
 
     The result has the batch dimensions, then the other ones of `lhs`, then those of `rhs`.
+    An `algorithm` such as "dot_bf16_bf16_f32" names the types of the operands and of the sum.
     """
     (lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch) = dimension_numbers
     return apply(
@@ -44,6 +46,7 @@ def dot_general(
         rhs_contracting_dims=rhs_contracting,
         lhs_batch_dims=lhs_batch,
         rhs_batch_dims=rhs_batch,
+        algorithm=algorithm,
         precision=precision,
     )
 

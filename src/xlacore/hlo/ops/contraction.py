@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xlacore.element_type import C128, F32, F64, ElementType
+from xlacore.element_type import BF16, C128, F16, F32, F64, ElementType
+from xlacore.errors import UnimplementedError
 from xlacore.hlo.definition import Attribute, Attributes, Cost, Kind, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, convert, multiply
@@ -27,6 +28,11 @@ from xlacore.hlo.ops.windows import Window
 from xlacore.shape import Dimensions, Shape, array_shape
 
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
+# The algorithms that are honoured: the type to which the operands are rounded, and the one in which they add up.
+DOT_ALGORITHMS = {
+    f"dot_{operand}_{operand}_{total}": (operand, total)
+    for operand, total in ((F16, F32), (BF16, F32), (F32, F32), (F64, F64))
+}
 _PRECISION = Attribute(Kind.STRING, "DEFAULT")
 _LAYOUTS = ("input_dimensions", "kernel_dimensions", "output_dimensions")
 _SPATIAL = ("window_strides", "padding_low", "padding_high", "lhs_dilation", "rhs_dilation", "window_reversal")
@@ -58,6 +64,12 @@ def _dot_groups(attributes: Attributes, side: str, rank: int) -> tuple[Dimension
 
 def _infer_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     element_type, (lhs, rhs) = _result_type(shapes, attributes), shapes
+    if algorithm := attributes["algorithm"]:
+        if algorithm not in DOT_ALGORITHMS:
+            raise UnimplementedError(
+                f"dot: the algorithm {algorithm} is not supported; use one of {', '.join(DOT_ALGORITHMS)}"
+            )
+        require(lhs.element_type.is_float, "the algorithm {} needs real floats; got {}", algorithm, lhs)
     lhs_batch, lhs_free, lhs_contracting = _dot_groups(attributes, "lhs", lhs.rank)
     rhs_batch, rhs_free, rhs_contracting = _dot_groups(attributes, "rhs", rhs.rank)
     require_dimensions(lhs_batch + lhs_contracting, lhs.rank, "the lhs batch and contracting dimensions")
@@ -75,6 +87,9 @@ def _infer_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
 def _evaluate_dot(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
     shape = instruction.shape
     accumulator = accumulator_type(instruction.operands[0].shape.element_type, shape.element_type)
+    if instruction["algorithm"]:
+        rounded, accumulator = DOT_ALGORITHMS[instruction["algorithm"]]
+        operands = [convert(x, rounded) for x in operands]
     lhs, rhs = (
         flatten_groups(convert(x, accumulator), *_dot_groups(instruction.attributes, side, x.ndim))
         for x, side in zip(operands, ("lhs", "rhs"), strict=True)

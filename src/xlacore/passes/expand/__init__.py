@@ -5,11 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xlacore.element_type import U32
-from xlacore.hlo.compose import scalar
+from xlacore.hlo.compose import convert, scalar
 from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.contraction import DOT_ALGORITHMS
 from xlacore.passes.expand import batch_norm, factorisations, mapping, random, triangular
 
+
+def _dot_with_algorithm(dot: Instruction) -> Instruction | None:
+    if not dot["algorithm"]:
+        return None
+    rounded, accumulator = DOT_ALGORITHMS[dot["algorithm"]]
+    plain = {**dot.attributes, "element_type": accumulator, "precision": "HIGHEST", "algorithm": ""}
+    return convert(make("dot", *(convert(x, rounded) for x in dot.operands), **plain), dot.shape.element_type)
+
+
 EXPANSIONS: dict[str, Callable[[Instruction], Instruction | None]] = {
+    "dot": _dot_with_algorithm,
     "partition-id": lambda _: scalar(0, U32),
     **batch_norm.EXPANSIONS,
     **factorisations.EXPANSIONS,
