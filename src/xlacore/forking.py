@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 _LONGEST_WAIT_SECONDS = 5.0
 
@@ -17,11 +17,17 @@ class Renewable(Protocol):
 
 
 _renewables: weakref.WeakSet[Renewable] = weakref.WeakSet()
+_held_locks: list[Any] = []
 
 
 def renew_after_fork(owner: Renewable) -> None:
     """Has the child call `owner.after_fork()`, in which to replace locks and forget other threads' work."""
     _renewables.add(owner)
+
+
+def hold_across_fork(lock: Any) -> None:
+    """Has every fork take another library's `threading` lock, so that the child never finds it mid-call."""
+    _held_locks.append(lock)
 
 
 class _Gate:
@@ -65,9 +71,26 @@ _gate = _Gate()
 no_fork = _gate.enter
 
 
-def _renew() -> None:
-    for owner in [_gate, *_renewables]:
+def _before_fork() -> None:
+    _gate.close()  # First, since whoever is inside may need the locks.
+    _taken.locks = _held_locks[:]
+    for lock in _taken.locks:
+        lock.acquire()
+
+
+def _in_parent() -> None:
+    for lock in _taken.locks:
+        lock.release()
+    _gate.open()
+
+
+def _in_child() -> None:
+    for lock in _taken.locks:
+        lock._at_fork_reinit()
+    _gate.after_fork()
+    for owner in list(_renewables):
         owner.after_fork()
 
 
-os.register_at_fork(before=_gate.close, after_in_parent=_gate.open, after_in_child=_renew)
+_taken = threading.local()
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

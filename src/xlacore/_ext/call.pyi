@@ -21,8 +21,10 @@ class Route:
         device: int,
         replica_id: int,
     ) -> None: ...
-    def to_data(self, arguments: object, seed: object) -> Any: ...
-    def to_literal(self, arguments: object, seed: object) -> Any: ...
+
+class ExecutePath:
+    # Its `execute` and `execute_and_transfer` have the signatures of those that they stand in front of.
+    _routes: dict[tuple[int, int], Route]
 
 class CallPath:
     _route: Route | None

@@ -133,14 +133,6 @@ cdef class Route:
         self.parameters = tuple(parameters)
         self.result = Node(program_shape.result, self.types, self.argument_count, False)
 
-    def to_data(self, arguments, seed):
-        """The result as a handle, or None if the call is declined."""
-        return self.call(arguments, None, seed, DATA)
-
-    def to_literal(self, arguments, seed):
-        """The result as arrays, or None if the call is declined."""
-        return self.call(arguments, None, seed, LITERALS)
-
     cdef call(self, arguments, out, seed, Mode mode):
         cdef void *stack[3 * LEAVES_ON_STACK]
         cdef Py_ssize_t index, count = len(self.types)
@@ -300,3 +292,33 @@ cdef class CallPath:
             if result is not None:
                 return result
         return self._run(arguments, seed, profile, wait)
+
+
+cdef class ExecutePath:
+    """A base of `LocalClient`, ahead of `Client`: tries the route of an earlier call, and passes on the rest."""
+
+    cdef public dict _routes  # By a computation's handle and version.
+
+    def execute(self, computation, arguments=(), *, output_layout=None, profile=None, seed=0, device=None):
+        """Compiles on first use, and runs every replica to the end. Seed 0 draws fresh numbers; others repeat."""
+        if output_layout is None and profile is None and device is None:
+            result = self.follow_route(computation, arguments, seed, DATA)
+            if result is not None:
+                return result
+        return super(ExecutePath, self).execute(
+            computation, arguments, output_layout=output_layout, profile=profile, seed=seed, device=device
+        )
+
+    def execute_and_transfer(self, computation, arguments=(), *, output_layout=None, profile=None, seed=0, device=None):
+        """As `execute`, returning the first replica's result as a literal."""
+        if output_layout is None and profile is None and device is None:
+            result = self.follow_route(computation, arguments, seed, LITERALS)
+            if result is not None:
+                return result
+        return super(ExecutePath, self).execute_and_transfer(
+            computation, arguments, output_layout=output_layout, profile=profile, seed=seed, device=device
+        )
+
+    cdef follow_route(self, computation, arguments, seed, Mode mode):
+        route = self._routes.get((getattr(computation, "handle", None), getattr(computation, "version", None)))
+        return None if route is None else (<Route?>route).call(arguments, None, seed, mode)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from xlacore._ext.call import CallPath
+from xlacore._ext.call import CallPath, ExecutePath
 from xlacore.backends.platform import Platform
 from xlacore.client.client import Client, Device, checked_list, checked_profile, checked_seed, device_number
 from xlacore.client.computation import Computation
@@ -83,7 +83,7 @@ class LocalExecutable(CallPath):
         self._route, self._programs = None, {}
 
 
-class LocalClient(Client):
+class LocalClient(ExecutePath, Client):
     """Get one from `ClientLibrary`.
 
     The commonest calls try the Cython call path first. What it declines goes through the service, as on any client.
@@ -138,42 +138,6 @@ class LocalClient(Client):
         executable = LocalExecutable(self._service, program, number)
         self._executables.add(executable)
         return executable
-
-    def execute(
-        self,
-        computation: Computation,
-        arguments: Sequence[Any] = (),
-        *,
-        output_layout: Shape | str | None = None,
-        profile: ExecutionProfile | None = None,
-        seed: int = 0,
-        device: Device = None,
-    ) -> GlobalData:
-        if output_layout is None and profile is None and device is None and type(computation) is Computation:
-            route = self._routes.get((computation.handle, computation.version))
-            if route is not None and (data := route.to_data(arguments, seed)) is not None:
-                return data  # type: ignore[no-any-return]
-        return super().execute(
-            computation, arguments, output_layout=output_layout, profile=profile, seed=seed, device=device
-        )
-
-    def execute_and_transfer(
-        self,
-        computation: Computation,
-        arguments: Sequence[Any] = (),
-        *,
-        output_layout: Shape | str | None = None,
-        profile: ExecutionProfile | None = None,
-        seed: int = 0,
-        device: Device = None,
-    ) -> Any:
-        if output_layout is None and profile is None and device is None and type(computation) is Computation:
-            route = self._routes.get((computation.handle, computation.version))
-            if route is not None and (literal := route.to_literal(arguments, seed)) is not None:
-                return literal
-        return super().execute_and_transfer(
-            computation, arguments, output_layout=output_layout, profile=profile, seed=seed, device=device
-        )
 
     def transfer_to_server(self, literal: Any, device: Device = None) -> GlobalData:
         if device is None and self._transfers is not None and (data := self._transfers.to_server(literal)) is not None:

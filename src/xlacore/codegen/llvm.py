@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,12 +12,10 @@ import llvmlite.binding as llvm
 
 from xlacore.codegen.target import Target
 from xlacore.errors import InternalError
+from xlacore.forking import hold_across_fork
 
 # llvmlite locks each call. Taking its lock around a fork keeps the child from inheriting it half-way through one.
-_library_lock = llvm.ffi.lib._lock._lock
-os.register_at_fork(
-    before=_library_lock.acquire, after_in_parent=_library_lock.release, after_in_child=_library_lock._at_fork_reinit
-)
+hold_across_fork(llvm.ffi.lib._lock._lock)
 _library_names = itertools.count()
 
 

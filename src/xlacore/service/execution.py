@@ -111,9 +111,8 @@ class Execution:
         profile.compute_and_transfer_time_ns = self._finished_ns - self.created_ns + transfer_ns
         profile.executable_size_in_bytes = self.program.executable.size_in_bytes
         profile.flop_count = self.program.flop_count
-        kernels = self._kernel_times
-        if kernels is None:  # The platform does not time its parts.
-            kernels = [KernelTime(self.program.module.name, 1, profile.compute_time_ns)]
+        # A program that has no timed parts is one kernel.
+        kernels = self._kernel_times or [KernelTime(self.program.module.name, 1, profile.compute_time_ns)]
         profile.kernels = sorted(kernels, key=lambda kernel: -kernel.time_ns) if profile.per_kernel else []
 
     def abandon(self) -> None:

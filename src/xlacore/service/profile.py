@@ -25,9 +25,10 @@ class ExecutionProfile:
 
     def __str__(self) -> str:
         compiled = "cached" if self.compilation_cache_hit else f"{self.compile_time_ms:.2f} ms"
+        gigaflops = self.flop_count / max(self.compute_time_ns, 1)
         lines = [
             f"compile: {compiled}, {self.executable_size_in_bytes} bytes",
-            f"compute: {self.compute_time_ns / 1e6:.3f} ms, {self.flop_count / max(self.compute_time_ns, 1):.3f} GFLOP/s",
+            f"compute: {self.compute_time_ns / 1e6:.3f} ms, {gigaflops:.3f} GFLOP/s",
             f"compute and transfer: {self.compute_and_transfer_time_ns / 1e6:.3f} ms",
         ]
         if self.kernels:

@@ -1,0 +1,63 @@
+# Every target sets up what it needs in $(VENV), from only Python, make and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+TESTS ?= tests
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(addprefix src/xlacore/_ext/*.,pyx pxd h))
+PYTEST = $(BIN)/python -m pytest -q
+
+.PHONY: demo test bench soak lint wheel sanitize-address sanitize-thread clean
+.PRECIOUS: $(VENV)/has-%
+
+demo: $(VENV)/has-base
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/has-test
+	$(PYTEST) -n 2 $(TESTS)
+
+bench: $(VENV)/has-test
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python bench/programs.py
+	$(BIN)/python bench/runtime.py
+
+soak: $(VENV)/has-base
+	$(BIN)/python tests/support/soak.py
+
+lint: $(VENV)/has-test,lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# An sdist, a wheel built from it, and that wheel tagged manylinux, all in dist/.
+wheel: $(VENV)/has-wheel
+	rm -rf dist
+	$(BIN)/python -m build
+	$(BIN)/auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
+
+# Sanitized extensions get an environment of their own. Without the block cache, a freed buffer is really freed.
+sanitize-address:
+	$(MAKE) VENV=.venv-address SANITIZE=address .venv-address/has-test
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc XLACORE_MEMORY_CACHE_BYTES=0 \
+	PATH="$(abspath .venv-address)/bin:$$PATH" .venv-address/bin/python -m pytest -q --capture=sys -m "not resources" $(TESTS)
+
+sanitize-thread:
+	$(MAKE) VENV=.venv-thread SANITIZE=thread .venv-thread/has-test
+	LD_PRELOAD="$$($(CC) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 \
+	.venv-thread/bin/python -m pytest -q --capture=sys -m "not resources" tests/ext/test_pool.py
+
+clean:
+	rm -rf .venv* build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# An editable install with the extras that the stem lists.
+$(VENV)/has-%: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check \
+	    --config-settings=cmake.define.XLACORE_SANITIZE=$(SANITIZE) --editable ".$(if $(filter-out base,$*),[$*])"
+	touch $@
