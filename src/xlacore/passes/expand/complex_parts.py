@@ -93,7 +93,11 @@ def absolute(z: Parts) -> Term:
 def sign(z: Parts) -> Parts:
     _, length, factor = scaled_length(z)
     divisor = ((z.real != z.real) | (z.imag != z.imag)).select(math.nan, (length == 0).select(1, length))
-    return z.like(z.real / divisor * factor, z.imag / divisor * factor)
+    if not isinstance(factor, Term):
+        return z.like(z.real / divisor, z.imag / divisor)
+    # Scaling up first and down last keeps a much smaller part from underflowing on the way.
+    up, down = factor.apply("maximum", 1), factor.apply("minimum", 1)
+    return z.like(z.real * up / divisor * down, z.imag * up / divisor * down)
 
 
 def divide(z: Parts, w: Parts) -> Parts:
