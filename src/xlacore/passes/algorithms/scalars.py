@@ -36,6 +36,8 @@ def variadic(arrays: Sequence[Instruction]) -> Instruction:
     return arrays[0] if len(arrays) == 1 else make("tuple", *arrays)
 
 
-def pad_in_dim(x: Instruction, value: Instruction, dimension: int, low: int, high: int, interior: int = 0) -> Instruction:
+def pad_in_dim(
+    x: Instruction, value: Instruction, dimension: int, low: int, high: int, interior: int = 0
+) -> Instruction:
     low_, high_, interior_ = ([n * (d == dimension) for d in range(x.shape.rank)] for n in (low, high, interior))
     return make("pad", x, value, low=low_, high=high_, interior=interior_) if low or high or interior else x

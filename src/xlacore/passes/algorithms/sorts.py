@@ -58,7 +58,9 @@ def rewrite_topk(topk: Instruction, used: Collection[int]) -> Instruction:
     positions = _order([_integer_key(x, topk["largest"], False)], dimension, count)
     if 1 in used or _group_size(x.shape.dimensions[-1], count):
         return make("tuple", _take(x, positions, dimension), positions)
-    return make("tuple", make("sort-values", x, dimension=dimension, count=count, descending=topk["largest"]), positions)
+    return make(
+        "tuple", make("sort-values", x, dimension=dimension, count=count, descending=topk["largest"]), positions
+    )
 
 
 def _integer_key(array: Instruction, descending: bool, canonical: bool) -> Instruction:

@@ -38,7 +38,9 @@ def rewrite_window(instruction: Instruction) -> Instruction | None:
         return compose.convert(rewrite_window(widened) or widened, own)
     counts = window.counts(inputs[0].shape.dimensions)
     steps = zip(counts, window.sizes, window.strides, window.dilations, strict=True)
-    if all(size == 1 or (dilation == 1 and (places == 1 or stride >= size)) for places, size, stride, dilation in steps):
+    if all(
+        size == 1 or (dilation == 1 and (places == 1 or stride >= size)) for places, size, stride, dilation in steps
+    ):
         return _disjoint(inputs, initials, reducer, window)
     if _suits_taps(window, inputs[0].shape.dimensions):
         return None
@@ -47,10 +49,15 @@ def rewrite_window(instruction: Instruction) -> Instruction | None:
     if opcodes is None:
         return None
     # Padding counts, and the initial value comes in once more.
-    neutral = [compose.scalar(identity(op, x.shape.element_type), x.shape.element_type) for op, x in zip(opcodes, inputs, strict=True)]
+    neutral = [
+        compose.scalar(identity(op, x.shape.element_type), x.shape.element_type)
+        for op, x in zip(opcodes, inputs, strict=True)
+    ]
     zeros, ones = (0,) * len(counts), (1,) * len(counts)
     bases = [window_base(window, x, initial) for x, initial in zip(inputs, initials, strict=True)]
-    totals = _Slider(reducer, neutral).all_dimensions(bases, window._replace(low=zeros, high=zeros, base_dilations=ones))
+    totals = _Slider(reducer, neutral).all_dimensions(
+        bases, window._replace(low=zeros, high=zeros, base_dilations=ones)
+    )
     return variadic(over_arrays(results_of(reducer), [*(compose.broadcast_to(x, counts) for x in initials), *totals]))
 
 
@@ -106,7 +113,12 @@ def _short_scan(inputs: Arrays, initials: Arrays, reducer: HloComputation, windo
         if size == sizes[dimension] > 2 and window == _along(window, dimension) and window.counts(sizes) == sizes:
             direction = _cumulative_direction(window, sizes, dimension)
             is_plain = window.strides[dimension] == 1 and window.low[dimension] == (size - 1) * (direction > 0)
-            if is_plain and direction and (direction > 0 or is_order_free(reducer)) and _is_idempotent(reducer, initials):
+            if (
+                is_plain
+                and direction
+                and (direction > 0 or is_order_free(reducer))
+                and _is_idempotent(reducer, initials)
+            ):
                 return make("scan", *inputs, *initials, dimension=dimension, reverse=direction < 0, to_apply=reducer)
     return None
 
@@ -151,7 +163,14 @@ class _Slider:
         sizes = arrays[0].shape.dimensions
         size, stride, low, _, base_dilation, dilation = (field[dimension] for field in window)
         if size <= MAX_ORDERED_TERMS or _suits_taps(window, sizes):
-            names = ("window_dimensions", "window_strides", "padding_low", "padding_high", "base_dilations", "window_dilations")
+            names = (
+                "window_dimensions",
+                "window_strides",
+                "padding_low",
+                "padding_high",
+                "base_dilations",
+                "window_dilations",
+            )
             attributes = dict(zip(names, window, strict=True))
             return results(make("reduce-window", *arrays, *self._initials, to_apply=self._reducer, **attributes))
         span = (window.counts(sizes)[dimension] - 1) * stride + 1  # From the first window's start to the last's.
@@ -173,7 +192,9 @@ class _Slider:
         return [_resized(x, filler, dimension, size, start) for x, filler in zip(arrays, self._initials, strict=True)]
 
     def _scan(self, arrays: Arrays, dimension: int, reverse: bool) -> Arrays:
-        return results(make("scan", *arrays, *self._initials, dimension=dimension, reverse=reverse, to_apply=self._reducer))
+        return results(
+            make("scan", *arrays, *self._initials, dimension=dimension, reverse=reverse, to_apply=self._reducer)
+        )
 
     def _moving(self, arrays: Arrays, dimension: int, low: int, span: int, size: int, dilation: int) -> Arrays:
         """Cut into blocks as long as the window, a window is the end of one block and the start of the next (van Herk,

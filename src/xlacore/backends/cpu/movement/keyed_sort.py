@@ -169,7 +169,9 @@ class _RowSort:
 
         def load(number: Index) -> tuple[Value, Range]:
             start, count, low, high = (advance(kernel.here(table), number * 4 + field).load() for field in range(4))
-            return start, Range(words_of(number // ranges) + start, count, low.cast(coding.word), high.cast(coding.word))
+            return start, Range(
+                words_of(number // ranges) + start, count, low.cast(coding.word), high.cast(coding.word)
+            )
 
         function = kernel.function
         with counted(function, rows.count) as row:

@@ -88,7 +88,10 @@ class _Scan:
         last = minimum(first + self.chunk_vectors, self.vectors) if self.chunks > 1 else first.like(self.vectors)
         outer, tile = divmod(line, self.tiles)
         block = _BLOCK if self.is_sum or self.tile_strips > 1 else self.chunk_vectors
-        with function.loop(first, last, block, at_least_once=True) as begin, counted(function, self.tile_strips) as strip:
+        with (
+            function.loop(first, last, block, at_least_once=True) as begin,
+            counted(function, self.tile_strips) as strip,
+        ):
             column_start = overlapping(function, tile * self.tile_strips + strip, self.width, self.inner)
             places = [place + evaluate(function, strip * self.width) for place in carried]
             bases = self._totals(places)
