@@ -84,7 +84,7 @@ def measure(client, function, operands):
     compile_times = [middle - start, time.perf_counter() - middle]
     on_device = jax.device_put(operands)
     calls = [lambda: ours(*operands), lambda: theirs(*on_device).block_until_ready()]
-    return [*in_turn(calls, seconds=0.003, rounds=3), *compile_times]
+    return [*in_turn(calls, seconds=0.002, rounds=3), *compile_times]
 
 
 def main():

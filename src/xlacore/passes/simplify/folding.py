@@ -42,7 +42,7 @@ def fold(instruction: Instruction) -> Instruction | None:
     if instruction.opcode == "constant":
         literal = instruction["literal"]
         first = literal.reshape(-1)[:1]
-        if shape.rank and literal.tobytes() == first.tobytes() * shape.size:
+        if shape.rank and not shape.element_type.is_complex and literal.tobytes() == first.tobytes() * shape.size:
             return compose.broadcast_to(compose.constant(first.reshape(())), shape.dimensions)
         return None
     if not operands or instruction.opcode == "broadcast" or instruction.definition.on_host:
