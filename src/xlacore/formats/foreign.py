@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from xlacore.element_type import S32, ElementType
 from xlacore.errors import UnimplementedError
+from xlacore.formats import lapack
 from xlacore.formats.mlir.attributes import AttributeReader
 from xlacore.formats.mlir.values import Dictionary
 from xlacore.formats.signatures import pack, unpack
@@ -23,69 +25,82 @@ _MARKS = frozenset({
     "xla.sdy.FuncResultSharding", "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape",
     "xla.sdy.PropagationBarrier", "MoveToHost", "MoveToDevice",
 })  # fmt: skip
-_UNARY = {f"mhlo.{name}": name for name in ("erf", "tan", "acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh")}
+_UNARY = {f"mhlo.{name}" for name in ("erf", "tan", "acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh")}
+
+
+class CustomCall(NamedTuple):
+    """A custom call as a program's text gives it."""
+
+    target: str
+    operands: Sequence[Instruction]
+    shape: Shape
+    backend_config: str
+    has_side_effect: bool
+    called: Sequence[HloComputation]
+
+    @property
+    def config(self) -> Dictionary:
+        reader = AttributeReader(self.backend_config)
+        return reader.read_dictionary() if reader.take("{") else Dictionary()
+
+
+Meanings = Mapping[str, Callable[[CustomCall], Instruction]]
 
 
 def is_known(target: str) -> bool:
     """Whether XLA or JAX defines this custom call."""
-    return target in _MARKS or target in _UNARY or target in ("TopK", "mhlo.topk", "ApproxTopK")
+    return target in _MEANINGS or bool(lapack.TARGET.fullmatch(target))
 
 
-def custom_call(
-    target: str,
-    operands: Sequence[Instruction],
-    shape: Shape,
-    backend_config: str,
-    has_side_effect: bool,
-    called: Sequence[HloComputation],
-) -> Instruction:
+def custom_call(call: CustomCall) -> Instruction:
     """The meaning of a custom call that XLA or JAX defines, or else a call of the registered target."""
-    if target in _MARKS:
-        marked = pack(operands)
-        if marked.shape != shape:
-            raise UnimplementedError(PARTITIONED)
-        return marked
-    if target in _UNARY:
-        return make(_UNARY[target], *operands)
-    if target in ("TopK", "mhlo.topk") and shape.elements and shape.elements[0].rank:
-        return make("topk", *operands, k=shape.elements[0].dimensions[-1])
-    if target == "ApproxTopK":
-        return _approximate_top_k(operands, shape, _configuration(backend_config), called)
-    if called:
-        raise UnimplementedError(f"the custom call {target!r} takes computations, which is not supported")
-    return make(
-        "custom-call",
-        *operands,
-        target=target,
-        shape=shape,
-        has_side_effect=has_side_effect,
-        backend_config=backend_config,
-    )
+    if call.target in _MEANINGS:
+        return _MEANINGS[call.target](call)
+    if is_known(call.target):
+        return lapack.translate(call.target, call.operands, call.shape, call.config)
+    if call.called:
+        raise UnimplementedError(f"the custom call {call.target!r} takes computations, which is not supported")
+    attributes = {name: getattr(call, name) for name in ("target", "shape", "has_side_effect", "backend_config")}
+    return make("custom-call", *call.operands, **attributes)
 
 
-def _configuration(text: str) -> Dictionary:
-    reader = AttributeReader(text)
-    return reader.read_dictionary() if reader.take("{") else Dictionary()
+def _mark(call: CustomCall) -> Instruction:
+    marked = pack(call.operands)
+    if marked.shape != call.shape:
+        raise UnimplementedError(PARTITIONED)
+    return marked
 
 
-def _approximate_top_k(
-    operands: Sequence[Instruction], shape: Shape, config: Dictionary, called: Sequence[HloComputation]
-) -> Instruction:
+def _top_k(call: CustomCall) -> Instruction:
+    values = next(call.shape.leaves(), call.shape)
+    require(values.rank, "{} cannot give {}", call.target, call.shape)
+    return make("topk", *call.operands, k=values.dimensions[-1])
+
+
+def _approximate_top_k(call: CustomCall) -> Instruction:
     """The exact answer meets any recall target."""
-    inputs, dimension = operands[: len(operands) // 2], config.of(int, "reduction_dim")
-    require(len(called) == 1 and inputs, "ApproxTopK takes inputs, their initial values and one comparator")
-    ordered = make("sort", *inputs, dimension=dimension, to_apply=called[0], is_stable=True)
-    kept = next(shape.leaves(), shape)
-    require(kept.rank == inputs[0].shape.rank, "ApproxTopK cannot give {} from {}", shape, inputs[0].shape)
+    inputs, dimension = call.operands[: len(call.operands) // 2], call.config.of(int, "reduction_dim")
+    require(len(call.called) == 1 and inputs, "ApproxTopK takes inputs, their initial values and one comparator")
+    ordered = make("sort", *inputs, dimension=dimension, to_apply=call.called[0], is_stable=True)
+    kept = next(call.shape.leaves(), call.shape)
+    require(kept.rank == inputs[0].shape.rank, "ApproxTopK cannot give {} from {}", call.shape, inputs[0].shape)
     count = kept.dimensions[dimension]
     return pack([compose.slice_in_dim(x, 0, count, dimension) for x in unpack(ordered, len(inputs))])
+
+
+_MEANINGS: Meanings = {
+    **dict.fromkeys(_MARKS, _mark),
+    **dict.fromkeys(_UNARY, lambda call: make(call.target.removeprefix("mhlo."), *call.operands)),
+    **dict.fromkeys(("TopK", "mhlo.topk"), _top_k),
+    "ApproxTopK": _approximate_top_k,
+}
 
 
 def multiply_high(*operands: Instruction) -> Instruction:
     """The upper half of the full product of two integers."""
     element_type = make("multiply", *operands).shape.element_type
     require(element_type.is_integer, "mulhi: the operands must be integers; got {}", element_type)
-    x, y = map(compose.Term, operands)
+    x, y = compose.Term(operands[0]), compose.Term(operands[1])
     if element_type.bits < 64:
         wide = ElementType.of(f"{str(element_type)[0]}{2 * element_type.bits}")
         return ((x.astype(wide) * y.astype(wide)) >> element_type.bits).astype(element_type).instruction

@@ -9,11 +9,12 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from xlacore.element_type import BF16, F32, PRED, ElementType
+from xlacore.element_type import BF16, F16, F32, F64, PRED, ElementType
 from xlacore.errors import InvalidArgumentError
 from xlacore.formats.elements import ELIDED, read_elements
 from xlacore.shape import Shape
 
+_MANTISSA_BITS = {F16: 10, BF16: 7, F32: 23, F64: 52}
 _NAN = re.compile(r"(-?)nan(?:\(0x([0-9a-fA-F]{1,16})\))?")
 _COMMENT = re.compile(r"/\*[^*]*+\*/|//.*")
 
@@ -42,7 +43,7 @@ def _words(values: NDArray[Any], element_type: ElementType) -> list[str]:
         # Parsers round twice, through a double, and the shortest digits do not always survive that.
         missed = np.flatnonzero(np.array(list(map(float, words))).astype(values.dtype) != values)
         exact = values[missed].astype(np.float64).tolist()
-    quiet = 1 << (ml_dtypes.finfo(values.dtype).nmant - 1)
+    quiet = 1 << (_MANTISSA_BITS[element_type] - 1)
     for k, value, bits in zip(missed, exact, values[missed].view(element_type.unsigned.dtype).tolist(), strict=True):
         sign, payload = "-" * (bits >> (element_type.bits - 1)), bits & (2 * quiet - 1)
         words[k] = repr(value) if value == value else f"{sign}nan" + f"({payload:#x})" * (payload != quiet)
@@ -65,7 +66,7 @@ def read_literal(text: str, shape: Shape) -> NDArray[Any]:
 
 
 def _nan_bits(found: re.Match[str], element_type: ElementType) -> str:
-    mantissa = (1 << ml_dtypes.finfo(element_type.dtype).nmant) - 1
+    mantissa = (1 << _MANTISSA_BITS[element_type]) - 1
     payload = int(found[2] or "0", 16) & mantissa or (mantissa + 1) // 2
     sign = 1 << (element_type.bits - 1)
     return hex(sign * bool(found[1]) | (sign - 1) & ~mantissa | payload)

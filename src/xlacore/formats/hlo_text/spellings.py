@@ -19,7 +19,7 @@ from xlacore.hlo.ops.rules import require
 # HLO has no opcode for these. They, and any instruction that `is_native` rejects, are written as custom calls.
 _NOT_IN_HLO = frozenset({
     "atan", "erfc", "erf-inv", "lgamma", "digamma", "bessel-i1e", "square", "next-after", "zeta", "polygamma", "trace",
-    "lu", "qr", "householder-product", "eigh", "eig", "svd", "lapack",
+    "lu", "qr", "householder-product", "eigh", "eig", "svd", "pivoted-qr",
 })  # fmt: skip
 OWN_PREFIX = "xlacore."
 

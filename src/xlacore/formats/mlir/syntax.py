@@ -69,7 +69,7 @@ class Region:
     @cached_property
     def captures(self) -> list[str]:
         """The values that it uses and does not define."""
-        defined, captured = set(self.arguments), {}
+        defined, captured = set(self.arguments), dict[str, None]()
         for operation in self.operations:
             for names in (operation.operands, *(region.captures for region in operation.regions)):
                 captured.update({name: None for name in names if name not in defined})

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from xlacore.errors import UnimplementedError
-from xlacore.formats.foreign import PARTITIONED
+from xlacore.formats.foreign import PARTITIONED, Meanings
 from xlacore.formats.mlir.syntax import Operation, Region
 from xlacore.formats.mlir.values import as_list
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -19,6 +19,7 @@ class Scope(Protocol):
 
     values: dict[str, Instruction]
     effects: list[Instruction]
+    custom_calls: Meanings
 
     @property
     def partition_count(self) -> int: ...

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from xlacore.errors import InvalidArgumentError, UnimplementedError, XlaError
+from xlacore.formats.foreign import Meanings
 from xlacore.formats.mlir.syntax import Operation, Reader, Region
 from xlacore.formats.mlir.values import Dictionary
 from xlacore.formats.scanner import as_text
@@ -28,15 +29,19 @@ _DIALECTS = frozenset({"stablehlo", "chlo", "mhlo", "sdy", "func", ""})
 _LAYOUT = re.compile(r"\{[\d, ]*(?::.*)?\}")
 
 
-def parse_stablehlo(text: str | bytes) -> HloModule:
-    """The module's `@main`, or else its only public function, with all that it calls."""
+def parse_stablehlo(text: str | bytes, custom_calls: Meanings | None = None) -> HloModule:
+    """The module's `@main`, or else its only public function, with all that it calls.
+
+    `custom_calls` gives the meaning of targets that only the caller knows.
+    """
     reader = Reader(as_text(text))
-    return _Module(reader, reader.read_file()).build()
+    return _Module(reader, reader.read_file(), custom_calls or {}).build()
 
 
 class _Module:
-    def __init__(self, reader: Reader, operations: Sequence[Operation]) -> None:
+    def __init__(self, reader: Reader, operations: Sequence[Operation], custom_calls: Meanings) -> None:
         self.reader = reader
+        self.custom_calls = custom_calls
         self.attributes = Dictionary()
         while len(operations) == 1 and operations[0].form.name == "builtin.module" and operations[0].regions:
             self.attributes, operations = operations[0].form.attributes, operations[0].regions[0].operations
@@ -133,6 +138,7 @@ class _Block:
     def __init__(self, module: _Module, values: dict[str, Instruction]) -> None:
         self._module = module
         self.values = values
+        self.custom_calls = module.custom_calls
         self.effects: list[Instruction] = []
 
     @property

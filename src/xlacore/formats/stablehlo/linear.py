@@ -87,7 +87,11 @@ def padding(op: Application, rank: int) -> dict[str, list[int]]:
 
 def _convolution_dimensions(op: Application) -> list[list[int]]:
     """For the input, the kernel and the output: where their two named and their spatial dimensions are."""
-    ints, integer = op.attributes.ints, lambda name: op.attributes.of(int, f"{name}_dimension", default=0)
+    ints = op.attributes.ints
+
+    def integer(name: str) -> int:
+        return op.attributes.of(int, f"{name}_dimension", default=0)
+
     if isinstance(op.attributes.get("dimension_numbers"), Dictionary):
         roles = [
             ("input", "batch", "feature"),

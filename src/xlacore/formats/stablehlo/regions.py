@@ -55,7 +55,8 @@ def _while(op: Application) -> Instruction:
 
 
 def _conditional(op: Application) -> Instruction:
-    operands, branches = [], []
+    operands: list[Instruction] = []
+    branches: list[HloComputation] = []
     for region in op.regions:
         closure = Closure(op, region)
         operands.append(pack(closure.lifted))
@@ -120,7 +121,7 @@ def _reduction(op: Application, **attributes: Any) -> Instruction:
         opcode = op.attributes.of(str, "$1").rpartition(".")[2].replace("_", "-")
         reducer, lifted = compose.binary_computation(opcode, op.result.element_type), list[Instruction]()
     else:
-        reducer, lifted = scalar_function(op, *op.take_regions(1), groups=2)
+        reducer, lifted = scalar_function(op, op.take_regions(1)[0], groups=2)
     inputs = promoted(op.operands[:count], reducer) + _spread(lifted, op.operand().shape)
     initial = promoted(op.operands[count:], reducer) + lifted
     result = make(op.name.replace("_", "-"), *inputs, *initial, to_apply=reducer, **attributes)
@@ -146,7 +147,7 @@ def _select_and_scatter(op: Application) -> Instruction:
 def _scatter(op: Application) -> Instruction:
     count = len(op.operands) // 2
     require(count and len(op.operands) == 2 * count + 1, "takes inputs, indices and as many updates as inputs")
-    reducer, lifted = scalar_function(op, *op.take_regions(1), groups=2)
+    reducer, lifted = scalar_function(op, op.take_regions(1)[0], groups=2)
     inputs, updates = (
         promoted(xs, reducer) + _spread(lifted, xs[0].shape) for xs in (op.operands[:count], op.operands[count + 1 :])
     )
@@ -168,7 +169,7 @@ def _scatter(op: Application) -> Instruction:
 
 
 def _sort(op: Application) -> Instruction:
-    comparator, lifted = scalar_function(op, *op.take_regions(1), groups=2, interleaved=True)
+    comparator, lifted = scalar_function(op, op.take_regions(1)[0], groups=2, interleaved=True)
     shape, dimension = op.operand().shape, op.attributes.of(int, "dimension", default=-1)
     result = make(
         "sort",
@@ -182,7 +183,7 @@ def _sort(op: Application) -> Instruction:
 
 
 def _map(op: Application) -> Instruction:
-    function, lifted = scalar_function(op, *op.take_regions(1), groups=1)
+    function, lifted = scalar_function(op, op.take_regions(1)[0], groups=1)
     return make("map", *op.operands, *_spread(lifted, op.operand().shape), to_apply=function)
 
 
@@ -211,7 +212,7 @@ def _custom_call(op: Application) -> Instruction:
     attributes = op.attributes
     configs = [attributes.get(name) for name in ("backend_config", "mhlo.backend_config", "mhlo.attributes")]
     texts = [config.text if isinstance(config, Dictionary) else config for config in configs]
-    return foreign.custom_call(
+    call = foreign.CustomCall(
         str(attributes.of(str, "$symbol", "call_target_name")),
         op.operands,
         pack_shapes(op.result_types),
@@ -219,6 +220,7 @@ def _custom_call(op: Application) -> Instruction:
         attributes.of(bool, "has_side_effect", default=False),
         [op.scope.function(str(name)) for name in attributes.of(list, "called_computations", default=[])],
     )
+    return op.scope.custom_calls.get(call.target, foreign.custom_call)(call)
 
 
 def _inline(op: Application) -> Instruction:

@@ -23,18 +23,18 @@ TRANSPOSES = ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
 _TRANSFORMS = {"FFT": "fftn", "IFFT": "ifftn", "RFFT": "rfftn", "IRFFT": "irfftn"}
 
 
-def _require_matrices(shape: Shape, *, square: bool = False) -> Shape:
+def require_matrices(shape: Shape, *, square: bool = False) -> Shape:
     require(require_array(shape, INEXACT).rank >= 2, "needs matrices, of rank 2 or more; got {}", shape)
     require(not square or shape.dimensions[-1] == shape.dimensions[-2], "the matrices must be square; got {}", shape)
     return shape
 
 
-def _diagonal(shape: Shape) -> Shape:
+def diagonal_of(shape: Shape) -> Shape:
     return shape.with_dimensions((*shape.dimensions[:-2], min(shape.dimensions[-2:])))
 
 
 def _infer_triangular_solve(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
-    a, b = _require_matrices(shapes[0], square=True), _require_matrices(shapes[1])
+    a, b = require_matrices(shapes[0], square=True), require_matrices(shapes[1])
     require_same_type(a, b)
     require_choice(attributes, "transpose_a", TRANSPOSES)
     require(a.dimensions[:-2] == b.dimensions[:-2], "the batch dimensions must be equal; got {} and {}", a, b)
@@ -44,7 +44,7 @@ def _infer_triangular_solve(shapes: Sequence[Shape], attributes: Attributes) -> 
 
 
 def _infer_householder_product(shapes: Sequence[Shape], _: Attributes) -> Shape:
-    a, taus = _require_matrices(shapes[0]), shapes[1]
+    a, taus = require_matrices(shapes[0]), shapes[1]
     require_same_type(a, taus)
     require(
         taus.rank == a.rank - 1
@@ -184,7 +184,7 @@ def _fft_cost(instruction: Instruction) -> Cost:
 DEFINITIONS = (
     OpDefinition(
         "cholesky",
-        lambda shapes, _: _require_matrices(shapes[0], square=True),
+        lambda shapes, _: require_matrices(shapes[0], square=True),
         _batched(_cholesky),
         {"lower": BOOL},
         1,
@@ -200,14 +200,14 @@ DEFINITIONS = (
     ),
     OpDefinition(
         "lu",
-        lambda shapes, _: Shape.tuple(_require_matrices(shapes[0]), _diagonal(shapes[0]).with_type(S32)),
+        lambda shapes, _: Shape.tuple(require_matrices(shapes[0]), diagonal_of(shapes[0]).with_type(S32)),
         _batched(_lu),
         arity=1,
         cost=_cubic_cost(2),
     ),
     OpDefinition(
         "qr",
-        lambda shapes, _: Shape.tuple(_require_matrices(shapes[0]), _diagonal(shapes[0])),
+        lambda shapes, _: Shape.tuple(require_matrices(shapes[0]), diagonal_of(shapes[0])),
         _batched(_qr),
         arity=1,
         cost=_cubic_cost(4),

@@ -1,0 +1,213 @@
+"""A jitted function: its cache, and the path of a call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from xlacore.backends.platform import Platform
+from xlacore.client.computation import Computation
+from xlacore.client.library import ClientLibrary
+from xlacore.client.local import LocalClient
+from xlacore.errors import FailedPreconditionError, InvalidArgumentError
+from xlacore.jax import leaves, lowering
+from xlacore.jax.internals import is_outside_transformations, trace_context
+
+_MAX_SIGNATURES = 4096  # For each function, as in JAX.
+_flatten = jax.tree_util.default_registry.flatten
+_ndarray = np.ndarray
+
+
+def jit(
+    function: Callable[..., Any],
+    *,
+    static_argnums: int | Iterable[int] | None = (),
+    static_argnames: str | Iterable[str] | None = (),
+    donate_argnums: int | Iterable[int] | None = (),
+    platform: Platform | str | None = None,
+    keep_on_device: bool = False,
+) -> Jitted:
+    """`function`, compiled by xlacore once for each signature.
+
+    Leaves are NumPy arrays, `jax.Array`s, Python scalars or `GlobalData`. Results are NumPy arrays, or `GlobalData` with
+    `keep_on_device`. Under a JAX transformation, it just calls `function`.
+    """
+    return Jitted(function, _listed(static_argnums), _listed(static_argnames), _listed(donate_argnums), platform, keep_on_device)
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    return (value,) if isinstance(value, int | str) else tuple(value or ())
+
+
+class _Program:
+    """What one signature compiles to."""
+
+    def __init__(self, client: LocalClient, lowered: lowering.Lowered, keep_on_device: bool) -> None:
+        self.client = client
+        self.executable = client.compile(client.load_module(lowered.module))
+        self.kept_leaves = lowered.kept_leaves
+        self._has_effect = lowered.module.entry.has_effect
+        self._is_bare = len(lowered.result_types) == 1
+        self._unflatten = lowered.result_tree.unflatten
+        self._converters = [(k, c) for k, c in enumerate(map(leaves.result_converter, lowered.result_types)) if c]
+        self.run: Callable[..., Any] = self._run_on_device if keep_on_device else self._run
+        # An array, or a flat tuple of them, is just what the executable returns.
+        as_returned = jax.tree.structure(0 if self._is_bare else (0,) * len(lowered.result_types))
+        if not (keep_on_device or self._converters) and lowered.result_tree == as_returned:
+            self.run = self.executable
+
+    def _run(self, *arguments: Any) -> Any:
+        results = self.executable(*arguments)
+        return self._assemble((results,) if self._is_bare else results)
+
+    def _run_on_device(self, *arguments: Any) -> Any:
+        data = self.executable.run(arguments, wait=self._has_effect)
+        return self._assemble((data,) if self._is_bare else self.client.deconstruct_tuple(data))
+
+    def _assemble(self, results: Sequence[Any]) -> Any:
+        if self._converters:
+            results = list(results)
+            for position, convert in self._converters:
+                results[position] = convert(results[position])
+        return self._unflatten(results)
+
+    def caller(self, arguments: Sequence[Any]) -> Callable[..., Any]:
+        """What runs the program on leaves of the same kinds as these."""
+        run, parameters = self.run, self.executable.program_shape.parameters
+        plan = [(k, leaves.argument_converter(arguments[k], p)) for k, p in zip(self.kept_leaves, parameters, strict=True)]
+        if len(plan) == len(arguments) and not any(convert for _, convert in plan):
+            return run
+        return lambda *given: run(*[convert(given[k]) if convert else given[k] for k, convert in plan])
+
+
+class Jitted:
+    """What `jit` returns."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_argnums: tuple[int, ...],
+        static_argnames: tuple[str, ...],
+        donate_argnums: tuple[int, ...],
+        platform: Platform | str | None,
+        keep_on_device: bool,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._tracer = jax.jit(  # It checks the options, and never compiles.
+            function, static_argnums=static_argnums or None, static_argnames=static_argnames or None, donate_argnums=donate_argnums
+        )
+        self._static_numbers, self._static_names = _static_parameters(function, static_argnums, static_argnames)
+        self._has_static = bool(static_argnums or static_argnames)
+        self._platform = platform
+        self._keep_on_device = keep_on_device
+        # JAX's options seldom change, and comparing them is much cheaper than hashing them.
+        self._latest: tuple[Hashable, dict[Hashable, Callable[..., Any]]] = (None, {})
+        self._callers: dict[Hashable, dict[Hashable, Callable[..., Any]]] = {}  # By options, then by kinds of leaves.
+        self._programs: dict[Hashable, _Program] = {}  # By options and types.
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not is_outside_transformations():
+            return self._function(*args, **kwargs)
+        context, callers = self._latest
+        if trace_context() != context:
+            context = trace_context()
+            callers = self._callers.setdefault(context, {})
+            self._latest = context, callers
+        arguments: Sequence[Any]
+        if kwargs or self._has_static:
+            dynamic, static = self._split(args, kwargs)
+            arguments, tree = _flatten(dynamic)
+            key: list[Hashable] = [tree, static]
+        else:
+            arguments, tree = _flatten(args)
+            key = [tree, None]
+        for leaf in arguments:
+            key.append((leaf.shape, leaf.dtype) if type(leaf) is _ndarray else leaves.kind_of(leaf))
+        caller = callers.get(signature := tuple(key))
+        if caller is None:
+            caller = self._program((context, *key[:2]), args, kwargs, arguments).caller(arguments)
+            _remember(callers, signature, caller)
+        try:
+            return caller(*arguments)
+        except FailedPreconditionError:
+            client = self._client()
+            if all(program.client is client for program in list(self._programs.values())):
+                raise
+        self.clear_cache()  # The client that compiled it has been destroyed.
+        return self(*args, **kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Computation:
+        """The computation for these arguments, with a parameter for each leaf that is not static."""
+        arguments = _flatten(self._split(args, kwargs)[0])[0]
+        return self._client().load_module(lowering.with_every_leaf(self._lower(args, kwargs), arguments))
+
+    def clear_cache(self) -> None:
+        """Forgets what was traced and compiled."""
+        self._latest, self._callers, self._programs = (None, {}), {}, {}
+        self._tracer.clear_cache()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def _client(self) -> LocalClient:
+        return ClientLibrary.get_or_create_local_client(self._platform)
+
+    def _program(self, setting: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Sequence[Any]) -> _Program:
+        signature = (setting, *map(leaves.type_of, arguments))
+        if (program := self._programs.get(signature)) is None:
+            program = _Program(self._client(), self._lower(args, kwargs), self._keep_on_device)
+            _remember(self._programs, signature, program)
+        return program
+
+    def _lower(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> lowering.Lowered:
+        def described(value: Any) -> Any:
+            flat, tree = _flatten(value)
+            accepted = list(map(leaves.traceable, flat))
+            return value if all(new is old for new, old in zip(accepted, flat, strict=True)) else tree.unflatten(accepted)
+
+        return lowering.lower(self._tracer, tuple(map(described, args)), {k: described(v) for k, v in kwargs.items()})
+
+    def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Hashable]:
+        """The dynamic arguments, with None in place of the others; and the static ones, which differ if their types do."""
+        positional, static = list(args), list[Any]()
+        for number in self._static_numbers:
+            if -len(args) <= number < len(args):
+                static += number, type(args[number]), args[number]
+                positional[number] = None
+        if kwargs:
+            kwargs = kwargs.copy()
+            for name in self._static_names:
+                if name in kwargs:
+                    static += name, type(kwargs[name]), kwargs.pop(name)
+        try:
+            hash(key := tuple(static))
+        except TypeError as error:
+            raise InvalidArgumentError(f"static arguments must be hashable: {error}") from None
+        return (positional, kwargs), key
+
+
+def _static_parameters(
+    function: Callable[..., Any], numbers: tuple[int, ...], names: tuple[str, ...]
+) -> tuple[Sequence[int], Sequence[str]]:
+    """Given only one of the two, JAX finds the other from the signature."""
+    if bool(numbers) == bool(names):
+        return numbers, names
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return numbers, names
+    either = [(k, p.name) for k, p in enumerate(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD]
+    return numbers or [k for k, name in either if name in names], names or [name for k, name in either if k in numbers]
+
+
+def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    if len(cache) >= _MAX_SIGNATURES:
+        cache.pop(next(iter(cache)), None)
+    cache[key] = value

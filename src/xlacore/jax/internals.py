@@ -1,0 +1,40 @@
+"""All that xlacore uses of JAX beyond its public interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax._src import config, core
+from jax._src.interpreters import mlir
+
+from xlacore.errors import UnimplementedError
+
+# The values of all the options that change what a function traces to.
+trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
+is_outside_transformations: Callable[[], bool] = core.trace_ctx.is_top_level
+
+
+class Lowering(NamedTuple):
+    text: str
+    kept_leaves: list[int]  # JAX leaves out the arguments that are not used.
+    callbacks: Sequence[Callable[..., Any]]
+
+
+def lower(traced: Any) -> Lowering:
+    """StableHLO as for the CPU, whichever devices JAX has."""
+    parameters = mlir.LoweringParameters(hoist_constants_as_args=False)
+    lowered = traced.lower(lowering_platforms=("cpu",), _private_parameters=parameters)
+    details = lowered._lowering.compile_args
+    if details.get("mut"):
+        raise UnimplementedError("mutable array references (jax.Ref) cannot cross xlacore.jax.jit; pass arrays")
+    return Lowering(lowered.as_text(), sorted(details["kept_var_idx"]), details["host_callbacks"])
+
+
+def key_data(key: Any) -> Any:
+    return key._base_array
+
+
+def wrap_key_data(data: Any, dtype: Any) -> Any:
+    return jax.random.wrap_key_data(data, impl=dtype._impl)

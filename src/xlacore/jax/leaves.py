@@ -1,0 +1,85 @@
+"""The leaves of arguments and results: their types by JAX's rules, and their conversion to and from literals."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from xlacore.element_type import ElementType
+from xlacore.errors import InvalidArgumentError
+from xlacore.jax import internals
+from xlacore.service.handles import GlobalData
+from xlacore.shape import Shape
+
+Converter = Callable[[Any], Any]
+_PYTHON_SCALARS = (bool, int, float, complex)
+
+
+def kind_of(leaf: Any) -> Hashable:
+    """What decides a leaf's type and its conversion, found without entering JAX."""
+    kind = type(leaf)
+    if kind is GlobalData:
+        return leaf.shape  # type: ignore[no-any-return]
+    if kind in _PYTHON_SCALARS:
+        return kind
+    try:
+        return kind, leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
+    except AttributeError:
+        return kind, jax.typeof(leaf)  # Raises JAX's own TypeError for what is no array.
+
+
+def traceable(leaf: Any) -> Any:
+    """The leaf, or a description of it that JAX accepts."""
+    if isinstance(leaf, GlobalData):
+        if not leaf.shape.is_array:
+            raise InvalidArgumentError(f"a leaf is an array; got data of {leaf.shape}, so use deconstruct_tuple")
+        return jax.ShapeDtypeStruct(leaf.shape.dimensions, jax.dtypes.canonicalize_dtype(leaf.shape.dtype))
+    if isinstance(leaf, np.ndarray) and not leaf.dtype.isnative:
+        return jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype.newbyteorder("=")))
+    return leaf
+
+
+def type_of(leaf: Any) -> Hashable:
+    described = traceable(leaf)
+    aval = described if isinstance(described, jax.ShapeDtypeStruct) else jax.typeof(described)
+    return aval.shape, aval.dtype, aval.weak_type
+
+
+def is_key(dtype: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+
+
+def argument_converter(leaf: Any, parameter: Shape) -> Converter | None:
+    """What makes leaves of this kind fit the parameter; None if they do as they are."""
+    if isinstance(leaf, GlobalData):
+        dtype = leaf.shape.dtype
+    else:
+        dtype = getattr(leaf, "dtype", None)
+    if dtype is not None and is_key(dtype):
+        return lambda key: np.asarray(internals.key_data(key))
+    if dtype == jax.dtypes.float0:
+        return lambda zeros: np.zeros(zeros.shape, bool)
+    if type(leaf) in (np.ndarray, GlobalData) and dtype == parameter.dtype:
+        return None
+    return functools.partial(np.asarray, dtype=parameter.dtype)
+
+
+def result_converter(aval: Any) -> Converter | None:
+    if is_key(aval.dtype):
+        return lambda data: internals.wrap_key_data(np.asarray(data), aval.dtype)
+    if aval.dtype == jax.dtypes.float0:
+        return lambda _: np.zeros(aval.shape, aval.dtype)
+    return None
+
+
+def physical_shape(leaf: Any) -> Shape:
+    """The shape of the parameter that stands for a leaf."""
+    sizes, dtype, _ = type_of(leaf)  # type: ignore[misc]
+    if is_key(dtype):
+        data = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(sizes, dtype))
+        sizes, dtype = data.shape, data.dtype
+    return Shape.array(ElementType.of(bool if dtype == jax.dtypes.float0 else dtype), sizes)

@@ -1,0 +1,60 @@
+"""From a JAX function and its arguments to an HLO module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import jaxpr_as_fun
+
+from xlacore.formats.foreign import CustomCall
+from xlacore.formats.stablehlo import parse_stablehlo
+from xlacore.hlo import compose
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.ops import make
+from xlacore.jax import callbacks, constants, internals, leaves
+
+
+class Lowered(NamedTuple):
+    module: HloModule
+    kept_leaves: list[int]  # The argument leaf of each parameter.
+    result_types: list[Any]
+    result_tree: Any
+
+
+def lower(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lowered:
+    """`jitted` is a `jax.jit`."""
+    traced = jitted.trace(*args, **kwargs)
+    result_types, result_tree = jax.tree.flatten(traced.out_info)
+    extractor = constants.Extractor()
+    jaxpr = extractor.rewrite(traced.jaxpr)
+    if extractor.arrays:
+        donated = [k for k, info in enumerate(jax.tree.leaves(traced.args_info)) if info.donated]
+        function = jaxpr_as_fun(jaxpr)
+        function.__name__ = traced.fun_name
+        traced = jax.jit(function, donate_argnums=donated).trace(*jaxpr.in_avals)
+    text, kept_leaves, functions = internals.lower(traced)
+
+    def constant(call: CustomCall) -> Instruction:
+        return compose.constant(extractor.arrays[call.config.of(int, "index")])
+
+    def callback(call: CustomCall) -> Instruction:
+        return callbacks.callback(functions[call.config.of(int, "index")], call.operands, call.shape, call.has_side_effect)
+
+    module = parse_stablehlo(text, {constants.TARGET: constant, **dict.fromkeys(callbacks.JAX_TARGETS, callback)})
+    return Lowered(module, kept_leaves, result_types, result_tree)
+
+
+def with_every_leaf(lowered: Lowered, arguments: Sequence[Any]) -> HloModule:
+    """The module with a parameter for each argument leaf, used or not."""
+    entry = lowered.module.entry
+    if len(entry.parameters) == len(arguments):
+        return lowered.module
+    used = dict(zip(lowered.kept_leaves, entry.parameters, strict=True))
+    parameters = [
+        make("parameter", number=k, shape=leaves.physical_shape(leaf), name=f"arg{k}", donated=k in used and used[k]["donated"])
+        for k, leaf in enumerate(arguments)
+    ]
+    root = make("call", *(parameters[k] for k in used), to_apply=entry)
+    return HloModule(lowered.module.name, HloComputation.reaching(entry.name, parameters, root), lowered.module.config)
