@@ -26,7 +26,9 @@ FOLDER_VARIABLE = "XLACORE_STABLEHLO_DIR"
 WRONGLY_EXPECTED = {}
 
 _CHECK_OP = re.compile(r"check\.expect_close (%\S+), (%\S+), max_ulp_difference = (\d+) : (.*)")
-_CHECK_CALL = r'stablehlo.custom_call @check.expect_close(\1, \2) {backend_config = "\3", has_side_effect = true} : (\4) -> ()'
+_CHECK_CALL = (
+    r'stablehlo.custom_call @check.expect_close(\1, \2) {backend_config = "\3", has_side_effect = true} : (\4) -> ()'
+)
 
 
 def files():
@@ -58,8 +60,7 @@ def prepare(text):
 
 
 def run(client, module, arguments):
-    tracker = client.computation_tracker
-    return client.compile(xc.Computation(tracker, tracker.adopt(module), 1))(*arguments)
+    return client.compile(client.load_module(module))(*arguments)
 
 
 def parts(array):

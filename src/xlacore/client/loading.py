@@ -9,7 +9,7 @@ from xlacore._ext.pool import DefaultFloatMode
 from xlacore.client.computation import Computation
 from xlacore.errors import InvalidArgumentError
 from xlacore.forking import no_fork
-from xlacore.hlo.ir import HloComputation
+from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.service.signature import public_signature
 from xlacore.service.tracker import ComputationHandle, ComputationTracker, VersionedComputationHandle
 from xlacore.shape import ProgramShape
@@ -35,14 +35,18 @@ class ComputationSource(abc.ABC):
         with no_fork(), DefaultFloatMode():
             from xlacore.formats.stablehlo import parse_stablehlo
 
-            return self._computation(self.computation_tracker.adopt(parse_stablehlo(text)))
+            return self.load_module(parse_stablehlo(text))
 
     def load_hlo(self, text: str) -> Computation:
         """Reads HLO text."""
         with no_fork(), DefaultFloatMode():
             from xlacore.formats.hlo_text import parse_hlo
 
-            return self._computation(self.computation_tracker.adopt(parse_hlo(text)))
+            return self.load_module(parse_hlo(text))
+
+    def load_module(self, module: HloModule) -> Computation:
+        """The computation of a module that was parsed or built already."""
+        return self._computation(self.computation_tracker.adopt(module))
 
     def load_snapshot(self, module: SessionModule) -> Computation:
         return self._computation(self.computation_tracker.load_session_module(module))

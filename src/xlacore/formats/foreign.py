@@ -103,7 +103,8 @@ def multiply_high(*operands: Instruction) -> Instruction:
     x, y = compose.Term(operands[0]), compose.Term(operands[1])
     if element_type.bits < 64:
         wide = ElementType.of(f"{str(element_type)[0]}{2 * element_type.bits}")
-        return ((x.astype(wide) * y.astype(wide)) >> element_type.bits).astype(element_type).instruction
+        product: compose.Term = x.astype(wide) * y.astype(wide)
+        return (product >> element_type.bits).astype(element_type).instruction
     # Long multiplication in halves. `>>` extends the sign of a signed type, which makes this right for both.
     mask = (1 << 32) - 1
     lowest = ((x & mask) * (y & mask)).apply("shift-right-logical", 32)

@@ -49,8 +49,14 @@ def _potrf(operands: Operands, config: Dictionary) -> Results:
 
 
 def _trsm(operands: Operands, config: Dictionary) -> Results:
-    operation = "NO_TRANSPOSE" if _is(config, "trans_x", "N") else "TRANSPOSE" if _is(config, "trans_x", "T") else "ADJOINT"
-    flags = {"left_side": _is(config, "side", "L"), "lower": _is(config, "uplo", "L"), "unit_diagonal": _is(config, "diag", "U")}
+    operation = (
+        "NO_TRANSPOSE" if _is(config, "trans_x", "N") else "TRANSPOSE" if _is(config, "trans_x", "T") else "ADJOINT"
+    )
+    flags = {
+        "left_side": _is(config, "side", "L"),
+        "lower": _is(config, "uplo", "L"),
+        "unit_diagonal": _is(config, "diag", "U"),
+    }
     solution = compose.Term(make("triangular-solve", *operands[:2], transpose_a=operation, **flags))
     return [(solution * operands[2] if len(operands) > 2 else solution).instruction]  # Older versions pass a scale.
 
@@ -76,7 +82,9 @@ def _ormqr(operands: Operands, config: Dictionary) -> Results:
     a, taus, other = operands
     *_, rows, columns = a.shape.dimensions
     none = [0] * a.shape.rank
-    square = make("pad", a, compose.scalar(0, a.shape.element_type), low=none, high=[*none[1:], rows - columns], interior=none)
+    square = make(
+        "pad", a, compose.scalar(0, a.shape.element_type), low=none, high=[*none[1:], rows - columns], interior=none
+    )
     q = make("householder-product", square, taus)
     if config.of(bool, "transpose"):
         q = compose.transpose(q, [*range(a.shape.rank - 2), a.shape.rank - 1, a.shape.rank - 2])

@@ -24,7 +24,9 @@ class _Callback(str):
     takes_token: bool
 
 
-def callback(function: Callable[..., Any], operands: Sequence[Instruction], shape: Shape, effectful: bool) -> Instruction:
+def callback(
+    function: Callable[..., Any], operands: Sequence[Instruction], shape: Shape, effectful: bool
+) -> Instruction:
     config = _Callback(next(_numbers))
     config.function, config.takes_token = function, any(operand.shape.is_token for operand in operands)
     return make("custom-call", *operands, target=_TARGET, shape=shape, has_side_effect=effectful, backend_config=config)
@@ -33,7 +35,11 @@ def callback(function: Callable[..., Any], operands: Sequence[Instruction], shap
 def _call(*operands: Any, backend_config: str) -> Any:
     if not isinstance(backend_config, _Callback):
         raise FailedPreconditionError("a JAX callback runs only in the process that traced it, and is not saved")
-    results = backend_config.function(None, *operands)[1:] if backend_config.takes_token else backend_config.function(*operands)
+    results = (
+        backend_config.function(None, *operands)[1:]
+        if backend_config.takes_token
+        else backend_config.function(*operands)
+    )
     return results[0] if len(results) == 1 else results
 
 

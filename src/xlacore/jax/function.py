@@ -35,10 +35,12 @@ def jit(
 ) -> Jitted:
     """`function`, compiled by xlacore once for each signature.
 
-    Leaves are NumPy arrays, `jax.Array`s, Python scalars or `GlobalData`. Results are NumPy arrays, or `GlobalData` with
-    `keep_on_device`. Under a JAX transformation, it just calls `function`.
+    Leaves are NumPy arrays, `jax.Array`s, Python scalars or `GlobalData`. Results are NumPy arrays, or `GlobalData`
+    with `keep_on_device`. Under a JAX transformation, it just calls `function`.
     """
-    return Jitted(function, _listed(static_argnums), _listed(static_argnames), _listed(donate_argnums), platform, keep_on_device)
+    return Jitted(
+        function, _listed(static_argnums), _listed(static_argnames), _listed(donate_argnums), platform, keep_on_device
+    )
 
 
 def _listed(value: Any) -> tuple[Any, ...]:
@@ -80,7 +82,9 @@ class _Program:
     def caller(self, arguments: Sequence[Any]) -> Callable[..., Any]:
         """What runs the program on leaves of the same kinds as these."""
         run, parameters = self.run, self.executable.program_shape.parameters
-        plan = [(k, leaves.argument_converter(arguments[k], p)) for k, p in zip(self.kept_leaves, parameters, strict=True)]
+        plan = [
+            (k, leaves.argument_converter(arguments[k], p)) for k, p in zip(self.kept_leaves, parameters, strict=True)
+        ]
         if len(plan) == len(arguments) and not any(convert for _, convert in plan):
             return run
         return lambda *given: run(*[convert(given[k]) if convert else given[k] for k, convert in plan])
@@ -101,7 +105,10 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._tracer = jax.jit(  # It checks the options, and never compiles.
-            function, static_argnums=static_argnums or None, static_argnames=static_argnames or None, donate_argnums=donate_argnums
+            function,
+            static_argnums=static_argnums or None,
+            static_argnames=static_argnames or None,
+            donate_argnums=donate_argnums,
         )
         self._static_numbers, self._static_names = _static_parameters(function, static_argnums, static_argnames)
         self._has_static = bool(static_argnums or static_argnames)
@@ -159,7 +166,9 @@ class Jitted:
     def _client(self) -> LocalClient:
         return ClientLibrary.get_or_create_local_client(self._platform)
 
-    def _program(self, setting: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Sequence[Any]) -> _Program:
+    def _program(
+        self, setting: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Sequence[Any]
+    ) -> _Program:
         signature = (setting, *map(leaves.type_of, arguments))
         if (program := self._programs.get(signature)) is None:
             program = _Program(self._client(), self._lower(args, kwargs), self._keep_on_device)
@@ -170,12 +179,14 @@ class Jitted:
         def described(value: Any) -> Any:
             flat, tree = _flatten(value)
             accepted = list(map(leaves.traceable, flat))
-            return value if all(new is old for new, old in zip(accepted, flat, strict=True)) else tree.unflatten(accepted)
+            return (
+                value if all(new is old for new, old in zip(accepted, flat, strict=True)) else tree.unflatten(accepted)
+            )
 
         return lowering.lower(self._tracer, tuple(map(described, args)), {k: described(v) for k, v in kwargs.items()})
 
     def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Hashable]:
-        """The dynamic arguments, with None in place of the others; and the static ones, which differ if their types do."""
+        """The dynamic arguments, with None for the others; and the static ones, which differ if their types do."""
         positional, static = list(args), list[Any]()
         for number in self._static_numbers:
             if -len(args) <= number < len(args):

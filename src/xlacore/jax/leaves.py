@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,11 +19,11 @@ Converter = Callable[[Any], Any]
 _PYTHON_SCALARS = (bool, int, float, complex)
 
 
-def kind_of(leaf: Any) -> Hashable:
+def kind_of(leaf: Any) -> Any:
     """What decides a leaf's type and its conversion, found without entering JAX."""
     kind = type(leaf)
     if kind is GlobalData:
-        return leaf.shape  # type: ignore[no-any-return]
+        return leaf.shape
     if kind in _PYTHON_SCALARS:
         return kind
     try:
@@ -43,7 +43,7 @@ def traceable(leaf: Any) -> Any:
     return leaf
 
 
-def type_of(leaf: Any) -> Hashable:
+def type_of(leaf: Any) -> tuple[Any, Any, bool]:
     described = traceable(leaf)
     aval = described if isinstance(described, jax.ShapeDtypeStruct) else jax.typeof(described)
     return aval.shape, aval.dtype, aval.weak_type
@@ -55,10 +55,7 @@ def is_key(dtype: Any) -> bool:
 
 def argument_converter(leaf: Any, parameter: Shape) -> Converter | None:
     """What makes leaves of this kind fit the parameter; None if they do as they are."""
-    if isinstance(leaf, GlobalData):
-        dtype = leaf.shape.dtype
-    else:
-        dtype = getattr(leaf, "dtype", None)
+    dtype = leaf.shape.dtype if isinstance(leaf, GlobalData) else getattr(leaf, "dtype", None)
     if dtype is not None and is_key(dtype):
         return lambda key: np.asarray(internals.key_data(key))
     if dtype == jax.dtypes.float0:
@@ -78,7 +75,7 @@ def result_converter(aval: Any) -> Converter | None:
 
 def physical_shape(leaf: Any) -> Shape:
     """The shape of the parameter that stands for a leaf."""
-    sizes, dtype, _ = type_of(leaf)  # type: ignore[misc]
+    sizes, dtype, _ = type_of(leaf)
     if is_key(dtype):
         data = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(sizes, dtype))
         sizes, dtype = data.shape, data.dtype

@@ -40,7 +40,9 @@ def lower(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lowered
         return compose.constant(extractor.arrays[call.config.of(int, "index")])
 
     def callback(call: CustomCall) -> Instruction:
-        return callbacks.callback(functions[call.config.of(int, "index")], call.operands, call.shape, call.has_side_effect)
+        return callbacks.callback(
+            functions[call.config.of(int, "index")], call.operands, call.shape, call.has_side_effect
+        )
 
     module = parse_stablehlo(text, {constants.TARGET: constant, **dict.fromkeys(callbacks.JAX_TARGETS, callback)})
     return Lowered(module, kept_leaves, result_types, result_tree)
@@ -53,8 +55,14 @@ def with_every_leaf(lowered: Lowered, arguments: Sequence[Any]) -> HloModule:
         return lowered.module
     used = dict(zip(lowered.kept_leaves, entry.parameters, strict=True))
     parameters = [
-        make("parameter", number=k, shape=leaves.physical_shape(leaf), name=f"arg{k}", donated=k in used and used[k]["donated"])
+        make(
+            "parameter",
+            number=k,
+            shape=leaves.physical_shape(leaf),
+            name=f"arg{k}",
+            donated=k in used and used[k]["donated"],
+        )
         for k, leaf in enumerate(arguments)
     ]
     root = make("call", *(parameters[k] for k in used), to_apply=entry)
-    return HloModule(lowered.module.name, HloComputation.reaching(entry.name, parameters, root), lowered.module.config)
+    return HloModule(lowered.module.name, HloComputation.reaching(entry.name, parameters, root))

@@ -31,8 +31,10 @@ class ExecutionProfile:
             f"compute: {self.compute_time_ns / 1e6:.3f} ms, {gigaflops:.3f} GFLOP/s",
             f"compute and transfer: {self.compute_and_transfer_time_ns / 1e6:.3f} ms",
         ]
-        if self.kernels:
-            total = max(sum(kernel.time_ns for kernel in self.kernels), 1)
-            lines.append(f"{'ms':>10} {'share':>6} {'calls':>8}  kernel")
-            lines += [f"{k.time_ns / 1e6:10.3f} {k.time_ns / total:6.1%} {k.calls:8}  {k.name}" for k in self.kernels]
+        return "\n".join([*lines, self.kernel_table()] if self.kernels else lines)
+
+    def kernel_table(self) -> str:
+        total = max(sum(kernel.time_ns for kernel in self.kernels), 1)
+        lines = [f"{'ms':>10} {'share':>6} {'calls':>8}  kernel"]
+        lines += [f"{k.time_ns / 1e6:10.3f} {k.time_ns / total:6.1%} {k.calls:8}  {k.name}" for k in self.kernels]
         return "\n".join(lines)

@@ -106,9 +106,7 @@ class ComputationTracker:
 
     def adopt(self, module: HloModule) -> ComputationHandle:
         """A fresh computation, named as the module, whose version 1 is the module's entry."""
-        entry, layout = module.entry, module.config.result_layout
-        if layout is not None and layout != entry.result_layout:
-            entry = HloComputation(entry.name, entry.instructions, entry.root, layout)
+        entry = module.entry
         computation = UserComputation(module.name)
         computation.instructions += entry.instructions
         computation._add_version(len(entry.instructions), entry)

@@ -13,6 +13,7 @@ from xlacore.codegen import llvm
 from xlacore.codegen.registers import runs_in_registers
 from xlacore.hlo.ir import HloModule
 from xlacore.passes.fusion import Policy
+from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
 
 POLICY = Policy(runs_directly=runs_in_registers)
@@ -31,7 +32,7 @@ class CpuCompiler(Compiler):
     platform_id = "cpu"
 
     def run_hlo_passes(self, module: HloModule) -> HloModule:
-        return optimize(module, POLICY)
+        return optimize(use_lapack(module), POLICY)
 
     def run_backend(self, module: HloModule) -> CpuExecutable:
         program = _generate(module)

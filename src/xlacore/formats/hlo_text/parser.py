@@ -13,7 +13,6 @@ from xlacore.formats.hlo_text.translate import translate
 from xlacore.formats.scanner import SPACE, STRING, Scanner, as_text, token, unquote
 from xlacore.formats.signatures import shape_without_tokens, without_tokens
 from xlacore.hlo import compose
-from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
@@ -96,8 +95,10 @@ class _Parser(Scanner):
                 if old not in replaced:
                     replaced[old] = old.with_operands([replaced[operand] for operand in old.operands])
             entry = HloComputation(entry.name, [replaced[old] for old in entry.instructions], replaced[entry.root])
-        layout = None if result.is_row_major else shape_without_tokens(result)
-        return HloModule(name, without_tokens(entry), HloModuleConfig(result_layout=layout))
+        entry = without_tokens(entry)
+        if not result.is_row_major:
+            entry = HloComputation(entry.name, entry.instructions, entry.root, shape_without_tokens(result))
+        return HloModule(name, entry)
 
     def _read_computation(self, name: str) -> HloComputation:
         if self.peek() == "(":  # The signature repeats what the instructions say.

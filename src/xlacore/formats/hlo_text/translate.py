@@ -73,7 +73,9 @@ def _custom_call(line: Line) -> Instruction:
     target, config = attributes["target"], attributes.get("backend_config", "")
     if not target.startswith(OWN_PREFIX):
         called = line.read("called_computations", Kind.COMPUTATIONS, [])
-        return foreign.custom_call(foreign.CustomCall(target, line.operands, line.shape, config, attributes["has_side_effect"], called))
+        return foreign.custom_call(
+            foreign.CustomCall(target, line.operands, line.shape, config, attributes["has_side_effect"], called)
+        )
     definition = _definition(target.removeprefix(OWN_PREFIX))
     try:
         given = dict(json.loads(config or "{}"))

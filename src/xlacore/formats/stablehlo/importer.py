@@ -13,7 +13,6 @@ from xlacore.formats.scanner import as_text
 from xlacore.formats.signatures import pack, pack_shapes, shape_without_tokens, unpack, without_tokens
 from xlacore.formats.stablehlo import arrays, effects, elementwise, linear, regions
 from xlacore.formats.stablehlo.application import Application
-from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
@@ -68,10 +67,11 @@ class _Module:
         definition = self._definitions[name]
         entry = without_tokens(self.function(name, is_entry=True))
         try:
-            config = HloModuleConfig(result_layout=_result_layout(definition))
+            if layout := _result_layout(definition):
+                entry = HloComputation(entry.name, entry.instructions, entry.root, layout)
         except XlaError as error:
             self.reader.reraise(error, definition.position)
-        return HloModule(str(self.attributes.get("sym_name", name)), entry, config)
+        return HloModule(str(self.attributes.get("sym_name", name)), entry)
 
     def function(self, name: str, is_entry: bool = False) -> HloComputation:
         if name in self._functions:

@@ -68,7 +68,9 @@ def _cholesky(a: Array, lower: bool) -> Results:
     return None if info or np.isnan(factor[-1, -1]) else [factor.T]
 
 
-def _triangular_solve(a: Array, b: Array, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str) -> Results:
+def _triangular_solve(
+    a: Array, b: Array, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str
+) -> Results:
     operation = linalg.TRANSPOSES.index(transpose_a)
     return [_routine(a, "trsm")(1, a.T, b.T, side=left_side, lower=not lower, trans_a=operation, diag=unit_diagonal).T]
 
@@ -152,7 +154,7 @@ def _infer_pivoted_qr(shapes: Sequence[Shape], _: Attributes) -> Shape:
     return Shape.tuple(a, order, linalg.diagonal_of(a))
 
 
-_TWINS: dict[str, Callable[..., Results]] = {
+TWINS: dict[str, Callable[..., Results]] = {
     "cholesky": _cholesky,
     "triangular-solve": _triangular_solve,
     "lu": _lu,
@@ -166,8 +168,10 @@ DEFINITIONS = (
     OpDefinition("svd", _infer_svd, _each_matrix(_svd), {"compute_uv": BOOL, "full_matrices": BOOL}, 1, on_host=True),
     OpDefinition("pivoted-qr", _infer_pivoted_qr, _each_matrix(_pivoted_qr), arity=1, on_host=True),
     *(
-        dataclasses.replace(op, name=f"lapack-{op.name}", evaluate=_each_matrix(_TWINS[op.name]), on_host=True, internal=True)
+        dataclasses.replace(
+            op, name=f"lapack-{op.name}", evaluate=_each_matrix(TWINS[op.name]), on_host=True, internal=True
+        )
         for op in linalg.DEFINITIONS
-        if op.name in _TWINS
+        if op.name in TWINS
     ),
 )

@@ -1,0 +1,5 @@
+import sys
+
+from xlacore.cli import main
+
+sys.exit(main())

@@ -1,0 +1,152 @@
+"""What each command does."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from xlacore._ext.pool import DefaultFloatMode
+from xlacore.backends.aot import AotCompilationOptions
+from xlacore.backends.compiler import Compiler
+from xlacore.backends.platform import Platform
+from xlacore.cli.arrays import read_arguments, write_results
+from xlacore.client.compile_only import AotComputationInstance
+from xlacore.client.library import ClientLibrary
+from xlacore.errors import InvalidArgumentError, XlaError
+from xlacore.formats.files import atomic_write
+from xlacore.formats.programs import read_program
+from xlacore.hlo.ir import HloModule
+from xlacore.hlo.values import leaves_of
+from xlacore.host import default_threads, usable_cores
+from xlacore.service.profile import ExecutionProfile
+from xlacore.service.signature import make_config
+from xlacore.shape import Shape
+
+_BENCH_SECONDS = 0.5
+_BENCH_RUNS = range(3, 10_000)
+# Nothing here could be at the other end of these, so the program would wait for ever.
+_NEED_A_PARTNER = frozenset({"infeed", "outfeed", "send", "recv"})
+
+
+@contextlib.contextmanager
+def _about(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except XlaError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def _read(path: Path) -> HloModule:
+    with _about(path):
+        return read_program(path)
+
+
+def _read_runnable(path: Path) -> HloModule:
+    module = _read(path)
+    if used := _NEED_A_PARTNER.intersection(instruction.opcode for instruction in module.instructions()):
+        raise InvalidArgumentError(
+            f"{path}: a program with {min(used)} needs a client at the other end; run it from Python"
+        )
+    return module
+
+
+def run(options: argparse.Namespace) -> None:
+    module = _read_runnable(options.program)
+    client = ClientLibrary.get_or_create_local_client(options.platform)
+    computation = client.load_module(module)
+    arguments = read_arguments(
+        client.get_computation_shape(computation), options.arguments, options.random, options.seed
+    )
+    profile = ExecutionProfile(per_kernel=True) if options.profile else None
+    with _about(options.program):
+        results = list(
+            leaves_of(client.execute_and_transfer(computation, arguments, seed=options.seed, profile=profile))
+        )
+    if options.output:
+        write_results(options.output, results)
+    else:
+        for number, result in enumerate(results):
+            print(f"result {number}: {Shape.of(result)}")
+            print(np.array2string(np.asarray(result), separator=", ", floatmode="unique"))
+    if profile:
+        print(profile, file=sys.stderr)
+
+
+def bench(options: argparse.Namespace) -> None:
+    client = ClientLibrary.get_or_create_local_client(options.platform)
+    Compiler.get_for_platform(client.platform)  # Its imports are no part of compiling.
+    start = time.perf_counter()
+    computation = client.load_module(_read_runnable(options.program))
+    read = time.perf_counter()
+    with _about(options.program):
+        executable = client.compile(computation, donate=())
+    compiled = time.perf_counter()
+    literals = read_arguments(executable.program_shape, options.arguments, random=True, seed=options.seed)
+    arguments = [client.transfer_to_server(literal) for literal in literals]
+    executable.run(arguments, seed=options.seed)
+    times: list[float] = []
+    deadline = time.perf_counter() + _BENCH_SECONDS
+    while len(times) < _BENCH_RUNS.start or (len(times) < _BENCH_RUNS.stop and time.perf_counter() < deadline):
+        before = time.perf_counter()
+        executable.run(arguments, seed=options.seed)
+        times.append(time.perf_counter() - before)
+    profile = ExecutionProfile(per_kernel=True)
+    for _ in range(2):  # The first run has cold caches.
+        executable.run(arguments, seed=options.seed, profile=profile)
+    median = statistics.median(times)
+    print(f"{computation.name} on {client.platform}")
+    print(f"compile: {_duration(compiled - start)}, of which reading {_duration(read - start)}")
+    rate = profile.flop_count / median / 1e9
+    print(f"run: median {_duration(median)}, best {_duration(min(times))} of {len(times)}, {rate:.3g} GFLOP/s")
+    if profile.kernels:
+        print(profile.kernel_table())
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.2f} {unit}"
+
+
+def show(options: argparse.Namespace) -> None:
+    module = _read(options.program)
+    compiler = Compiler.get_for_platform(Platform.get(options.platform))
+    module = HloModule(module.name, module.entry, make_config(module.entry, donate=None))
+    with _about(options.program), DefaultFloatMode():
+        print(compiler.show(module, options.stage).rstrip("\n"))
+
+
+def compile_object(options: argparse.Namespace) -> None:
+    output: Path = options.output
+    if output.suffix == ".h" or not output.name:
+        raise InvalidArgumentError(f"-o names the object file, such as predict.o; got {output}")
+    # An object is for the CPU unless something else is asked for, whatever this machine has.
+    client = ClientLibrary.get_or_create_compile_only_client(options.platform or "cpu")
+    instance = AotComputationInstance(client.load_module(_read(options.program)), output.stem)
+    target = AotCompilationOptions(options.triple, options.cpu, options.features, options.relocation_model)
+    (result,) = client.compile_ahead_of_time([instance], target)
+    with atomic_write(output) as object_file, atomic_write(output.with_suffix(".h")) as header:
+        object_file.write(result.object_file_data)
+        header.write(result.header.encode())
+        object_file.flush()  # If the disk is full, neither file is replaced.
+
+
+def devices(_: argparse.Namespace) -> None:
+    for name in Platform.names():
+        try:
+            platform = Platform.get(name)
+            reason = platform.unavailable_reason()
+        except Exception as error:  # Another package's platform may fail in any way.
+            reason = str(error)
+        if reason is not None:
+            print(f"{name}: unavailable: {reason}")
+            continue
+        print(f"{name}: available{f', {usable_cores()} cores, {default_threads()} threads' * (name == 'cpu')}")
+        for line in platform.describe_devices():
+            print(f"  {line}")
