@@ -25,7 +25,7 @@ def apply(opcode: str, /, *operands: Any, builder: ComputationBuilder | None = N
 
 
 def instructions(opcode: str, builder: ComputationBuilder, operands: Sequence[Any]) -> list[Instruction]:
-    return [compose.lift(builder.unwrap(operand), None, opcode) for operand in operands]
+    return [builder.unwrap(x) if isinstance(x, Op) else compose.lift(x, None, opcode) for x in operands]
 
 
 def checked(opcode: str, op: Op) -> Op:
@@ -45,7 +45,7 @@ def like(opcode: str, value: Any, model: Op | Shape) -> Any:
 
 def several(value: Any) -> list[Any]:
     """A variadic op takes one operand, or a sequence of them."""
-    return list(value) if isinstance(value, list | tuple) else [value]
+    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def split_builder(arguments: Sequence[Any]) -> tuple[ComputationBuilder | None, Sequence[Any]]:

@@ -104,7 +104,8 @@ def square(x: Array) -> Any:
         return x * x
     # Unlike a difference of squares, this neither cancels nor overflows early.
     level = np.isfinite(x.real) & (np.abs(x.real) == np.abs(x.imag))
-    return make_complex(np.where(level, 0, (x.real - x.imag) * (x.real + x.imag)), 2 * (x.real * x.imag))
+    imaginary = np.where(np.abs(x.real) < np.abs(x.imag), (2 * x.real) * x.imag, x.real * (2 * x.imag))
+    return make_complex(np.where(level, 0, (x.real - x.imag) * (x.real + x.imag)), imaginary)
 
 
 def divide(x: Array, y: Array) -> Any:
@@ -122,7 +123,10 @@ def remainder(x: Array, y: Array) -> Any:
 
 def power(x: Array, y: Array) -> Any:
     if x.dtype.kind not in "iu":
-        return np.power(widen(x), widen(y))
+        wide = np.power(widen(x), widen(y))
+        return (
+            np.where(np.isinf(x), np.power(x, y), wide) if x.dtype == np.float64 else wide
+        )  # powl(-inf, -2^63) is inf.
     wrapped = np.asarray(np.power(unsigned(x), unsigned(y))).view(x.dtype)
     return np.where((y < 0) & (np.abs(x) != 1), 0, wrapped)
 

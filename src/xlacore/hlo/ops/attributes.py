@@ -27,19 +27,20 @@ _INT_LIMIT = 1 << 63
 def normalised(schema: Mapping[str, Attribute], given: Mapping[str, Any]) -> dict[str, Any]:
     """Every attribute of the schema, in its order, with defaults filled in."""
     attributes = {}
+    unread = len(given)
     for name, (kind, default) in schema.items():
-        value = given.get(name, default)
-        if value is not default:
+        if name in given:
+            value, unread = given[name], unread - 1
             try:
                 value = _CONVERTERS[kind._name_](value)
             except XlaError:
                 raise
             except (TypeError, ValueError, OverflowError):
                 raise InvalidArgumentError(f"{name} must be {kind.value}; got {value!r:.200}") from None
-        elif value is REQUIRED:
+        elif (value := default) is REQUIRED:
             raise InvalidArgumentError(f"the attribute {name} is missing")
         attributes[name] = value
-    if not given.keys() <= schema.keys():
+    if unread:
         raise InvalidArgumentError(f"has no attribute {min(given.keys() - schema.keys())}")
     return attributes
 

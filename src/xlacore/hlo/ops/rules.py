@@ -48,9 +48,11 @@ def require_dimension(dimension: int, shape: Shape, name: str = "dimension") -> 
 
 def require_dimensions(dimensions: Sequence[int], rank: int, name: str, *, increasing: bool = False) -> None:
     """The dimensions are distinct, and each is one of `rank`."""
-    valid = all(0 <= d < rank for d in dimensions) and len(set(dimensions)) == len(dimensions)
-    require(valid, "{} must be distinct dimensions of an array of rank {}; got {}", name, rank, dimensions)
-    require(not increasing or list(dimensions) == sorted(dimensions), "{} must be sorted; got {}", name, dimensions)
+    ordered = sorted({*dimensions})
+    if len(ordered) != len(dimensions) or (ordered and not (ordered[0] >= 0 and ordered[-1] < rank)):
+        raise InvalidArgumentError(f"{name} must be distinct dimensions of an array of rank {rank}; got {dimensions}")
+    if increasing and [*dimensions] != ordered:
+        raise InvalidArgumentError(f"{name} must be sorted; got {dimensions}")
 
 
 def require_lengths(attributes: Attributes, names: Iterable[str], length: int, shape: Shape) -> None:
@@ -79,7 +81,8 @@ def require_scalar_function(
     computation: HloComputation, inputs: Sequence[Shape], result: Shape, role: str = "to_apply"
 ) -> None:
     """The computation takes a scalar of each input's type. It may run any number of times, so it has no effects."""
-    require(not computation.has_effect, "{} cannot have side effects, and {} has some", role, computation.name)
+    if computation.has_effect:
+        raise InvalidArgumentError(f"{role} cannot have side effects, and {computation.name} has some")
     require_signature(computation, [scalar_of(shape) for shape in inputs], result, role)
 
 
@@ -89,7 +92,8 @@ def require_reducer(computation: HloComputation, inputs: Sequence[Shape], role: 
 
 
 def require_scalar_of(shape: Shape, value: Shape, role: str) -> None:
-    require(value == scalar_of(require_array(shape)), "{} must be {}; got {}", role, scalar_of(shape), value)
+    if value.rank or value.element_type is not require_array(shape).element_type:
+        raise InvalidArgumentError(f"{role} must be {scalar_of(require_array(shape))}; got {value}")
 
 
 def scalar_of(shape: Shape) -> Shape:
@@ -102,12 +106,12 @@ def bare_or_tuple(shapes: Sequence[Shape]) -> Shape:
 
 
 def pick(values: Sequence[Item], positions: Iterable[int]) -> tuple[Item, ...]:
-    return tuple([values[position] for position in positions])
+    return tuple(map(values.__getitem__, positions))
 
 
 def other_dimensions(rank: int, *taken: Sequence[int]) -> tuple[int, ...]:
     """The dimensions, in order, that none of `taken` lists."""
-    return tuple([d for d in range(rank) if not any(d in dimensions for dimensions in taken)])
+    return tuple(sorted(set(range(rank)).difference(*taken)))
 
 
 def variadic_value(arrays: Sequence[Any]) -> Any:
