@@ -58,10 +58,10 @@ class Outgoing:
             add(data=self._number_of(value))
         else:
             array = as_array(value)
-            shape = Shape.of(array)
-            if not (array.dtype.isnative and (array.flags.c_contiguous or not shape.is_row_major)):
+            shape, text, is_dense = _wire_form(array)
+            if not is_dense:
                 array = copy_as(array, shape, default_pool())
-            add(array=shape_text(shape))
+            add(array=text)
             self._pieces.append(_bytes_of(array, shape))
 
 
@@ -102,6 +102,20 @@ class Incoming:
         if kind == "data" and self._find_data is not None:
             return self._find_data(described.data)
         raise InvalidArgumentError("the message lacks a value")
+
+
+def _wire_form(array: Array) -> tuple[Shape, str, bool]:
+    """The shape in which an array is sent, its spelling, and whether the array's memory is like that already."""
+    if array.flags.c_contiguous:
+        return _row_major_form(array.dtype, array.shape)
+    shape = Shape.of(array)
+    return shape, shape_text(shape), array.dtype.isnative and not shape.is_row_major
+
+
+@functools.lru_cache(maxsize=1024)
+def _row_major_form(dtype: np.dtype[Any], dimensions: tuple[int, ...]) -> tuple[Shape, str, bool]:
+    shape = Shape.array(dtype, dimensions)
+    return shape, str(shape), dtype.isnative
 
 
 def _bytes_of(array: Array, shape: Shape) -> Array:

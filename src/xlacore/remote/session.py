@@ -13,6 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from xlacore._ext.native import Cancellation
+from xlacore.client.computation import Computation
+from xlacore.client.loading import versioned_handle
+from xlacore.client.local import LocalClient
 from xlacore.errors import (
     CancelledError,
     DeadlineExceededError,
@@ -33,12 +36,12 @@ from xlacore.service.local import LocalService
 from xlacore.service.options import LocalClientOptions
 from xlacore.service.profile import ExecutionProfile
 from xlacore.service.queues import POLL_SECONDS
-from xlacore.service.tracker import VersionedComputationHandle
 from xlacore.shape import Shape
 
 Kept = TypeVar("Kept")
 
 MAX_WAITING_CALLS = 512
+_BRIEF_SECONDS = 0.01
 _MAY_WAIT = frozenset({
     "execute", "execute_and_transfer", "execute_parallel", "wait_for_execution",
     "transfer_to_infeed", "transfer_from_outfeed",
@@ -68,6 +71,13 @@ class Caller:
         self.is_gone = True
         for cancellation in self.awaited[:]:
             cancellation.cancel("the caller has gone")
+
+
+@dataclass
+class _Loaded:
+    computation: Computation
+    has_steady_time: bool  # It has no loop, branch or host call.
+    is_brief: bool = False  # Too short to be worth cancelling, so it may take the local client's faster path.
 
 
 class _Started(NamedTuple):
@@ -100,6 +110,7 @@ class Session:
     def __init__(self, options: LocalClientOptions, policy: Policy) -> None:
         self._policy = policy
         self._service = _CallersService(options)
+        self._client = LocalClient(self._service)
         self._kept: dict[int, object] = {}
         self._abandoned: set[int] = set()  # The ids of calls whose handles nobody will ever hear of.
         self._waiting: set[Caller] = set()
@@ -167,23 +178,21 @@ class Session:
         if data.dtype != np.uint8 or data.ndim != 1:
             raise InvalidArgumentError("a snapshot is sent as one u8 array")
         snapshot = SessionModule.from_bytes(data.data, max_instructions=self._policy.max_instructions, copy=False)
+        has_steady_time = True
         for instruction in snapshot.hlo_module.instructions():
+            if instruction.definition.on_host or instruction.opcode in ("while", "conditional"):
+                has_steady_time = False
             if instruction.opcode == "custom-call" and instruction["target"] not in self._policy.allowed_custom_calls:
                 raise FailedPreconditionError(
                     f"custom-call: this server does not allow {instruction['target']!r}; see its --allow-custom-call"
                 )
-        handle = self._service.computation_tracker.load_session_module(snapshot)
-        response.handles.add(number=self._keep(VersionedComputationHandle(handle, 1)))
+        response.handles.add(number=self._keep(_Loaded(self._client.load_snapshot(snapshot), has_steady_time)))
 
     def _execute(self, call: Any, values: Sequence[Any], response: Any) -> None:
-        request = self._request(call, values)
-        self._give(response, [self._service.execute(request)], [request.profile])
+        self._give(response, [self._run("execute", call, values, response)])
 
     def _execute_and_transfer(self, call: Any, values: Sequence[Any], response: Any) -> list[Any]:
-        request = self._request(call, values)
-        literal = self._service.execute_and_transfer(request)
-        self._give(response, [], [request.profile])
-        return [literal]
+        return [self._run("execute_and_transfer", call, values, response)]
 
     def _execute_async(self, call: Any, values: Sequence[Any], response: Any) -> None:
         profile = ExecutionProfile(per_kernel=call.per_kernel)
@@ -261,9 +270,19 @@ class Session:
     def _memory_stats(self, call: Any, values: Sequence[Any], response: Any) -> None:
         response.statistics.update(self._service.memory_stats())
 
+    def _run(self, method: str, call: Any, arguments: Sequence[Any], response: Any) -> Any:
+        loaded = self._find(call.computation, _Loaded, "computation")
+        if loaded.is_brief and not (call.profile or call.device or call.HasField("output_layout")):
+            return getattr(self._client, method)(loaded.computation, arguments, seed=call.seed)
+        request, start = self._request(call, arguments), time.monotonic()
+        result = getattr(self._service, method)(request)
+        loaded.is_brief = loaded.has_steady_time and time.monotonic() - start < _BRIEF_SECONDS
+        self._give(response, [], [request.profile])
+        return result
+
     def _request(self, call: Any, arguments: Sequence[Any]) -> ExecutionRequest:
         return ExecutionRequest(
-            self._find(call.computation, VersionedComputationHandle, "computation"),
+            versioned_handle(self._find(call.computation, _Loaded, "computation").computation),
             arguments,
             Shape.parse(call.output_layout) if call.HasField("output_layout") else None,
             call.seed,

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xlacore.errors import DeadlineExceededError, XlaError
+from xlacore.forking import renew_after_fork
 from xlacore.limits import MAX_QUEUED_BYTES, MAX_QUEUED_VALUES
 from xlacore.shape import Shape
 
@@ -106,6 +107,11 @@ class Queues:
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
+        self.after_fork()
+        renew_after_fork(self)
+
+    def after_fork(self) -> None:
+        """What was queued stays with the parent."""
         self._lock = threading.Lock()
         self._queues: weakref.WeakValueDictionary[tuple[int, int], Queue] = weakref.WeakValueDictionary()
         self._occupied: set[Queue] = set()

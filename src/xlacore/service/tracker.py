@@ -67,15 +67,15 @@ class UserComputation:
 
     def at(self, version: int) -> HloComputation:
         """That version, with its unreachable instructions."""
+        computation = self._built.get(version)
+        if computation is not None:  # Without the lock, which a forked child might find held for ever.
+            return computation
         with self._lock:
-            if not 1 <= version <= len(self._versions):
+            if version not in range(1, self.version + 1):
                 raise NotFoundError(
                     f"the computation {self.name!r} has no version {version}; its latest is {self.version}"
                 )
-            computation = self._built.get(version)
-            if computation is None:
-                computation = self._built[version] = self._assemble(*self._versions[version - 1])
-            return computation
+            return self._built.setdefault(version, self._assemble(*self._versions[version - 1]))
 
     def _add_version(self, length: int, computation: HloComputation) -> None:
         self._versions.append((length, computation.root))
