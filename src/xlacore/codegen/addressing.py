@@ -14,6 +14,7 @@ from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol,
 
 # Elements this many vectors apart are still cheaper to load whole and shuffle than to gather.
 MAX_SHUFFLED_VECTORS = 8
+_LINE_BYTES = 64
 
 
 def bound(value: Value, low: int, high: int) -> Index:
@@ -25,7 +26,7 @@ def bound(value: Value, low: int, high: int) -> Index:
 
 def narrowest_type(index: Index) -> ElementType:
     """Vectors of indices are half the size where 32 bits hold them."""
-    return S32 if index.lanes > 1 and -(2**31) <= index.low and index.high < 2**31 else S64
+    return S32 if index.lanes > 1 and index.low >= -(2**31) and index.high < 2**31 else S64
 
 
 def _atom_value(function: Function, atom: Atom) -> Value:
@@ -108,6 +109,7 @@ class Array:
         self.dimensions = tuple(dimensions)
         self.origin = origin
         self.size = size or math.prod(dimensions)
+        self.streams = False  # Whether stores should bypass the cache. The writer must then end with a fence.
 
     def read_only(self) -> Array:
         """See `Pointer.read_only`."""
@@ -185,9 +187,13 @@ class Array:
         shared, varying = split_lanes(position)
         mask = mask_of(function, guard)
         if _lane_pattern(varying, lanes) == list(range(lanes)):
-            advance(self.pointer, shared).store(
-                value.spread(lanes), mask.any() if mask is not None and lanes == 1 else mask
-            )
+            pointer, value = advance(self.pointer, shared), value.spread(lanes)
+            steps = (lanes, shared.offset, *shared.terms.values())
+            if self.streams and mask is None and math.gcd(*steps) * pointer.type.itemsize % _LINE_BYTES == 0:
+                for is_aligned in function.cases(self.pointer.address() & (_LINE_BYTES - 1) == 0, 2):
+                    pointer.store(value, alignment=_LINE_BYTES if is_aligned else None, streaming=bool(is_aligned))
+            else:
+                pointer.store(value, mask.any() if mask is not None and lanes == 1 else mask)
             return
         pointer, offsets = advance(self.pointer, shared), evaluate(function, varying)
         for lane in range(lanes):

@@ -92,6 +92,8 @@ class Function:
         self.prefix = prefix
         self.scope = self._root = Scope(None, True)
         self.size = 0  # Instructions and labels named so far.
+        self.has_loop = False
+        self.is_cold = False  # Set for code that takes longer to optimise than it will ever run.
         self._slots: list[str] = []
         self.parameters: list[Any] = [
             Pointer(self, kind.element_type, f"%p{number}", self._root, kind.space)
@@ -102,7 +104,10 @@ class Function:
 
     def text(self) -> str:
         result = llvm_type(self.result) if self.result else "void"
-        head = f"define {self.prefix} {result} @{self.name}({', '.join(p.typed for p in self.parameters)}) #0 {{"
+        attributes = "#0 noinline optnone" if self.is_cold else "#0"
+        head = (
+            f"define {self.prefix} {result} @{self.name}({', '.join(p.typed for p in self.parameters)}) {attributes} {{"
+        )
         return "\n".join([head, *self._slots, *self._root.lines, "unreachable" if self.result else "ret void", "}"])
 
     # Instructions
@@ -253,6 +258,7 @@ class Function:
                 with self.block():
                     yield first
                 return
+        self.has_loop = True
         entered = None if at_least_once else first < last
         name = self._label()
         with self._nested(False) as scope:
@@ -270,6 +276,7 @@ class Function:
     @contextmanager
     def forever(self) -> Iterator[Exit]:
         """Repeats its body until that leaves through the exit."""
+        self.has_loop = True
         name = self._label()
         with self._nested(False) as scope:
             yield Exit(self, f"{name}.done")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from xlacore.codegen.values import Value, llvm_type, mangled, pack, select
-from xlacore.element_type import PRED, S32, S64, U8, ElementType
+from xlacore.element_type import F32, F64, PRED, S32, S64, U8, ElementType
 
 if TYPE_CHECKING:
     from xlacore.codegen.function import Function, Scope
@@ -111,6 +111,10 @@ class Pointer:
             with self.function.when(mask):
                 self.to(value.type).store(value, None, alignment, streaming)
         else:
+            if self.function.target.has_avx512 and value.type not in (F32, F64):
+                # LLVM 22 turns a narrowing store whose mask it knows to have one lane into a store of the wide type.
+                one = self.function.table(".one", [1], U8)
+                mask &= self.function.pure(f"load volatile i8, {one.typed}", U8, 1) != 0
             name = f"store.{mangled(self._stored, mask.lanes)}.p{self.space}"
             self.function.write(self._masked(name, "void", self.typed, value.spread(mask.lanes), "@", mask))
 

@@ -39,6 +39,7 @@ class Kernel:
         self.target = module.target
         self.workspace_bytes = 0
         self.cycles = 0.0
+        self._has_tasks = False
         operands = [parameter.shape for parameter in self.computation.parameters]
         self._shapes = [*operands, *fusion.shape.leaves()]
         self._operand_count = len(operands)
@@ -47,6 +48,9 @@ class Kernel:
             fusion["kind"].replace("-", "_"), [*types, PointerTo(), PointerTo()]
         )
         self._captured: dict[str, tuple[Value | Pointer, Value | Pointer]] = {}
+
+    def finish(self) -> None:
+        self._outer.is_cold = self._has_tasks and not self._outer.has_loop
 
     @property
     def hero(self) -> Instruction:
@@ -108,6 +112,7 @@ class Kernel:
         task = self.function = outer.module.function(f"{outer.name}.task", [PointerTo(), S64, S64])
         yield task.parameters[1], task.parameters[2]
         captured, self._captured, self.function = self._captured, {}, outer
+        self._has_tasks = True
         parallel_for(outer.parameters[-1], task, [value for value, _ in captured.values()], count)
 
     @contextmanager

@@ -29,3 +29,4 @@ def emit_kernel(kernel: Kernel) -> None:
         raise UnimplementedError(f"the CPU backend cannot generate code for {kind}")
     module, name = _EMITTERS[kind]
     getattr(importlib.import_module(f"{__package__}.{module}"), name)(kernel)
+    kernel.finish()

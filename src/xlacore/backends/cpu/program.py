@@ -24,6 +24,7 @@ from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.passes.buffers import Planner
 
 _POLL_CYCLES = 2_000_000
+_OPTIMISED_SIZE = 20_000
 _COPY_CHUNK = 128 * 1024
 
 
@@ -78,6 +79,9 @@ class _CpuProgramEmitter(ProgramEmitter):
             if isinstance(value, Small):
                 value.store(result)
         function.return_(function.constant(Status.OK, S32))
+        function.is_cold = not function.has_loop and (
+            self.cycles > 20 * function.size or function.size > _OPTIMISED_SIZE
+        )
         plan = self.planner.plan(entry)
         program.scratch_size, program.aliases = plan.scratch_size, plan.donations()
         program.cycles = math.inf if self._is_unbounded else self.cycles

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from xlacore.element_type import S64, U64
@@ -11,6 +12,7 @@ from xlacore.hlo.compose import Term
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.passes.concatenation import UNROLLED_ELEMENTS, is_unrolled
 from xlacore.passes.simplify.folding import splat_value
 
 
@@ -59,6 +61,10 @@ def _transpose(instruction: Instruction) -> Instruction | None:
         return compose.reshape(x, instruction.shape.dimensions)
     if x.opcode == "transpose":
         return compose.transpose(x.operands[0], pick(x["dimensions"], order))
+    if x.opcode == "concatenate" and len(x.operands) <= UNROLLED_ELEMENTS:
+        parts = [compose.transpose(part, order) for part in x.operands]
+        stacked = make("concatenate", *parts, dimension=order.index(x["dimension"]))
+        return stacked if is_unrolled(stacked) else None
     if x.opcode == "broadcast":
         return compose.broadcast_in_dim(x.operands[0], instruction.shape.dimensions, map(order.index, x["dimensions"]))
     return None
@@ -88,9 +94,27 @@ def _slice(instruction: Instruction) -> Instruction | None:
 def _pad(instruction: Instruction) -> Instruction | None:
     x, low, high = instruction.operands[0], instruction["low"], instruction["high"]
     if any(instruction["interior"]) or max(low + high, default=0) > 0:
-        return None
+        return _pad_whole_rows(instruction)
     limits = [size + cut for size, cut in zip(x.shape.dimensions, high, strict=True)]
     return make("slice", x, starts=[-cut for cut in low], limits=limits, strides=[1] * len(low))
+
+
+def _pad_whole_rows(instruction: Instruction) -> Instruction | None:
+    """Merges short, unpadded inner dimensions into the last padded one, so that vectors can run along it."""
+    (x, filler), low, high, interior = (
+        instruction.operands,
+        instruction["low"],
+        instruction["high"],
+        instruction["interior"],
+    )
+    last = max(d for d in range(len(low)) if low[d] or high[d] or interior[d])
+    row = math.prod(x.shape.dimensions[last + 1 :])
+    if interior[last] or not 1 < row < 16:
+        return None
+    merged = compose.reshape(x, [*x.shape.dimensions[:last], x.shape.dimensions[last] * row])
+    low, high = ([*edge[:last], edge[last] * row] for edge in (low, high))
+    padded = make("pad", merged, filler, low=low, high=high, interior=interior[: last + 1])
+    return compose.reshape(padded, instruction.shape.dimensions)
 
 
 def _concatenate(instruction: Instruction) -> Instruction | None:

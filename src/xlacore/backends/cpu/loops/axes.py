@@ -45,7 +45,7 @@ class Axes:
             trace = Trace(sources)
             written = visit(trace, self.point([Index.of(symbol) for group in symbols for symbol in group]))
             read = [flatten(r.point, r.operand.shape.dimensions) for r in trace.reads]
-            tested = [margin for margin in trace.margins] + trace.counted
+            tested = trace.margins + trace.counted
             cuts = _cuts([*read, *written, *tested])
             if is_ragged:
                 cuts.pop(symbols[0][0], None)

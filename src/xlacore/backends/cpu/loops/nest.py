@@ -6,15 +6,17 @@ import abc
 import math
 from collections.abc import Mapping, Sequence
 
-from xlacore.backends.cpu.loops.axes import Access, Axes
+from xlacore.backends.cpu.loops.axes import Axes
+from xlacore.backends.cpu.loops.squares import SQUARE_COST, is_transposed
 from xlacore.backends.cpu.loops.tiles import Span, block_near
 from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array
 from xlacore.codegen.elements import Elements
+from xlacore.codegen.target import Target
 from xlacore.hlo.index import Point
 from xlacore.hlo.ir import Instruction
 
 # From this many operations, a second copy of a loop's body costs more to compile than masks cost to run.
-HEAVY_OPERATIONS = 8
+_HEAVY_OPERATIONS = 8
 # The least work that is handed to a thread at a time.
 _ITEM_CYCLES = 2_000
 _BYTES_PER_CYCLE = 16
@@ -24,11 +26,18 @@ def lanes_for(size: int, natural: int) -> int:
     return min(natural, 1 << (size - 1).bit_length())
 
 
-def read_cost(access: Access, axis: int, lanes: int) -> float:
-    stride = access.strides[axis]
-    if stride is None or abs(stride) > MAX_SHUFFLED_VECTORS:
-        return 1.5 * lanes
-    return 2 * abs(stride) - 1 if stride else 0.5
+def read_cost(axes: Axes, axis: int, partner: int | None, lanes: int) -> float:
+    """The instructions that load everything for one vector along the axis."""
+    cost = 0.0
+    for access in axes.reads:
+        stride = access.strides[axis]
+        if partner is not None and is_transposed(access, axis, partner):
+            cost += SQUARE_COST * lanes / min(lanes, axes.sizes[partner])
+        elif stride is None or abs(stride) > MAX_SHUFFLED_VECTORS:
+            cost += 2 * lanes
+        else:
+            cost += 2 * abs(stride) - 1 if stride else 0.5
+    return cost
 
 
 class Nest(abc.ABC):
@@ -46,6 +55,22 @@ class Nest(abc.ABC):
         self, elements: Elements, origin: Point, spans: Sequence[Span], outputs: Mapping[Instruction, list[Array]]
     ) -> None:
         """Writes the outputs at `origin` plus each point that the spans of the parallel axes cover."""
+
+    def widen(self, target: Target, operations: int, budget: int) -> int:
+        """Makes a vector span more registers, while the body stays in budget and little of the last one is wasted."""
+        factor = 1
+        size = 0 if self.vector_axis is None else self.axes.sizes[self.vector_axis]
+        while factor < target.vector_registers // 8 and 2 * factor * operations <= budget:
+            if size < 2 * self.lanes or -size % (2 * self.lanes) > size // 8:
+                break
+            factor, self.lanes = 2 * factor, 2 * self.lanes
+        return factor
+
+    def prefers_masks(self, operations: int) -> bool:
+        """Whether one masked body is better than one for whole vectors and another for the tail."""
+        assert self.vector_axis is not None
+        is_shuffled = any(access.strides[self.vector_axis] not in (0, 1, None) for access in self.axes.reads)
+        return operations >= _HEAVY_OPERATIONS * (8 if is_shuffled else 1)
 
     def least_block(self, axis: int) -> int:
         """What a tile's length along an axis must be a multiple of."""

@@ -4,28 +4,33 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
-from xlacore.backends.cpu.loops.axes import Access, Axes
-from xlacore.backends.cpu.loops.nest import HEAVY_OPERATIONS, Nest, lanes_for, read_cost
-from xlacore.backends.cpu.loops.tiles import Span, block_at, points, steps, vectors
-from xlacore.codegen import values
-from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array, advance, evaluate, mask_of, split_lanes
-from xlacore.codegen.elements import Elements, Source
-from xlacore.codegen.function import Scope
-from xlacore.codegen.memory import Pointer
+from xlacore.backends.cpu.loops.axes import Axes
+from xlacore.backends.cpu.loops.nest import Nest, lanes_for, read_cost
+from xlacore.backends.cpu.loops.squares import (
+    SQUARE_LANES,
+    blocks,
+    is_transposed,
+    lanes_within,
+    rows_of_squares,
+)
+from xlacore.backends.cpu.loops.tiles import Span, points, vectors
+from xlacore.codegen.addressing import Array, advance, mask_of, split_lanes
+from xlacore.codegen.elements import Elements
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value
 from xlacore.element_type import PRED, U8
-from xlacore.hlo.index import Guard, Index, Point, Symbol, flatten, lane_index, within
+from xlacore.hlo.index import Guard, Index, Point, flatten, lane_index
 from xlacore.hlo.indexing import Read, Trace
 from xlacore.hlo.ir import Instruction
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS
 from xlacore.shape import Dimensions
 
-_TILE_LANES = 16
-_TRANSPOSE_COST = 5
 _UNROLLED_OPERATIONS = 600
+# A chain of this many operations outruns the processor's reordering, so several vectors are taken side by side:
+# if there are enough elements to repay compiling it, and up to a size of body.
+_LONG_CHAIN, _INTERLEAVED_ELEMENTS, _INTERLEAVED_OPERATIONS = 16, 1 << 14, 1000
 
 
 def _shifted(origin: Point, point: Point) -> Point:
@@ -67,13 +72,11 @@ class PointwiseNest(Nest):
         self.order = [axis for axis in range(len(axes.sizes)) if axis not in self._unrolled]
         self.order.sort(key=lambda axis: (axis == self._partner, axis == self.vector_axis))
         self.bytes_per_point = axes.bytes_read() + sum(i.shape.element_type.itemsize for i in stored)
-
-    def _transposes(self, access: Access, axis: int, partner: int | None) -> bool:
-        stride = access.strides[axis]
-        is_far = stride is not None and abs(stride) > MAX_SHUFFLED_VECTORS
-        return (
-            is_far and partner is not None and access.strides[partner] == 1 and not (access.read and access.read.guard)
-        )
+        # Arrays of the stages' dimensions whose element at each point is wanted soon, by another nest.
+        self.prefetched: list[Array] = []
+        is_latency_bound = axes.operations >= _LONG_CHAIN and stored[0].shape.size >= _INTERLEAVED_ELEMENTS
+        if is_latency_bound and self._partner is None and not self._unrolled:
+            self.widen(target, axes.operations, _INTERLEAVED_OPERATIONS)
 
     def _consider(self, axis: int, natural: int) -> None:
         axes, size = self.axes, self.axes.sizes[axis]
@@ -83,16 +86,12 @@ class PointwiseNest(Nest):
         if not is_dense or (inner and copies * axes.operations > _UNROLLED_OPERATIONS):
             is_dense, inner, copies = False, [], 1
         lanes = lanes_for(size, natural)
-        partners = [k for k in range(axis) if any(self._transposes(access, axis, k) for access in axes.reads)]
+        partners = [k for k in range(axis) if any(is_transposed(access, axis, k) for access in axes.reads)]
         partner = max(partners, key=axes.sizes.__getitem__) if partners and is_dense and not inner else None
         if partner is not None:
-            lanes = min(lanes, _TILE_LANES)
+            lanes = min(lanes, SQUARE_LANES)
         cost = axes.operations + len(self._stored) * (copies if is_dense else 1.5 * lanes)
-        for access in axes.reads:
-            if partner is not None and self._transposes(access, axis, partner):
-                cost += _TRANSPOSE_COST * lanes / min(lanes, axes.sizes[partner])
-            else:
-                cost += read_cost(access, axis, lanes)
+        cost += read_cost(axes, axis, partner, lanes)
         # Parts that are chosen along a short axis cost nothing where it is unrolled.
         cost += sum(1 for test in axes.tests if not any(test.strides[k] != 0 for k in inner))
         per_point = cost * -(-size // lanes) / size
@@ -102,7 +101,7 @@ class PointwiseNest(Nest):
 
     def least_block(self, axis: int) -> int:
         if self._partner is not None and axis in (self._partner, self.vector_axis):
-            return 4 * self.lanes
+            return (16 if axis == self._partner else 2) * self.lanes
         return super().least_block(axis)
 
     def emit(
@@ -118,11 +117,19 @@ class PointwiseNest(Nest):
             if axis is None:
                 self._store(elements, [point_at({})], (), outputs)
             elif self._partner is not None:
-                self._emit_squares(elements, spans, point_at, outputs)
+                partner, lanes = self._partner, self.lanes
+                transposed = [access for access in self.axes.reads if is_transposed(access, axis, partner)]
+                with (
+                    blocks(function, spans[axis], lanes) as columns,
+                    rows_of_squares(elements, transposed, columns, spans[partner], lanes) as (from_squares, row),
+                ):
+                    point = point_at({axis: columns.start + lane_index(lanes), partner: row})
+                    self._store(from_squares, [point], lanes_within(columns, lanes), outputs)
             else:
                 copies = list(itertools.product(*(map(Index.of, range(self.axes.sizes[k])) for k in self._unrolled)))
-                is_heavy = self.axes.operations >= HEAVY_OPERATIONS
-                for index, guard in vectors(function, spans[axis], self.lanes, is_heavy):
+                is_masked = self.prefers_masks(self.axes.operations) and not self._unrolled
+                is_masked &= not any(array.streams for arrays in outputs.values() for array in arrays)
+                for index, guard in vectors(function, spans[axis], self.lanes, is_masked):
                     inner = [dict(zip(self._unrolled, copy, strict=True)) for copy in copies]
                     self._store(elements, [point_at({axis: index, **indices}) for indices in inner], guard, outputs)
 
@@ -131,6 +138,10 @@ class PointwiseNest(Nest):
     ) -> None:
         # Every load comes before any store, since a result may lie on an operand.
         computed = [[elements.at(instruction, point, guard) for point in copies] for instruction in self._stored]
+        for array in self.prefetched:
+            start = advance(array.pointer, split_lanes(array.position(copies[0]))[0]).to(U8)
+            for line in range(0, self.lanes * len(copies) * array.pointer.type.itemsize, 64):
+                (start + line).prefetch(locality=2)
         for instruction, parts in zip(self._stored, computed, strict=True):
             (array,) = outputs[instruction]
             start, varying = split_lanes(array.position(copies[0]))
@@ -139,79 +150,6 @@ class PointwiseNest(Nest):
                     array.store(point, part, guard)
             else:
                 _store_interleaved(array, start, [part.spread(varying.lanes) for part in parts], guard)
-
-    def _emit_squares(
-        self,
-        elements: Elements,
-        spans: Sequence[Span],
-        point_at: Callable[[Mapping[int, Index]], Point],
-        outputs: Mapping[Instruction, list[Array]],
-    ) -> None:
-        function, axis, partner, lanes = elements.function, self.vector_axis, self._partner, self.lanes
-        assert axis is not None and partner is not None
-        lane = lane_index(lanes)
-        with steps(function, spans[axis].count, lanes) as column, steps(function, spans[partner].count, lanes) as row:
-            columns, rows = (
-                block_at(function, spans[axis], column, lanes),
-                block_at(function, spans[partner], row, lanes),
-            )
-            across = within(columns.count - 1 - lane, 0, lanes)
-            along = within(rows.count - 1 - lane, 0, lanes)
-            with function.block():
-                # The squares are filled before the rows are computed, but which ones are wanted shows only there.
-                filling = function.scope
-                with steps(function, rows.count) as step:
-                    sources: dict[Instruction, Source] = dict(elements.sources)
-                    for access in self.axes.reads:
-                        if access.read is not None and self._transposes(access, axis, partner):
-                            array = elements.sources[access.read.operand]
-                            assert isinstance(array, Array)
-                            sources[access.read.operand] = _Squares(array, step, columns.count, along, filling)
-                    point = point_at({axis: columns.start + lane, partner: rows.start + step})
-                    self._store(Elements(function, sources), [point], across, outputs)
-
-
-class _Squares:
-    """Serves the reads of an array that step by one with `row`, and far with each lane, from transposed squares."""
-
-    def __init__(self, array: Array, row: Index, columns: Index, along: Guard, filling: Scope) -> None:
-        self._array, self._row, self._columns, self._along, self._filling = array, row, columns, along, filling
-        self._squares: dict[Index, Pointer] = {}
-
-    def load(self, point: Point, guard: Guard = ()) -> Value:
-        array = self._array
-        function, position = array.pointer.function, array.position(point)
-        lanes = position.lanes
-        start, varying = split_lanes(position - self._row)
-        stride = next(iter(varying.terms.values()), 0)
-        is_square = (
-            abs(stride) > MAX_SHUFFLED_VECTORS
-            and varying == lane_index(lanes) * stride
-            and guard == within(self._columns - 1 - lane_index(lanes), 0, lanes)
-            and all(
-                atom.binding.scope.depth <= self._filling.depth for atom in start.atoms() if isinstance(atom, Symbol)
-            )
-        )
-        if not is_square:
-            return array.load(point, guard)
-        if start not in self._squares:
-            with function.ahead_in(self._filling):
-                self._squares[start] = self._fill(start, stride, lanes)
-        return advance(self._squares[start], self._row * lanes).load(lanes)
-
-    def _fill(self, start: Index, stride: int, lanes: int) -> Pointer:
-        pointer = self._array.pointer
-        function = pointer.function
-        mask, last = mask_of(function, self._along), evaluate(function, self._columns - 1)
-        rows = []
-        for column in range(lanes):
-            # A column past the end repeats the last.
-            offset = column * stride if column < self._columns.low else values.minimum(last, column) * stride
-            rows.append((advance(pointer, start) + offset).load(lanes, mask))
-        square = function.stack(pointer.type, lanes * lanes)
-        for number, vector in enumerate(values.transpose([row.cast(U8) if row.type is PRED else row for row in rows])):
-            (square + number * lanes).store(vector)
-        return square
 
 
 def _store_interleaved(array: Array, start: Index, parts: Sequence[Value], guard: Guard) -> None:

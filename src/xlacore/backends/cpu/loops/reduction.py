@@ -6,7 +6,8 @@ import math
 from collections.abc import Container, Mapping, Sequence
 
 from xlacore.backends.cpu.loops.axes import Axes
-from xlacore.backends.cpu.loops.nest import HEAVY_OPERATIONS, Nest, lanes_for, read_cost
+from xlacore.backends.cpu.loops.nest import Nest, lanes_for, read_cost
+from xlacore.backends.cpu.loops.squares import SQUARE_LANES, blocks, is_transposed, lanes_within, rows_of_squares
 from xlacore.backends.cpu.loops.tiles import Span, points, vectors
 from xlacore.codegen.addressing import Array, mask_of
 from xlacore.codegen.elements import Elements
@@ -15,7 +16,7 @@ from xlacore.codegen.memory import Variable
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, select
 from xlacore.hlo.extremes import finds_extreme
-from xlacore.hlo.index import Guard, Index, Point, flatten
+from xlacore.hlo.index import Guard, Index, Point, flatten, lane_index
 from xlacore.hlo.indexing import Read, Trace, reduced_point, reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.reduction import MAX_ORDERED_TERMS
@@ -24,7 +25,7 @@ from xlacore.passes.fusion.rules import operation_cost
 from xlacore.passes.reductions import SEQUENTIAL_TERMS
 from xlacore.shape import Dimensions
 
-_ACCUMULATORS = 4
+_WIDENED_OPERATIONS = 64
 
 
 class ReduceNest(Nest):
@@ -71,29 +72,25 @@ class ReduceNest(Nest):
             math.inf if terms > SEQUENTIAL_TERMS and candidates else 4 + self._operations + len(axes.reads)
         )
         natural = axes.natural_lanes(target)
+        self._partner: int | None = None
+        innermost = len(axes.sizes) - 1 if terms > 1 else None
         for axis in candidates:
             size = axes.sizes[axis]
-            lanes = lanes_for(size, natural)
-            per_vector = self._operations + sum(read_cost(access, axis, lanes) for access in axes.reads)
-            if axis < axes.first_group:
-                per_result = 1 if axes.writes[0].strides[axis] == 1 else 1.5
-            else:
-                per_result = (1 + combining) * 2 * lanes.bit_length()
+            is_kept = axis < axes.first_group
+            partner = innermost if is_kept and any(is_transposed(a, axis, innermost) for a in axes.reads) else None
+            lanes = lanes_for(size, natural if partner is None else min(natural, SQUARE_LANES))
+            per_vector = self._operations + read_cost(axes, axis, partner, lanes)
+            per_result = (1 + combining) * 2 * lanes.bit_length()
+            if is_kept:
+                per_result = 1 if axes.writes[0].strides[axis] == 1 else 2
             per_point = per_vector * -(-size // lanes) / size + per_result / terms
             if per_point < self.instructions_per_point:
                 self.instructions_per_point, self.vector_axis, self.lanes = per_point, axis, lanes
-        if self.vector_axis is not None:
-            self._widen(axes.sizes[self.vector_axis])
+                self._partner = partner
+        if self._partner is None:
+            self._operations *= self.widen(target, self._operations, _WIDENED_OPERATIONS)
         self.order = sorted(range(axes.first_group), key=lambda axis: axis == self.vector_axis)
         self.bytes_per_point = axes.bytes_read()
-
-    def _widen(self, size: int) -> None:
-        """Doubles the lanes while the body is light and little of the last vector is wasted."""
-        for _ in range(_ACCUMULATORS.bit_length() - 1):
-            wider = 2 * self.lanes
-            if self._operations * wider > 32 * self.lanes or -size % wider > size // 8 or size < wider:
-                break
-            self.lanes, self._operations = wider, 2 * self._operations
 
     def _points(self, origin: Point, point: Point) -> tuple[Point, Point]:
         """The points in the result and in the inputs."""
@@ -105,15 +102,24 @@ class ReduceNest(Nest):
     ) -> None:
         function, axis = elements.function, self.vector_axis
         with points(function, {k: spans[k] for k in self.order if k != axis}) as outer:
-            if axis in self.order:
-                assert axis is not None
-                for index, guard in vectors(function, spans[axis], self.lanes, is_heavy=True, scalar_tail=False):
+            if axis is not None and self._partner is not None:
+                with blocks(function, spans[axis], self.lanes) as columns:
+                    outer[axis], guard = columns.start + lane_index(self.lanes), lanes_within(columns, self.lanes)
+                    self._emit_results(elements, origin, outer, guard, outputs[self._reduce], columns)
+            elif axis is not None and axis in self.order:
+                for index, guard in vectors(function, spans[axis], self.lanes, is_masked=True, scalar_tail=False):
                     self._emit_results(elements, origin, {**outer, axis: index}, guard, outputs[self._reduce])
             else:
                 self._emit_results(elements, origin, outer, (), outputs[self._reduce])
 
     def _emit_results(
-        self, elements: Elements, origin: Point, outer: dict[int, Index], guard: Guard, arrays: Sequence[Array]
+        self,
+        elements: Elements,
+        origin: Point,
+        outer: dict[int, Index],
+        guard: Guard,
+        arrays: Sequence[Array],
+        columns: Span | None = None,
     ) -> None:
         function, axes, axis = elements.function, self.axes, self.vector_axis
         reduced = {k: Span.whole(axes.sizes[k]) for k in range(axes.first_group, len(axes.sizes))}
@@ -127,7 +133,7 @@ class ReduceNest(Nest):
             merged = {**outer, **inner}
             return self._points(origin, axes.point([merged[k] for k in range(len(axes.sizes))]))
 
-        def add(inner: Mapping[int, Index], tail: Guard) -> None:
+        def add(elements: Elements, inner: Mapping[int, Index], tail: Guard) -> None:
             _, point = points_at(inner)
             before = [total.get() for total in totals]
             after = apply_computation(
@@ -137,13 +143,20 @@ class ReduceNest(Nest):
             for total, old, new in zip(totals, before, after, strict=True):
                 total.set(new if mask is None else select(mask, new, old))
 
-        with points(function, {k: span for k, span in reduced.items() if k != axis}) as inner:
+        with points(function, {k: span for k, span in reduced.items() if k not in (axis, self._partner)}) as inner:
             if axis in reduced:
-                is_heavy = self._operations >= HEAVY_OPERATIONS * 2
-                for index, tail in vectors(function, reduced[axis], self.lanes, is_heavy, scalar_tail=False):
-                    add({**inner, axis: index}, tail)
+                is_masked = self.prefers_masks(self._operations // 2)
+                for index, tail in vectors(function, reduced[axis], self.lanes, is_masked, scalar_tail=False):
+                    add(elements, {**inner, axis: index}, tail)
+            elif axis is not None and columns is not None and (partner := self._partner) is not None:
+                transposed = [access for access in axes.reads if is_transposed(access, axis, partner)]
+                with rows_of_squares(elements, transposed, columns, reduced[partner], self.lanes) as (
+                    from_squares,
+                    row,
+                ):
+                    add(from_squares, {**inner, partner: row}, ())
             else:
-                add(inner, ())
+                add(elements, inner, ())
         results = [total.get() for total in totals]
         if is_spread:
             results = self._across_lanes(results)

@@ -13,7 +13,7 @@ from xlacore.backends.cpu.loops.tiles import Span, block_near, tiles
 from xlacore.codegen.addressing import Array
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.target import Target
-from xlacore.hlo.index import ZERO, Index, Point, flatten
+from xlacore.hlo.index import ZERO, Point, flatten
 from xlacore.hlo.indexing import free_point, window_origin
 from xlacore.hlo.ir import Instruction
 from xlacore.passes.fusion.groups import stage_dimensions
@@ -23,6 +23,10 @@ from xlacore.shape import Dimensions
 # What a tile of the largest stage may take, so that the next nest finds it in the first-level cache.
 _TILE_BYTES = 16 * 1024
 _LOCAL_BYTES = 128 * 1024
+# A kernel that moves more than this pushes its own results out of every cache, so its stores bypass them.
+_CACHED_BYTES = 32 * 1024 * 1024
+# Arrays larger than this come from beyond the core's own caches.
+_NEAR_BYTES = 1024 * 1024
 
 
 def emit_loops(kernel: Kernel) -> None:
@@ -36,9 +40,16 @@ def emit_loops(kernel: Kernel) -> None:
     sizes = stage_dimensions(stages[0])
     origin = (ZERO,) * len(sizes)
     nest = _nest(kernel.target, runs[0], set(computation.parameters), origin, sizes)
+    traffic = nest.bytes_per_point * math.prod(sizes)
+    streams = kernel.target.is_x86 and isinstance(nest, PointwiseNest) and traffic > _CACHED_BYTES
     with tiles(kernel, *_cut(nest), nest.cycles()) as spans:
-        arrays = (kernel.result(number) for number in range(len(computation.root.shape.elements) or 1))
-        nest.emit(kernel.elements(), origin, spans, {r: [next(arrays) for _ in r.shape.leaves()] for r in results})
+        arrays = [kernel.result(number) for number in range(len(computation.root.shape.elements) or 1)]
+        for array in arrays:
+            array.streams = streams
+        leaves = iter(arrays)
+        nest.emit(kernel.elements(), origin, spans, {r: [next(leaves) for _ in r.shape.leaves()] for r in results})
+        if streams:
+            kernel.function.call("llvm.x86.sse.sfence")
 
 
 def emit_update(kernel: Kernel) -> None:
@@ -124,6 +135,7 @@ def _emit_tiled(kernel: Kernel, runs: Sequence[Sequence[Instruction]], results: 
         origin = padded((*outer, number * block), run[0])
         nests.append(_nest(kernel.target, run, set(sources), origin, box(run[0]), is_ragged))
         sources.update(run)
+    heaviest = max(nests, key=lambda nest: (isinstance(nest, PointwiseNest), nest.cycles()))
     cycles = sum(nest.cycles() for nest in nests) * math.prod(shared) / block
     with tiles(kernel, shared, [1] * axis + [block], cycles) as spans:
         function, corner = kernel.function, tuple([span.start for span in spans])
@@ -139,6 +151,8 @@ def _emit_tiled(kernel: Kernel, runs: Sequence[Sequence[Instruction]], results: 
                     outputs[stage] = Array(
                         function.stack(stage.shape.element_type, size), sizes, flatten(origin, sizes), size
                     )
+            if nest is heaviest and isinstance(nest, PointwiseNest) and largest > _NEAR_BYTES:
+                nest.prefetched = _wanted_soon(kernel, run, results, math.prod(box(run[0])))
             own = [Span.whole(size) for size in nest.axes.sizes[: nest.axes.first_group]]
             if is_ragged:
                 own[0] = Span(ZERO, spans[axis].count * (nest.axes.sizes[0] // block))
@@ -146,3 +160,10 @@ def _emit_tiled(kernel: Kernel, runs: Sequence[Sequence[Instruction]], results: 
                 elements = Elements(function, {source: array.read_only() for source, array in arrays.items()})
                 nest.emit(elements, origin, own, {stage: [array] for stage, array in outputs.items()})
             arrays.update(outputs)
+
+
+def _wanted_soon(kernel: Kernel, run: Sequence[Instruction], results: Sequence[Instruction], tile: int) -> list[Array]:
+    """The next tile of each array that is as large as the run's: memory is idle while the run computes."""
+    sizes = run[0].shape.dimensions
+    arrays = [*map(kernel.operand, kernel.computation.parameters), *map(kernel.result, range(len(results)))]
+    return [Array(array.pointer + tile, sizes) for array in arrays if array.dimensions == sizes]

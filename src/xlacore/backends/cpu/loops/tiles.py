@@ -30,8 +30,9 @@ def block_near(size: int, wanted: int, multiple: int = 1) -> int:
     wanted = -(-max(wanted, 1) // multiple) * multiple
     if 2 * size <= 3 * wanted:
         return size
-    nearby = range(-(-wanted // (2 * multiple)) * multiple, min(2 * wanted, wanted + 64 * multiple) + 1, multiple)
-    return min((block for block in nearby[-128:] if size % block == 0), key=lambda b: abs(b - wanted), default=wanted)
+    counts = range(max(size // (2 * wanted), 1), min(2 * size // wanted, size // (2 * wanted) + 1024) + 1)
+    exact = (size // count for count in counts if size % (count * multiple) == 0)
+    return min(exact, key=lambda block: abs(block - wanted), default=wanted)
 
 
 def block_at(function: Function, span: Span, number: Index, block: int) -> Span:
@@ -70,15 +71,15 @@ def points(function: Function, spans: dict[int, Span]) -> Iterator[dict[int, Ind
 
 
 def vectors(
-    function: Function, span: Span, lanes: int, is_heavy: bool, scalar_tail: bool = True
+    function: Function, span: Span, lanes: int, is_masked: bool, scalar_tail: bool = True
 ) -> Iterator[tuple[Index, Guard]]:
     """Loops over a span by vectors. Yields each body that must be emitted: its index, and which lanes count.
 
-    A heavy body is emitted once, masked, where masks are cheap; otherwise the tail gets a body of its own.
+    Where masks are cheap, a body that `is_masked` is emitted once; otherwise the tail gets a body of its own.
     """
     target, lane, count = function.target, lane_index(lanes), span.count
     whole, rest = divmod(count, lanes)
-    if rest == ZERO or whole.high == 0 or (target.has_avx512 and (is_heavy or whole.high < 4)):
+    if rest == ZERO or whole.high == 0 or (target.has_avx512 and (is_masked or whole.high < 4)):
         with steps(function, count, lanes) as number:
             index = number * lanes + lane
             yield span.start + index, () if rest == ZERO else within(count - 1 - index, 0, count.high)
