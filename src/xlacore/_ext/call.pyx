@@ -241,7 +241,7 @@ cdef class Route:
                     alias >= 0 and frame.partners[alias] and reference_count(frame.arrays[alias]) == 2
                     and reference_count(<PyObject *>(<Handle>frame.partners[alias]).contents) == 1
                 ):
-                    place(frame, index, <object>frame.arrays[alias])
+                    place(frame, index, (<ArrayType>self.types[index]).reuse(<cnp.ndarray>frame.arrays[alias]))
                 else:
                     place(frame, index, (<ArrayType>self.types[index]).empty())
         cdef void *scratch = allocate(self.program.scratch_size, ALIGNMENT) if self.program.scratch_size else NULL

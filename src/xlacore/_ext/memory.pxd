@@ -16,6 +16,7 @@ cdef class ArrayType:
     cdef cnp.npy_intp strides[MAX_RANK]
 
     cpdef cnp.ndarray empty(self)
+    cdef cnp.ndarray reuse(self, cnp.ndarray donor)
     cdef cnp.ndarray over(self, void *data, int flags)
     cdef bint has_values_like(self, cnp.ndarray array) noexcept
     cdef bint has_layout_of(self, cnp.ndarray array) noexcept

@@ -358,6 +358,14 @@ cdef class ArrayType:
         cnp.set_array_base(array, export)
         return array
 
+    cdef cnp.ndarray reuse(self, cnp.ndarray donor):
+        """An array in the memory of one that is no smaller, and that nothing else will use again."""
+        if self.has_values_like(donor) and self.has_layout_of(donor):
+            return donor
+        array = self.over(cnp.PyArray_DATA(donor), cnp.NPY_ARRAY_WRITEABLE)
+        cnp.set_array_base(array, (<object>donor).base or (donor,))  # The first owner, so that no chain grows.
+        return array
+
     cdef cnp.ndarray over(self, void *data, int flags):
         """An array that borrows the memory."""
         Py_INCREF(self.dtype)

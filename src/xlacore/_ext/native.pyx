@@ -190,8 +190,8 @@ cdef class NativeProgram:
             raise InternalError(f"the program takes {count} buffers; got {len(arguments)}")
         donated = run.donated
         cdef list results = [
-            arguments[alias] if alias in donated else (<ArrayType>result_type).empty()
-            for alias, result_type in zip(self.aliases, self.result_types)
+            leaf.reuse(arguments[alias]) if alias in donated else leaf.empty()
+            for alias, leaf in zip(self.aliases, self.result_types)
         ]
         cdef list buffers = arguments + results
         cdef Scratch scratch = Scratch(self.scratch_size), table = Scratch(len(buffers) * sizeof(void *))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from xlacore.backends.devices import Buffer, Devices
 from xlacore.errors import UnimplementedError
 from xlacore.hlo.environment import RunEnvironment
 from xlacore.hlo.ir import HloModule
-from xlacore.shape import ProgramShape, Shape
+from xlacore.shape import ProgramShape
 
 
 class KernelTime(NamedTuple):
@@ -70,7 +70,3 @@ class Executable(abc.ABC):
 
     def assembly(self) -> str:
         raise UnimplementedError(f"{type(self).__name__} has no machine code to show")
-
-    def parameter_leaves(self) -> Iterator[Shape]:
-        for parameter in self.program_shape.parameters:
-            yield from parameter.leaves()

@@ -15,7 +15,7 @@ from xlacore.client.loading import ComputationSource
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError
 from xlacore.forking import no_fork
 from xlacore.hlo.ir import HloModule
-from xlacore.service.signature import make_config
+from xlacore.service.signature import make_module
 from xlacore.service.tracker import ComputationTracker
 from xlacore.shape import Shape
 
@@ -61,15 +61,14 @@ class CompileOnlyClient(ComputationSource):
         if not isinstance(instance, AotComputationInstance):
             raise InvalidArgumentError(f"expected an AotComputationInstance; got {type(instance).__name__}")
         entry = self._entry(instance.computation)
-        config = make_config(
+        return make_module(
+            instance.computation.name if instance.entry_point_name is None else instance.entry_point_name,
             entry,
             argument_layouts=instance.argument_layouts,
             result_layout=instance.result_layout,
             donate=instance.donate,
             debug_options=options.debug_options,
         )
-        name = instance.entry_point_name
-        return HloModule(instance.computation.name if name is None else name, entry, config)
 
     def _close(self) -> None:
         self._tracker.closed = True

@@ -9,8 +9,8 @@ from xlacore._ext.pool import DefaultFloatMode
 from xlacore.client.computation import Computation
 from xlacore.errors import InvalidArgumentError
 from xlacore.forking import no_fork
+from xlacore.formats.signatures import without_tokens
 from xlacore.hlo.ir import HloComputation, HloModule
-from xlacore.service.signature import public_signature
 from xlacore.service.tracker import ComputationHandle, ComputationTracker, VersionedComputationHandle
 from xlacore.shape import ProgramShape
 
@@ -52,7 +52,7 @@ class ComputationSource(abc.ABC):
         return self._computation(self.computation_tracker.load_session_module(module))
 
     def get_computation_shape(self, computation: Computation) -> ProgramShape:
-        return public_signature(self._entry(computation).program_shape)
+        return without_tokens(self._entry(computation)).program_shape
 
     def get_computation_stats(self, computation: Computation) -> ComputationStats:
         """The work of the program as written, with a loop's body counted once."""

@@ -52,7 +52,7 @@ class Allocations:
 
     def get(self, data: GlobalData, layout: Shape | None, replica_id: int | None) -> Any:
         buffers = self.buffers(data, replica_id)
-        layout = data.shape if layout is None else check_layout("shape_with_layout", layout, data.shape)
+        layout = check_layout("shape_with_layout", layout, data.shape)
         return from_leaves(layout, map(self.devices.get, buffers, data.shape.leaves(), layout.leaves()))
 
     def put_bytes(self, shape: Shape, source: Any, device: DeviceHandle) -> GlobalData:

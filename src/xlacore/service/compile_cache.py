@@ -45,9 +45,9 @@ class CompileCache:
     def __len__(self) -> int:
         return len(self._programs)
 
-    def get(self, computation: UserComputation, version: int, config: HloModuleConfig) -> tuple[Program, bool]:
+    def get(self, computation: UserComputation, version: int, module: HloModule) -> tuple[Program, bool]:
         """The program, and whether it was cached. When many threads ask at once, one compiles and the rest wait."""
-        key = (computation.number, version, config)
+        key = (computation.number, version, module.config)
         while True:
             with self._lock:
                 if cached := self._programs.get(key):
@@ -61,7 +61,7 @@ class CompileCache:
             with in_progress:  # If that attempt fails, the next waiter makes its own, and gets its own error.
                 pass
         try:
-            program = Program(self.compiler, HloModule(computation.name, computation.at(version), config))
+            program = Program(self.compiler, module)
             with self._lock:
                 self.compilations += 1
                 self._programs[key] = program, weakref.ref(computation, lambda _: self._remove(key))

@@ -19,7 +19,6 @@ from xlacore.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.values import from_leaves, leaves_of
 from xlacore.literal import Array, as_literal, copy_as, shared_pool
 from xlacore.service.allocations import Allocations
@@ -31,7 +30,7 @@ from xlacore.service.links import Links
 from xlacore.service.options import LocalClientOptions
 from xlacore.service.profile import ExecutionProfile
 from xlacore.service.program import Program
-from xlacore.service.signature import make_config
+from xlacore.service.signature import make_module
 from xlacore.service.topology import Topology
 from xlacore.service.tracker import ComputationTracker, VersionedComputationHandle
 from xlacore.shape import Shape
@@ -89,12 +88,10 @@ class LocalService(ServiceInterface):
     # Compiling
 
     def compile(self, computation: VersionedComputationHandle, **choices: Any) -> tuple[Program, bool]:
-        """The program under the choices of `make_config`, and whether it was cached."""
+        """The program under the choices of `make_module`, and whether it was cached."""
         user = self.computation_tracker.resolve_any(computation.handle)
-        config: HloModuleConfig = make_config(
-            user.at(computation.version), replica_count=self.links.replica_count, **choices
-        )
-        return self.compile_cache.get(user, computation.version, config)
+        module = make_module(user.name, user.at(computation.version), replica_count=self.links.replica_count, **choices)
+        return self.compile_cache.get(user, computation.version, module)
 
     def route(self, program: Program, device: int) -> Route | None:
         """The call path for a program, if it can take one."""

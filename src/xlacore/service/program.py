@@ -11,7 +11,6 @@ from xlacore.backends.compiler import Compiler
 from xlacore.forking import no_fork
 from xlacore.hlo.custom_calls import check_custom_calls
 from xlacore.hlo.ir import HloModule
-from xlacore.service.signature import public_donations, public_signature
 from xlacore.shape import ProgramShape
 
 # What a program holds besides its code and constants: two modules, and a few pages and mappings.
@@ -28,9 +27,8 @@ class Program:
         self.compile_time_ms = (time.perf_counter_ns() - start) / 1e6
         self.module = module
         compiled, names = self.executable.program_shape, module.entry.program_shape.parameter_names
-        full = ProgramShape(compiled.parameters, names, compiled.result)
-        self.signature = public_signature(full)
-        self.donate = public_donations(full, module.config)
+        self.signature = ProgramShape(compiled.parameters, names, compiled.result)
+        self.donate = frozenset(module.config.donate)
         self.result_leaves = tuple(self.signature.result.leaves())
         self.routes: dict[int, Route] = {}  # By device.
         instructions = sum(len(computation.instructions) for computation in module.computations)

@@ -1,45 +1,20 @@
-"""A program's signature as callers see it, without tokens, and the config that their choices make of it."""
+"""Checks what callers choose about a program's signature, and makes the module to compile."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xlacore.errors import InvalidArgumentError
+from xlacore.formats.signatures import without_tokens
 from xlacore.hlo.config import DebugOptions, HloModuleConfig
-from xlacore.hlo.ir import HloComputation
-from xlacore.shape import ProgramShape, Shape, as_shape
+from xlacore.hlo.ir import HloComputation, HloModule
+from xlacore.shape import Shape, as_shape
 
 
-def without_tokens(shape: Shape) -> Shape:
-    if shape.is_array:
-        return shape
-    return Shape.tuple(*(without_tokens(element) for element in shape.elements if not element.is_token))
-
-
-def public_signature(signature: ProgramShape) -> ProgramShape:
-    numbers = _public_numbers(signature)
-    return ProgramShape(
-        tuple(without_tokens(signature.parameters[number]) for number in numbers),
-        tuple(signature.parameter_names[number] for number in numbers),
-        without_tokens(signature.result),
-    )
-
-
-def public_donations(signature: ProgramShape, config: HloModuleConfig) -> frozenset[int]:
-    return frozenset(index for index, number in enumerate(_public_numbers(signature)) if number in config.donate)
-
-
-def check_layout(what: str, layout: Shape | str, shape: Shape) -> Shape:
-    """`layout`, which may differ from the shape in its layouts only."""
-    layout = as_shape(layout)
-    if layout.row_major() != shape.row_major():
-        raise InvalidArgumentError(f"{what} must be {shape.row_major()} in some layout; got {layout}")
-    return layout
-
-
-def make_config(
+def make_module(
+    name: str,
     entry: HloComputation,
     *,
     argument_layouts: Sequence[Shape | str | None] | None = None,
@@ -47,56 +22,49 @@ def make_config(
     donate: Iterable[int] | None = (),
     debug_options: DebugOptions | None = None,
     **choices: Any,
-) -> HloModuleConfig:
-    """Checks a caller's choices. With `donate` None, the parameters that the program marks are donated."""
-    declared = entry.program_shape
-    numbers = _public_numbers(declared)
-    parameters = list(declared.parameters)
+) -> HloModule:
+    """The module, with no token in its signature. With `donate` None, the parameters that it marks are donated."""
+    entry = without_tokens(entry)
+    signature = entry.program_shape
+    parameters = signature.parameters
     if argument_layouts is not None:
-        if not isinstance(argument_layouts, list | tuple) or len(argument_layouts) != len(numbers):
+        if not isinstance(argument_layouts, list | tuple) or len(argument_layouts) != len(parameters):
             raise InvalidArgumentError(
-                f"{entry.name}: argument_layouts is a list of {len(numbers)} shapes; got {argument_layouts!r}"
+                f"{name}: argument_layouts is a list of {len(parameters)} shapes; got {argument_layouts!r}"
             )
-        for index, (number, layout) in enumerate(zip(numbers, argument_layouts, strict=True)):
-            what = f"the layout of parameter {index} ({declared.parameter_names[number]})"
-            parameters[number] = _laid_out(what, parameters[number], layout)
+        parameters = tuple(
+            check_layout(f"the layout of parameter {number} ({signature.parameter_names[number]})", layout, shape)
+            for number, (layout, shape) in enumerate(zip(argument_layouts, parameters, strict=True))
+        )
     if donate is None:
-        donated = {number for number in numbers if entry.parameters[number]["donated"]}
-    else:
-        donated = {numbers[index] for index in _parameter_indices(entry.name, donate, len(numbers))}
+        donate = [number for number, parameter in enumerate(entry.parameters) if parameter["donated"]]
     if not isinstance(debug_options, DebugOptions | None):
         raise InvalidArgumentError(f"debug_options is a DebugOptions; got {debug_options!r}")
-    return HloModuleConfig(
-        argument_layouts=tuple(parameters),
-        result_layout=_laid_out("the result's layout", declared.result, result_layout),
-        donate=tuple(sorted(donated)),
+    config = HloModuleConfig(
+        argument_layouts=parameters,
+        result_layout=check_layout("the result's layout", result_layout, signature.result),
+        donate=_parameter_numbers(name, donate, len(parameters)),
         debug_options=debug_options or DebugOptions(),
         **choices,
     )
+    return HloModule(name, entry, config)
 
 
-def _public_numbers(signature: ProgramShape) -> list[int]:
-    return [number for number, shape in enumerate(signature.parameters) if not shape.is_token]
-
-
-def _parameter_indices(name: str, donate: Iterable[int], count: int) -> list[int]:
-    try:
-        indices = list(map(operator.index, donate))
-    except TypeError:
-        raise InvalidArgumentError(f"{name}: donate is a list of parameter numbers; got {donate!r}") from None
-    if not all(0 <= index < count for index in indices):
-        raise InvalidArgumentError(f"{name} has {count} parameters, so it cannot donate {indices}")
-    return indices
-
-
-def _laid_out(what: str, shape: Shape, layout: Shape | str | None) -> Shape:
+def check_layout(what: str, layout: Shape | str | None, shape: Shape) -> Shape:
+    """`layout`, which may differ from the shape in its layouts only; or for None, the shape."""
     if layout is None:
         return shape
-    return with_leaves(shape, check_layout(what, layout, without_tokens(shape)).leaves())
+    layout = as_shape(layout)
+    if layout.row_major() != shape.row_major():
+        raise InvalidArgumentError(f"{what} must be {shape.row_major()} in some layout; got {layout}")
+    return layout
 
 
-def with_leaves(shape: Shape, leaves: Iterator[Shape]) -> Shape:
-    """The shape with its arrays replaced in order."""
-    if shape.is_tuple:
-        return Shape.tuple(*(with_leaves(element, leaves) for element in shape.elements))
-    return next(leaves) if shape.is_array else shape
+def _parameter_numbers(name: str, donate: Iterable[int], count: int) -> tuple[int, ...]:
+    try:
+        numbers = sorted(set(map(operator.index, donate)))
+    except TypeError:
+        raise InvalidArgumentError(f"{name}: donate is a list of parameter numbers; got {donate!r}") from None
+    if not all(0 <= number < count for number in numbers):
+        raise InvalidArgumentError(f"{name} has {count} parameters, so it cannot donate {numbers}")
+    return tuple(numbers)
