@@ -31,7 +31,8 @@ def narrowest_type(index: Index) -> ElementType:
 
 def _atom_value(function: Function, atom: Atom) -> Value:
     if isinstance(atom, Quotient):
-        dividend = evaluate(function, atom.dividend)
+        is_narrow = function.target.is_gpu and atom.dividend.high < 2**31  # A GPU's arithmetic has 32 bits.
+        dividend = evaluate(function, atom.dividend, S32 if is_narrow else None)
         return dividend.bitcast(dividend.type.unsigned) // atom.divisor
     value: Value = atom.binding
     return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 from collections.abc import Sequence
 
 from xlacore.codegen import registers
@@ -48,6 +49,14 @@ class ProgramEmitter(abc.ABC):
     def end_step(self, cycles: float) -> None:
         """Emits what follows each step of a loop, which took about this long."""
 
+    def writing(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds each write from registers to memory, for a backend whose threads all run this code."""
+        return contextlib.nullcontext()
+
+    def small_result(self, shape: Shape) -> Pointer:
+        """Memory in which a step can leave an array that goes on to registers."""
+        return self.function.stack(shape.element_type, shape.size)
+
     def emit(
         self, computation: HloComputation, arguments: Sequence[Held], results: Sequence[Held | None], scratch: Pointer
     ) -> list[Held]:
@@ -89,7 +98,8 @@ class ProgramEmitter(abc.ABC):
 
     def _copy(self, destination: Pointer, source: Held, size: int) -> None:
         if isinstance(source, Small):
-            source.store(destination)
+            with self.writing():
+                source.store(destination)
         elif source.text != destination.text:
             with self.function.when(source.address() != destination.address()):
                 self.copy_bytes(destination, source, size)
@@ -114,8 +124,7 @@ class ProgramEmitter(abc.ABC):
         if opcode in ("slice", "dynamic-slice"):
             return [self._read_window(instruction, operands[0], smalls[len(smalls) - len(operands) + 1 :])]
         results = [
-            self.function.stack(shape.element_type, shape.size) if place is None else place
-            for shape, place in zip(shapes, places, strict=True)
+            self.small_result(shape) if place is None else place for shape, place in zip(shapes, places, strict=True)
         ]
         is_alias = opcode in VIEWS
         for number in range(1 if is_alias else len(updated_operands(instruction))):
@@ -124,7 +133,9 @@ class ProgramEmitter(abc.ABC):
         if opcode == "dynamic-update-slice":
             update, *starts = smalls[len(smalls) - len(operands) + 1 :]
             origin = self._origin(instruction.operands[2:], starts, shapes[0], update.shape)
-            registers.write_window(Array(results[0].to(shapes[0].element_type), shapes[0].dimensions), origin, update)
+            target = Array(results[0].to(shapes[0].element_type), shapes[0].dimensions)
+            with self.writing():
+                registers.write_window(target, origin, update)
         elif not is_alias and opcode not in ("undefined", "after-all"):
             self.run(instruction, [self._memory(operand) for operand in operands], results, workspace)
         return [

@@ -28,7 +28,6 @@ from xlacore.passes.fusion.rules import is_pointwise, is_view, operation_cost
 from xlacore.shape import Shape
 
 REGISTER_ELEMENTS = 16
-_VECTOR_ELEMENTS = 4
 
 Lane = tuple[Value, int]
 Positions = NDArray[np.intp]
@@ -63,6 +62,11 @@ def computes(instruction: Instruction) -> bool:
     return is_pointwise(instruction) or (instruction.opcode in _MOVES and not is_view(instruction))
 
 
+def _is_vector(function: Function, count: int, least: int = 4) -> bool:
+    """Whether this many elements are worth a vector. A GPU's thread has only scalars."""
+    return count >= least and not function.target.is_gpu
+
+
 def _gathered(lanes: Sequence[Lane]) -> Value:
     """The lanes as one vector; as a scalar if they are all the same."""
     first, position = lanes[0]
@@ -91,7 +95,7 @@ def _lanewise(
     """Applies a function of values at each position, once for each distinct set of arguments."""
     keys = [tuple([(id(value), lane) for value, lane in column]) for column in zip(*operands, strict=True)]
     distinct = {key: position for position, key in enumerate(keys)}
-    if len(distinct) >= (2 if is_costly else _VECTOR_ELEMENTS):
+    if _is_vector(operands[0][0][0].function, len(distinct), 2 if is_costly else 4):
         vectors = compute([_gathered([operand[k] for k in distinct.values()]) for operand in operands])
         columns = list(zip(*(_lanes_of(vector, len(distinct)) for vector in vectors), strict=True))
     else:
@@ -145,7 +149,7 @@ class SmallVariable:
 
     def __init__(self, function: Function, shape: Shape) -> None:
         self._shape = shape
-        self._width = shape.size if shape.size >= _VECTOR_ELEMENTS else 1
+        self._width = shape.size if _is_vector(function, shape.size) else 1
         zero = function.constant(0, shape.element_type, self._width)
         self._parts = [Variable(zero) for _ in range(shape.size // self._width)]
 
@@ -157,22 +161,22 @@ class SmallVariable:
             part.set(_gathered(small.lanes[number * self._width : (number + 1) * self._width]))
 
 
-def _runs(origin: Point, sizes: Sequence[int], steps: Sequence[int]) -> tuple[list[Point], int]:
+def _runs(array: Array, origin: Point, sizes: Sequence[int], steps: Sequence[int]) -> tuple[list[Point], int]:
     """The points of a window, as vectors along its last dimension if that is long enough, and their width."""
     offsets = [[Index.of(k * step) for k in range(size)] for size, step in zip(sizes, steps, strict=True)]
-    width = sizes[-1] if sizes and sizes[-1] >= _VECTOR_ELEMENTS and steps[-1] == 1 else 1
+    width = sizes[-1] if sizes and _is_vector(array.pointer.function, sizes[-1]) and steps[-1] == 1 else 1
     if width > 1:
         offsets[-1] = [lane_index(width)]
     return [tuple(map(Index.__add__, origin, offset)) for offset in itertools.product(*offsets)], width
 
 
 def read_window(array: Array, origin: Point, shape: Shape, steps: Sequence[int] | None = None) -> Small:
-    points, width = _runs(origin, shape.dimensions, steps or [1] * shape.rank)
+    points, width = _runs(array, origin, shape.dimensions, steps or [1] * shape.rank)
     return Small(shape, [lane for point in points for lane in _lanes_of(array.load(point), width)])
 
 
 def write_window(array: Array, origin: Point, small: Small) -> None:
-    points, width = _runs(origin, small.shape.dimensions, [1] * small.shape.rank)
+    points, width = _runs(array, origin, small.shape.dimensions, [1] * small.shape.rank)
     for number, point in enumerate(points):
         array.store(point, _gathered(small.lanes[number * width : (number + 1) * width]))
 

@@ -22,8 +22,10 @@ class DebugOptions:
     dump_to: str | None = _flag("dump_to", None)
     disable_passes: tuple[str, ...] = _flag("disable_passes", ())
     verify_passes: bool = _flag("verify_passes", False)
-    # An LLVM processor name to generate code for instead of the host's, such as "x86-64-v3".
+    # An LLVM processor name to generate code for instead of the host's, such as "x86-64-v3" or "sm_80".
     cpu: str | None = _flag("cpu", None)
+    # Times the schedules of `Compiler.compute_backend_configs` on the device, and keeps the fastest.
+    autotune: bool = _flag("autotune", False)
 
     def __post_init__(self) -> None:
         passes = self.disable_passes.split(",") if isinstance(self.disable_passes, str) else self.disable_passes

@@ -43,7 +43,7 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
     if module.config.replica_count > 1:
         yield "combine-all-reduces", _everywhere(combine_all_reduces)
     yield "algorithms", _everywhere(choose_algorithms)
-    yield "block-reductions", _each_instruction(split_reduction)
+    yield "block-reductions", _each_instruction(lambda i: split_reduction(i, policy.block_terms))
     yield "concatenate", _each_instruction(assemble_in_place)
     yield "fuse", functools.partial(fuse, policy=policy)
     yield "schedule", _everywhere(schedule)
@@ -61,6 +61,8 @@ def optimize(module: HloModule, policy: Policy) -> HloModule:
     module = flatten(module)
     _inspect(module, 1, "flatten")
     for number, (name, run) in enumerate(_passes(module, policy), 2):
+        if name in policy.rules_before:
+            module = HloModule(module.name, _each_instruction(policy.rules_before[name])(module.entry), module.config)
         if name not in skipped:
             module = HloModule(module.name, run(module.entry), module.config)
             _inspect(module, number, name)

@@ -7,7 +7,7 @@ shape alone, so the result does not depend on the thread count.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xlacore.element_type import F32
 from xlacore.hlo import compose
@@ -29,7 +29,9 @@ def _reduce(x: Instruction, initial: Instruction, dimensions: Sequence[int], opc
     return make("reduce", x, initial, dimensions=dimensions, to_apply=reducer)
 
 
-def split_reduction(reduce: Instruction) -> Instruction | None:
+def split_reduction(
+    reduce: Instruction, block_terms: Callable[[Instruction, Sequence[int], str], int | None] | None = None
+) -> Instruction | None:
     if reduce.opcode != "reduce" or (terms := math.prod(reduced_sizes(reduce))) == 1:
         return None
     reducer: HloComputation = reduce["to_apply"]
@@ -45,7 +47,7 @@ def split_reduction(reduce: Instruction) -> Instruction | None:
         ):
             x, initial = compose.convert(x, F32), compose.convert(initial, F32)
         dimensions = list(reduce["dimensions"])
-        while (block := _block_terms(x, dimensions, opcode)) is not None:
+        while (block := (block_terms or _block_terms)(x, dimensions, opcode)) is not None:
             x, dimensions = _reduce_blocks(x, dimensions, opcode, block)
         results.append(compose.convert(_reduce(x, initial, dimensions, opcode), own_type))
     return results[0] if len(results) == 1 else make("tuple", *results)

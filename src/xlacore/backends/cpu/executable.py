@@ -6,17 +6,14 @@ import functools
 
 import numpy as np
 
-from xlacore._ext.copying import copy_array
 from xlacore._ext.native import NativeProgram
-from xlacore._ext.pool import ThreadPool
 from xlacore.backends.cpu.machine_code import MachineCode
 from xlacore.backends.devices import Buffer
 from xlacore.backends.executable import Executable, KernelTime, Run
+from xlacore.backends.host_ops import run_on_host
 from xlacore.hlo.custom_calls import custom_call_failure
 from xlacore.hlo.evaluator import Evaluator
-from xlacore.hlo.ir import HloModule, Instruction
-from xlacore.hlo.values import from_leaves, leaves_of
-from xlacore.literal import Array
+from xlacore.hlo.ir import HloModule
 
 
 class CpuExecutable(Executable):
@@ -32,7 +29,7 @@ class CpuExecutable(Executable):
     def execute(self, arguments: list[Buffer], run: Run) -> list[Buffer]:
         names, pool = self.machine_code.kernel_names, run.devices.pool
         times = np.zeros(2 * len(names), np.int64) if self.module.config.profile_kernels else None
-        host = functools.partial(_run_on_host, Evaluator(run.environment), pool)
+        host = functools.partial(run_on_host, Evaluator(run.environment), pool)
         results = self._program.execute(arguments, run, pool, host, times)
         if times is not None:
             run.kernel_times = list(map(KernelTime, names, times[1::2].tolist(), times[::2].tolist()))
@@ -40,18 +37,3 @@ class CpuExecutable(Executable):
 
     def assembly(self) -> str:
         return self.machine_code.assembly()
-
-
-def _run_on_host(
-    evaluator: Evaluator, pool: ThreadPool, instruction: Instruction, operands: list[Array], results: list[Array]
-) -> None:
-    leaves = iter(operands)
-    values = [from_leaves(operand.shape, leaves) for operand in instruction.operands]
-    evaluator.environment.destinations = results
-    try:
-        value = instruction.definition.evaluate(evaluator, instruction, values)
-    finally:
-        evaluator.environment.destinations = None
-    for destination, leaf in zip(results, leaves_of(value), strict=True):
-        if leaf is not destination:
-            copy_array(destination, np.asarray(leaf), pool)

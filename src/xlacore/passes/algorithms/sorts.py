@@ -63,6 +63,15 @@ def rewrite_topk(topk: Instruction, used: Collection[int]) -> Instruction:
     )
 
 
+def values_by_order(instruction: Instruction) -> Instruction | None:
+    """A sort-values as an order and a gather, for a backend that sorts only keys."""
+    if instruction.opcode != "sort-values":
+        return None
+    x, dimension = instruction.operands[0], instruction["dimension"]
+    key = _integer_key(x, instruction["descending"], instruction["canonical"])
+    return _take(x, make("order", key, dimension=dimension, count=instruction["count"]), dimension)
+
+
 def _integer_key(array: Instruction, descending: bool, canonical: bool) -> Instruction:
     """Unsigned integers that ascend in the wanted order."""
     x, own = Term(array), array.shape.element_type

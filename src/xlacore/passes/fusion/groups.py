@@ -17,8 +17,6 @@ from xlacore.shape import Dimensions
 
 # Stages with no other link share a kernel if they read the same array of at least this size.
 _SHARED_INPUT_BYTES = 256 * 1024
-# A kernel over more elements than this must keep enough slices to share among threads.
-_SERIAL_ELEMENTS, _PARALLEL_SLICES = 1 << 16, 8
 
 
 @dataclass(eq=False)
@@ -162,4 +160,4 @@ def _is_tileable(stages: list[Instruction], shared: Dimensions, policy: Policy) 
     slices = math.prod(shared)
     if slices == 1 or sum(stage.shape.nbytes for stage in stages) > policy.slice_bytes * slices:
         return False
-    return slices >= _PARALLEL_SLICES or max(map(_domain_size, stages)) <= _SERIAL_ELEMENTS
+    return slices >= policy.parallel_slices or max(map(_domain_size, stages)) <= policy.serial_elements

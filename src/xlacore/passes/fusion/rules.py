@@ -46,6 +46,13 @@ class Policy:
     heroes: Mapping[str, HeroRule] = field(default_factory=lambda: HEROES)
     # What the stages of one kernel may hand each other, for one position along their shared dimensions.
     slice_bytes: int = 128 * 1024
+    # A kernel over more elements than `serial_elements` must keep this many slices to share among threads.
+    parallel_slices: int = 8
+    serial_elements: int = 1 << 16
+    # In place of the CPU's rule, how many terms of a reduction (operand, dimensions, opcode) go first, if not all.
+    block_terms: Callable[[Instruction, Sequence[int], str], int | None] | None = None
+    # The backend's own rewrites of single instructions, by the name of the pass that each goes before.
+    rules_before: Mapping[str, Callable[[Instruction], Instruction | None]] = field(default_factory=dict)
     # False gives every op a kernel of its own.
     enabled: bool = True
 
@@ -111,7 +118,7 @@ def updated_operands(instruction: Instruction) -> Sequence[Instruction]:
     opcode = instruction.opcode
     if opcode == "fusion":
         kind = instruction["kind"]
-        count = sum(1 for _ in instruction.shape.leaves()) if kind in ("dynamic-update-slice", "scatter") else 0
+        count = sum(1 for _ in instruction.shape.leaves()) if kind in ("dynamic-update-slice", "scatter", "loop") else 0
     elif opcode == "loop":
         count = instruction["carried"]
     else:

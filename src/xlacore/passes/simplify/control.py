@@ -64,7 +64,7 @@ def _stand_in(graph: Graph, value: Instruction) -> Instruction:
     return graph.pin(compose.parameter(0, value.shape))
 
 
-def _trip_count(loop: Instruction, operands: Sequence[Instruction]) -> int | None:
+def trip_count(loop: Instruction, operands: Sequence[Instruction]) -> int | None:
     """The number of steps of a loop that counts from one constant to another."""
     test, body = loop["condition"].root, loop["body"]
 
@@ -104,7 +104,7 @@ def _is_worth_unrolling(body: HloComputation, steps: int) -> bool:
 def add_loop(graph: Graph, loop: Instruction, operands: Sequence[Instruction]) -> Instruction:
     body: HloComputation = loop["body"]
     state, captured = list(operands[: loop["carried"]]), operands[loop["carried"] :]
-    steps = _trip_count(loop, operands)
+    steps = trip_count(loop, operands)
     if steps is not None and (steps <= 1 or _is_worth_unrolling(body, steps)):
         for _ in range(steps):
             state = list(graph.inline(body, [*state, *captured]).operands)

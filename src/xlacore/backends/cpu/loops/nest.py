@@ -6,10 +6,10 @@ import abc
 import math
 from collections.abc import Mapping, Sequence
 
-from xlacore.backends.cpu.loops.axes import Axes
 from xlacore.backends.cpu.loops.squares import SQUARE_COST, is_transposed
 from xlacore.backends.cpu.loops.tiles import Span, block_near
 from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array
+from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.target import Target
 from xlacore.hlo.index import Point

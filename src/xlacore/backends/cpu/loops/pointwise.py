@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Container, Mapping, Sequence
 
-from xlacore.backends.cpu.loops.axes import Axes
 from xlacore.backends.cpu.loops.nest import Nest, lanes_for, read_cost
 from xlacore.backends.cpu.loops.squares import (
     SQUARE_LANES,
@@ -17,6 +16,7 @@ from xlacore.backends.cpu.loops.squares import (
 )
 from xlacore.backends.cpu.loops.tiles import Span, points, vectors
 from xlacore.codegen.addressing import Array, advance, mask_of, split_lanes
+from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Mapping, Sequence
 
-from xlacore.backends.cpu.loops.axes import Axes
 from xlacore.backends.cpu.loops.nest import Nest, lanes_for, read_cost
 from xlacore.backends.cpu.loops.squares import SQUARE_LANES, blocks, is_transposed, lanes_within, rows_of_squares
 from xlacore.backends.cpu.loops.tiles import Span, points, vectors
 from xlacore.codegen.addressing import Array, mask_of
+from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.memory import Variable

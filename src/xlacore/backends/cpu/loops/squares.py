@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from xlacore.backends.cpu.loops.axes import Access
 from xlacore.backends.cpu.loops.tiles import Span, block_at, steps
 from xlacore.codegen import values
 from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array, advance, evaluate, mask_of, split_lanes
+from xlacore.codegen.axes import Access
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Scope
 from xlacore.codegen.memory import Pointer

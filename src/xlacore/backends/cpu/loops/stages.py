@@ -17,7 +17,8 @@ from xlacore.hlo.index import ZERO, Point, flatten
 from xlacore.hlo.indexing import free_point, window_origin
 from xlacore.hlo.ir import Instruction
 from xlacore.passes.fusion.groups import stage_dimensions
-from xlacore.passes.fusion.rules import is_long_reduce, is_pointwise
+from xlacore.passes.fusion.rules import is_long_reduce
+from xlacore.passes.fusion.runs import loop_runs
 from xlacore.shape import Dimensions
 
 # What a tile of the largest stage may take, so that the next nest finds it in the first-level cache.
@@ -33,7 +34,7 @@ def emit_loops(kernel: Kernel) -> None:
     computation = kernel.computation
     stages = [computation.instructions[position] for position in kernel.fusion["stages"]]
     results = computation.root.operands if computation.root.opcode == "tuple" else (computation.root,)
-    runs = _runs(kernel, stages, results)
+    runs = loop_runs(computation, stages, results)
     if len(runs) > 1:
         _emit_tiled(kernel, runs, results)
         return
@@ -80,33 +81,6 @@ def _nest(
     if is_long_reduce(stored[0]):
         return ReduceNest(target, stored[0], sources, origin, box, is_ragged)
     return PointwiseNest(target, stored, sources, origin, box, is_ragged)
-
-
-def _runs(kernel: Kernel, stages: Sequence[Instruction], results: Sequence[Instruction]) -> list[list[Instruction]]:
-    """Joins neighbouring stages that can share a loop; gives, for each run, those that something else reads."""
-    if len(stages) == 1:
-        return [list(stages)]
-    # For each instruction, the stages that it reads, and whether only at its own point.
-    reads: dict[Instruction, dict[Instruction, bool]] = {}
-    is_stage = set(stages)
-    for instruction in kernel.computation.instructions:
-        found = reads[instruction] = {}
-        for operand in instruction.operands:
-            for stage, in_place in ({operand: True} if operand in is_stage else reads[operand]).items():
-                found[stage] = found.get(stage, True) and in_place and is_pointwise(instruction)
-    runs: list[list[Instruction]] = []
-    kept = set(results)
-    for stage in stages:
-        if not (
-            runs
-            and not (is_long_reduce(stage) or is_long_reduce(runs[-1][0]))
-            and stage.shape.dimensions == runs[-1][0].shape.dimensions
-            and all(in_place or other not in runs[-1] for other, in_place in reads[stage].items())
-        ):
-            runs.append([])
-        kept.update(other for other in reads[stage] if other not in runs[-1])
-        runs[-1].append(stage)
-    return [[stage for stage in run if stage in kept] for run in runs]
 
 
 def _emit_tiled(kernel: Kernel, runs: Sequence[Sequence[Instruction]], results: Sequence[Instruction]) -> None:
