@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xlacore.shape import Shape
@@ -63,3 +64,10 @@ class OpDefinition:
     reads_run_state: bool = False  # Pure within one run, but unknown at compile time.
     on_host: bool = False  # Generated code runs it by calling `evaluate` through the context.
     internal: bool = False  # Only passes make it; programs from outside may not contain it.
+
+    @cached_property
+    def callee_attributes(self) -> tuple[str, ...]:
+        """The names of the attributes that hold computations."""
+        return tuple(
+            name for name, (kind, _) in self.attributes.items() if kind in (Kind.COMPUTATION, Kind.COMPUTATIONS)
+        )

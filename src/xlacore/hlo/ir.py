@@ -37,11 +37,9 @@ class Instruction:
         self.called: tuple[HloComputation, ...] = ()
         self.has_effect: bool = definition.effectful
         if attributes:
-            for name, attribute in definition.attributes.items():
-                if attribute.kind is Kind.COMPUTATION:
-                    self.called += (attributes[name],)
-                elif attribute.kind is Kind.COMPUTATIONS:
-                    self.called += attributes[name]
+            for name in definition.callee_attributes:
+                value = attributes[name]
+                self.called += value if isinstance(value, tuple) else (value,)
             if attributes.get("has_side_effect") or (self.called and any(c.has_effect for c in self.called)):
                 self.has_effect = True
 

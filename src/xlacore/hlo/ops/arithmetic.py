@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -76,6 +76,12 @@ def halves_in_f32(function: Function) -> Function:
         return function(*operands)
 
     return apply
+
+
+def view_at(x: Array, key: Iterable[int | slice]) -> Array:
+    """Indexes the first dimensions. Unlike `x[key]`, it gives an array even for rank 0."""
+    index: Any = (*key, ...)
+    return x[index]  # type: ignore[no-any-return]
 
 
 def unsigned(x: Array) -> Array:
@@ -206,7 +212,7 @@ def next_after(x: Array, y: Array) -> Any:
 
 def reduce_precision(x: Array, exponent_bits: int, mantissa_bits: int) -> Any:
     """Rounds the mantissa to nearest even, then sends what the exponent cannot hold to infinity or zero."""
-    info = ml_dtypes.finfo(x.dtype)
+    info = ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call]
     sign_bit = 1 << (info.bits - 1)
     magnitude = unsigned(x) & (sign_bit - 1)
     if (dropped := info.nmant - mantissa_bits) > 0:

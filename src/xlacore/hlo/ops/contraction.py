@@ -153,14 +153,14 @@ def _evaluate_convolution(_: object, instruction: Instruction, operands: Sequenc
     x, kernel = (convert(x, wide).transpose(instruction[name]) for x, name in zip(operands, _LAYOUTS, strict=False))
     window = _kernel_window(operands[1].shape, instruction.attributes)
     x = window.padded(x, np.zeros((), wide.dtype))
-    kernel = np.flip(kernel, [2 + d for d, flag in enumerate(instruction["window_reversal"]) if flag])
+    kernel = np.flip(kernel, tuple(2 + d for d, flag in enumerate(instruction["window_reversal"]) if flag))
     batch, outputs, *counts = pick(shape.dimensions, order)
     batch_groups, inputs, places = instruction["batch_group_count"], kernel.shape[1], math.prod(counts)
     groups = batch_groups * instruction["feature_group_count"]
     total = np.zeros((batch, groups, outputs // groups, places), wide.dtype)
     for tap, key in window.taps(counts):
-        patch = x[(..., *key)].reshape(batch_groups, batch, -1).swapaxes(0, 1).reshape(batch, groups, inputs, places)
-        weights = kernel[(..., *tap)].reshape(groups, -1, inputs)
+        patch = x[:, :, *key].reshape(batch_groups, batch, -1).swapaxes(0, 1).reshape(batch, groups, inputs, places)
+        weights = kernel[:, :, *tap].reshape(groups, -1, inputs)
         if ordered:
             for feature in range(inputs):
                 total += multiply(patch[:, :, None, feature], weights[:, :, feature, None])

@@ -106,10 +106,10 @@ def _starts(names: _Names, instruction: Instruction, rank: int, indices: Array) 
 
 def _flat_positions(operand: Shape, starts: Array, sizes: Sequence[int]) -> Array:
     """The row-major position in the operand of each element of each window: s64[windows, elements]."""
-    within = np.zeros(1, np.int64)
+    within: Array = np.zeros(1, np.int64)
     for size, stride in zip(sizes, operand.strides, strict=True):
         within = np.add.outer(within, np.arange(size) * stride).ravel()
-    return np.add.outer(starts @ np.array(operand.strides, np.int64), within)
+    return np.asarray(np.add.outer(starts @ np.array(operand.strides, np.int64), within))
 
 
 def _infer_gather(shapes: Sequence[Shape], attributes: Attributes) -> Shape:

@@ -10,7 +10,7 @@ import numpy as np
 from xlacore.element_type import ElementType
 from xlacore.hlo.definition import Attribute, Attributes, Kind, OpDefinition
 from xlacore.hlo.ir import Instruction
-from xlacore.hlo.ops.arithmetic import Array, convert
+from xlacore.hlo.ops.arithmetic import Array, convert, view_at
 from xlacore.hlo.ops.attributes import INT, INTS, SHAPE
 from xlacore.hlo.ops.rules import (
     INTEGER,
@@ -108,7 +108,7 @@ def _infer_slice(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
 
 
 def _evaluate_slice(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
-    return operands[0][(*map(slice, instruction["starts"], instruction["limits"], instruction["strides"]), ...)]
+    return view_at(operands[0], map(slice, instruction["starts"], instruction["limits"], instruction["strides"]))
 
 
 def padded_size(size: int, low: int, high: int, interior: int) -> int:
@@ -178,7 +178,7 @@ def _require_window(shape: Shape, starts: Sequence[Shape], sizes: Sequence[int],
 
 def _clamped_window(x: Array, starts: Sequence[Array], sizes: Sequence[int]) -> Array:
     firsts = (min(max(int(start), 0), whole - size) for start, whole, size in zip(starts, x.shape, sizes, strict=True))
-    return x[(*(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True)), ...)]
+    return view_at(x, (slice(first, first + size) for first, size in zip(firsts, sizes, strict=True)))
 
 
 def _infer_dynamic_slice(shapes: Sequence[Shape], attributes: Attributes) -> Shape:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from xlacore.element_type import F32, F64, U64, ElementType
@@ -34,7 +33,8 @@ _WORD = (1 << 32) - 1
 def _threefry(key: int, counters: Array) -> Array:
     """Threefry-2x32 with 20 rounds: u32[n, 2] for u64[n]."""
     keys = (key & _WORD, key >> 32, THREEFRY_PARITY ^ key & _WORD ^ key >> 32)
-    x, y = counters.astype(np.uint32) + keys[0], (counters >> 32).astype(np.uint32) + keys[1]
+    x: Array = counters.astype(np.uint32) + keys[0]
+    y: Array = (counters >> 32).astype(np.uint32) + keys[1]
     for group in range(1, 6):
         for rotation in THREEFRY_ROTATIONS[1 - group % 2]:
             x += y
@@ -113,10 +113,10 @@ def _evaluate_rng(evaluator: Evaluator, instruction: Instruction, operands: Sequ
     key = _threefry(int(state[0]), state[1:]).view(np.uint64).item()
     bits = _threefry(key, np.arange(shape.size, dtype=np.uint64)).view(np.uint64).ravel()
     if not shape.element_type.is_float:
-        values = _uniform_integers(bits, *map(int, operands), shape.element_type)
+        values = _uniform_integers(bits, int(operands[0]), int(operands[1]), shape.element_type)
     else:
         working = F64 if shape.element_type is F64 else F32
-        digits = ml_dtypes.finfo(working.dtype).nmant + 1
+        digits = 53 if working is F64 else 24
         unit = (bits >> 64 - digits).astype(working.dtype) * 2.0**-digits
         a, b = (convert(x, working) for x in operands)
         if instruction["distribution"] == "normal":

@@ -12,7 +12,7 @@ import numpy as np
 from xlacore.hlo.cost import computation_cost, total_cost
 from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, view_at
 from xlacore.hlo.ops.attributes import COMPUTATION, INTS
 from xlacore.hlo.ops.control import PREDICATE
 from xlacore.hlo.ops.indexing import combine_at
@@ -165,7 +165,7 @@ def _evaluate_select_and_scatter(evaluator: Evaluator, instruction: Instruction,
     values, positions = window.padded(x, initial), window.padded(np.arange(x.size).reshape(x.shape), nowhere)
     best, chosen = initial, nowhere
     for _, key in window.taps(source.shape):
-        value, position = values[(*key, ...)], positions[(*key, ...)]
+        value, position = view_at(values, key), view_at(positions, key)
         (keep,) = evaluator.map(instruction["select"], [best, value])
         replace = (position >= 0) & ((chosen < 0) | ~keep)
         best, chosen = np.where(replace, value, best), np.where(replace, position, chosen)

@@ -53,7 +53,9 @@ def _evaluate_sort(evaluator: Evaluator, instruction: Instruction, operands: Seq
     """A network compares whole arrays at a time, and gives a permutation whatever the comparator does."""
     dimension, comparator = instruction["dimension"], instruction["to_apply"]
     arrays = [np.moveaxis(x, dimension, 0).copy() for x in operands]
-    arrays.append(np.broadcast_to(np.indices(arrays[0].shape, sparse=True)[0], arrays[0].shape).copy())
+    arrays.append(
+        np.broadcast_to(np.arange(len(arrays[0])).reshape(-1, *[1] * (arrays[0].ndim - 1)), arrays[0].shape).copy()
+    )
     for lower, upper in _network(len(arrays[0])):
         pairs = [(array[lower], array[upper]) for array in arrays]
         (before,) = evaluator.map(comparator, [x for pair in pairs[:-1] for x in pair])

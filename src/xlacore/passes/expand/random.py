@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
-
 from xlacore.element_type import F32, F64, U32, U64, ElementType
 from xlacore.hlo import compose
 from xlacore.hlo.compose import Term
@@ -105,9 +103,9 @@ def _draw(state: Term, a: Term, b: Term, shape: Shape, distribution: str) -> Ter
     if not shape.element_type.is_float:
         return _uniform_integers(words, a, b)
     working = F64 if shape.element_type is F64 else F32
-    digits = ml_dtypes.finfo(working.dtype).nmant + 1
+    digits = 53 if working is F64 else 24
     top = (_joined(*words) if working is F64 else words[1]) >> working.bits - digits
-    unit = top.astype(working.signed).astype(working) * 2.0**-digits
+    unit: Term = top.astype(working.signed).astype(working) * 2.0**-digits
     if distribution == "normal":
         inverse = (2 * unit - 1 + 2.0**-digits).apply("erf-inv")
         return (a.astype(working) + b.astype(working) * (math.sqrt(2) * inverse)).astype(shape.element_type)

@@ -45,7 +45,8 @@ def repeat(count: int, step: Callable[..., Sequence[Term]], *state: Term) -> lis
     stand_ins = [Term(compose.parameter(number, term.shape)) for number, term in enumerate(initial)]
     results = [term.instruction for term in (stand_ins[0] + 1, *step(*stand_ins))]
     order = post_order(results, operands_of)
-    varying, constant = {term.instruction for term in stand_ins}, set()
+    varying = {term.instruction for term in stand_ins}
+    constant: set[Instruction] = set()
     for instruction in order:
         if not varying.isdisjoint(instruction.operands):
             varying.add(instruction)
