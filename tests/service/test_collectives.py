@@ -6,8 +6,9 @@ import xlacore as xc
 from xlacore import ops
 
 
-def test_every_collective(make_client):
-    check_collectives(make_client(number_of_replicas=REPLICAS), 8, range(REPLICAS))
+@pytest.mark.parametrize("columns", [8, 70_004])
+def test_every_collective(make_client, columns):
+    check_collectives(make_client(number_of_replicas=REPLICAS), columns, range(REPLICAS))
 
 
 def test_a_lone_replica_keeps_its_value(make_client):

@@ -8,24 +8,60 @@ from typing import Any
 
 from xlacore.errors import CancelledError, FailedPreconditionError
 from xlacore.hlo.environment import Collective
+from xlacore.hlo.values import from_leaves
 from xlacore.service.queues import Poll, wait_until
+
+_SHARED_BYTES = 512 << 10  # From this size, an all-reduce repays waking every replica to do a part of it.
+_BLOCK_BYTES = 256 << 10  # What is folded at a time, so that it is copied to the others from the cache.
 
 
 class _Meeting:
-    def __init__(self, collective: Collective) -> None:
-        self.instruction = collective.instruction
+    def __init__(self, collective: Collective, destinations: Sequence[Any] | None) -> None:
+        self.instruction = instruction = collective.instruction
         self.group = collective.group
         self.operands: dict[int, Sequence[Any]] = {}
-        self.results: Sequence[Any] | None = None
-        self.over = False
+        self.destinations: dict[int, Any] = {}
+        self.is_shared = (
+            destinations is not None
+            and instruction.opcode == "all-reduce"
+            and instruction.shape.nbytes >= _SHARED_BYTES
+        )
+        self.working: set[int] = set()
+        self.results: Sequence[Any] = ()
+        self.failed = False
 
     @property
     def complete(self) -> bool:
         return len(self.operands) == len(self.group)
 
+    def work(self, replica_id: int, collective: Collective) -> None:
+        members = [self.operands[member] for member in self.group]
+        if not self.is_shared:
+            self.results = collective.combine(members)
+            return
+        for leaf, arrays in enumerate(zip(*members, strict=True)):
+            sources = [array.reshape(-1) for array in arrays]
+            first, *others = [self.destinations[member][leaf].reshape(-1) for member in self.group]
+            step = _BLOCK_BYTES // first.itemsize
+            for start in range(self.group.index(replica_id) * step, first.size, len(self.group) * step):
+                block = slice(start, start + step)
+                folded = collective.fold([source[block] for source in sources], first[block])
+                for other in others:
+                    other[block] = folded
+
+    def result(self, replica_id: int) -> Any:
+        if self.failed:
+            raise CancelledError(f"{self.instruction.opcode}: another replica failed")
+        if self.is_shared:
+            return from_leaves(self.instruction.shape, iter(self.destinations[replica_id]))
+        return self.results[self.group.index(replica_id)]
+
 
 class Rendezvous:
-    """The last of a group to come computes for all, straight from the memory of the others, who sleep."""
+    """The last of a group to come computes for all, straight from the memory of the others, who sleep.
+
+    A large all-reduce is shared out among them instead.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition(threading.Lock())
@@ -34,58 +70,65 @@ class Rendezvous:
 
     def meet(self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None, poll: Poll) -> Any:
         with self._changed:
-            meeting = self._join(replica_id, collective)
-            is_last = meeting.complete
-            if is_last:
-                for member in meeting.group:
-                    del self._waiting[member]
-            else:
-                self._wait(replica_id, meeting, poll)
-        if is_last:
-            try:
-                meeting.results = collective.combine([meeting.operands[member] for member in meeting.group])
-            finally:
-                with self._changed:
-                    meeting.over = True
-                    self._changed.notify_all()
-        if meeting.results is None:
-            raise CancelledError(f"{meeting.instruction.opcode}: another replica failed")
-        return meeting.results[meeting.group.index(replica_id)]
+            meeting = self._join(replica_id, collective, destinations)
+        try:
+            with self._changed:
+                wait_until(self._changed, lambda: self._is_complete(meeting), poll)
+            if replica_id in meeting.working:
+                meeting.work(replica_id, collective)
+        except BaseException:
+            self._finish(replica_id, meeting, failed=True)
+            raise
+        self._finish(replica_id, meeting, failed=False)
+        return meeting.result(replica_id)
 
     def leave(self, replica_id: int, error: BaseException | None) -> None:
         with self._changed:
             self._gone[replica_id] = error is not None
             self._changed.notify_all()
 
-    def _join(self, replica_id: int, collective: Collective) -> _Meeting:
+    def _join(self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None) -> _Meeting:
         for member in collective.group:
             meeting = self._waiting.get(member)
             if meeting and meeting.group == collective.group and _same_kind(meeting, collective):
                 break
         else:
-            meeting = _Meeting(collective)
+            meeting = _Meeting(collective, destinations)
+        meeting.destinations[replica_id] = destinations
         meeting.operands[replica_id] = collective.operands
         self._waiting[replica_id] = meeting
+        if meeting.complete:
+            meeting.working = set(meeting.group) if meeting.is_shared else {replica_id}
+            for member in meeting.group:
+                del self._waiting[member]
+            if meeting.is_shared:
+                self._changed.notify_all()
         return meeting
 
-    def _wait(self, replica_id: int, meeting: _Meeting, poll: Poll) -> None:
-        def check() -> None:
+    def _finish(self, replica_id: int, meeting: _Meeting, *, failed: bool) -> None:
+        with self._changed:
             if not meeting.complete:
-                poll()
-
-        def is_over() -> bool:
-            if not meeting.complete:
-                self._check_can_complete(meeting)
-            return meeting.over
-
-        try:
-            wait_until(self._changed, is_over, check)
-        except BaseException:
-            if meeting.complete:  # Our operands are being read, so they must stay valid.
-                self._changed.wait_for(lambda: meeting.over)
-            else:
                 del meeting.operands[replica_id], self._waiting[replica_id]
-            raise
+                return
+            if replica_id in meeting.working:
+                meeting.failed |= failed
+                meeting.working.remove(replica_id)
+                if not meeting.working:
+                    self._changed.notify_all()
+            # The others are using this replica's memory, so not even Ctrl-C may let it go yet.
+            interruption = None
+            while meeting.working:
+                try:
+                    self._changed.wait()
+                except BaseException as error:
+                    interruption = error
+            if interruption is not None:
+                raise interruption
+
+    def _is_complete(self, meeting: _Meeting) -> bool:
+        if not meeting.complete:
+            self._check_can_complete(meeting)
+        return meeting.complete
 
     def _check_can_complete(self, meeting: _Meeting) -> None:
         """Follows who waits for whom, and raises if that leads to a replica that has gone, or in a circle."""
