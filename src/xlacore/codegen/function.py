@@ -6,7 +6,7 @@ conditional. That leaves LLVM's optimiser, which costs more than its code genera
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -43,11 +43,13 @@ class Scope:
 class Module:
     """Functions and globals for one target. Names that begin with "." are private to it."""
 
-    def __init__(self, target: Target, fast_math: bool = False) -> None:
+    def __init__(self, target: Target, fast_math: bool = False, links_routines: bool = False) -> None:
         self.target = target
         self.fast_math = fast_math
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}
+        # How to define each shared routine that it calls, if it links to those instead of holding copies.
+        self.routines: dict[str, Callable[[Module, str], None]] | None = {} if links_routines else None
 
     def function(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -90,8 +90,11 @@ def _linker() -> Any:
 class LoadedCode:
     """An object linked into this process. Its memory is freed with this."""
 
-    def __init__(self, object_data: bytes, entry: str, imports: Mapping[str, int]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(object_data).add_current_process().export_symbol(entry)
+    def __init__(self, object_data: bytes, entry: str, imports: Mapping[str, int], others: Iterable[str] = ()) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(object_data).add_current_process()
+        exports = {entry, *others}
+        for name in exports:
+            builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         self._linker = _linker()
@@ -99,4 +102,5 @@ class LoadedCode:
             self._tracker = builder.link(self._linker, f"xlacore.{next(_library_names)}")
         except RuntimeError as error:
             raise InternalError(f"the generated code does not link: {error}") from None
-        self.address: int = self._tracker[entry]
+        self.addresses: dict[str, int] = {name: self._tracker[name] for name in exports}
+        self.address = self.addresses[entry]

@@ -42,7 +42,7 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
     yield "simplify", simplify
     if module.config.replica_count > 1:
         yield "combine-all-reduces", _everywhere(combine_all_reduces)
-    yield "algorithms", _everywhere(choose_algorithms)
+    yield "algorithms", _everywhere(functools.partial(choose_algorithms, selects_directly=policy.selects_directly))
     yield "block-reductions", _each_instruction(lambda i: split_reduction(i, policy.block_terms))
     yield "concatenate", _each_instruction(assemble_in_place)
     yield "fuse", functools.partial(fuse, policy=policy)

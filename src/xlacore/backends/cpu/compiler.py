@@ -8,6 +8,7 @@ from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
 from xlacore.backends.cpu.machine_code import MachineCode
 from xlacore.backends.cpu.program import Program, generate
+from xlacore.backends.cpu.routines import imports_of
 from xlacore.backends.cpu.targets import jit_target
 from xlacore.codegen import llvm
 from xlacore.codegen.registers import runs_in_registers
@@ -16,7 +17,7 @@ from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
 
-POLICY = Policy(runs_directly=runs_in_registers)
+POLICY = Policy(runs_directly=runs_in_registers, selects_directly=True)
 
 
 def _generate(module: HloModule) -> Program:
@@ -41,7 +42,7 @@ class CpuCompiler(Compiler):
             dump(module, "ll", text)
             dump(module, "s", _assembly(module))
         object_data = llvm.emit_object(text, program.module.target)
-        library = llvm.LoadedCode(object_data, program.entry.name, {})
+        library = llvm.LoadedCode(object_data, program.entry.name, imports_of(program.module))
         code = MachineCode(
             entry_address=library.address,
             scratch_size=program.scratch_size,

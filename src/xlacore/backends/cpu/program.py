@@ -48,7 +48,7 @@ def generate(hlo: HloModule, target: Target, entry_name: str = "run", standalone
 
     A `standalone` program has an internal entry, and calls the targets of its custom calls as external symbols.
     """
-    module = Module(target, hlo.config.fast_math)
+    module = Module(target, hlo.config.fast_math, links_routines=not standalone)
     program = Program(module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else ""))
     _CpuProgramEmitter(program, hlo.config.profile_kernels, standalone).emit_entry(hlo)
     return program

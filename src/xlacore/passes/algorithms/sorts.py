@@ -18,7 +18,7 @@ from xlacore.passes.algorithms.scalars import over_arrays, pad_in_dim, variadic
 _SHORTEST_GROUP = 16
 
 
-def rewrite_sort(sort: Instruction, used: Collection[int], read: range) -> Instruction | None:
+def rewrite_sort(sort: Instruction, used: Collection[int], read: range, selects_directly: bool) -> Instruction | None:
     """Only the `used` results matter, and of those only the positions that are `read`."""
     dimension, inputs = sort["dimension"], list(sort.operands)
     length = inputs[0].shape.dimensions[dimension]
@@ -36,13 +36,13 @@ def rewrite_sort(sort: Instruction, used: Collection[int], read: range) -> Instr
 
     arrays = over_arrays([key.expression for key in keys], [x for x in inputs for _ in range(2)])
     descending = [key.descending != from_end for key in keys]
-    if len(keys) == 1 and all(inputs[n] is arrays[0] for n in used) and not _group_size(length, count):
+    if len(keys) == 1 and all(inputs[n] is arrays[0] for n in used) and not _is_selection(length, count):
         attributes = {"descending": descending[0], "canonical": keys[0].canonical}
         values = make("sort-values", flipped(arrays[0]), dimension=dimension, count=count, **attributes)
         firsts = dict.fromkeys(used, flipped(values))
     else:
         integers = [_integer_key(x, d, key.canonical) for x, d, key in zip(arrays, descending, keys, strict=True)]
-        positions = _order([flipped(key) for key in integers], dimension, count)
+        positions = _order([flipped(key) for key in integers], dimension, count, selects_directly)
         if from_end:
             positions = (length - 1 - Term(flipped(positions))).instruction
         firsts = {number: _take(inputs[number], positions, dimension) for number in used}
@@ -52,11 +52,11 @@ def rewrite_sort(sort: Instruction, used: Collection[int], read: range) -> Instr
     return variadic(inputs)
 
 
-def rewrite_topk(topk: Instruction, used: Collection[int]) -> Instruction:
+def rewrite_topk(topk: Instruction, used: Collection[int], selects_directly: bool) -> Instruction:
     x, count = topk.operands[0], topk["k"]
     dimension = x.shape.rank - 1
-    positions = _order([_integer_key(x, topk["largest"], False)], dimension, count)
-    if 1 in used or _group_size(x.shape.dimensions[-1], count):
+    positions = _order([_integer_key(x, topk["largest"], False)], dimension, count, selects_directly)
+    if 1 in used or _is_selection(x.shape.dimensions[-1], count):
         return make("tuple", _take(x, positions, dimension), positions)
     return make(
         "tuple", make("sort-values", x, dimension=dimension, count=count, descending=topk["largest"]), positions
@@ -116,13 +116,23 @@ def _group_size(length: int, count: int) -> int:
     return size if length >= 512 and 4 * (count + 1) * size <= length else 0
 
 
-def _order(keys: Sequence[Instruction], dimension: int, count: int) -> Instruction:
+def is_short_selection(length: int, count: int) -> bool:
+    """Whether the wanted keys fit a few vector registers, and the row is one thread's work."""
+    return count <= 64 and max(8 * count, 16) <= length <= 1 << 19
+
+
+def _is_selection(length: int, count: int) -> bool:
+    return is_short_selection(length, count) or _group_size(length, count) > 0
+
+
+def _order(keys: Sequence[Instruction], dimension: int, count: int, selects_directly: bool) -> Instruction:
     """The `order` op. For a small count, the least keys lie in the `count` groups of neighbours with the least
     minima, so one streaming pass discards nearly everything, whatever the data.
     """
     key, sizes = keys[0], keys[0].shape.dimensions
     length, key_type = sizes[dimension], key.shape.element_type
-    if len(keys) > 1 or length > 1 << 31 or not (size := _group_size(length, count)):
+    size = 0 if selects_directly and is_short_selection(length, count) else _group_size(length, count)
+    if len(keys) > 1 or length > 1 << 31 or not size:
         return make("order", *keys, dimension=dimension, count=count)
 
     def along(*middle: int) -> tuple[int, ...]:
@@ -136,7 +146,7 @@ def _order(keys: Sequence[Instruction], dimension: int, count: int) -> Instructi
         dimensions=[dimension + 1],
         to_apply=compose.binary_computation("minimum", key_type),
     )
-    best = _order([minima], dimension, count)
+    best = _order([minima], dimension, count, selects_directly)
     if count > 1:  # In their first order, so that ties among the candidates fall as they would have.
         best = make("sort-values", best, dimension=dimension, count=count)
     starts = (Term(best) * size).instruction

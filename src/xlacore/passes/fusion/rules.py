@@ -53,6 +53,8 @@ class Policy:
     block_terms: Callable[[Instruction, Sequence[int], str], int | None] | None = None
     # The backend's own rewrites of single instructions, by the name of the pass that each goes before.
     rules_before: Mapping[str, Callable[[Instruction], Instruction | None]] = field(default_factory=dict)
+    # Whether its `order` kernel is fastest alone wherever `passes.algorithms.sorts.is_short_selection` holds.
+    selects_directly: bool = False
     # False gives every op a kernel of its own.
     enabled: bool = True
 

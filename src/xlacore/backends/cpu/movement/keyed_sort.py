@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 
 from xlacore.backends.cpu.kernel import Kernel, counted
 from xlacore.backends.cpu.movement.networks import comparisons
-from xlacore.backends.cpu.movement.quicksort import Quicksort, Range, mask_bits
+from xlacore.backends.cpu.movement.quicksort import Quicksort, Range
 from xlacore.backends.cpu.movement.rows import Rows
-from xlacore.backends.cpu.movement.strips import Tiling, overlapping, parallel_nest
+from xlacore.backends.cpu.movement.selection import emit_selection
+from xlacore.backends.cpu.movement.strips import Tiling, lowest_bit, mask_bits, overlapping, parallel_nest
 from xlacore.backends.cpu.movement.words import Coding, Positions, Values
 from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.function import Function
@@ -20,10 +21,12 @@ from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, concatenate, maximum, minimum, select
 from xlacore.element_type import PRED, S64, U8
 from xlacore.hlo.index import ZERO, Index, flatten, lane_index
+from xlacore.passes.algorithms.sorts import is_short_selection
 
 _UNROLLED_LENGTH = 8
 _NETWORK_LENGTH = 256
 _STACK_BYTES = 256 * 1024
+_BATCH_WORDS = 512
 _SHORTEST_RANGE = 4096
 _ENOUGH_RANGES = 32
 
@@ -33,7 +36,11 @@ def emit_sort_values(kernel: Kernel) -> None:
 
 
 def emit_order(kernel: Kernel) -> None:
-    _emit(Positions(kernel, not _suits_network(Rows(kernel.hero))))
+    rows, hero = Rows(kernel.hero), kernel.hero
+    if len(hero.operands) == 1 and is_short_selection(rows.length, hero["count"]) and not _suits_network(rows):
+        emit_selection(kernel)
+    else:
+        _emit(Positions(kernel, not _suits_network(rows)))
 
 
 def _suits_network(rows: Rows) -> bool:
@@ -120,7 +127,7 @@ def _exchange(lower: Sequence[Pointer], upper: Sequence[Pointer], lanes: int) ->
 class _RowSort:
     def __init__(self, coding: Coding) -> None:
         self.coding, self.kernel, self.rows, self.count = coding, coding.kernel, coding.rows, coding.hero["count"]
-        self.sorter = Quicksort(self.kernel.function.module, coding.word, self.rows.length)
+        self.sorter = Quicksort(self.kernel.target, coding.word, self.rows.length)
         self.lanes = self.kernel.target.lanes(coding.word)
         self.step = min(self.lanes, 1 << self.rows.length.bit_length() - 1)
         self.strips = -(-self.rows.length // self.step)
@@ -136,19 +143,26 @@ class _RowSort:
         self.kernel.result().store(self.rows.point(row, start + lane_index(lanes)), value)
 
     def emit_on_stack(self) -> None:
+        """Short rows go through each phase in batches, so that no load waits for a store of another width."""
         kernel, rows = self.kernel, self.rows
-        with kernel.parallel(rows.count, self.cycles) as row:
+        pitch = -(-rows.length // self.lanes) * self.lanes
+        batch = max(min(_BATCH_WORDS // pitch, rows.count // 4), 1)
+        with kernel.parallel(-(-rows.count // batch), self.cycles) as item:
             function, lost = kernel.function, _cleared_flag(self.coding)
-            words = function.stack(self.coding.word, rows.length + self.lanes)
-            with counted(function, self.strips) as strip:
-                self._encode(words, row, strip, lost)
-            self._sort(Range.of(words, function.constant(rows.length, S64)), row, function.constant(self.count, S64))
+            buffer = function.stack(self.coding.word, batch * pitch + self.lanes)
+            first = overlapping(function, item, batch, rows.count)
+            with counted(function, batch) as member, counted(function, self.strips) as strip:
+                self._encode(advance(buffer, member * pitch), first + member, strip, lost)
+            with counted(function, batch) as member:
+                whole = Range.of(advance(buffer, member * pitch), function.constant(rows.length, S64))
+                self._sort(whole, first + member, function.constant(self.count, S64))
             lanes = min(self.lanes, 1 << self.count.bit_length() - 1)
-            with counted(function, -(-self.count // lanes)) as strip:
-                self._decode(words, row, overlapping(function, strip, lanes, self.count), lanes)
+            with counted(function, batch) as member, counted(function, -(-self.count // lanes)) as strip:
+                start = overlapping(function, strip, lanes, self.count)
+                self._decode(advance(buffer, member * pitch), first + member, start, lanes)
             if lost:
-                with function.when(lost.load(), unlikely=True):
-                    self.coding.restore(row)
+                with function.when(lost.load(), unlikely=True), counted(function, batch) as member:
+                    self.coding.restore(first + member)
 
     def emit_in_ranges(self, levels: int) -> None:
         kernel, coding, rows, ranges = self.kernel, self.coding, self.rows, 1 << levels
@@ -208,10 +222,8 @@ class _RowSort:
         function = self.kernel.function
         count, high = Variable(whole.count), Variable(whole.high)
         with function.when((whole.count > self.sorter.leaf) & (whole.low < whole.high) & (wanted > 0)):
-            limit = self.sorter.pivot(whole)
-            if self.coding.levels > 1:  # Words whose digits tie must stay together.
-                limit |= (1 << self.coding.position_bits) - 1
-            count.set(self.sorter.partition(whole.words, whole.count, limit))
+            limit, split = self.sorter.split(whole, (1 << self.coding.position_bits) - 1 if self.coding.levels > 1 else 0)
+            count.set(split)
             high.set(limit)
         split, limit = count.get(), high.get()
         lows = Range(whole.words, split, whole.low, limit)
@@ -247,7 +259,7 @@ class _RowSort:
             found = mask_bits(ties((words + start).load(lanes), (words + start + 1).load(lanes)))
             cursor.set(start + lanes)
             with function.when(found != 0):
-                begin = start + function.intrinsic("llvm.cttz.i64", S64, 1, found, function.constant(True, PRED))
+                begin = start + lowest_bit(found)
                 done.when(begin >= stop)
                 digit = (words + begin).load()
                 cursor.set(begin)

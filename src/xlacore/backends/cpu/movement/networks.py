@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator
 
+from xlacore.backends.cpu.routines import require
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.target import Target
@@ -78,15 +79,22 @@ def _halving(size: int) -> list[int]:
     return [1 << level for level in reversed(range(size.bit_length() - 1))]
 
 
-def bitonic_sort(module: Module, word: ElementType, most: int) -> Function:
-    """`(words, count)`: sorts 1 to `most` signed words, no more than a leaf, in units of two registers."""
-    unit = min(2 * module.target.lanes(word), max(1 << (most - 1).bit_length(), 4))
-    is_single = most <= unit
-    name = f".bitonic.{word}.{unit if is_single else 'leaf'}"
-    if name in module.functions:
-        return module.functions[name]
-    function = module.function(name, [PointerTo(word), S64], prefix="private")
+def bitonic_sort(words: Pointer, count: Value, most: int) -> None:
+    """Sorts 1 to `most` signed words, no more than a leaf, in units of two registers."""
+    word, function = words.type, words.function
+    unit = min(2 * function.target.lanes(word), max(1 << (most - 1).bit_length(), 4))
+    name = f"xlacore.bitonic.{word}.{unit if most <= unit else 'leaf'}"
+
+    def define(module: Module, linkage: str) -> None:
+        _emit_bitonic(module.function(name, [PointerTo(word), S64], prefix=linkage), unit, most <= unit)
+
+    require(function.module, name, define)
+    function.call(name, words, count)
+
+
+def _emit_bitonic(function: Function, unit: int, is_single: bool) -> None:
     words, count = function.parameters
+    module, word = function.module, words.type
     lanes = min(movable_lanes(module.target, word), unit)
     buffer = function.stack(word, leaf_size(module.target, word))
 
@@ -102,7 +110,6 @@ def bitonic_sort(module: Module, word: ElementType, most: int) -> Function:
         _merge_units(function, buffer, count, unit)
     with function.loop(0, count, lanes, at_least_once=True) as start:
         (words + start).store((buffer + start).load(lanes), is_present(start) if lanes > 1 else None)
-    return function
 
 
 def _merge_units(function: Function, buffer: Pointer, count: Value, unit: int) -> None:

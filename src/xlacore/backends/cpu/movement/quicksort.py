@@ -1,15 +1,18 @@
-"""A vectorised quicksort of signed words, in place, as functions that all the kernels of a module share."""
+"""A vectorised quicksort of signed words, in place, as routines that all kernels share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlacore.backends.cpu.movement.networks import bitonic_sort, greatest, leaf_size, movable_lanes
+from xlacore.backends.cpu.movement.strips import compressed, mask_bits
+from xlacore.backends.cpu.routines import require
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
-from xlacore.codegen.values import Value, intrinsic, mangled, maximum, minimum, select
-from xlacore.element_type import S32, S64, U8, U16, ElementType
+from xlacore.codegen.target import Target
+from xlacore.codegen.values import Value, intrinsic, maximum, minimum, select
+from xlacore.element_type import S32, S64, ElementType
 
 _HELD_VECTORS = 8  # Read at a time by a partition, which makes room by setting this many aside from each end.
 _SAMPLED_LEAVES = 32  # Above this size, the pivot is the median of a large sample.
@@ -29,56 +32,47 @@ class Range(NamedTuple):
         return Range(words, count, most.like(~most.constant), most)
 
 
-def mask_bits(mask: Value) -> Value:
-    """A mask of at most 16 lanes as an s64 with a bit for each."""
-    width = 16 if mask.lanes > 8 else 8
-    if mask.lanes < width:
-        mask = mask.shuffle([min(lane, mask.lanes) for lane in range(width)], mask.like(False).spread(mask.lanes))
-    return mask.bitcast(U16 if width == 16 else U8).cast(S64)
-
-
 class Quicksort:
-    """Sorts up to `most` words. Only the functions that so many need are emitted."""
+    """Sorts up to `most` words."""
 
-    def __init__(self, module: Module, word: ElementType, most: int) -> None:
-        self.module, self.word, self.most = module, word, most
-        self.leaf = leaf_size(module.target, word)
-        self.lanes = movable_lanes(module.target, word)
+    def __init__(self, target: Target, word: ElementType, most: int) -> None:
+        self.word, self.most = word, most
+        self.leaf, self.lanes = leaf_size(target, word), movable_lanes(target, word)
 
     def sort(self, part: Range, wanted: Value) -> None:
         """Puts the `wanted` least words first, in order, and the others after them."""
-        function = part.words.function
         if self.most <= self.leaf:
-            self._sort_leaf(part.words, part.count)
+            bitonic_sort(part.words, part.count, self.most)
         else:
-            signature = [PointerTo(self.word), S64, self.word, self.word, S64, S64]
-            sorter = self._shared("quicksort", signature, None, self._emit_sort)
-            function.call(sorter, *part, wanted, wanted.like(2 * self.most.bit_length()))
+            function = part.words.function
+            function.call(self._required("sort", function), *part, wanted, wanted.like(2 * self.most.bit_length()))
 
-    def pivot(self, part: Range) -> Value:
-        """A word near the median of more than a leaf of them, and below `high`, which must be above `low`."""
-        chooser = self._shared("pivot", [PointerTo(self.word), S64], self.word, self._emit_pivot)
-        return minimum(part.words.function.call_for(chooser, self.word, part.words, part.count), part.high - 1)
+    def split(self, part: Range, ties: int) -> tuple[Value, Value]:
+        """Partitions more than a leaf of words near their median; gives the limit and how many are up to it.
+
+        `low` must be below `high`. Words that differ only in the bits of `ties` stay together.
+        """
+        function = part.words.function
+        pivot = function.call_for(self._required("pivot", function), self.word, part.words, part.count)
+        limit = minimum(pivot, part.high - 1) | ties
+        return limit, self.partition(part.words, part.count, limit)
 
     def partition(self, words: Pointer, count: Value, limit: Value) -> Value:
         """Moves the words up to the limit to the front of more than a leaf of them; returns how many those are."""
-        mover = self._shared("partition", [PointerTo(self.word), S64, self.word], S64, self._emit_partition)
-        return words.function.call_for(mover, S64, words, count, limit)
+        return words.function.call_for(self._required("partition", words.function), S64, words, count, limit)
 
-    def _shared(
-        self,
-        role: str,
-        parameters: Sequence[ElementType | PointerTo],
-        result: ElementType | None,
-        emit: Callable[[Function], None],
-    ) -> str:
-        name = f".{role}.{self.word}"
-        if name not in self.module.functions:
-            emit(self.module.function(name, parameters, result, prefix="private"))
-        return name
+    def _name(self, role: str) -> str:
+        return f"xlacore.quicksort.{role}.{self.word}"
 
-    def _sort_leaf(self, words: Pointer, count: Value) -> None:
-        words.function.call(bitonic_sort(self.module, self.word, self.most).name, words, count)
+    def _required(self, role: str, caller: Function) -> str:
+        require(caller.module, self._name("sort"), self._define)
+        return self._name(role)
+
+    def _define(self, module: Module, linkage: str) -> None:
+        word, words = self.word, PointerTo(self.word)
+        self._emit_pivot(module.function(self._name("pivot"), [words, S64], word, linkage))
+        self._emit_partition(module.function(self._name("partition"), [words, S64, word], S64, linkage))
+        self._emit_sort(module.function(self._name("sort"), [words, S64, word, word, S64, S64], None, linkage))
 
     def _emit_sort(self, function: Function) -> None:
         """Knowing a range's bounds ends runs of equal words at once. Past its budget of levels it halves the bounds
@@ -87,11 +81,12 @@ class Quicksort:
         words, count, low, high, wanted, budget = function.parameters
         with function.when((count > 1) & (wanted > 0) & (low < high)):
             with function.when(count <= self.leaf):
-                self._sort_leaf(words, count)
+                bitonic_sort(words, count, self.leaf)
                 function.return_()
             middle = (low & high) + ((low ^ high) >> 1)
-            limit = select(budget > 0, self.pivot(Range(words, count, low, high)), middle)
-            split = self.partition(words, count, limit)
+            pivot = function.call_for(self._name("pivot"), self.word, words, count)
+            limit = select(budget > 0, minimum(pivot, high - 1), middle)
+            split = function.call_for(self._name("partition"), S64, words, count, limit)
             function.call(function.name, words, split, low, limit, wanted, budget - 1)
             function.call(function.name, words + split, count - split, limit + 1, high, wanted - split, budget - 1)
 
@@ -102,7 +97,7 @@ class Quicksort:
             sample, step = function.stack(self.word, size), (count // size - 1) | 1
             with function.loop(0, size) as number:
                 (sample + number).store((words + number * step).load())
-            self._sort_leaf(sample, count.like(size))
+            bitonic_sort(sample, count.like(size), self.leaf)
             function.return_((sample + size // 2).load())
         nine = [(words + (count - 1 >> 3) * number).load() for number in range(9)]
         function.return_(_median(*(_median(*nine[first::3]) for first in range(3))))
@@ -158,9 +153,7 @@ def _lows_first(vector: Value, is_high: Value) -> tuple[Value, Value]:
         return vector, is_high.cast(S64)
     bits = mask_bits(is_high)
     if function.target.has_avx512:
-        compress = f"llvm.experimental.vector.compress.{mangled(word, lanes)}"
-        highs = function.intrinsic(compress, word, lanes, vector, is_high, vector).shuffle(range(lanes - 1, -1, -1))
-        arranged = function.intrinsic(compress, word, lanes, vector, ~is_high, highs)
+        arranged = compressed(vector, ~is_high, compressed(vector, is_high).shuffle(range(lanes - 1, -1, -1)))
     else:
         # An entry names the eight 32-bit parts to take, a nibble each.
         parts, entries = 8 // lanes, []

@@ -10,18 +10,19 @@ import math
 from collections.abc import Sequence
 
 from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.cpu.movement.strips import nested, strips, work
-from xlacore.codegen.addressing import advance, bound, evaluate, split_lanes
+from xlacore.backends.cpu.movement.strips import compressed, mask_bits, nested, strips, work
+from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.memory import Pointer, Variable
-from xlacore.codegen.values import Value, minimum, select
+from xlacore.codegen.values import Value, intrinsic, minimum
 from xlacore.element_type import PRED, S32, S64
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import identity, is_order_free, monoids
 
 _BLOCK = 256  # Windows whose offsets are worked out together.
+_UNROLLED = 4
 _PREFETCH_DISTANCE = 12
 _CACHED_BYTES = 512 * 1024  # A larger target is worth prefetching.
 _LINE_BYTES = 64
@@ -55,8 +56,9 @@ class _Scatter:
         self.window = [u for u in spanned if u not in self.rows and self.sizes[u] > 1]
         self.count, self.window_size = (math.prod(pick(self.sizes, group)) for group in (self.batch, self.window))
         self.offset_type = S32 if self.shape.size < 2**31 else S64
-        self.lanes = min(kernel.target.lanes(self.offset_type), self.count)
         self.itemsize = max(update.shape.element_type.itemsize for update in self.updates)
+        widest = max(self.offset_type.itemsize, 1 if self.window else self.itemsize)
+        self.lanes = min(kernel.target.vector_bytes // widest, 1 << self.count.bit_length() - 1)
 
     def emit(self) -> None:
         kernel, rows = self.kernel, math.prod(pick(self.sizes, self.rows))
@@ -64,7 +66,9 @@ class _Scatter:
         cycles = rows * self.count * (2 + (vectors * work(kernel) if self.window else 0))
         is_narrow = rows < _ENOUGH_ROWS
         copies = min(self.updates[0].shape.size // (8 * self.shape.size), self.count // _BLOCK, _MOST_PARTS)
-        owners = min(self.window_size * self.itemsize // _LINE_BYTES, _MOST_PARTS)
+        # Every owner reads all the indices, which is cheap beside a wide window, or with an instruction to list them.
+        owners = max(self.window_size * self.itemsize // (2 * _LINE_BYTES), 1 + kernel.target.has_avx512)
+        owners = min(owners, self.shape.size * self.itemsize // 1024, _MOST_PARTS) if cycles > 100_000 else 1
         if is_narrow and copies > 1 and cycles > 100_000 and is_order_free(self.hero["to_apply"]):
             self._emit_with_copies(copies, cycles)
         elif is_narrow and self.hero["unique_indices"]:
@@ -75,8 +79,9 @@ class _Scatter:
         elif rows == 1 and owners > 1 and all(self.extents.get(d, 1) == 1 for d in self.indexed):
             # Windows either coincide or are disjoint, so each thread can take those that start in its own range.
             with kernel.parallel_range(owners, cycles) as (begin, end):
-                span = -(-self.shape.size // owners)
-                self._apply(self._results(), ZERO, 0, self.count, (begin * span, (end - begin) * span))
+                span = -(-self.shape.size // (owners * 64)) * 64
+                owned = (minimum(begin * span, self.shape.size), minimum(end * span, self.shape.size))
+                self._apply(self._results(), ZERO, 0, self.count, owned)
         else:
             with kernel.parallel(rows, cycles) as row:
                 self._apply(self._results(), row, 0, self.count)
@@ -104,9 +109,8 @@ class _Scatter:
                 self._apply(own, row, *self._share(part, -(-self.count // copies)))
         function = kernel.function
         with function.loop(0, copies * stride, stride) as start:
-            for strip in strips(function, size, lanes):
-                first = split_lanes(strip)[0]
-                terms = [advance(table + start, first).load(strip.lanes) for table in tables]
+            for first, width in strips(function, size, lanes):
+                terms = [advance(table + start, first).load(width) for table in tables]
                 self._combine([advance(result, first) for result in self._results()], terms)
 
     def _combine(self, targets: Sequence[Pointer], terms: Sequence[Value]) -> None:
@@ -124,8 +128,8 @@ class _Scatter:
     def _displacement(self, point: Point, group: Sequence[int]) -> Index:
         return sum((point[u] * self.shape.strides[self.runs_along[u]] for u in group), ZERO)
 
-    def _offsets(self, elements: Elements, point: Point) -> Value:
-        """Where each lane's window starts in its row of the result, or -1 if any of it would lie outside."""
+    def _offsets(self, elements: Elements, point: Point) -> tuple[Value, Value]:
+        """Where each lane's window starts in its row of the result, and whether all of it lies inside."""
         function, vector = self.kernel.function, self.hero["index_vector_dim"]
         batch = [point[u] for u in self.scattered]
         offset, inside = function.constant(0, self.offset_type), function.constant(True, PRED)
@@ -135,7 +139,7 @@ class _Scatter:
             start = start.cast(S64 if start.type.bits == 64 else self.offset_type)
             inside &= start.bitcast(start.type.unsigned) <= self.shape.dimensions[d] - self.extents.get(d, 1)
             offset += start.cast(self.offset_type) * self.shape.strides[d]
-        return select(inside, offset, -1).spread(self.lanes)
+        return offset, inside
 
     def _apply(
         self,
@@ -145,70 +149,73 @@ class _Scatter:
         last: Value | int,
         owned: tuple[Value, Value] | None = None,
     ) -> None:
-        """Applies the windows `first..last` of a row: all, or those whose offset is in an owned start and length."""
+        """Applies the windows `first..last` of a row: all, or those whose offset is within the owned bounds."""
         function, elements, lanes = self.kernel.function, self.kernel.elements(), self.lanes
         targets = [advance(result, self._displacement(self._point(row, ZERO), self.rows)) for result in results]
-        # The last vector of indices may reach back before its block, and prefetching looks past it.
-        room = min(self.count, _BLOCK) + 2 * lanes + _PREFETCH_DISTANCE
-        offsets = function.stack(self.offset_type, room) + lanes
-        terms = [function.stack(u.shape.element_type, room) + lanes for u in self.updates if not self.window]
+        # A block's list has each window's offset, and its number in the block or else its one update.
+        types = [self.offset_type, *([S32] if self.window else [u.shape.element_type for u in self.updates])]
+        columns = [function.stack(t, min(self.count, _BLOCK) + lanes + _PREFETCH_DISTANCE) for t in types]
         with function.loop(first, last, _BLOCK) as begin:
-            length = minimum(last - begin, _BLOCK)
-            with function.loop(begin, begin + length, lanes, at_least_once=True) as wanted:
-                start = minimum(wanted, self.count - lanes)
+            length, listed = minimum(last - begin, _BLOCK), Variable(begin.like(0))
+            with function.loop(0, length, lanes, at_least_once=True) as done:
+                start = minimum(begin + done, self.count - lanes)
                 point = self._point(row, bound(start, 0, self.count - lanes) + lane_index(lanes))
-                (offsets + (start - begin)).store(self._offsets(elements, point))
-                for buffer, update in zip(terms, self.updates, strict=False):
-                    (buffer + (start - begin)).store(elements.at(update, point).spread(lanes))
-            if self.window:
-                self._apply_windows(elements, targets, row, begin, offsets, length, owned)
-            else:
-                with function.loop(0, length, at_least_once=True) as number:
-                    self._prefetch(targets, offsets + number)
-                    offset = (offsets + number).load()
-                    with function.when(offset >= 0):
-                        self._combine([t + offset for t in targets], [(term + number).load() for term in terms])
+                offset, keep = self._offsets(elements, point)
+                numbers = function.lane_numbers(lanes) + (start - begin).cast(S32)
+                keep &= (numbers >= done.cast(S32)) & (numbers < length.cast(S32))
+                if owned:
+                    keep &= (offset >= owned[0].cast(offset.type)) & (offset < owned[1].cast(offset.type))
+                entries = [numbers] if self.window else [elements.at(update, point) for update in self.updates]
+                _append(columns, [value.spread(lanes) for value in (offset, *entries)], keep, listed)
+            length = listed.get()
+            whole = length & -_UNROLLED if not self.window and self.count > _BLOCK else length.like(0)
+            if whole.constant is None:
+                with function.loop(0, whole, _UNROLLED) as slot:
+                    for step in range(_UNROLLED):
+                        self._apply_one(elements, targets, row, begin, [column + slot + step for column in columns])
+            with function.loop(whole, length) as slot:
+                self._apply_one(elements, targets, row, begin, [column + slot for column in columns])
 
-    def _prefetch(self, targets: Sequence[Pointer], offset: Pointer) -> None:
-        if self.shape.size // math.prod(pick(self.sizes, self.rows)) * self.itemsize > _CACHED_BYTES:
-            ahead = (offset + _PREFETCH_DISTANCE).load()
-            for target in targets:
-                for line in range(0, min(self.window_size * target.type.itemsize, 4 * _LINE_BYTES), _LINE_BYTES):
-                    (target + ahead + line // target.type.itemsize).prefetch(for_writing=True)
-
-    def _apply_windows(
-        self,
-        elements: Elements,
-        targets: Sequence[Pointer],
-        row: Index,
-        begin: Value,
-        offsets: Pointer,
-        length: Value,
-        owned: tuple[Value, Value] | None,
+    def _apply_one(
+        self, elements: Elements, targets: Sequence[Pointer], row: Index, begin: Value, entry: Sequence[Pointer]
     ) -> None:
-        function, numbers = self.kernel.function, None
-        if owned:  # A branch on ownership would be a coin toss, so the thread's own windows are listed first.
-            numbers, kept = function.stack(S64, _BLOCK), Variable(begin.like(0))
-            with function.loop(0, length, at_least_once=True) as number:
-                offset, slot = (offsets + number).load(), kept.get()
-                (offsets + slot).store(offset)
-                (numbers + slot).store(number)
-                distance = offset.cast(S64) - owned[0]
-                kept.set(slot + ((distance >= 0) & (distance < owned[1])).cast(S64))
-            length = kept.get()
+        function = self.kernel.function
+        if self.shape.size // math.prod(pick(self.sizes, self.rows)) * self.itemsize > _CACHED_BYTES:
+            ahead = (entry[0] + _PREFETCH_DISTANCE).load()
+            for target in targets:
+                for line in range(0, min(self.window_size * target.type.itemsize, 8 * _LINE_BYTES), _LINE_BYTES):
+                    (target + ahead + line // target.type.itemsize).prefetch(for_writing=True)
+        offset, *values = (field.load() for field in entry)
+        if not self.window:
+            self._combine([target + offset for target in targets], values)
+            return
         # The last dimensions of a window make one run, as far as they are contiguous in the result.
         split, run = len(self.window), 1
         while split and self.shape.strides[self.runs_along[self.window[split - 1]]] == run:
             split -= 1
             run *= self.sizes[self.window[split]]
-        extents = pick(self.sizes, self.window)
-        with function.loop(0, length) as slot:
-            self._prefetch(targets, offsets + slot)
-            offset = (offsets + slot).load()
-            position = bound(begin + ((numbers + slot).load() if numbers else slot), 0, self.count - 1)
-            with function.when(offset >= 0), nested(function, extents[:split]) as outer:
-                for strip in strips(function, run, self.kernel.target.vector_bytes // self.itemsize):
-                    point = self._point(row, position, (*outer, *unflatten(strip, extents[split:])))
-                    inside = self._displacement(point, self.window[:split]) + split_lanes(strip)[0]
-                    terms = [elements.at(update, point).spread(strip.lanes) for update in self.updates]
-                    self._combine([advance(target + offset, inside) for target in targets], terms)
+        extents, position = pick(self.sizes, self.window), bound(begin + values[0].cast(S64), 0, self.count - 1)
+        with nested(function, extents[:split]) as outer:
+            for start, lanes in strips(function, run, self.kernel.target.vector_bytes // self.itemsize):
+                point = self._point(row, position, (*outer, *unflatten(start + lane_index(lanes), extents[split:])))
+                inside = self._displacement(point, self.window[:split]) + start
+                terms = [elements.at(update, point).spread(lanes) for update in self.updates]
+                self._combine([advance(target + offset, inside) for target in targets], terms)
+
+
+def _append(columns: Sequence[Pointer], values: Sequence[Value], keep: Value, length: Variable) -> None:
+    """Adds the kept lanes to the end of a list, without a branch for each. Writes up to a vector past it."""
+    function, lanes, end = keep.function, keep.lanes, length.get()
+    bits = mask_bits(keep)
+    compresses = function.target.has_avx512 and lanes >= 4
+    for column, value in zip(columns, values, strict=True):
+        (column + end).store(compressed(value, keep) if compresses else value)
+    length.set(end + (intrinsic("ctpop", bits) if compresses else lanes))
+    if not compresses:
+        with function.when(bits != (1 << lanes) - 1):
+            length.set(end)
+            with function.loop(0, lanes) as lane:
+                slot = length.get()
+                for column in columns:
+                    (column + slot).store((column + end + lane).load())
+                length.set(slot + (bits >> lane & 1))

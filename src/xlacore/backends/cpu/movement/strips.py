@@ -10,7 +10,8 @@ from xlacore.backends.cpu.kernel import Kernel, counted
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.function import Function
-from xlacore.codegen.values import Value, minimum
+from xlacore.codegen.values import Value, mangled, minimum
+from xlacore.element_type import PRED, S64, U32, ElementType
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.reducers import results_of
@@ -39,14 +40,42 @@ def overlapping(function: Function, strip: Index, step: int, size: int) -> Index
     return bound(minimum(evaluate(function, start), size - step), 0, size - step)
 
 
-def strips(function: Function, size: int, lanes: int) -> Iterator[Index]:
-    """Covers each of `range(size)` once: yields a vector inside a loop, then a shorter one for the rest."""
+def strips(function: Function, size: int, lanes: int) -> Iterator[tuple[Index, int]]:
+    """Covers each of `range(size)` once. Yields a vector's start and lanes inside a loop, then shorter ones."""
     whole, rest = divmod(size, lanes)
     if whole:
         with counted(function, whole) as strip:
-            yield strip * lanes + lane_index(lanes)
-    if rest:
-        yield lane_index(rest) + whole * lanes
+            yield strip * lanes, lanes
+    while rest:
+        lanes = 1 << rest.bit_length() - 1
+        yield Index.of(size - rest), lanes
+        rest -= lanes
+
+
+def mask_bits(mask: Value) -> Value:
+    """A mask as an s64 with a bit for each lane."""
+    integer = ElementType.of(f"u{max(1 << (mask.lanes - 1).bit_length(), 8)}")
+    if 1 < mask.lanes < integer.bits:
+        nothing = mask.like(False).spread(mask.lanes)
+        mask = mask.shuffle([min(lane, mask.lanes) for lane in range(integer.bits)], nothing)
+    return (mask if mask.lanes == 1 else mask.bitcast(integer)).cast(S64)
+
+
+def lowest_bit(bits: Value) -> Value:
+    """The position of the lowest set bit of an s64 that has one."""
+    return bits.function.intrinsic("llvm.cttz.i64", S64, 1, bits, bits.function.constant(True, PRED))
+
+
+def compressed(vector: Value, mask: Value, rest: Value | None = None) -> Value:
+    """The chosen lanes, moved to the front of `rest`. For AVX-512, and 4 lanes up to one register of 32-bit lanes or
+    wider: code for larger ones has been seen to crash.
+    """
+    own = vector.type
+    if own.bits < 32:
+        moved = compressed((vector if own is PRED else vector.bitcast(own.unsigned)).cast(U32), mask)
+        return moved != 0 if own is PRED else moved.cast(own.unsigned).bitcast(own)
+    name = f"llvm.experimental.vector.compress.{mangled(own, vector.lanes)}"
+    return vector.function.intrinsic(name, own, vector.lanes, vector, mask, vector if rest is None else rest)
 
 
 class Tiling:

@@ -1,0 +1,75 @@
+"""`order` for a small count: one streaming pass over a row, then a look at the few tiles that can matter.
+
+The pass takes each tile's least key. It also splits the row into at least `count` classes and takes the least key
+of each: the greatest of those bounds the keys that are wanted, however the row is arranged. Elements within the
+bound are inserted, in index order, into a sorted list in registers, which tightens the bound as it fills.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xlacore.backends.cpu.kernel import Kernel, counted
+from xlacore.backends.cpu.movement.networks import greatest
+from xlacore.backends.cpu.movement.rows import Rows
+from xlacore.backends.cpu.movement.strips import lowest_bit, mask_bits, overlapping
+from xlacore.codegen.addressing import advance, evaluate
+from xlacore.codegen.memory import Variable
+from xlacore.codegen.values import Value, maximum, minimum, select
+from xlacore.element_type import PRED, S32, S64
+from xlacore.hlo.index import Index, lane_index
+
+_TILE = 64
+
+
+def _folded(vector: Value, lanes: int, combine: Callable[[Value, Value], Value]) -> Value:
+    while (half := vector.lanes // 2) >= lanes:
+        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector
+
+
+def emit_selection(kernel: Kernel) -> None:
+    hero = kernel.hero
+    rows, count, key = Rows(hero), hero["count"], hero.operands[0]
+    word = S64 if key.shape.element_type.bits == 64 else S32
+    size = min(_TILE, 1 << rows.length.bit_length() - 1)
+    tiles, classes, most = -(-rows.length // size), 1 << (count - 1).bit_length(), greatest(word)
+    with kernel.parallel(rows.count, rows.count * (rows.length // 4 + 40 * count)) as row:
+        function, elements = kernel.function, kernel.elements()
+
+        def keys_of(tile: Index) -> tuple[Value, Value]:
+            """A tile's keys as signed words, and its start."""
+            start = overlapping(function, tile, size, rows.length)
+            keys = elements.at(key, rows.point(row, start + lane_index(size))).spread(size).cast(word)
+            return keys ^ ~most, evaluate(function, start)
+
+        minima, least = function.stack(word, tiles), Variable(function.constant(most, word, classes))
+        with counted(function, tiles) as tile:
+            keys, start = keys_of(tile)
+            by_class, before = _folded(keys, classes, minimum), least.get()
+            advance(minima, tile).store(_folded(by_class, 1, minimum))
+            # A tile that overlaps the one before would put an element in two classes.
+            least.set(select(start & size - 1 == 0, minimum(before, by_class), before))
+        limit = Variable(_folded(least.get(), 1, maximum))
+        slots = max(classes, 4)
+        best, places = Variable(function.constant(most, word, slots)), Variable(function.constant(-1, S32, slots))
+        held = function.stack(word, size)
+        with counted(function, tiles) as tile, function.when(advance(minima, tile).load() <= limit.get()):
+            keys, start = keys_of(tile)
+            held.store(keys)
+            pending = Variable(mask_bits(keys <= limit.get()) & start.like(-1) << evaluate(function, tile) * size - start)
+            with function.forever() as done:
+                bits = pending.get()
+                done.when(bits == 0)
+                pending.set(bits & bits - 1)
+                lane = lowest_bit(bits)
+                new = (held + lane).load()
+                is_later = (best.get() > new) | (places.get() < 0)
+                moves = is_later.shuffle([slots, *range(slots - 1)], function.constant(False, PRED, slots))
+                for entries, entry in ((best, new), (places, (start + lane).cast(S32))):
+                    old = entries.get()
+                    entries.set(select(moves, old.shuffle([0, *range(slots - 1)]), select(is_later, entry, old)))
+            # Once the list is full, a later element must be strictly less than its last.
+            worst, bound = best.get().lane(count - 1), limit.get()
+            limit.set(select(places.get().lane(count - 1) < 0, bound, minimum(bound, maximum(worst, -most) - 1)))
+        kernel.result().store(rows.point(row, lane_index(count)), places.get().shuffle(range(count)))
