@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(addprefix src/xlacore/_ext/*.,pyx pxd h))
 PYTEST = $(BIN)/python -m pytest -q
 
-.PHONY: demo test bench soak lint wheel sanitize-address sanitize-thread clean
+.PHONY: demo test bench soak lint protos wheel sanitize-address sanitize-thread clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-base
@@ -30,6 +30,11 @@ lint: $(VENV)/has-test,lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The descriptor beside each .proto file, which the package reads in place of generated code.
+protos: $(VENV)/has-test
+	for proto in $$(find src -name '*.proto'); do \
+	    $(BIN)/python -m grpc_tools.protoc -I$${proto%/*} -o$${proto%.proto}.binpb $${proto##*/} || exit; done
 
 # An sdist, a wheel built from it, and that wheel tagged manylinux, all in dist/.
 wheel: $(VENV)/has-wheel
