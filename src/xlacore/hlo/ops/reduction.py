@@ -43,7 +43,7 @@ Arrays = Sequence[Array]  # One for each input of a variadic op.
 _Combine = Callable[[Arrays, Arrays], Arrays]
 
 _WINDOW = ("window_dimensions", "window_strides", "padding_low", "padding_high")
-_DILATED_WINDOW = (*_WINDOW, "base_dilations", "window_dilations")
+DILATED_WINDOW = (*_WINDOW, "base_dilations", "window_dilations")
 
 
 def _infer_map(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
@@ -77,7 +77,7 @@ def _infer_reduce(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
 
 def _infer_reduce_window(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     inputs = checked_inputs(shapes, attributes)
-    require_lengths(attributes, _DILATED_WINDOW, inputs[0].rank, inputs[0])
+    require_lengths(attributes, DILATED_WINDOW, inputs[0].rank, inputs[0])
     counts = Window.of(attributes).counts(inputs[0].dimensions)
     return bare_or_tuple([shape.with_dimensions(counts) for shape in inputs])
 
@@ -207,7 +207,7 @@ DEFINITIONS = (
         "reduce-window",
         _infer_reduce_window,
         _evaluate_reduce_window,
-        {"to_apply": COMPUTATION, **dict.fromkeys(_DILATED_WINDOW, INTS)},
+        {"to_apply": COMPUTATION, **dict.fromkeys(DILATED_WINDOW, INTS)},
         cost=_reduce_window_cost,
     ),
     OpDefinition(

@@ -12,6 +12,7 @@ from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.reduction import DILATED_WINDOW
 from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import identity, is_order_free, monoids, results_of
 from xlacore.passes.algorithms.scalars import over_arrays, pad_in_dim, results, variadic
@@ -29,12 +30,18 @@ def rewrite_window(instruction: Instruction) -> Instruction | None:
     if not is_elementwise(reducer):
         return None
     opcodes, own = monoids(reducer), inputs[0].shape.element_type
+    if count == 1 and (merged := _with_padding_of(inputs[0], initials[0], window)) is not None:
+        x = inputs[0].operands[0]
+        if opcodes and _sees_one_element(merged) and _is_idempotent(reducer, initials):
+            return _repeated(x, initials[0], reducer, merged)
+        if merged.base_dilations[-1] == 1:  # Gaps between the lanes of a vector are cheaper made once, in memory.
+            direct = _reduce_window([x], initials, reducer, merged)
+            return rewrite_window(direct) or direct
     if math.prod(window.sizes) <= MAX_ORDERED_TERMS:
         return _short_scan(inputs, initials, reducer, window)
     if count == 1 and opcodes and own.is_half:
         wide = [compose.convert(operand, F32) for operand in instruction.operands]
-        attributes = {**instruction.attributes, "to_apply": compose.binary_computation(opcodes[0], F32)}
-        widened = make("reduce-window", *wide, **attributes)
+        widened = _reduce_window(wide[:1], wide[1:], compose.binary_computation(opcodes[0], F32), window)
         return compose.convert(rewrite_window(widened) or widened, own)
     counts = window.counts(inputs[0].shape.dimensions)
     steps = zip(counts, window.sizes, window.strides, window.dilations, strict=True)
@@ -67,6 +74,34 @@ def window_base(window: Window, x: Instruction, value: Instruction) -> Instructi
     if not any([*window.low, *window.high, *interior]):
         return x
     return make("pad", x, value, low=window.low, high=window.high, interior=interior)
+
+
+def _reduce_window(inputs: Arrays, initials: Arrays, reducer: HloComputation, window: Window) -> Instruction:
+    return make("reduce-window", *inputs, *initials, to_apply=reducer, **dict(zip(DILATED_WINDOW, window, strict=True)))
+
+
+def _with_padding_of(x: Instruction, initial: Instruction, window: Window) -> Window | None:
+    """The same window over what `x` pads with the initial value, as the gradient of an average pool does."""
+    if x.opcode != "pad" or x.operands[1] is not initial or not x.shape.rank or x.operands[0].opcode == "pad":
+        return None
+    if any(window.low + window.high) or max(window.base_dilations) > 1:
+        return None
+    return window._replace(low=x["low"], high=x["high"], base_dilations=tuple([gap + 1 for gap in x["interior"]]))
+
+
+def _sees_one_element(window: Window) -> bool:
+    return window.sizes == window.base_dilations and max(window.strides + window.dilations) == 1
+
+
+def _repeated(x: Instruction, initial: Instruction, reducer: HloComputation, window: Window) -> Instruction:
+    """Windows as wide as the gaps in their base only repeat each element, which fuses like any movement."""
+    sizes, counts = x.shape.dimensions, window.counts(x.shape.dimensions)
+    pairs = list(zip(sizes, window.sizes, strict=True))
+    x = compose.broadcast_in_dim(x, [n for pair in pairs for n in pair], range(0, 2 * len(pairs), 2))
+    x = compose.reshape(x, map(math.prod, pairs))
+    for d, (count, size, low) in enumerate(zip(counts, window.sizes, window.low, strict=True)):
+        x = _resized(x, initial, d, count, size - 1 - low)
+    return over_arrays([reducer.root], [compose.broadcast_to(initial, counts), x])[0]
 
 
 def _is_idempotent(reducer: HloComputation, initials: Arrays) -> bool:
@@ -163,16 +198,7 @@ class _Slider:
         sizes = arrays[0].shape.dimensions
         size, stride, low, _, base_dilation, dilation = (field[dimension] for field in window)
         if size <= MAX_ORDERED_TERMS or _suits_taps(window, sizes):
-            names = (
-                "window_dimensions",
-                "window_strides",
-                "padding_low",
-                "padding_high",
-                "base_dilations",
-                "window_dilations",
-            )
-            attributes = dict(zip(names, window, strict=True))
-            return results(make("reduce-window", *arrays, *self._initials, to_apply=self._reducer, **attributes))
+            return results(_reduce_window(arrays, self._initials, self._reducer, window))
         span = (window.counts(sizes)[dimension] - 1) * stride + 1  # From the first window's start to the last's.
         direction, first = _cumulative_direction(window, sizes, dimension), 0
         if direction > 0:

@@ -67,9 +67,7 @@ def lowest_bit(bits: Value) -> Value:
 
 
 def compressed(vector: Value, mask: Value, rest: Value | None = None) -> Value:
-    """The chosen lanes, moved to the front of `rest`. For AVX-512, and 4 lanes up to one register of 32-bit lanes or
-    wider: code for larger ones has been seen to crash.
-    """
+    """The chosen lanes, moved to the front of `rest`. For AVX-512, and from 4 lanes to one register."""
     own = vector.type
     if own.bits < 32:
         moved = compressed((vector if own is PRED else vector.bitcast(own.unsigned)).cast(U32), mask)
