@@ -106,7 +106,9 @@ class Function:
 
     def text(self) -> str:
         result = llvm_type(self.result) if self.result else "void"
-        attributes = "#0 noinline optnone" if self.is_cold else "#0"
+        # Unoptimised, a truncation to narrow lanes becomes a word blend that aborts LLVM 22 on AVX2.
+        is_cold = self.is_cold and not any(" x i16>" in line or " x i8>" in line for line in self._root.lines)
+        attributes = "#0 noinline optnone" if is_cold else "#0"
         head = (
             f"define {self.prefix} {result} @{self.name}({', '.join(p.typed for p in self.parameters)}) {attributes} {{"
         )
