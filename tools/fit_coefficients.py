@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 import mpmath as mp
+import numpy as np
 
 OUTPUT = Path(__file__).parent.parent / "src/xlacore/codegen/math/coefficients.py"
 HEADER = '''"""Constants of the math functions. Written by tools/fit_coefficients.py; do not edit.
@@ -49,7 +50,7 @@ def constant(x, count):
     return {name: parts(x, *[PRECISION[name]] * count) for name in ("F32", "F64")}
 
 
-def fit(function, low, high, weight, bits, precision, in_pairs=False):
+def fit(function, low, high, weight, bits, precision, in_pairs=False, counts=range(2, POINTS // 2)):
     """Coefficients with `weight(x, function(x)) * |polynomial - function|` below `2**-bits`, before their rounding."""
     low, high = mp.mpf(low), mp.mpf(high)
     xs = [(low + high + (high - low) * mp.cospi((k + mp.mpf(0.5)) / POINTS)) / 2 for k in range(POINTS)]
@@ -73,9 +74,11 @@ def fit(function, low, high, weight, bits, precision, in_pairs=False):
             found.append(rounded((row[0] - mp.fdot(row[1:-1], found)) / row[-1], kept))
         return found
 
-    for count in range(2, POINTS // 2):
+    for count in counts:
         ideal = solve([mp.mp.prec] * count)
-        if all(w * abs(mp.polyval(ideal[::-1], x) - y) < 2**-bits for x, y, w in zip(xs, ys, weights, strict=True)):
+        if bits is None or all(
+            w * abs(mp.polyval(ideal[::-1], x) - y) < 2**-bits for x, y, w in zip(xs, ys, weights, strict=True)
+        ):
             break
     else:
         raise ArithmeticError("no polynomial meets the bound")
@@ -224,10 +227,40 @@ def gamma_tables():
     yield "EULER_MACLAURIN", "The Bernoulli numbers of even order, over its factorial.", numbers
 
 
+def piece(function, inverse, low, high, count):
+    """A centre, and `count` f32 coefficients in the distance from it. The function's value there is almost a float."""
+    value, centre = rounded(function((low + high) / 2), 24) if low else 0, 0
+    if 0 < value < 1:
+        values = [value + k * 2.0 ** (mp.frexp(value)[1] - 24) for k in range(-32, 33)]
+        candidates = [(v, rounded(inverse(v), 24)) for v in values if v < 1]
+        nearby = [(v, c) for v, c in candidates if v == value or abs(2 * c - low - high) < (high - low) / 20]
+        value, centre = min(nearby, key=lambda pair: abs(function(pair[1]) - pair[0]))
+    start = function(centre) if centre else value
+    series = fit(
+        lambda t: (function(centre + t) - start) / t, low - centre, high - centre,
+        lambda t, _: t / function(centre + t), None, 24, counts=[count - 1],
+    )  # fmt: skip
+    return float(centre), float(value), *series
+
+
+def piecewise_tables():
+    for name, function, inverse, count, limit, offset, shift in (
+        ("TANH", mp.tanh, mp.atanh, 6, 9.5, 1.0, 20),
+        ("ERF", mp.erf, mp.erfinv, 5, 4.25, 0.5, 20),
+    ):
+        rows, first = [(0.0,) * (count + 1)] * 32, int(np.float32(offset).view(np.int32)) >> shift
+        for number in range(first, first + 32):
+            low, high = (float(np.int32(k << shift).view(np.float32)) - offset for k in (number, number + 1))
+            if low < limit:
+                rows[number % 32] = piece(function, inverse, low, high, count)
+        yield f"{name}_NUMBERING", "The limit, offset and shift that give a piece's number.", (limit, offset, shift)
+        yield f"{name}_PIECES", "The centres, then the coefficients of each power.", tuple(zip(*rows, strict=True))
+
+
 def main():
     lines = [HEADER]
     wrap = textwrap.TextWrapper(120, initial_indent="    ", subsequent_indent="        ", break_on_hyphens=False).wrap
-    for tables in (exponential_tables, trigonometric_tables, special_tables, gamma_tables):
+    for tables in (exponential_tables, trigonometric_tables, special_tables, gamma_tables, piecewise_tables):
         for name, meaning, contents in tables():
             lines += ["", f"# {meaning}"] if meaning else [""]
             if isinstance(contents, dict):

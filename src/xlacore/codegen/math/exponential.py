@@ -6,6 +6,7 @@ import math
 
 from xlacore.codegen.math import coefficients
 from xlacore.codegen.math.pair import Pair
+from xlacore.codegen.math.piecewise import can_pick, odd_piecewise
 from xlacore.codegen.math.primitives import (
     FORMATS,
     at_least,
@@ -69,7 +70,8 @@ def scaled_expm1(x: Value, exponent: float = 0) -> Value:
     r = high + low
     tail = multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.type]), low)
     power = power_of_two(n + exponent if exponent else n)
-    return multiply_add(power, tail, multiply_add(power, high, power - 2.0**exponent))
+    head = Pair(power - 2.0**exponent).add_smaller(power * high)
+    return head.high + multiply_add(power, tail, head.error)
 
 
 def expm1(x: Value) -> Value:
@@ -79,6 +81,8 @@ def expm1(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
+    if can_pick(x):
+        return odd_piecewise(x, coefficients.TANH_NUMBERING, coefficients.TANH_PIECES)
     twice = at_most(abs(x) * 2.0, _saturation(x))
     form = FORMATS[x.type]
     biased = multiply_add(twice, 1 / math.log(2), form.rounder + form.bias)
@@ -86,7 +90,8 @@ def tanh(x: Value) -> Value:
     # One part of ln 2 is enough: its error grows with the exponent, and the result's dependence on it falls faster.
     r = multiply_add(biased - (form.rounder + form.bias), -math.log(2), twice)
     growth = multiply_add(power, multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.type]), r), power - 1.0)
-    return copy_sign(growth / (growth + 2.0), x)
+    is_flat = twice > 1.1  # Near 1, it is better to compute the distance from it.
+    return copy_sign(select(is_flat, -2.0, growth) / (growth + 2.0) + select(is_flat, x.like(1.0), 0.0), x)
 
 
 def logistic(x: Value) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xlacore.codegen.values import (
@@ -157,6 +157,16 @@ def product_error(x: Value, y: Operand, product: Value) -> Value:
     return x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
 
 
+def by_registers(compute: Callable[..., Value], step: int, *operands: Value) -> Value:
+    """Applies a function of exactly `step` lanes to operands of any one lane count."""
+    lanes = operands[0].lanes
+    pieces = [
+        compute(*(x.shuffle([min(lane, lanes - 1) for lane in range(start, start + step)]) for x in operands))
+        for start in range(0, lanes, step)
+    ]
+    return concatenate(pieces).shuffle(range(lanes))
+
+
 def _avx512(name: str, *operands: Value, immediate: int | None = None) -> Value:
     """A masked AVX-512 intrinsic, on as many registers as the lanes need."""
     operands = tuple(unify(*operands))
@@ -164,15 +174,15 @@ def _avx512(name: str, *operands: Value, immediate: int | None = None) -> Value:
     width = max(128, min(512, 1 << (lanes * element_type.bits - 1).bit_length()))
     step = width // element_type.bits
     full_name = f"llvm.x86.avx512.{name}.{'ps' if element_type is F32 else 'pd'}.{width}"
-    pieces = []
-    for start in range(0, lanes, step):
-        arguments = [x.shuffle([min(lane, lanes - 1) for lane in range(start, start + step)]) for x in operands]
-        arguments += [] if immediate is None else [function.constant(immediate, S32)]
-        arguments += [arguments[0], function.constant(-1, U16 if step == 16 else U8)]
+
+    def call(*registers: Value) -> Value:
+        arguments = [*registers] if immediate is None else [*registers, function.constant(immediate, S32)]
+        arguments += [registers[0], function.constant(-1, U16 if step == 16 else U8)]
         if width == 512 and name.startswith("mask."):
             arguments.append(function.constant(4, S32))  # The current rounding mode.
-        pieces.append(function.intrinsic(full_name, element_type, step, *arguments))
-    return concatenate(pieces).shuffle(range(lanes))
+        return function.intrinsic(full_name, element_type, step, *arguments)
+
+    return by_registers(call, step, *operands)
 
 
 def power_of_two(whole: Value) -> Value:

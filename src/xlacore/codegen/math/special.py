@@ -8,6 +8,7 @@ from xlacore.codegen.math import coefficients
 from xlacore.codegen.math.exponential import exp_parts, scaled_expm1
 from xlacore.codegen.math.logarithm import log
 from xlacore.codegen.math.pair import Pair
+from xlacore.codegen.math.piecewise import can_pick, odd_piecewise
 from xlacore.codegen.math.primitives import at_most, copy_sign, polynomial, scale, square_root
 from xlacore.codegen.math.rare import replace_where
 from xlacore.codegen.values import Value, multiply_add, select
@@ -15,6 +16,8 @@ from xlacore.codegen.values import Value, multiply_add, select
 
 def erf(x: Value) -> Value:
     """As `-expm1(log(erfc|x|))`, which needs only one polynomial."""
+    if can_pick(x):
+        return odd_piecewise(x, coefficients.ERF_NUMBERING, coefficients.ERF_PIECES)
     a = at_most(abs(x), coefficients.ERF_LIMIT[x.type])
     return copy_sign(scaled_expm1(multiply_add(a, polynomial(a, coefficients.ERF[x.type]), -a)), x)
 
