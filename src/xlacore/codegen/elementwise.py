@@ -40,8 +40,17 @@ def apply_opcode(opcode: str, /, *operands: Value, **attributes: object) -> Valu
     return lowering(*operands)
 
 
+def _is_lanewise(instruction: Instruction) -> bool:
+    passes_through = ("parameter", "constant", "get-tuple-element", "tuple", "reshape", "broadcast", "bitcast-convert")
+    return instruction.shape.size == 1 and (instruction.definition.elementwise or instruction.opcode in passes_through)
+
+
 def apply_computation(computation: HloComputation, arguments: Sequence[Value]) -> list[Value]:
     """The results of a scalar computation, applied in each lane. All have the lanes of the widest argument."""
+    if not all(map(_is_lanewise, computation.instructions)):
+        from xlacore.codegen.subroutines import call_in_each_lane  # It builds on this module.
+
+        return call_in_each_lane(computation, arguments)
     function = arguments[0].function
     values: dict[Instruction, list[Value]] = {}
     for instruction in computation.instructions:

@@ -48,6 +48,7 @@ class Module:
         self.fast_math = fast_math
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}
+        self.subroutines: dict[object, Function] = {}  # By what they compute.
         # How to define each shared routine that it calls, if it links to those instead of holding copies.
         self.routines: dict[str, Callable[[Module, str], None]] | None = {} if links_routines else None
 

@@ -55,6 +55,11 @@ def runs_in_registers(instruction: Instruction, is_stored: Callable[[Instruction
     return computes(instruction)
 
 
+def stays_in_registers(instruction: Instruction) -> bool:
+    """Whether an instruction of a fused program makes one small array from others, and touches no memory."""
+    return computes(instruction) and all(fits_registers(i.shape) for i in (instruction, *instruction.operands))
+
+
 def computes(instruction: Instruction) -> bool:
     """Whether `compute` knows the op."""
     if instruction.opcode in ("constant", "iota", "reduce", "dot"):

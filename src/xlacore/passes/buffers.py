@@ -91,7 +91,7 @@ def _replaced_parameters(buffer: Buffer | None) -> list[int]:
 def element_leaves(element: Instruction, leaves: list[Leaf]) -> list[Leaf]:
     """The part of a tuple's leaves that a get-tuple-element takes."""
     whole, index = element.operands[0], element["index"]
-    if whole.opcode in ("loop", "switch", "fusion"):
+    if whole.opcode in ("loop", "switch", "fusion", "call"):
         return [leaves[index]]
     first = sum(1 for shape in whole.shape.elements[:index] for _ in shape.leaves())
     return leaves[first : first + sum(1 for _ in element.shape.leaves())]

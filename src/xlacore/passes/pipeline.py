@@ -19,6 +19,7 @@ from xlacore.passes.reductions import split_reduction
 from xlacore.passes.rewrite import in_every_region, rewrite_instructions
 from xlacore.passes.schedule import schedule
 from xlacore.passes.simplify import simplify
+from xlacore.passes.straight_lines import cut_straight_lines
 
 Pass = Callable[[HloComputation], HloComputation]
 
@@ -47,6 +48,8 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
     yield "concatenate", _each_instruction(assemble_in_place)
     yield "fuse", functools.partial(fuse, policy=policy)
     yield "schedule", _everywhere(schedule)
+    if policy.is_straight_line is not None:
+        yield "straight-lines", _everywhere(functools.partial(cut_straight_lines, is_small=policy.is_straight_line))
 
 
 def optimize(module: HloModule, policy: Policy) -> HloModule:

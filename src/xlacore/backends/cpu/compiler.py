@@ -11,13 +11,13 @@ from xlacore.backends.cpu.program import Program, generate
 from xlacore.backends.cpu.routines import imports_of
 from xlacore.backends.cpu.targets import jit_target
 from xlacore.codegen import llvm
-from xlacore.codegen.registers import runs_in_registers
+from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.hlo.ir import HloModule
 from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
 
-POLICY = Policy(runs_directly=runs_in_registers, selects_directly=True)
+POLICY = Policy(runs_directly=runs_in_registers, is_straight_line=stays_in_registers, selects_directly=True)
 
 
 def _generate(module: HloModule) -> Program:

@@ -15,6 +15,7 @@ from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.program import Held, ProgramEmitter
 from xlacore.codegen.registers import Small, fits_registers
+from xlacore.codegen.subroutines import subroutine
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S32, S64, U8, U32, U64
@@ -109,6 +110,11 @@ class _CpuProgramEmitter(ProgramEmitter):
             return
         if opcode == "replica-id":
             results[0].to(U32).store(slot(context, Field.REPLICA_ID).load().cast(U32))
+            return
+        if opcode == "call":
+            callee = subroutine(self.function.module, instruction["to_apply"])
+            self.function.call(callee.name, *operands, *results)
+            self.cycles += callee.size
             return
         began = self._clock() if self._profiles else None
         if opcode == "fusion":

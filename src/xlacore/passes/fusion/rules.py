@@ -43,6 +43,8 @@ class Policy:
 
     # The instructions that it runs by itself, outside any kernel, given which ones are in memory anyway.
     runs_directly: Callable[[Instruction, Callable[[Instruction], bool]], bool] = lambda _, __: False
+    # Which of those may move into a function of their own, where there are too many for one.
+    is_straight_line: Callable[[Instruction], bool] | None = None
     heroes: Mapping[str, HeroRule] = field(default_factory=lambda: HEROES)
     # What the stages of one kernel may hand each other, for one position along their shared dimensions.
     slice_bytes: int = 128 * 1024

@@ -1,0 +1,75 @@
+"""Computations over small arrays as functions of their own: long straight lines, and reducers that loop or branch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xlacore.codegen.function import Function, Module, PointerTo
+from xlacore.codegen.memory import Pointer
+from xlacore.codegen.program import ProgramEmitter
+from xlacore.codegen.registers import Small, fits_registers
+from xlacore.codegen.values import Value
+from xlacore.element_type import U8
+from xlacore.errors import UnimplementedError
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.passes.buffers import Planner
+
+
+def _refusal(instruction: Instruction) -> UnimplementedError:
+    return UnimplementedError(
+        f"a reducer or comparator may compute, loop and branch over arrays of up to 16 elements; "
+        f"{instruction.opcode} to {instruction.shape} is not supported in one"
+    )
+
+
+class _InRegisters(ProgramEmitter):
+    def run(
+        self, instruction: Instruction, operands: list[Pointer], results: list[Pointer], workspace: Pointer
+    ) -> None:
+        raise _refusal(instruction)
+
+    def constant(self, instruction: Instruction) -> Pointer:
+        return self.function.table(f".table.{len(self.function.module.globals)}", instruction["literal"].tobytes(), U8)
+
+    def copy_bytes(self, destination: Pointer, source: Pointer, size: int) -> None:
+        destination.to(U8).copy_from(source, size)
+
+    def end_step(self, cycles: float) -> None:
+        """There is no context to poll here."""
+
+
+def subroutine(module: Module, computation: HloComputation) -> Function:
+    """The function `void (operands..., results...)`, over pointers. It is emitted once for each module."""
+    if computation not in module.subroutines:
+        shapes = [parameter.shape for parameter in computation.parameters]
+        count = len(shapes) + sum(1 for _ in computation.root.shape.leaves())
+        function = module.subroutines[computation] = module.function("small", [PointerTo()] * count)
+        planner = Planner(lambda shape: not fits_registers(shape), lambda _: 0)
+        pending = [computation]
+        for region in pending:
+            for instruction in region.instructions:
+                pending += instruction.called
+                if instruction.opcode not in ("constant", "parameter", "reshape") and instruction.shape.is_array:
+                    if not fits_registers(instruction.shape):
+                        raise _refusal(instruction)
+        arguments, results = list(map(Small.load, function.parameters, shapes)), function.parameters[len(shapes) :]
+        scratch = function.stack(U8, planner.plan(computation).scratch_size)
+        for value, result in zip(
+            _InRegisters(function, planner).emit(computation, arguments, results, scratch), results, strict=True
+        ):
+            assert isinstance(value, Small)
+            value.store(result)
+    return module.subroutines[computation]
+
+
+def call_in_each_lane(computation: HloComputation, arguments: Sequence[Value]) -> list[Value]:
+    """The results of a computation over scalars."""
+    function, lanes = arguments[0].function, max(argument.lanes for argument in arguments)
+    callee = subroutine(function.module, computation)
+    operands = [function.stack(argument.type, lanes) for argument in arguments]
+    results = [function.stack(shape.element_type, lanes) for shape in computation.root.shape.leaves()]
+    for operand, argument in zip(operands, arguments, strict=True):
+        operand.store(argument.spread(lanes))
+    with function.loop(0, lanes) as lane:
+        function.call(callee.name, *(pointer + lane for pointer in operands + results))
+    return [result.load(lanes) for result in results]
