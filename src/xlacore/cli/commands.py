@@ -26,7 +26,7 @@ from xlacore.hlo.ir import HloModule
 from xlacore.hlo.values import leaves_of
 from xlacore.host import default_threads, usable_cores
 from xlacore.service.profile import ExecutionProfile
-from xlacore.service.signature import make_config
+from xlacore.service.signature import make_module
 from xlacore.shape import Shape
 
 _BENCH_SECONDS = 0.5
@@ -117,7 +117,7 @@ def _duration(seconds: float) -> str:
 def show(options: argparse.Namespace) -> None:
     module = _read(options.program)
     compiler = Compiler.get_for_platform(Platform.get(options.platform))
-    module = HloModule(module.name, module.entry, make_config(module.entry, donate=None))
+    module = make_module(module.name, module.entry, result_layout=module.config.result_layout, donate=None)
     with _about(options.program), DefaultFloatMode():
         print(compiler.show(module, options.stage).rstrip("\n"))
 
