@@ -33,7 +33,12 @@ def product(m, k, n, dtype="float32", flip=""):
 
 
 def einsum(formula, *shapes):
-    return functools.partial(jnp.einsum, formula), shapes, "float32", functools.partial(np.einsum, formula, optimize=True)
+    return (
+        functools.partial(jnp.einsum, formula),
+        shapes,
+        "float32",
+        functools.partial(np.einsum, formula, optimize=True),
+    )
 
 
 def conv(x, w, layouts=NHWC, stride=1, gradient=None, dtype="float32", **options):

@@ -34,9 +34,10 @@ def _moved(generator, element_type, sizes):
     rank, kind = len(sizes), _pick(generator, ["plain"] * 5 + ["slice", "reverse", "shuffle", "broadcast"])
     stored, move = sizes, lambda x: x
     if kind == "slice" and rank:
-        steps = generator.integers(1, 3, rank).tolist()
-        stored = [size * step + 1 for size, step in zip(sizes, steps, strict=True)]
-        move = lambda x: ops.slice(x, [1] * rank, stored, steps)  # noqa: E731
+        starts = (np.arange(rank) == generator.integers(rank)).astype(int).tolist()
+        steps = [1 + start * int(generator.integers(2)) for start in starts]
+        stored = [size * step + start for size, step, start in zip(sizes, steps, starts, strict=True)]
+        move = lambda x: ops.slice(x, starts, stored, steps)  # noqa: E731
     elif kind == "reverse" and rank:
         flipped = [int(generator.integers(rank))]
         move = lambda x: ops.rev(x, flipped)  # noqa: E731

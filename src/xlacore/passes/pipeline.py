@@ -15,6 +15,7 @@ from xlacore.passes.all_reduce_combiner import combine_all_reduces
 from xlacore.passes.concatenation import assemble_in_place
 from xlacore.passes.flatten import flatten
 from xlacore.passes.fusion import Policy, fuse
+from xlacore.passes.fusion.sharing import share_sliced_kernels
 from xlacore.passes.reductions import split_reduction
 from xlacore.passes.rewrite import in_every_region, rewrite_instructions
 from xlacore.passes.schedule import schedule
@@ -24,7 +25,7 @@ from xlacore.passes.straight_lines import cut_straight_lines
 Pass = Callable[[HloComputation], HloComputation]
 
 # The rest bring the program into a form without which no code can be generated.
-OPTIONAL_PASSES = ("simplify", "combine-all-reduces", "concatenate", "fuse", "schedule")
+OPTIONAL_PASSES = ("simplify", "combine-all-reduces", "concatenate", "fuse", "share-slices", "schedule")
 
 
 def _everywhere(rewrite: Pass) -> Pass:
@@ -47,6 +48,7 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
     yield "block-reductions", _each_instruction(lambda i: split_reduction(i, policy.block_terms))
     yield "concatenate", _each_instruction(assemble_in_place)
     yield "fuse", functools.partial(fuse, policy=policy)
+    yield "share-slices", _everywhere(share_sliced_kernels)
     yield "schedule", _everywhere(schedule)
     if policy.is_straight_line is not None:
         yield "straight-lines", _everywhere(functools.partial(cut_straight_lines, is_small=policy.is_straight_line))

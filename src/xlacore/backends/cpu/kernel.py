@@ -50,7 +50,7 @@ class Kernel:
         self._captured: dict[str, tuple[Value | Pointer, Value | Pointer]] = {}
 
     def finish(self) -> None:
-        self._outer.is_cold = self._has_tasks and not self._outer.has_loop
+        self._outer.is_cold |= self._has_tasks and not self._outer.has_loop
 
     @property
     def hero(self) -> Instruction:

@@ -21,11 +21,13 @@ class HeroRule:
     reads_once: bool = False
     # Whether the elementwise ops after it can finish its result in registers.
     has_epilogue: bool = False
+    # Whether the epilogue may also transpose and reshape it.
+    rearranges: bool = False
 
 
 HEROES: dict[str, HeroRule] = {
-    "dot": HeroRule(has_epilogue=True),
-    "convolution": HeroRule(has_epilogue=True),
+    "dot": HeroRule(has_epilogue=True, rearranges=True),
+    "convolution": HeroRule(has_epilogue=True, rearranges=True),
     "dynamic-update-slice": HeroRule(reads_once=True),
     "scatter": HeroRule(reads_once=True),
     "reduce-window": HeroRule(has_epilogue=True),

@@ -66,6 +66,7 @@ class _Chooser:
         self._uses: dict[Instruction, _Uses] = {instruction: {} for instruction in computation.instructions}
         self._needed = {computation.root, *computation.effects}  # Wanted whole, by something that is no kernel.
         self._ways: dict[Hashable, int] = {}
+        self._rearranged = {0}  # The ways that only transpose and reshape.
         self._depths: dict[Instruction, int] = {}
         self._sizes: dict[Instruction, int] = {}
         self._standalone: set[Instruction] = set()
@@ -154,7 +155,7 @@ class _Chooser:
         if rule is None or not rule.has_epilogue or len(uses) != 1 or not self._policy.enabled:
             return False
         ((stage, way),) = uses
-        return way == 0 and self.stages.kinds[stage] == "loops"
+        return (way == 0 or (rule.rearranges and way in self._rearranged)) and self.stages.kinds[stage] == "loops"
 
     def _begin_stage(self, stage: Instruction) -> None:
         self._sizes[stage] = self._depths[stage] = 0
@@ -205,6 +206,8 @@ class _Chooser:
                 for (stage, way), count in uses.items()
                 for term in range(terms)
             }
+            if opcode in ("transpose", "reshape"):
+                self._rearranged.update([self._way(way, step, 0) for _, way in uses if way in self._rearranged])
             self._use(operand, instruction, inner)
 
     def _pass_to_hero_operands(self, hero: Instruction, stage: Instruction) -> None:

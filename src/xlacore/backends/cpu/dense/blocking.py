@@ -33,6 +33,7 @@ class Blocking(NamedTuple):
     """
 
     cycles: float
+    staging_cycles: float
     block: Extents
     tile: Extents
     order: list[Axis]
@@ -146,7 +147,9 @@ class _Planner:
             fetch, copy = operand.fetch_cycles(elements, block), elements * operand.copy_cycles
             again = copy + (fetch if operand.bytes > self.cache_bytes // 2 else 0.0)
             repeats = items * depth - distinct
-            cycles += distinct * (fetch + copy) + repeats * again - operand.bytes / operand.itemsize * operand.copy_cycles
+            cycles += (
+                distinct * (fetch + copy) + repeats * again - operand.bytes / operand.itemsize * operand.copy_cycles
+            )
             if depth == 1 and (saved := (repeats - min(repeats, _WANTED_ITEMS)) * again) > saving:
                 saving, resident = saved, operand
         cycles -= saving
@@ -200,7 +203,13 @@ class _Planner:
         order = sorted(self.kept, key=lambda axis: axis not in resident.axes)
         if not any(block[axis] < axis.size for axis in self.kept if axis not in resident.axes):
             order = self.kept
-        return Blocking(cycles, block, one_tile | self.innermost(block, self.chain), order, splits)
+        blocks = {axis: -(-axis.size // extent) for axis, extent in block.items()}
+        staging_cycles = sum(
+            math.prod([blocks[axis] for axis in (operand.axes if operand is resident else blocks)])
+            * (operand.elements(block) * operand.copy_cycles)
+            for operand in self.operands
+        )
+        return Blocking(cycles, staging_cycles, block, one_tile | self.innermost(block, self.chain), order, splits)
 
 
 def choose_blocking(contraction: Contraction, tiling: Tiling, target: Target) -> Blocking:

@@ -97,7 +97,9 @@ class Access:
             read = max(trace.follow(read).reads, key=lambda r: r.operand.shape.size, default=Read(read.operand, ()))
         flat = flatten(read.point, read.operand.shape.dimensions) if read.point else ZERO
         self.is_guarded = bool(read.guard)
-        self.strides = {axis: IRREGULAR if (s := flat.stride(symbol)) is None else s for axis, symbol in symbols.items()}
+        self.strides = {
+            axis: IRREGULAR if (s := flat.stride(symbol)) is None else s for axis, symbol in symbols.items()
+        }
         if IRREGULAR not in self.strides.values():
             return []
         self.conversions = ()

@@ -10,20 +10,23 @@ from xlacore.backends.cpu.dense.blocking import choose_blocking
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Position, locate
 from xlacore.backends.cpu.dense.operations import roots_of
 from xlacore.backends.cpu.dense.staging import Stage, piece_start, pieces
-from xlacore.backends.cpu.dense.tile import Factor, Tile, add, tile_function
-from xlacore.backends.cpu.dense.tiling import choose_tiling
+from xlacore.backends.cpu.dense.tile import Factor, Size, Tile, add, call_tile
+from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, choose_tiling
 from xlacore.backends.cpu.kernel import Kernel, counted
 from xlacore.codegen.addressing import advance, bound, evaluate, mask_of
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elements import Known
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, minimum
-from xlacore.element_type import PRED
+from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import ZERO, Index, Symbol, flatten, lane_index, unflatten, within
 from xlacore.hlo.indexing import Read
 
 # A rough price of one instruction of the epilogue, for one vector.
 _EPILOGUE_CYCLES = 2
+_LONG_CHAIN = 64
+# The loops around the tile are cold if they take less than this share of the time.
+_COLD_SHARE = 0.1
 
 
 class Nest:
@@ -43,7 +46,7 @@ class Nest:
         self.hero = kernel.hero
         self.roots = roots_of(kernel.computation)
         self.tiling = tiling = choose_tiling(contraction, kernel.target)
-        self.cycles, self.block, self.tile, self.order, self.splits = choose_blocking(
+        self.cycles, self.staging_cycles, self.block, self.tile, self.order, self.splits = choose_blocking(
             contraction, tiling, kernel.target
         )
         self.kept = [axis for axis in self.tile if not axis.is_summed]
@@ -57,6 +60,8 @@ class Nest:
         self.is_logical = self.hero.operands[0].shape.element_type is self.hero.shape.element_type is PRED
         self.is_one_chain = all(self.tile[axis] == axis.size for axis in self.summed)
         self.writes_result = self.is_one_chain and self._sums_are_the_result()
+        # A long loop loses nothing by taking its sizes as arguments, and one function then serves many products.
+        self.is_general = tiling.is_standard and math.prod(self.tile[axis] for axis in self.summed) >= _LONG_CHAIN
         self.row_stride = max(tiling.columns, tiling.sum_lanes)
         self.tile_size = tiling.rows * self.row_stride
         self.tiles = {axis: -(-self.block[axis] // self.tile[axis]) for axis in self.kept}  # In a block.
@@ -80,16 +85,23 @@ class Nest:
     def emit(self) -> None:
         kernel, element_type = self.kernel, self.contraction.type
         vectors = self.hero.shape.size / self.tiling.sum_lanes
-        epilogue_cycles = vectors * _EPILOGUE_CYCLES * sum(
-            instruction.definition.elementwise for instruction in kernel.computation.instructions
+        epilogue_cycles = (
+            vectors
+            * _EPILOGUE_CYCLES
+            * sum(instruction.definition.elementwise for instruction in kernel.computation.instructions)
         )
+        tiles = self.hero.shape.size / (self.tiling.rows * self.tiling.columns)
+        around = epilogue_cycles + self.staging_cycles + tiles * CALL_CYCLES + vectors * (not self.writes_result)
+        is_cold = around < _COLD_SHARE * self.cycles
         if self.splits == 1:
             with kernel.parallel_range(self.items, self.cycles + epilogue_cycles) as (begin, end):
+                kernel.function.is_cold = is_cold
                 self._items(begin, end, None)
             return
         share_size = self.items * self.block_size
         shares = kernel.temporary(element_type, self.splits * share_size)
         with kernel.parallel_range(self.items * self.splits, self.cycles) as (begin, end):
+            kernel.function.is_cold = is_cold
             self._items(begin, end, kernel.here(shares))
         with kernel.parallel(self.items, self.splits * vectors * 3 + epilogue_cycles) as item:
             numbers = self._block_numbers(item, self.order)
@@ -187,7 +199,7 @@ class Nest:
     ) -> None:
         """Calls the tile for all the terms of a block."""
         function = self.kernel.function
-        counts: dict[Axis, Value | int] = {}
+        counts: dict[Axis, Size] = {}
         with ExitStack() as loops:
             for axis in self.summed:
                 block, chain = self.block[axis], self.tile[axis]
@@ -208,19 +220,28 @@ class Nest:
                     pointers.append(self._in_operand(access, {a: origin[a] + inside[a] for a in access.strides}))
                 else:
                     pointers.append(advance(memory, sum((inside[a] * s for a, s in stage.strides.items()), ZERO)))
-            passed = [count for count in counts.values() if isinstance(count, Value)]
-            name = tile_function(function.module, self._describe_tile(counts))
-            function.call(name, *pointers, sums, *passed, *([] if self.is_one_chain else [adds]))
+            tile = self._describe_tile(counts)
+            if self.is_general:
+                tile = tile.map_sizes(self._passed)
+            if self.is_one_chain and not self.is_general:
+                call_tile(tile, *pointers, sums)
+            else:
+                zeros = function.zeros(sums.type, 0)
+                call_tile(tile, *pointers, sums, zeros if self.is_one_chain else zeros.unless(adds, sums))
 
-    def _describe_tile(self, counts: dict[Axis, Value | int]) -> Tile:
+    def _passed(self, size: Size) -> Size:
+        """A size as an argument of the tile, unless it is a stride that shapes the code."""
+        return size if isinstance(size, Value) or size in (0, 1) else self.kernel.function.constant(size, S64)
+
+    def _describe_tile(self, counts: dict[Axis, Size]) -> Tile:
         tiling, operands = self.tiling, self.contraction.operands
         strides = [(stage or access).strides for access, stage in zip(operands, self.stages, strict=True)]
-        loops: list[tuple[int | None, list[int]]] = []
+        loops: list[tuple[Size, list[int]]] = []
         for axis, count in counts.items():
             steps = [each[axis] for each in strides]
             if isinstance(count, Value):
-                loops.append((None, steps))
-            elif loops and loops[-1][0] and loops[-1][1] == [step * count for step in steps]:
+                loops.append((count, steps))
+            elif loops and count > 1 and loops[-1][1] == [step * count for step in steps]:
                 loops[-1] = (loops[-1][0] * count, steps)
             elif count > 1:
                 loops.append((count, steps))
@@ -242,9 +263,9 @@ class Nest:
             tiling.lanes,
             lane_axis.is_summed,
             tuple(count for count, _ in loops),
-            lane_axis.is_summed and lane_axis.size % tiling.lanes != 0,
             result.strides.get(tiling.row_axis, 0) if self.writes_result else self.row_stride,
-            not self.is_one_chain,
+            lane_axis.is_summed and lane_axis.size % tiling.lanes != 0,
+            bool(self.contraction.phases),
             self.is_logical,
             # StableHLO's test files expect a short convolution to round each product.
             not (self.contraction.ordered and self.hero.opcode == "convolution"),

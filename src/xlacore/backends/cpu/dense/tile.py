@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xlacore.codegen.addressing import Array
 from xlacore.codegen.conversion import convert
@@ -15,34 +15,42 @@ from xlacore.codegen.values import Value, multiply_add, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import lane_index, within
 
+# A count or a stride.
+Size = int | Value
+
 
 class Factor(NamedTuple):
     """An operand as the tile sees it: its types from memory to the sum's, and its strides."""
 
     conversions: tuple[ElementType, ...]
-    row: int
+    row: Size
     column: int
-    loops: tuple[int, ...]
+    loops: tuple[Size, ...]
 
 
 class Tile(NamedTuple):
-    """Everything that decides the code of `void (lhs, rhs, sums, *counts, [adds])`.
+    """A call of `void (lhs, rhs, sums, [addends], *sizes)`, where the sizes are those that are generated values.
 
-    Lanes run along the columns, or along the last loop if `sums_lanes`. Each loop has a count, or None for one that
-    the caller passes. With `may_add`, a last argument says whether to add to the sums instead of replacing them.
+    Lanes run along the columns, or along the last loop if `sums_lanes`.
     """
 
-    factors: tuple[Factor, Factor]
+    factors: tuple[Factor, ...]
     rows: int
     columns: int
     lanes: int
     sums_lanes: bool
-    counts: tuple[int | None, ...]
+    counts: tuple[Size, ...]
+    row_stride: Size  # Of the sums.
     is_ragged: bool  # Whether the last loop can end inside a vector.
-    row_stride: int
-    may_add: bool
+    may_be_empty: bool
     is_logical: bool
     is_fused: bool
+
+    def map_sizes(self, change: Callable[[Size], Any]) -> Tile:
+        factors = [f._replace(row=change(f.row), loops=tuple(map(change, f.loops))) for f in self.factors]
+        return self._replace(
+            factors=tuple(factors), counts=tuple(map(change, self.counts)), row_stride=change(self.row_stride)
+        )
 
 
 def power_of_two_above(count: int) -> int:
@@ -54,19 +62,22 @@ def vector_starts(extent: int, lanes: int) -> list[int]:
     return [max(min(start, extent - lanes), 0) for start in range(0, extent, lanes)]
 
 
-_emitted: weakref.WeakKeyDictionary[Module, dict[Tile, str]] = weakref.WeakKeyDictionary()
+_emitted: weakref.WeakKeyDictionary[Module, dict[tuple[Tile, int], str]] = weakref.WeakKeyDictionary()
 
 
-def tile_function(module: Module, tile: Tile) -> str:
-    """The name of the tile's function, which all of a module's kernels share."""
-    names = _emitted.setdefault(module, {})
-    if tile not in names:
-        pointers = [PointerTo(factor.conversions[0]) for factor in tile.factors]
-        pointers.append(PointerTo(tile.factors[0].conversions[-1]))
-        function = module.function("tile", [*pointers, *[S64] * tile.counts.count(None), *[PRED] * tile.may_add])
-        _TileEmitter(function, tile).emit()
-        names[tile] = function.name
-    return names[tile]
+def call_tile(tile: Tile, *pointers: Pointer) -> None:
+    """Calls the tile's function, which serves every call in the module that differs only in what it passes."""
+    caller = pointers[0].function
+    passed: list[Value] = []
+    key = tile.map_sizes(lambda size: passed.append(size) if isinstance(size, Value) else size), len(pointers)
+    names = _emitted.setdefault(caller.module, {})
+    if key not in names:
+        function = caller.module.function("tile", [*(PointerTo(p.type) for p in pointers), *[S64] * len(passed)])
+        sizes = iter(function.parameters[len(pointers) :])
+        tile = tile.map_sizes(lambda size: next(sizes) if isinstance(size, Value) else size)
+        _TileEmitter(function, tile).emit(*function.parameters[: len(pointers)])
+        names[key] = function.name
+    caller.call(names[key], *pointers, *passed)
 
 
 class _TileEmitter:
@@ -80,34 +91,32 @@ class _TileEmitter:
             cells.sort(key=lambda cell: cell[1])
         self.sums = {cell: Variable(zero) for cell in cells}
 
-    def emit(self) -> None:
+    def emit(self, lhs: Pointer, rhs: Pointer, sums: Pointer, addends: Pointer | None = None) -> None:
         function, tile = self.function, self.tile
-        passed = iter(function.parameters[3:])
-        counts = [next(passed) if count is None else function.constant(count, S64) for count in tile.counts]
-        pointers = [pointer.read_only() for pointer in function.parameters[:2]]
+        *outer_counts, count = tile.counts
+        pointers = [lhs.read_only(), rhs.read_only()]
         with ExitStack() as loops:
-            for level, count in enumerate(counts[:-1]):
-                pointers = self._moved(pointers, level, loops.enter_context(function.loop(0, count)))
+            for level, outer_count in enumerate(outer_counts):
+                term = loops.enter_context(function.loop(0, outer_count, at_least_once=not tile.may_be_empty))
+                pointers = self._moved(pointers, level, term)
             step = tile.lanes if tile.sums_lanes else 1
-            count = counts[-1]
-            whole = count
-            if tile.is_ragged:
-                whole = count & -step if count.constant is None else count.like(count.constant & -step)
-            with function.loop(0, whole, step) as term:
+            whole = count & -step if tile.is_ragged else count
+            with function.loop(0, whole, step, at_least_once=not (tile.may_be_empty or tile.is_ragged)) as term:
                 self._add_products(self._moved(pointers, -1, term))
-            if tile.is_ragged:
-                with function.when(whole < count):
-                    is_new = function.lane_numbers(step) >= (whole + step - count).cast(S32)
+            if tile.is_ragged:  # The last vector ends at the last term, and repeats some that are masked.
+                repeated = function.constant(step, S64) + (whole - count)
+                with function.when(repeated < step):
+                    is_new = function.lane_numbers(step) >= repeated.cast(S32)
                     self._add_products(self._moved(pointers, -1, count - step), is_new)
-        self._store(function.parameters[2], next(passed, None))
+        self._store(sums, addends)
 
-    def _moved(self, pointers: Sequence[Pointer], level: int, steps: Value) -> list[Pointer]:
-        strides = [factor.loops[level] for factor in self.tile.factors]
-        return [p + steps * stride if stride else p for p, stride in zip(pointers, strides, strict=True)]
+    def _moved(self, pointers: Sequence[Pointer], level: int, steps: Size) -> list[Pointer]:
+        return [p + steps * factor.loops[level] for p, factor in zip(pointers, self.tile.factors, strict=True)]
 
     def _load(self, pointer: Pointer, factor: Factor) -> Value:
         tile = self.tile
         stride = factor.loops[-1] if tile.sums_lanes else factor.column
+        assert isinstance(stride, int)
         filled = tile.lanes if tile.sums_lanes else min(tile.columns, tile.lanes)
         if stride == 0 or tile.lanes == 1:
             value = pointer.load()
@@ -126,14 +135,14 @@ class _TileEmitter:
         return None if count >= lanes else self.function.constants([lane < count for lane in range(lanes)], PRED)
 
     def _add_products(self, pointers: Sequence[Pointer], mask: Value | None = None) -> None:
-        loaded: dict[tuple[int, int], Value] = {}
+        loaded: dict[str, Value] = {}
         for (row, start), variable in self.sums.items():
             pair = []
-            for side, factor in enumerate(self.tile.factors):
-                key = side, row * factor.row + start * factor.column
-                if key not in loaded:
-                    loaded[key] = self._load(pointers[side] + key[1], factor)
-                pair.append(loaded[key])
+            for pointer, factor in zip(pointers, self.tile.factors, strict=True):
+                place = pointer + (row and factor.row * row) + start * factor.column
+                if place.text not in loaded:
+                    loaded[place.text] = self._load(place, factor)
+                pair.append(loaded[place.text])
             before = variable.get()
             if self.tile.is_logical:
                 after = before | pair[0] & pair[1]
@@ -141,30 +150,26 @@ class _TileEmitter:
                 after = multiply_add(pair[0], pair[1], before) if self.tile.is_fused else before + pair[0] * pair[1]
             variable.set(after if mask is None else select(mask, after, before))
 
-    def _vectors(self) -> Iterator[tuple[int, Value]]:
-        """The finished vectors, each with its place among the sums."""
-        tile = self.tile
-        for row in range(tile.rows):
+    def _vectors(self) -> Iterator[tuple[int, int, Value]]:
+        """The finished vectors, each with its row and column."""
+        for row in range(self.tile.rows):
             vectors = [self.sums[row, start].get() for start in self.starts]
-            if tile.sums_lanes:
-                yield row * tile.row_stride, _lane_totals(vectors, tile.is_logical)
+            if self.tile.sums_lanes:
+                yield row, 0, _lane_totals(vectors, self.tile.is_logical)
             else:
-                yield from zip([row * tile.row_stride + start for start in self.starts], vectors, strict=True)
+                yield from zip([row] * len(vectors), self.starts, vectors, strict=True)
 
-    def _store(self, sums: Pointer, adds: Value | None) -> None:
-        offsets, vectors = zip(*self._vectors(), strict=True)
-        lanes = vectors[0].lanes
-        places = [sums + offset for offset in offsets]
-        # Spare lanes may be written wherever they land between rows.
-        mask = None if self.tile.may_add else self._first_lanes(self.tile.columns, lanes)
-        if adds is not None:
-            totals = [Variable(vector) for vector in vectors]
-            with self.function.when(adds):
-                for total, vector, place in zip(totals, vectors, places, strict=True):
-                    total.set(add(vector, place.load(lanes), self.tile.is_logical))
-            vectors = tuple(total.get() for total in totals)
-        for place, vector in zip(places, vectors, strict=True):
-            place.store(vector, mask)
+    def _store(self, sums: Pointer, addends: Pointer | None) -> None:
+        """The addends are a dense tile, which may be the sums themselves, so every load comes before the stores."""
+        tile, totals = self.tile, []
+        for row, column, vector in self._vectors():
+            if addends is not None:
+                addend = (addends + (row * max(tile.columns, vector.lanes) + column)).load(vector.lanes)
+                vector = add(vector, addend, tile.is_logical)
+            totals.append((row, column, vector))
+        for row, column, vector in totals:
+            place = sums + (row and tile.row_stride * row) + column
+            place.store(vector, self._first_lanes(tile.columns, vector.lanes))
 
 
 def add(a: Value, b: Value, is_logical: bool) -> Value:

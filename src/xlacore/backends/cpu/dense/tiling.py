@@ -15,6 +15,7 @@ CALL_CYCLES = 16
 _COPY_CYCLES = 2.0  # To stage a vector.
 _TRANSPOSE_CYCLES = 5.0
 _MAX_ROWS = 14
+_STREAMED_ROWS = 8  # More rows than this can evict each other from the nearest cache.
 _MAX_SHUFFLED_STRIDE = 4
 # An operand is staged for the sake of the caches only if it is larger than this, and each copy is read this often.
 _NEAR_BYTES = 24 * 1024
@@ -32,6 +33,7 @@ class Tiling(NamedTuple):
     lane_axis: Axis
     lanes: int
     staged: tuple[bool, ...]
+    is_standard: bool  # Whether this is the target's usual tile, which is worth sharing between kernels.
 
     @property
     def sum_lanes(self) -> int:
@@ -86,7 +88,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
     if lane.is_summed:
         # A lone sum takes vectors of several registers, to keep several additions under way.
         lanes = min(width * (4 if outputs == 1 else 1), 1 << lane.size.bit_length() - 1)
-        steps, most, per_column = terms // lane.size * -(-lane.size // lanes), min(column.size, lanes, 8), 1
+        steps, most, per_column = terms // lane.size * -(-lane.size // lanes), min(column.size, lanes, 16), 1
     else:
         lanes = min(width, power_of_two_above(lane.size))
         if lane.size < lanes and target.vector_bytes == 16:  # Without masked loads, two halves are cheaper.
@@ -94,8 +96,9 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
         steps, most, per_column = terms, min(-(-column.size // lanes), 16), lanes
     product_cycles = 0.5 if contraction.type.is_float and target.has_fma else 1.0
     store_cycles = 2.0 if contraction.results[0].strides.get(column, 1) == 1 else 1.5 * per_column + 2
-    store_cycles += 3.0 * lane.is_summed
+    store_cycles += 1.0 * lane.is_summed
     spare = target.vector_registers - (1 if product_cycles < 1 else 2)
+    standard = None if lane.is_summed else ((spare - 2) // 2, 2 * width) if spare < 16 else (6, 4 * width)
 
     fixed_cycles, load_cycles, must_stage = 0.0, [], []
     for access in contraction.operands:
@@ -104,7 +107,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
         stages = not access.conversions or (stride > 1 and (is_reused or stride > _MAX_SHUFFLED_STRIDE))
         must_stage.append(stages)
         fixed_cycles += size * copy_cycles(access, lane, width) if stages else 0
-        load_cycles.append(0.5 if stride == 0 else 0.75 if stages or stride == 1 else 1.0 * stride)
+        load_cycles.append(0.5 if stride == 0 else 1.25 if stages or stride == 1 else 1.25 * stride)
 
     for row in _row_axes(contraction, kept, column):
         varies = [(row in a.strides, column in a.strides) for a in contraction.operands]
@@ -119,12 +122,13 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
                 loads = 0.0
                 for (by_row, by_column), cost in zip(varies, load_cycles, strict=True):
                     loads += (rows if by_row else 1) * (vectors if by_column else 1) * cost
-                step = max(rows * vectors * product_cycles, loads, _LATENCY) + loads / 8
+                step = max(rows * vectors * product_cycles, loads * 0.7, _LATENCY) + loads / 5
+                step *= 0.97 if (rows, columns) == standard else 1.02 if rows > _STREAMED_ROWS else 1
                 cycles = across * -(-row.size // rows) * (steps * step + rows * vectors * store_cycles + CALL_CYCLES)
                 if best is None or cycles < best[0]:
                     best = cycles, rows, columns
         assert best is not None
-        tiling = Tiling(best[0] + fixed_cycles, row, best[1], column, best[2], lane, lanes, ())
+        tiling = Tiling(best[0] + fixed_cycles, row, best[1], column, best[2], lane, lanes, (), best[1:] == standard)
         staged = [
             must or _gains_from_staging(contraction, access, tiling)
             for must, access in zip(must_stage, contraction.operands, strict=True)

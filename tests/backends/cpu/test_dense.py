@@ -1,0 +1,152 @@
+"""Dots and convolutions on the CPU, against the interpreter and against NumPy in higher precision."""
+
+import platform
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.arrays import assert_matches
+from support.contractions import convolution_case, einsum_case, random_convolution, random_dot
+from support.platforms import Output, Program, build, client_for, interpret, run
+
+import xlacore as xc
+from xlacore import ElementType, ops
+
+CPUS = [None, "x86-64-v3", "x86-64"] if platform.machine() == "x86_64" else [None]
+F32 = (ElementType.F32, ElementType.F32)
+NHWC, NCHW = ("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")
+
+
+def check(cases, cpu):
+    def function(*parameters):
+        return [case.function(*parameters[2 * n : 2 * n + 2]) for n, case in enumerate(cases)]
+
+    arguments = [argument for case in cases for argument in case.arguments]
+    computation = build(function, *map(xc.Shape.of, arguments))
+    results = client_for("cpu").compile(computation, debug_options=xc.DebugOptions(cpu=cpu))(*arguments)
+    expected = Program(computation, arguments, [Output(case.name) for case in cases]).expected()
+    assert not [case.name for case, x, y in zip(cases, results, expected, strict=True) if not np.array_equal(x, y)]
+
+
+def normal(*sizes, dtype=np.float32):
+    return np.random.default_rng(sizes).standard_normal(sizes).astype(dtype)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("draw", [random_dot, random_convolution])
+def test_random_contractions(draw, cpu):
+    generator = np.random.default_rng(CPUS.index(cpu))
+    check([draw(generator) for _ in range(50)], cpu)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_products_of_many_blocks(cpu):
+    generator = np.random.default_rng(1)
+    shapes = [
+        ("ik,kj,", {"i": 301, "k": 2309, "j": 211}),
+        ("ki,jk,", {"i": 97, "k": 6007, "j": 131}),
+        ("ki,kj,", {"i": 19, "k": 70_001, "j": 33}),
+        ("ik,jk,", {"i": 3, "k": 90_001, "j": 5}),
+        ("k,kj,", {"k": 1031, "j": 1499}),
+        ("ik,k,", {"i": 1021, "k": 1531}),
+        ("k,k,", {"k": 1_000_003}),
+        ("bij,bjk,b", {"b": 5003, "i": 3, "j": 3, "k": 3}),
+        ("bi,bi,b", {"b": 9001, "i": 37}),
+        ("i,j,", {"i": 601, "j": 499}),
+    ]
+    check([einsum_case(generator, formula, sizes, F32) for formula, sizes in shapes], cpu)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_convolutions_of_many_blocks(cpu):
+    generator, same, kernel_gradient = np.random.default_rng(2), [(1, 1)] * 2, ("CHWN", "IHWO", "HWNC")
+    shapes = [
+        ([2, 7, 7, 515], [3, 3, 515, 70], NHWC, [1, 1], same, {}),
+        ([2, 37, 29, 31], [45, 37, 3, 3], NCHW, [2, 1], same, {}),
+        ([1, 61, 59, 3], [7, 7, 3, 20], NHWC, [2, 2], [(2, 3)] * 2, {}),
+        ([2, 41, 43, 50], [3, 3, 1, 50], NHWC, [1, 1], same, {"feature_group_count": 50}),
+        ([2, 13, 11, 450], [3, 5, 450, 33], NHWC, [1, 1], [(2, 1), (3, 4)], {"lhs_dilation": [2, 3]}),
+        ([1, 20, 9, 9], [6, 20, 1, 2], NCHW, [1, 1], [(0, 2), (1, 3)], {"lhs_dilation": [3, 4]}),
+        ([9, 31, 31, 21], [9, 31, 31, 35], kernel_gradient, [1, 1], same, {}),
+        ([3, 23, 23, 18], [3, 12, 12, 18], kernel_gradient, [1, 1], same, {"rhs_dilation": [2, 2], "batch_group_count": 18}),
+        ([1, 2, 6, 9000], [4, 2, 2, 3], NCHW, [1, 700], [(1, 0), (5, 5)], {}),
+    ]  # fmt: skip
+    check([convolution_case(generator, *shape, F32, **options) for *shape, options in shapes], cpu)
+
+
+def test_long_sums_stay_near_pairwise_ones():
+    def function(a, b, x, y):
+        return [a @ b, ops.dot(x, x), ops.transpose(y, [1, 0]) @ y]
+
+    generator = np.random.default_rng(3)
+    arguments = [generator.random(sizes, np.float32) for sizes in [(9, 40_000), (40_000, 70), 1 << 22, (400_000, 16)]]
+    a, b, x, y = (argument.astype(np.float64) for argument in arguments)
+    for result, exact in zip(run("cpu", function, *arguments), [a @ b, x @ x, y.T @ y], strict=True):
+        np.testing.assert_allclose(result, exact, rtol=6e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_half_types_add_up_in_f32(dtype):
+    ones = np.ones((5, 4096), dtype)
+    assert_matches(run("cpu", lambda a, b: a @ b, ones, ones.T.copy()), np.full((5, 5), 4096, dtype))
+
+
+def test_short_dots_keep_index_order():
+    terms = np.tile(np.float32([2**24, 1, 1, -(2**24), 1, 2**25, 2, -(2**25)] * 2), (40, 1))
+    ones = np.ones((33, 16), np.float32)
+
+    def function(a, b):
+        folded = [ops.reshape(x, [x.shape.dimensions[0], 4, 4]) for x in (a, b)]
+        return [ops.dot(a, b[0]), a @ ops.transpose(b, [1, 0]), ops.dot_general(*folded, (([2, 1], [2, 1]), ([], [])))]
+
+    assert_matches(run("cpu", function, terms, ones), interpret(function, terms, ones))
+
+
+def test_a_short_convolution_rounds_each_product():
+    def function(x, w):
+        return ops.conv_general_dilated(x, w, [1], "SAME", dimension_numbers=("NWC", "WIO", "NWC"))
+
+    x, w = normal(2, 50, 3), normal(5, 3, 20)
+    padded, expected = np.pad(x, [(0, 0), (2, 2), (0, 0)]), np.zeros((2, 50, 20), np.float32)
+    for tap, channel in np.ndindex(5, 3):
+        expected += padded[:, tap : tap + 50, channel, None] * w[tap, channel]
+    assert_matches(run("cpu", function, x, w), expected)
+
+
+def test_an_infinity_reaches_only_the_sums_that_it_is_in():
+    a, b, x, w = normal(23, 37), normal(37, 19), normal(1, 4, 9, 9), normal(5, 4, 3, 3)
+    a[22, 36] = x[0, 1, 4, 4] = np.inf
+
+    def function(a, b, x, w):
+        return [a @ b, ops.dot(a, a[0]), ops.conv_general_dilated(x, w, [1, 1], [(2, 2)] * 2, [2, 2])]
+
+    for result, expected in zip(run("cpu", function, a, b, x, w), interpret(function, a, b, x, w), strict=True):
+        np.testing.assert_allclose(result, expected, atol=1e-4)
+
+
+def test_layers_of_stacked_weights_share_one_kernel():
+    def function(x, weights, biases):
+        for layer in range(3):
+            x = ops.tanh(x @ weights[layer] + biases[layer])
+        return x
+
+    arguments = x, weights, biases = normal(7, 40), normal(3, 40, 40) / 8, normal(3, 40)
+    executable = client_for("cpu").compile(build(function, *map(xc.Shape.of, arguments)))
+    for layer in range(3):
+        x = np.tanh(x.astype(np.float64) @ weights[layer] + biases[layer])
+    np.testing.assert_allclose(executable(*arguments), x, atol=1e-5)
+    assert executable.hlo_text().count(" dot(") == 1
+
+
+def test_sums_do_not_depend_on_the_thread_count():
+    script = """
+import hashlib, sys, numpy as np, xlacore as xc
+client = xc.ClientLibrary.get_or_create_local_client(xc.LocalClientOptions("cpu", 1, int(sys.argv[1])))
+x = np.random.default_rng(0).standard_normal((50_000, 24), np.float32)
+builder = xc.ComputationBuilder(client, "gram")
+p = builder.parameter(0, xc.Shape.of(x))
+print(hashlib.sha1(client.compile(builder.build(xc.ops.transpose(p, [1, 0]) @ p))(x)).hexdigest())
+"""
+    assert len({subprocess.check_output([sys.executable, "-c", script, threads]) for threads in "13"}) == 1
