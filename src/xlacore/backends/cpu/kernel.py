@@ -20,6 +20,8 @@ Carried = TypeVar("Carried", Value, Pointer)
 
 # Below this many cycles, waking the pool costs more than it saves.
 PARALLEL_CYCLES = 12_000
+# A kernel that moves more than this pushes its own results out of every cache, so its stores bypass them.
+CACHED_BYTES = 32 * 1024 * 1024
 # What a kernel may take from the stack, of the 512 KiB that the calling convention allows.
 STACK_BYTES = 384 * 1024
 

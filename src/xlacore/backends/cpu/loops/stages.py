@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Sequence
 
-from xlacore.backends.cpu.kernel import PARALLEL_CYCLES, Kernel
+from xlacore.backends.cpu.kernel import CACHED_BYTES, PARALLEL_CYCLES, Kernel
 from xlacore.backends.cpu.loops.nest import Nest
 from xlacore.backends.cpu.loops.pointwise import PointwiseNest
 from xlacore.backends.cpu.loops.reduction import ReduceNest
@@ -24,8 +24,6 @@ from xlacore.shape import Dimensions
 # What a tile of the largest stage may take, so that the next nest finds it in the first-level cache.
 _TILE_BYTES = 16 * 1024
 _LOCAL_BYTES = 128 * 1024
-# A kernel that moves more than this pushes its own results out of every cache, so its stores bypass them.
-_CACHED_BYTES = 32 * 1024 * 1024
 # Arrays larger than this come from beyond the core's own caches.
 _NEAR_BYTES = 1024 * 1024
 
@@ -42,7 +40,7 @@ def emit_loops(kernel: Kernel) -> None:
     origin = (ZERO,) * len(sizes)
     nest = _nest(kernel.target, runs[0], set(computation.parameters), origin, sizes)
     traffic = nest.bytes_per_point * math.prod(sizes)
-    streams = kernel.target.is_x86 and isinstance(nest, PointwiseNest) and traffic > _CACHED_BYTES
+    streams = kernel.target.is_x86 and isinstance(nest, PointwiseNest) and traffic > CACHED_BYTES
     with tiles(kernel, *_cut(nest), nest.cycles()) as spans:
         arrays = [kernel.result(number) for number in range(len(computation.root.shape.elements) or 1)]
         for array in arrays:

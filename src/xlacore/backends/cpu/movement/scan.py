@@ -10,18 +10,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cpu.kernel import Kernel, counted
+from xlacore.backends.cpu.kernel import CACHED_BYTES, Kernel, counted
 from xlacore.backends.cpu.movement.strips import overlapping, store_results, vector_lanes, work
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, minimum, select
-from xlacore.hlo.index import ZERO, Index, lane_index, unflatten
+from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
-from xlacore.hlo.reducers import is_float_sum, is_order_free
+from xlacore.hlo.reducers import is_float_sum, is_order_free, monoids
 
-_BLOCK = 8  # Vectors that are scanned in registers before the running total is put away.
+_BLOCK = 8  # Rows that a strip goes down before its total is put away and the next strip follows.
+_SUM_BLOCK = 16  # Vectors that a float sum adds up before it carries.
 _TILE_BYTES = 4096  # The most of a row that one item sweeps: enough for the prefetcher.
 _ENOUGH_LINES = 4
 _CHUNK_VECTORS = 2048
@@ -58,6 +59,8 @@ class _Scan:
         self.chunk_vectors = -(-self.vectors // (chunks if self.lines < _ENOUGH_LINES and chunks >= 4 else 1))
         self.chunks = -(-self.vectors // self.chunk_vectors)
         self.is_sum = is_float_sum(self.hero["to_apply"]) and not in_order
+        self.commutes = monoids(self.hero["to_apply"]) is not None
+        self.streams = kernel.target.is_x86 and 2 * kernel.fusion.shape.nbytes > CACHED_BYTES
 
     def emit(self) -> None:
         kernel = self.kernel
@@ -70,6 +73,8 @@ class _Scan:
                 line, chunk = divmod(item, chunks)
                 first = evaluate(kernel.function, line * ((self.chunks - 1) * size))
                 self._run_chunk(line, chunk, [kernel.here(total) + first for total in totals], is_final)
+                if is_final and self.streams:
+                    kernel.function.call("llvm.x86.sse.sfence")
 
     def _run_chunk(self, line: Index, chunk: Index, totals: Sequence[Pointer], is_final: bool) -> None:
         function, elements, size = self.kernel.function, self.kernel.elements(), self.tile_strips * self.width
@@ -78,8 +83,7 @@ class _Scan:
         # The running total of each column and, for a float sum, what rounding has taken from it.
         carried = [function.stack(t, size) for t in self.types * (1 + self.is_sum)]
         with function.loop(0, size, self.width) as column:
-            for place, initial in zip(carried, initials * (1 + self.is_sum), strict=True):
-                (place + column).store(initial)
+            _store_all([place + column for place in carried], initials * (1 + self.is_sum))
             if is_final and self.chunks > 1:
                 with function.loop(0, number) as earlier:
                     terms = [(total + earlier * size + column).load(self.width) for total in totals]
@@ -87,7 +91,7 @@ class _Scan:
         first = number * self.chunk_vectors if self.chunks > 1 else number
         last = minimum(first + self.chunk_vectors, self.vectors) if self.chunks > 1 else first.like(self.vectors)
         outer, tile = divmod(line, self.tiles)
-        block = _BLOCK if self.is_sum or self.tile_strips > 1 else self.chunk_vectors
+        block = _BLOCK if self.tile_strips > 1 else _SUM_BLOCK if self.is_sum else self.chunk_vectors
         with (
             function.loop(first, last, block, at_least_once=True) as begin,
             counted(function, self.tile_strips) as strip,
@@ -95,51 +99,59 @@ class _Scan:
             column_start = overlapping(function, tile * self.tile_strips + strip, self.width, self.inner)
             places = [place + evaluate(function, strip * self.width) for place in carried]
             bases = self._totals(places)
+            # A float sum starts each block afresh. Where only the total is wanted and order is free, lanes stay apart.
+            by_lane = self.commutes and not is_final
             running = [Variable(self._repeated(v, self.depth)) for v in (initials if self.is_sum else bases)]
             with function.loop(begin, minimum(begin + block, last), at_least_once=True) as vector:
-                start = bound(vector, 0, self.vectors - 1) * self.depth
-                latest = self._step(
-                    elements, (outer, start, column_start), self.depth, [r.get() for r in running], bases, is_final
-                )
+                point = self._point(outer, bound(vector, 0, self.vectors - 1) * self.depth, column_start, self.depth)
+                previous, terms = [variable.get() for variable in running], self._terms(elements, point, self.depth)
+                latest = self._combine(previous, terms) if by_lane else self._step(elements, point, previous, terms, bases if is_final else None)
                 for variable, value in zip(running, latest, strict=True):
-                    variable.set(self._last_step(value, self.depth))
-            sums = [variable.get().shuffle(range(self.width)) for variable in running]
-            if self.is_sum:
-                self._carry(places, sums)
-            else:
-                _store_all(places, sums)
+                    variable.set(value)
+            sums: Values = [variable.get() for variable in running]
+            sums = self._last_step(self._prefixes(sums)) if by_lane else sums
+            (self._carry if self.is_sum else _store_all)(places, [value.shuffle(range(self.width)) for value in sums])
         if not is_final:
             with function.loop(0, size, self.width) as column:
                 sums = self._totals([place + column for place in carried])
                 _store_all([total + number * size + column for total in totals], sums)
         elif rest := self.length % self.depth:
             with function.when(number == self.chunks - 1):
-                bases = self._totals(carried)
+                bases, point = self._totals(carried), self._point(outer, Index.of(self.length - rest), ZERO, rest)
                 previous = [self._repeated(value, rest) for value in (initials if self.is_sum else bases)]
-                self._step(elements, (outer, Index.of(self.length - rest), ZERO), rest, previous, bases, True)
+                self._step(elements, point, previous, self._terms(elements, point, rest), bases)
 
-    def _step(
-        self, elements: Elements, corner: Sequence[Index], depth: int, previous: Values, bases: Values, stores: bool
-    ) -> Values:
-        """Scans one vector of `depth` steps on from the previous totals. A float sum's results add the bases too."""
-        (outer, start, column), lanes, reverse = corner, depth * self.width, self.hero["reverse"]
-        step, offset = divmod(lane_index(lanes), self.width)
-        along = (self.length - depth - start if reverse else start) + step
-        point = (*unflatten(outer, self.before), along, *unflatten(column + offset, self.after))
-        values: Values = [elements.at(x, point).spread(lanes) for x in self.inputs]
-        for level in range((depth - 1).bit_length()):
-            shift = self.width << level if reverse else -self.width << level
+    def _point(self, outer: Index, start: Index, column: Index, depth: int) -> Point:
+        """A vector of `depth` steps, after `start` steps in the scan's direction."""
+        step, offset = divmod(lane_index(depth * self.width), self.width)
+        along = (self.length - depth - start if self.hero["reverse"] else start) + step
+        return (*unflatten(outer, self.before), along, *unflatten(column + offset, self.after))
+
+    def _terms(self, elements: Elements, point: Point, depth: int) -> Values:
+        return [elements.at(x, point).spread(depth * self.width) for x in self.inputs]
+
+    def _prefixes(self, values: Values) -> Values:
+        """The scan of the steps within vectors."""
+        lanes = values[0].lanes
+        for level in range((lanes // self.width - 1).bit_length()):
+            shift = self.width << level if self.hero["reverse"] else -self.width << level
             has_partner = [0 <= lane + shift < lanes for lane in range(lanes)]
             partners = [lane + shift if has else lane for lane, has in enumerate(has_partner)]
             joined = self._combine([value.shuffle(partners) for value in values], values)
             blend = [lane + lanes * has for lane, has in enumerate(has_partner)]
             values = [value.shuffle(blend, new) for value, new in zip(values, joined, strict=True)]
-        results = values = self._combine(previous, values)
-        if stores:
-            if self.is_sum:
-                results = self._combine([self._repeated(base, depth) for base in bases], values)
-            store_results(self.kernel, elements, point, results)
         return values
+
+    def _step(self, elements: Elements, point: Point, previous: Values, terms: Values, bases: Values | None) -> Values:
+        """Gives the totals after a vector. With `bases`, which a float sum adds, it stores the results too."""
+        prefixes = self._prefixes(terms)
+        results = values = self._combine(previous, prefixes)
+        if bases is not None:
+            if self.is_sum:
+                results = self._combine([self._repeated(base, terms[0].lanes // self.width) for base in bases], values)
+            store_results(self.kernel, elements, point, results, self.streams)
+        # One more cheap op keeps the shuffle out of the chain from each vector to the next.
+        return self._combine(previous, self._last_step(prefixes)) if self.commutes else self._last_step(values)
 
     def _combine(self, earlier: Values, later: Values) -> Values:
         arguments = [*later, *earlier] if self.hero["reverse"] else [*earlier, *later]
@@ -148,10 +160,11 @@ class _Scan:
     def _repeated(self, row: Value, depth: int) -> Value:
         return row.shuffle([*range(self.width)] * depth)
 
-    def _last_step(self, value: Value, depth: int) -> Value:
+    def _last_step(self, values: Values) -> Values:
         """The step that was scanned last, in the place of every step."""
-        first = 0 if self.hero["reverse"] else (depth - 1) * self.width
-        return value.shuffle([*range(first, first + self.width)] * depth)
+        lanes = values[0].lanes
+        first = 0 if self.hero["reverse"] else lanes - self.width
+        return [value.shuffle([*range(first, first + self.width)] * (lanes // self.width)) for value in values]
 
     def _totals(self, places: Sequence[Pointer]) -> Values:
         values, count = [place.load(self.width) for place in places], len(self.types)

@@ -21,7 +21,7 @@ from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import identity, is_order_free, monoids
 
-_BLOCK = 256  # Windows whose offsets are worked out together.
+_BLOCK = 384  # Windows whose offsets are worked out together.
 _UNROLLED = 4
 _PREFETCH_DISTANCE = 12
 _CACHED_BYTES = 512 * 1024  # A larger target is worth prefetching.
@@ -180,15 +180,15 @@ class _Scatter:
         self, elements: Elements, targets: Sequence[Pointer], row: Index, begin: Value, entry: Sequence[Pointer]
     ) -> None:
         function = self.kernel.function
+        offset, *values = (field.load() for field in entry)
+        if not self.window:
+            self._combine([target + offset for target in targets], values)
+            return
         if self.shape.size // math.prod(pick(self.sizes, self.rows)) * self.itemsize > _CACHED_BYTES:
             ahead = (entry[0] + _PREFETCH_DISTANCE).load()
             for target in targets:
                 for line in range(0, min(self.window_size * target.type.itemsize, 8 * _LINE_BYTES), _LINE_BYTES):
                     (target + ahead + line // target.type.itemsize).prefetch(for_writing=True)
-        offset, *values = (field.load() for field in entry)
-        if not self.window:
-            self._combine([target + offset for target in targets], values)
-            return
         # The last dimensions of a window make one run, as far as they are contiguous in the result.
         split, run = len(self.window), 1
         while split and self.shape.strides[self.runs_along[self.window[split - 1]]] == run:

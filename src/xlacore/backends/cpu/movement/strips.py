@@ -116,7 +116,7 @@ def parallel_nest(kernel: Kernel, counts: Sequence[int], cycles: float) -> Itera
         yield (*unflatten(item, counts[:split]), *inner)
 
 
-def store_results(kernel: Kernel, elements: Elements, point: Point, values: Sequence[Value]) -> None:
+def store_results(kernel: Kernel, elements: Elements, point: Point, values: Sequence[Value], streams: bool = False) -> None:
     """Writes the kernel's results at a point, from the hero's values there and through its epilogue."""
     hero = kernel.hero
     known: dict[Instruction, Known] = {hero: Known(values[0])}
@@ -127,4 +127,6 @@ def store_results(kernel: Kernel, elements: Elements, point: Point, values: Sequ
         epilogue = Elements(kernel.function, {**elements.sources, **known})
         values = [epilogue.at(result, point) for result in results_of(kernel.computation)]
     for number, value in enumerate(values):
-        kernel.result(number).store(point, value)
+        result = kernel.result(number)
+        result.streams = streams
+        result.store(point, value)
