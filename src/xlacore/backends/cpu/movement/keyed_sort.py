@@ -222,7 +222,9 @@ class _RowSort:
         function = self.kernel.function
         count, high = Variable(whole.count), Variable(whole.high)
         with function.when((whole.count > self.sorter.leaf) & (whole.low < whole.high) & (wanted > 0)):
-            limit, split = self.sorter.split(whole, (1 << self.coding.position_bits) - 1 if self.coding.levels > 1 else 0)
+            limit, split = self.sorter.split(
+                whole, (1 << self.coding.position_bits) - 1 if self.coding.levels > 1 else 0
+            )
             count.set(split)
             high.set(limit)
         split, limit = count.get(), high.get()

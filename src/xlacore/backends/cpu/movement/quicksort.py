@@ -158,7 +158,7 @@ def _lows_first(vector: Value, is_high: Value) -> tuple[Value, Value]:
         # An entry names the eight 32-bit parts to take, a nibble each.
         parts, entries = 8 // lanes, []
         for pattern in range(1 << lanes):
-            order = sorted(range(8), key=lambda part: pattern >> part // parts & 1)  # noqa: B023
+            order = sorted(range(8), key=lambda part: pattern >> part // parts & 1)
             entries.append(sum(part << 4 * place for place, part in enumerate(order)))
         entry = (function.table(f".lows_first.{word}", entries, S32) + bits).load()
         order_of_parts = entry >> function.constants(range(0, 32, 4), S32)

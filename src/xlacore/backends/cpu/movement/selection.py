@@ -57,7 +57,9 @@ def emit_selection(kernel: Kernel) -> None:
         with counted(function, tiles) as tile, function.when(advance(minima, tile).load() <= limit.get()):
             keys, start = keys_of(tile)
             held.store(keys)
-            pending = Variable(mask_bits(keys <= limit.get()) & start.like(-1) << evaluate(function, tile) * size - start)
+            pending = Variable(
+                mask_bits(keys <= limit.get()) & start.like(-1) << evaluate(function, tile) * size - start
+            )
             with function.forever() as done:
                 bits = pending.get()
                 done.when(bits == 0)

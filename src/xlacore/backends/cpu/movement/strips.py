@@ -116,7 +116,9 @@ def parallel_nest(kernel: Kernel, counts: Sequence[int], cycles: float) -> Itera
         yield (*unflatten(item, counts[:split]), *inner)
 
 
-def store_results(kernel: Kernel, elements: Elements, point: Point, values: Sequence[Value], streams: bool = False) -> None:
+def store_results(
+    kernel: Kernel, elements: Elements, point: Point, values: Sequence[Value], streams: bool = False
+) -> None:
     """Writes the kernel's results at a point, from the hero's values there and through its epilogue."""
     hero = kernel.hero
     known: dict[Instruction, Known] = {hero: Known(values[0])}

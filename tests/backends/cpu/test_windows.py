@@ -1,0 +1,121 @@
+"""Windows, scans and select-and-scatter, against the interpreter and against higher precision."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.movement_cases import (
+    CPUS,
+    F64,
+    S32,
+    Case,
+    binary,
+    cumulative_case,
+    random_select_and_scatter_case,
+    random_window_case,
+    select_and_scatter_case,
+    window_case,
+)
+
+from xlacore import ElementType, ops
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def cumulative(x, reducer=ops.add, initial=0.0, axis=0):
+    window = [size if d == axis else 1 for d, size in enumerate(x.shape.dimensions)]
+    return ops.reduce_window(x, initial, binary(reducer, x.element_type), window, None, [(n - 1, 0) for n in window])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "axis", "options"),
+    [
+        ((150_001,), 0, {}),
+        ((150_001,), 0, {"reverse": True, "reducer": "affine"}),
+        ((50_021, 3), 0, {"reducer": "max", "dtype": F64}),
+        ((4099, 41), 0, {"reverse": True}),
+        ((3, 19, 1201), 1, {"reducer": "affine"}),
+        ((70, 33), 1, {"reducer": "add3", "dtype": S32}),
+        ((70, 16), 1, {"dtype": ElementType.F16}),
+        ((70, 13), 1, {"reverse": True}),
+        ((5, 300), 1, {"reducer": "max", "dtype": ElementType.PRED}),
+    ],
+)
+def test_scans(rng, sizes, axis, options):
+    cumulative_case(rng, sizes, axis, **options).check()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "window", "options"),
+    [
+        ((2, 19, 19, 37), (1, 3, 3, 1), {"strides": (1, 2, 2, 1), "padding": "SAME", "reducer": "max"}),
+        ((2, 5, 19, 41), (1, 1, 3, 3), {"strides": (1, 1, 2, 2), "padding": "SAME"}),
+        ((2, 20, 21, 3), (1, 2, 2, 1), {"strides": (1, 2, 2, 1), "reducer": "add3"}),
+        ((9, 7, 7), (1, 7, 7), {"reducer": "add3"}),
+        ((60, 71), (15, 15), {"padding": "SAME", "reducer": "affine"}),
+        ((5003,), (300,), {"padding": "SAME", "reducer": "min"}),
+        ((2001, 3), (100, 1), {"gaps": (3, 1), "base": (2, 1), "reducer": "affine"}),
+        ((500,), (500,), {"padding": [(500, -1)]}),
+        ((), (), {}),
+    ],
+)
+def test_windows(rng, sizes, window, options):
+    window_case(rng, sizes, window, **options).check()
+
+
+@pytest.mark.parametrize(
+    ("window", "interior"), [((2, 3, 1), (1, 2, 0)), ((1, 2, 2), (0, 1, 1)), ((3, 3, 1), (1, 1, 0))]
+)
+def test_gradients_of_average_pools(rng, window, interior):
+    def spread(x):
+        zero = x.builder.constant(np.float32(0))
+        padded = ops.pad(x, zero, [(n - 1, n, gap) for n, gap in zip(window, interior, strict=True)])
+        return ops.reduce_window(padded, zero, binary(ops.add, "f32"), window)
+
+    x = rng.standard_normal((5, 6, 19), np.float32)
+    Case("spread", spread, (np.where(x > 1, np.float32(-0.0), x),)).check()
+
+
+def test_max_pool_gradients(rng):
+    select_and_scatter_case(rng, (9, 19, 37), (1, 3, 3), (1, 2, 2), [(0, 0), (1, 1), (1, 1)]).check()
+    select_and_scatter_case(rng, (3, 9, 9, 21), (1, 2, 2, 1), (1, 1, 1, 1), [(0, 0)] * 4).check()
+
+
+@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("make_case", [random_window_case, random_select_and_scatter_case])
+def test_random_windows(make_case, seed):
+    make_case(np.random.default_rng(seed)).check(cpus=[CPUS[seed % len(CPUS)]])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sizes"), [(np.float32, (2_000_003,)), (np.float32, (100_003, 20)), (np.float64, (500_009,))]
+)
+def test_the_error_of_a_long_sum_does_not_grow(dtype, sizes):
+    x = np.full(sizes, 0.1, dtype)
+    steps = np.arange(1, sizes[0] + 1, dtype=np.longdouble).reshape(-1, *[1] * (x.ndim - 1))
+    Case("tenths", cumulative, (x,), (x * steps).astype(dtype), ulps=4).check(cpus=CPUS[:1])
+
+
+def test_halves_accumulate_in_f32():
+    x = np.ones(3001, ml_dtypes.bfloat16)
+    Case("ones", cumulative, (x,), np.arange(1, 3002).astype(x.dtype)).check(cpus=CPUS[:1])
+
+
+def test_infinities_and_negative_zeros_survive():
+    x = np.ones(200_003, np.float32)
+    x[[1000, 150_000]] = np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        Case("infinite", cumulative, (x,), np.cumsum(x)).check(cpus=CPUS[:1])
+    zeros = np.full(1001, -0.0, np.float32)
+    Case("zeros", lambda x: cumulative(x, initial=-0.0), (zeros,), zeros).check(cpus=CPUS[:1])
+
+
+def test_a_scan_fuses_with_its_neighbours_and_takes_any_reducer(rng):
+    def log_add_exp(a, b):
+        return ops.max(a, b) + ops.log1p(ops.exp(-abs(ops.select(a == b, 0.0, a - b))))
+
+    x = rng.random((3, 1001), np.float32)
+    expected = (np.logaddexp.accumulate(np.exp(x.astype(float)), 1) + x).astype(np.float32)
+    Case("logs", lambda x: cumulative(ops.exp(x), log_add_exp, -np.inf, 1) + x, (x,), expected, ulps=24).check()
