@@ -65,6 +65,8 @@ def measure(name, function, inputs, options):
 
     ours, on_our_device = compile_ours(), [client.transfer_to_server(argument) for argument in arguments]
     check(name, client.transfer(ours.run(on_our_device)), jax.tree.leaves(theirs(*on_their_device)))
+    if options.check:
+        return None
     sides = [lambda: ours.run(on_our_device), lambda: jax.block_until_ready(theirs(*on_their_device))]
     run = timing.in_turn(sides, rounds=options.rounds)
     compiler = xc.Compiler.get_for_platform("cpu")
@@ -105,16 +107,23 @@ def main():
     parser.add_argument("--set", default="workloads", help="the module that holds WORKLOADS")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--profile", action="store_true", help="print the time of each kernel")
+    parser.add_argument("--check", action="store_true", help="compare results, and time nothing")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     if options.avx2:
         os.environ["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2"
+    programs = importlib.import_module(options.set).WORKLOADS
+    chosen = {name: row for name, row in programs.items() if not options.names or {name, row[0]} & set(options.names)}
+    if options.check:
+        for name, (_, function, inputs) in chosen.items():
+            measure(name, function, inputs, options)
+            print(name, "agrees")
+        return
     print(f"{'':24}{'run':>10}{'jaxlib':>10}{'ratio':>9}{'compile':>12}{'jaxlib':>10}{'ratio':>9}{'scratch':>11}")
     results = {}
-    for name, (family, function, inputs) in importlib.import_module(options.set).WORKLOADS.items():
-        if not options.names or {name, family} & set(options.names):
-            results[name] = {"family": family, **measure(name, function, inputs, options)}
-            report(name, [results[name]])
+    for name, (family, function, inputs) in chosen.items():
+        results[name] = {"family": family, **measure(name, function, inputs, options)}
+        report(name, [results[name]])
     print()
     for family in dict.fromkeys(row["family"] for row in results.values()):
         report(family, [row for row in results.values() if row["family"] == family])

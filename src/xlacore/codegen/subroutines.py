@@ -49,9 +49,9 @@ def subroutine(module: Module, computation: HloComputation) -> Function:
         for region in pending:
             for instruction in region.instructions:
                 pending += instruction.called
-                if instruction.opcode not in ("constant", "parameter", "reshape") and instruction.shape.is_array:
-                    if not fits_registers(instruction.shape):
-                        raise _refusal(instruction)
+                is_computed = instruction.opcode not in ("constant", "parameter", "reshape")
+                if is_computed and instruction.shape.is_array and not fits_registers(instruction.shape):
+                    raise _refusal(instruction)
         arguments, results = list(map(Small.load, function.parameters, shapes)), function.parameters[len(shapes) :]
         scratch = function.stack(U8, planner.plan(computation).scratch_size)
         for value, result in zip(

@@ -13,6 +13,7 @@ from xlacore.hlo.verifier import verify
 from xlacore.passes.algorithms import choose_algorithms
 from xlacore.passes.all_reduce_combiner import combine_all_reduces
 from xlacore.passes.concatenation import assemble_in_place
+from xlacore.passes.dead_state import drop_dead_state
 from xlacore.passes.flatten import flatten
 from xlacore.passes.fusion import Policy, fuse
 from xlacore.passes.fusion.sharing import share_sliced_kernels
@@ -25,7 +26,7 @@ from xlacore.passes.straight_lines import cut_straight_lines
 Pass = Callable[[HloComputation], HloComputation]
 
 # The rest bring the program into a form without which no code can be generated.
-OPTIONAL_PASSES = ("simplify", "combine-all-reduces", "concatenate", "fuse", "share-slices", "schedule")
+OPTIONAL_PASSES = ("simplify", "dead-state", "combine-all-reduces", "concatenate", "fuse", "share-slices", "schedule")
 
 
 def _everywhere(rewrite: Pass) -> Pass:
@@ -42,6 +43,7 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
 
         yield "split-complex", split_complex
     yield "simplify", simplify
+    yield "dead-state", _everywhere(drop_dead_state)
     if module.config.replica_count > 1:
         yield "combine-all-reduces", _everywhere(combine_all_reduces)
     yield "algorithms", _everywhere(functools.partial(choose_algorithms, selects_directly=policy.selects_directly))

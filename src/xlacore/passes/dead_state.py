@@ -1,0 +1,57 @@
+"""Drops the state of a loop that neither its users, its condition nor its effects depend on."""
+
+from __future__ import annotations
+
+from xlacore.hlo import compose
+from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order
+from xlacore.hlo.ops import make
+
+
+def drop_dead_state(computation: HloComputation) -> HloComputation:
+    used: dict[Instruction, set[int]] = {i: set() for i in computation.instructions if i.opcode == "loop"}
+    if not used:
+        return computation
+    for instruction in computation.instructions:
+        if instruction.opcode == "get-tuple-element" and instruction.operands[0] in used:
+            used[instruction.operands[0]].add(instruction["index"])
+    kept = {loop: live for loop in used if len(live := _live_operands(loop, used[loop])) < len(loop.operands)}
+    if not kept:
+        return computation
+    new: dict[Instruction, Instruction] = {}
+    for instruction in computation.instructions:
+        operands = [new[operand] for operand in instruction.operands]
+        if instruction in kept:
+            new[instruction] = _narrowed(instruction, operands, kept[instruction])
+        elif instruction.opcode == "get-tuple-element" and instruction.operands[0] in kept:
+            index = kept[instruction.operands[0]].index(instruction["index"])
+            new[instruction] = make("get-tuple-element", *operands, index=index)
+        else:
+            new[instruction] = instruction.with_operands(operands)
+    effects = [new[effect] for effect in computation.effects]
+    return HloComputation.reaching(computation.name, computation.parameters, new[computation.root], effects)
+
+
+def _live_operands(loop: Instruction, results: set[int]) -> list[int]:
+    condition, body = loop["condition"], loop["body"]
+    tested = post_order([condition.root, *condition.effects], operands_of)
+    wanted = results | {instruction["number"] for instruction in tested if instruction.opcode == "parameter"}
+    next_values = dict(zip(body.parameters, body.root.operands, strict=False))
+    roots = [*body.effects, *(body.parameters[number] for number in wanted)]
+    live = post_order(roots, lambda i: (next_values[i],) if i in next_values else i.operands)
+    return sorted(instruction["number"] for instruction in live if instruction.opcode == "parameter")
+
+
+def _narrowed(loop: Instruction, operands: list[Instruction], kept: list[int]) -> Instruction:
+    def narrowed(region: HloComputation, root: Instruction) -> HloComputation:
+        clones = {region.parameters[old]: compose.parameter(new, operands[old].shape) for new, old in enumerate(kept)}
+        for instruction in post_order([*region.effects, root], operands_of):
+            if instruction not in clones:
+                clones[instruction] = instruction.with_operands([clones[operand] for operand in instruction.operands])
+        return HloComputation(region.name, clones.values(), clones[root])
+
+    results = [loop["body"].root.operands[number] for number in kept if number < loop["carried"]]
+    condition, body = (
+        narrowed(loop["condition"], loop["condition"].root),
+        narrowed(loop["body"], make("tuple", *results)),
+    )
+    return make("loop", *[operands[number] for number in kept], condition=condition, body=body, carried=len(results))
