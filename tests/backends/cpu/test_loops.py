@@ -78,10 +78,22 @@ CASES = {
     "interleaved stores": ((3, 3, 1001), *transposed(0, 2, 1)),
     "short squares": ((50, 11, 13), *transposed(0, 2, 1)),
     "reversed axes": ((5, 18, 7, 19), *transposed(3, 2, 1, 0)),
-    "split axis": ((33, 40), lambda x: ops.reshape(ops.broadcast_in_dim(x, (33, 40, 2), (0, 1)), (33, 80)), lambda x: x.repeat(2, 1)),
-    "padded rows": ((9, 21, 3), lambda x: ops.pad(x, 7, [(1, 0, 0), (2, 3, 0), (0, 0, 0)]), lambda x: np.pad(x, [(1, 0), (2, 3), (0, 0)], constant_values=7)),
+    "split axis": (
+        (33, 40),
+        lambda x: ops.reshape(ops.broadcast_in_dim(x, (33, 40, 2), (0, 1)), (33, 80)),
+        lambda x: x.repeat(2, 1),
+    ),
+    "padded rows": (
+        (9, 21, 3),
+        lambda x: ops.pad(x, 7, [(1, 0, 0), (2, 3, 0), (0, 0, 0)]),
+        lambda x: np.pad(x, [(1, 0), (2, 3), (0, 0)], constant_values=7),
+    ),
     "stacked": ((999, 1), lambda x: ops.concat_in_dim([x, x * 2, -x], 1), lambda x: np.hstack([x, x * 2, -x])),
-    "assembled": ((40, 33), lambda x: ops.concat_in_dim([x + k for k in range(5)], 1), lambda x: np.hstack([x + k for k in range(5)])),
+    "assembled": (
+        (40, 33),
+        lambda x: ops.concat_in_dim([x + k for k in range(5)], 1),
+        lambda x: np.hstack([x + k for k in range(5)]),
+    ),
     "rows": ((37, 1000), *summed(1)),
     "short rows": ((1003, 12), *summed(1)),
     "columns": ((1001, 1030), *summed(0)),
@@ -93,7 +105,7 @@ CASES = {
     "argmax of columns": ((101, 67), lambda x: argmax(x, 0), lambda x: x.argmax(0).astype(np.int32)),
     "stages over ragged tiles": ((1009, 37), centred, numpy_centred),
     "stages over an inner block": ((3, 67, 1500), centred, numpy_centred),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("cpu", PROCESSORS)
