@@ -30,7 +30,9 @@ def main():
         jax.tree.map(np.testing.assert_array_equal, ours(*arguments), expected)
         fetch = "asarray({})" if isinstance(expected, jax.Array) else "map(asarray, {})"
         names = {"ours": ours, "theirs": theirs, "arguments": arguments, "asarray": np.asarray, "map": jax.tree.map}
-        timers = [timeit.Timer(code, globals=names) for code in ("ours(*arguments)", fetch.format("theirs(*arguments)"))]
+        timers = [
+            timeit.Timer(code, globals=names) for code in ("ours(*arguments)", fetch.format("theirs(*arguments)"))
+        ]
         mine, peer = np.min([[timer.timeit(CALLS) for timer in timers] for _ in range(ROUNDS)], axis=0) / CALLS * 1e6
         print(f"{name:24} {mine:10.2f} {peer:8.2f} {peer / mine:6.1f}")
 

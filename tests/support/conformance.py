@@ -23,7 +23,12 @@ from xlacore.hlo.ops import make
 FOLDER_VARIABLE = "XLACORE_STABLEHLO_DIR"
 
 # Files whose expected values are themselves off. tests/formats/test_conformance.py shows it for each.
-WRONGLY_EXPECTED = {}
+WRONGLY_EXPECTED = (
+    "testdata/cosh_float32_20_20_chlo",
+    "testdata/sinh_float32_20_20_chlo",
+    "math/exponential_complex64",
+    "math/exponential_complex128",
+)
 
 _CHECK_OP = re.compile(r"check\.expect_close (%\S+), (%\S+), max_ulp_difference = (\d+) : (.*)")
 _CHECK_CALL = (

@@ -1,0 +1,139 @@
+import io
+import pickle
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.platforms import client_for
+
+from xlacore.cli import main
+
+PROGRAM = """
+func.func @main(%x: tensor<2x3xf32>, %n: tensor<bf16>) -> (tensor<2x3xf32>, tensor<bf16>) {
+  %0 = stablehlo.add %x, %x : tensor<2x3xf32>
+  %1 = stablehlo.negate %n : tensor<bf16>
+  return %0, %1 : tensor<2x3xf32>, tensor<bf16>
+}
+"""
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XLACORE_PLATFORM", "cpu")
+    (tmp_path / "model.mlir").write_text(PROGRAM)
+    np.save("x.npy", np.asfortranarray(X.astype(">f4")))
+    np.save("n.npy", np.array(1.5, ml_dtypes.bfloat16))
+    return tmp_path
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line, status=0):
+        assert main(line.split()) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_run_reads_every_kind_of_program_whatever_its_name(command, folder):
+    computation = client_for("cpu").load_stablehlo(PROGRAM)
+    (folder / "text").write_text(computation.to_hlo_text(), encoding="utf-8-sig", newline="\r\n")
+    computation.snapshot().save("snapshot")
+    for program in ("model.mlir", "text", "snapshot"):
+        assert command(f"run {program} x.npy -o out.npz n.npy") == ("", "")
+        doubled, negated = np.load("out.npz").values()
+        assert (doubled.tolist(), negated.view(ml_dtypes.bfloat16)) == ((2 * X).tolist(), -1.5)
+
+
+def test_run_prints_results_and_a_profile(command):
+    out, err = command("run model.mlir x.npy n.npy --profile")
+    assert out == "result 0: f32[2,3]\n[[ 0.,  2.,  4.],\n [ 6.,  8., 10.]]\nresult 1: bf16[]\n-1.5\n"
+    assert "GFLOP/s" in err
+
+
+def test_random_arguments_follow_the_seed(command):
+    first, again, other = (command(f"run model.mlir --random {seed}").out for seed in ("", "", "--seed 2"))
+    assert first == again != other
+    assert "10." in command("run model.mlir x.npy --random --platform interpreter").out
+
+
+@pytest.mark.parametrize(
+    ("stage", "mark"),
+    [("hlo", "ENTRY"), ("optimized", "fusion("), ("llvm", "define"), ("asm", "ret"), ("dot", "digraph")],
+)
+def test_show(command, stage, mark):
+    assert mark in command(f"show model.mlir --stage {stage}").out
+
+
+def test_bench(command):
+    out = command("bench model.mlir").out
+    assert all(word in out for word in ("compile:", "run: median", "kernel"))
+
+
+def test_compile_writes_an_object_and_its_header(command, folder):
+    command("compile model.mlir -o predict.o")
+    assert "int predict(" in (folder / "predict.h").read_text()
+    assert b"predict" in (folder / "predict.o").read_bytes()
+
+
+def test_devices_as_a_process():
+    out = subprocess.check_output([sys.executable, "-m", "xlacore", "devices"], text=True)
+    assert [line.split(":")[0] for line in out.splitlines() if line[0] != " "][:3] == ["cpu", "interpreter", "cuda"]
+
+
+class _Trap:
+    def __reduce__(self):
+        return open, ("unpickled", "w")
+
+
+def _saved(array, save=np.save):
+    save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("line", "contents", "message"),
+    [
+        ("run absent.mlir", b"", "absent.mlir: No such file"),
+        ("run .", b"", "Is a directory"),
+        ("run bad", b"\n", "bad: the file is empty"),
+        ("run bad", b"ML\xefR\x00\x01", "bad: this is MLIR bytecode"),
+        ("run bad", _saved(X), "bad: the program is not UTF-8 text"),
+        ("run bad", b"\x89XLA\r\n\x1a\n\x01", "bad: "),
+        ("show bad", PROGRAM.replace("negate", "negat").encode(), "bad: line 4, column 8: stablehlo.negat"),
+        ("run bad", b"e { t = token[] after-all() x = (f32[], token[]) infeed(t) }", "infeed needs a client"),
+        ("run bad", b'e { x = f32[] custom-call(), custom_call_target="absent" }', "'absent'"),
+        ("run bad", b"e { x = f32[99999999999999] iota(), iota_dimension=0 }", "bytes"),
+        ("run model.mlir x.npy", b"", "takes 2 array(s)"),
+        ("run model.mlir absent.npy n.npy", b"", "absent.npy: No such file"),
+        ("run model.mlir bad n.npy", _saved(X.astype(float)), "takes f32[2,3]; the file holds float64[2, 3]"),
+        ("run model.mlir bad n.npy", _saved(X)[:-1], "bad: not a whole .npy"),
+        ("run model.mlir bad n.npy", _saved(X).replace(b"(2, 3), }" + b" " * 12, b"(2, 3000000000000), }"), "whole"),
+        ("run model.mlir bad n.npy", _saved(X, np.savez), "bad: not a whole .npy"),
+        ("run model.mlir bad n.npy", b"", "bad: not a whole .npy"),
+        ("run model.mlir bad n.npy", pickle.dumps(_Trap()), "bad: not a whole .npy"),
+        ("run model.mlir bad n.npy", _saved(np.array([_Trap()])), "bad: not a whole .npy"),
+        ("run model.mlir --random --platform tpu", b"", "no platform 'tpu'"),
+        ("compile model.mlir -o out.o --cpu imaginary", b"", "imaginary"),
+        ("compile model.mlir -o no-name.o", b"", "no-name"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_failure_is_one_line_and_changes_no_file(command, folder, line, contents, message):
+    (folder / "bad").write_bytes(contents)
+    (folder / "out.npz").write_text("earlier results")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    out, err = command(line + " -o out.npz" * line.startswith("run"), status=1)
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_wrong_option_is_one_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["show", "model.mlir", "--stage", "binary"])
+    assert capsys.readouterr().err.count("\n") == 1
