@@ -37,7 +37,7 @@ class ElementType(enum.Enum):
         self.kind = kind
         self.dtype: np.dtype[Any] = np.dtype(scalar)
         self.itemsize = self.dtype.itemsize
-        self.bits = 8 * self.itemsize
+        self.bits: int = 8 * self.itemsize
         self.is_integer = kind in "iu"
         self.is_signed = kind == "i"
         self.is_float = kind == "f"

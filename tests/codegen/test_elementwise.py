@@ -29,9 +29,9 @@ def evaluate(opcode, *operands, **attributes):
 def exact_cases(element_type):
     """Each opcode and attributes whose result the rules fix bit for bit, but for select, convert and complex."""
     for opcode in ROWS:
-        if accepts(opcode, element_type) and not ulps_for(opcode, element_type):
-            if opcode not in ("select", "convert", "complex"):
-                yield from ((opcode, attributes) for attributes in variants(opcode, element_type))
+        is_exact = accepts(opcode, element_type) and not ulps_for(opcode, element_type)
+        if is_exact and opcode not in ("select", "convert", "complex"):
+            yield from ((opcode, attributes) for attributes in variants(opcode, element_type))
 
 
 @pytest.mark.parametrize("element_type", REAL_TYPES, ids=str)
@@ -60,7 +60,7 @@ def test_a_constant_operand_changes_nothing(element_type):
         assert_matches(result, evaluate(opcode, x, np.full_like(x, y)), name=f"{opcode} {y}", inputs=(x,))
 
 
-@pytest.mark.parametrize("element_type", [S8, U8, U16, S32], ids=str)
+@pytest.mark.parametrize("element_type", [S8, U8, U16, S32, S64, U64], ids=str)
 def test_integer_division_through_floats_is_exact(element_type):
     x, y = any_bits(element_type.dtype, 400_000, np.random.default_rng(0)).reshape(2, -1)
     y = y >> (x & element_type.bits - 1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.arrays import assert_matches
 from support.lanes import TARGETS, Kernel, run_opcode
-from support.sweeps import FUNCTIONS, all_pairs, any_bits, arguments, edge_values, reference, ulp_errors
+from support.sweeps import FUNCTIONS, SLOW_REFERENCES, all_pairs, any_bits, arguments, edge_values, reference, ulp_errors
 
 from xlacore.codegen.elementwise import apply_opcode
 
@@ -16,7 +16,7 @@ targets = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 @floats
 @pytest.mark.parametrize("opcode", FUNCTIONS)
 def test_within_three_ulp_on_each_target(opcode, dtype):
-    operands = arguments(opcode, dtype, 300 if opcode in ("zeta", "polygamma") else 2000)
+    operands = arguments(opcode, dtype, 300 if opcode in SLOW_REFERENCES else 2000)
     exact = reference(opcode, *operands)
     for name, target in TARGETS.items():
         errors = ulp_errors(run_opcode(opcode, *operands, target=target), exact)

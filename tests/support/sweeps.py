@@ -38,6 +38,7 @@ FUNCTIONS = {
     "zeta": (special.zeta, [(1, 3, 0, 10), (1, 40, 0, 40), (1, 200, 0, 100)]),
     "polygamma": (special.polygamma, [(1, 5, 0, 10), (1, 60, 0, 40)]),
 }
+SLOW_REFERENCES = ("lgamma", "digamma", "zeta", "polygamma")
 _NEAR_ZEROS = {"lgamma": lambda x: mpmath.loggamma(x).real, "digamma": mpmath.digamma}
 
 
@@ -83,7 +84,7 @@ def reference(opcode, *operands):
 
 
 def ulp_errors(result, exact):
-    """Infinite where a NaN, an infinity or the sign of a zero is wrong. Infinity is one place past the largest float."""
+    """Infinite for a wrong NaN, infinity or sign of zero. Infinity counts as one place past the largest float."""
     info = ml_dtypes.finfo(result.dtype)
     with np.errstate(all="ignore"):
         beyond = np.ldexp(exact.dtype.type(1), info.maxexp)

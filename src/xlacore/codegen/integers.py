@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 
 from xlacore.codegen.memory import Variable
+from xlacore.codegen.rare import replace_where
 from xlacore.codegen.values import Value, mangled, maximum, minimum, select, unify
 from xlacore.element_type import F32, F64, PRED, S32
 
@@ -15,13 +16,16 @@ def _quotient(x: Value, y: Value) -> Value:
     is_signed = x.type.is_signed
     if y.constant is not None:
         return x if y.constant == 0 else -x if is_signed and y.constant == -1 else x // y
-    by_floats = max(x.lanes, y.lanes) > 1 and x.type.bits <= 32 and not x.function.target.is_gpu
-    if by_floats and x.type.bits < 32:
-        # No processor divides vectors of integers. A float with more bits never rounds up to the next whole number.
+    target, bits = x.function.target, x.type.bits
+    # No processor divides vectors of integers. A float with more bits never rounds up to the next whole number.
+    by_floats = max(x.lanes, y.lanes) > 1 and not target.is_gpu and (bits < 64 or target.has_avx512)
+    if by_floats and bits < 32:
         return (x.cast(F32) / y.cast(F32)).cast(S32).cast(x.type)
     is_unsafe = (y + 1).bitcast(y.type.unsigned) < 2 if is_signed else y == 0
     divisor = select(is_unsafe, 1, y)
     quotient = (x.cast(F64) / divisor.cast(F64)).cast(x.type) if by_floats else x // divisor
+    if by_floats and bits == 64:
+        quotient = replace_where(abs(x.cast(F64)) >= 2.0**52, quotient, lambda: x // divisor, unlikely=False)
     return select(is_unsafe, -x, quotient) if is_signed else quotient
 
 

@@ -15,7 +15,7 @@ from xlacore.codegen.math.exponential import exp_of_pair
 from xlacore.codegen.math.logarithm import log_pair
 from xlacore.codegen.math.pair import Pair, PairVariable
 from xlacore.codegen.math.primitives import FORMATS, at_most, floor, round_to_even
-from xlacore.codegen.math.rare import replace_by_call, replace_where
+from xlacore.codegen.rare import replace_by_call, replace_where
 from xlacore.codegen.values import Value, multiply_add, select, unify
 from xlacore.element_type import F32, F64, S64
 

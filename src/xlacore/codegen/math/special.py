@@ -10,7 +10,7 @@ from xlacore.codegen.math.logarithm import log
 from xlacore.codegen.math.pair import Pair
 from xlacore.codegen.math.piecewise import can_pick, odd_piecewise
 from xlacore.codegen.math.primitives import at_most, copy_sign, polynomial, scale, square_root
-from xlacore.codegen.math.rare import replace_where
+from xlacore.codegen.rare import replace_where
 from xlacore.codegen.values import Value, multiply_add, select
 
 

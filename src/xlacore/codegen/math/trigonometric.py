@@ -16,7 +16,7 @@ from xlacore.codegen.math.primitives import (
     product_error,
     square_root,
 )
-from xlacore.codegen.math.rare import replace_by_call
+from xlacore.codegen.rare import replace_by_call
 from xlacore.codegen.values import Value, intrinsic, multiply_add, select
 from xlacore.element_type import F32, F64, S64, U64
 

@@ -90,7 +90,7 @@ class _Splitter:
 
     def has_complex(self, computation: HloComputation) -> bool:
         if computation not in self._has_complex:
-            own = any([_is_complex(instruction.shape) for instruction in computation.instructions])
+            own = any(_is_complex(instruction.shape) for instruction in computation.instructions)
             self._has_complex[computation] = own or any(map(self.has_complex, computation.callees))
         return self._has_complex[computation]
 
@@ -158,7 +158,7 @@ class _Splitter:
             return instruction
         if instruction.definition.on_host:
             instruction = instruction.with_operands(map(_whole, operands))
-        elif _is_complex(shape) or any([_is_complex(operand.shape) for operand in operands]):
+        elif _is_complex(shape) or any(_is_complex(operand.shape) for operand in operands):
             return self._split_complex(instruction, effects)
         elif instruction.called:
             instruction = instruction.with_called(lambda callee: self._split_called(callee, opcode == "sort"))

@@ -168,7 +168,11 @@ def power(z: Parts, w: Parts) -> Parts:
 
 
 def atan2(y: Parts, x: Parts) -> Parts:
-    return log(divide(add(x, y.times_i()), sqrt(add(multiply(x, x), multiply(y, y))))).over_i()
+    """The definition picks the branch, and the arctangent, which does not cancel, gives the digits."""
+    rough = log(divide(add(x, y.times_i()), sqrt(add(multiply(x, x), multiply(y, y))))).over_i()
+    fine = _turned(atanh)(divide(y, x))
+    real = fine.real + ((rough.real - fine.real) / math.pi).apply("round-nearest-even") * math.pi
+    return y.like(real, fine.imag).where(real == real, rough)
 
 
 def _arcsine_parts(z: Parts) -> tuple[Term, Term]:

@@ -10,7 +10,7 @@ from xlacore.element_type import PRED
 
 
 def replace_where(mask: Value, usual: Value, compute: Callable[[], Value], unlikely: bool = True) -> Value:
-    """The usual value, but for the lanes of the mask, which take what `compute` gives. It runs only if there are any."""
+    """The usual value, but the lanes of the mask take what `compute` gives. It runs only if there are any."""
     result = Variable(usual.spread(max(usual.lanes, mask.lanes)))
     with mask.function.when(mask.any(), unlikely):
         result.set(select(mask, compute(), usual))
