@@ -14,6 +14,10 @@ from xlacore.errors import InvalidArgumentError, UnimplementedError
 class ElementType(enum.Enum):
     """An element type. `str()` gives XLA's spelling; `kind` is NumPy's letter, or "t" for a token."""
 
+    dtype: np.dtype[Any]
+    itemsize: int
+    bits: int
+
     TOKEN = ("t", "V0")
     PRED = ("b", np.bool_)
     S8 = ("i", np.int8)
@@ -35,7 +39,7 @@ class ElementType(enum.Enum):
 
     def __init__(self, kind: str, scalar: Any) -> None:
         self.kind = kind
-        self.dtype: np.dtype[Any] = np.dtype(scalar)
+        self.dtype = np.dtype(scalar)
         self.itemsize = self.dtype.itemsize
         self.bits: int = 8 * self.itemsize
         self.is_integer = kind in "iu"

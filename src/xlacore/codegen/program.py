@@ -82,7 +82,7 @@ class ProgramEmitter(abc.ABC):
             elif opcode == "constant" and not fits_registers(shape):
                 held[instruction] = [self.constant(instruction)]
             else:
-                places = [buffer and place(buffer) for buffer in plan.outputs[instruction]]
+                places = [None if buffer is None else place(buffer) for buffer in plan.outputs[instruction]]
                 workspace = place(plan.workspaces[instruction]) if instruction in plan.workspaces else scratch
                 spares = {number: place(spare) for number, spare in plan.spares.get(instruction, {}).items()}
                 held[instruction] = self._step(instruction, operands, places, workspace, spares)

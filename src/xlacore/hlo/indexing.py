@@ -94,7 +94,8 @@ def _pad(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
 
 def _concatenate(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
     dimension = instruction["dimension"]
-    index, reads = point[dimension], []
+    index = point[dimension]
+    reads: list[Read] = []
     for number, operand in enumerate(instruction.operands, 1):
         size = operand.shape.dimensions[dimension]
         guard = within(index, 0 if reads else index.low, size - 1 if number < len(instruction.operands) else index.high)

@@ -40,8 +40,8 @@ class Instruction:
             for name in definition.callee_attributes:
                 value = attributes[name]
                 self.called += value if isinstance(value, tuple) else (value,)
-            if attributes.get("has_side_effect") or (self.called and any(c.has_effect for c in self.called)):
-                self.has_effect = True
+            effects: list[bool] = [callee.has_effect for callee in self.called]
+            self.has_effect = self.has_effect or attributes.get("has_side_effect", False) or True in effects
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes[name]
@@ -88,7 +88,7 @@ class HloComputation:
         if numbers != list(range(len(numbers))):
             raise InvalidArgumentError(f"{name}: parameters must be numbered from 0 without gaps; got {numbers}")
         self.effects = tuple(i for i in self.instructions if i.has_effect)
-        self.has_effect = bool(self.effects)
+        self.has_effect: bool = bool(self.effects)
         self.callees = tuple(dict.fromkeys(callee for i in self.instructions for callee in i.called))
         # Bounded, so code may recurse over called computations.
         self.nesting: int = 1 + max((callee.nesting for callee in self.callees), default=0)

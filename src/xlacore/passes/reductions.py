@@ -14,7 +14,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.indexing import reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
-from xlacore.hlo.ops.reduction import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.reducers import identity, is_order_free, monoids
 
 # The most terms that one accumulator takes in turn.

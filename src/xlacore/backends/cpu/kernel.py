@@ -81,7 +81,8 @@ class Kernel:
         """Uninitialised, 64-byte aligned scratch that all threads share. Inside `parallel`, reach it by `here`."""
         offset = self.workspace_bytes
         self.workspace_bytes += -(-count * element_type.itemsize // 64) * 64
-        return (self.here(self._outer.parameters[-2]) + offset).to(element_type)
+        workspace: Pointer = self._outer.parameters[-2]
+        return (self.here(workspace) + offset).to(element_type)
 
     def here(self, outer: Carried) -> Carried:
         """A scalar or a pointer from before `parallel`, made usable inside it."""

@@ -188,7 +188,7 @@ class _CpuProgramEmitter(ProgramEmitter):
             return
         module = self.function.module
         task = next((f for name, f in module.functions.items() if name.startswith("copy_chunks.")), None)
-        captured = [destination, source, self.function.constant(size, S64)]
+        captured: list[Value | Pointer] = [destination, source, self.function.constant(size, S64)]
         parallel_for(self._context, task or _copy_task(module), captured, -(-size // _COPY_CHUNK))
 
     def end_step(self, cycles: float) -> None:

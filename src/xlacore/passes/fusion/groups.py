@@ -82,7 +82,8 @@ class _Alignment:
     """Along how many leading dimensions a stage reads each input at its own position."""
 
     def __init__(self, stage: Instruction, group: Group) -> None:
-        self._stage, self._inputs, self._reads = stage, dict(group.inputs), None
+        self._stage, self._inputs = stage, dict(group.inputs)
+        self._reads: list[Read] = []
         self.moved = {stage} if is_long_reduce(stage) else set()  # What is read anywhere but at the stage's point.
         for instruction in reversed(group.body):
             if instruction in self.moved or not is_pointwise(instruction):

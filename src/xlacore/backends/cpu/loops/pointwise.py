@@ -139,9 +139,9 @@ class PointwiseNest(Nest):
         # Every load comes before any store, since a result may lie on an operand.
         computed = [[elements.at(instruction, point, guard) for point in copies] for instruction in self._stored]
         for array in self.prefetched:
-            start = advance(array.pointer, split_lanes(array.position(copies[0]))[0]).to(U8)
+            ahead = advance(array.pointer, split_lanes(array.position(copies[0]))[0]).to(U8)
             for line in range(0, self.lanes * len(copies) * array.pointer.type.itemsize, 64):
-                (start + line).prefetch(locality=2)
+                (ahead + line).prefetch(locality=2)
         for instruction, parts in zip(self._stored, computed, strict=True):
             (array,) = outputs[instruction]
             start, varying = split_lanes(array.position(copies[0]))

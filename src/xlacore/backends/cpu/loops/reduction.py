@@ -19,7 +19,7 @@ from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.index import Guard, Index, Point, flatten, lane_index
 from xlacore.hlo.indexing import Read, Trace, reduced_point, reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.hlo.ops.reduction import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.reducers import identity, is_order_free, monoids
 from xlacore.passes.fusion.rules import operation_cost
 from xlacore.passes.reductions import SEQUENTIAL_TERMS

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.codegen.addressing import bound, evaluate
@@ -14,7 +14,8 @@ from xlacore.codegen.values import minimum
 from xlacore.hlo.index import ZERO, Guard, Index, lane_index, unflatten, within
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """`count` consecutive indices, at least one, from `start`."""
 
     start: Index
