@@ -137,7 +137,7 @@ def replay(path, platform):
 
 def _case(seed, options):
     cpu = PROCESSORS[seed // options.steps % len(PROCESSORS)] if options.platform == "cpu" else None
-    return random_program(seed, 1 + seed % options.steps), cpu
+    return random_program(seed, 1 + seed % options.steps, options.elements), cpu
 
 
 def _run_until_failure(current, deadline, options):
@@ -156,6 +156,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--steps", type=int, default=20, help="the most steps in a program")
+    parser.add_argument("--elements", type=int, help="about the most elements in an array; by default it varies")
     parser.add_argument("--platform", default="cpu")
     parser.add_argument("--out", type=Path, default=Path("failures"))
     parser.add_argument("--replay", type=Path, help="a saved failure to run again")
