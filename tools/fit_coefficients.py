@@ -229,7 +229,7 @@ def gamma_tables():
 
 def piece(function, inverse, low, high, count):
     """A centre, and `count` f32 coefficients in the distance from it. The function's value there is almost a float."""
-    value, centre = rounded(function((low + high) / 2), 24) if low else 0, 0
+    value, centre = rounded(function(mp.mpf(low + high) / 2 if low else 0), 24), 0
     if 0 < value < 1:
         values = [value + k * 2.0 ** (mp.frexp(value)[1] - 24) for k in range(-32, 33)]
         candidates = [(v, rounded(inverse(v), 24)) for v in values if v < 1]
@@ -244,9 +244,17 @@ def piece(function, inverse, low, high, count):
 
 
 def piecewise_tables():
+    def erfcx(x):
+        return mp.erfc(x) * mp.exp(x * x)
+
+    def inverse_erfcx(y):
+        with mp.workprec(80):
+            return mp.findroot(lambda x: erfcx(x) - y, 0.56 * (1 / y - y))
+
     for name, function, inverse, count, limit, offset, shift in (
         ("TANH", mp.tanh, mp.atanh, 6, 9.5, 1.0, 20),
         ("ERF", mp.erf, mp.erfinv, 5, 4.25, 0.5, 20),
+        ("ERFCX", erfcx, inverse_erfcx, 6, 10.5, 1.0, 20),
     ):
         rows, first = [(0.0,) * (count + 1)] * 32, int(np.float32(offset).view(np.int32)) >> shift
         for number in range(first, first + 32):

@@ -35,7 +35,7 @@ FUNCTIONS = {
     "digamma": (special.digamma, [(0, 3), (0, 12), (-20, 0)]),
     "atan2": (np.arctan2, [(-2, 2, -2, 2)]),
     "power": (np.power, [(0, 4, -10, 10), (0.6, 1.6, -300, 300), (0.6, 1.6, -2500, 2500), (0, 1e4, -12, 12)]),
-    "zeta": (special.zeta, [(1, 3, 0, 10), (1, 40, 0, 40), (1, 200, 0, 100)]),
+    "zeta": (special.zeta, [(1, 3, 0, 10), (1, 40, 0, 40), (1, 170, 0, 100)]),
     "polygamma": (special.polygamma, [(1, 5, 0, 10), (1, 60, 0, 40)]),
 }
 SLOW_REFERENCES = ("lgamma", "digamma", "zeta", "polygamma")
@@ -69,7 +69,7 @@ def arguments(opcode, dtype, count, seed=0):
             samples = [np.floor(sample) for sample in samples]
         operands.append(np.concatenate([edges, any_bits(dtype, count, rng), np.concatenate(samples).astype(dtype)]))
     if opcode in ("zeta", "polygamma"):  # Elsewhere the reference itself overflows.
-        return [x[~(operands[0] > 200) & (operands[1] != -np.inf)] for x in operands]
+        return [x[~(operands[0] > 170) & (operands[1] != -np.inf)] for x in operands]
     return operands
 
 

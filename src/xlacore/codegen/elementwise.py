@@ -111,6 +111,11 @@ def _next_after(x: Value, y: Value) -> Value:
     return select(source.binary("fcmp uno", goal, PRED), float("nan"), result)
 
 
+def _fusible(opcode: str) -> Lowering:
+    """Under fast math, LLVM may join a product and a sum into one rounding."""
+    return lambda x, y: x.binary(f"{opcode} contract" if x.function.module.fast_math else opcode, y)
+
+
 def _divide(x: Value, y: Value) -> Value:
     if x.function.module.fast_math and y.lanes < x.lanes:
         return x * (1.0 / y)
@@ -146,9 +151,9 @@ _FLOAT_BITS: dict[str, Lowering] = {
 
 # These take f32 or f64. f32 has enough bits that rounding an exact op's result again, to a half type, is harmless.
 _FLOAT: dict[str, Lowering] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
+    "add": _fusible("fadd"),
+    "subtract": _fusible("fsub"),
+    "multiply": _fusible("fmul"),
     "divide": _divide,
     "square": lambda x: x * x,
     "sqrt": lambda x: intrinsic("sqrt", x),

@@ -6,7 +6,7 @@ import math
 
 from xlacore.codegen.math import coefficients
 from xlacore.codegen.math.pair import Pair
-from xlacore.codegen.math.piecewise import can_pick, odd_piecewise
+from xlacore.codegen.math.piecewise import can_pick, piecewise
 from xlacore.codegen.math.primitives import (
     FORMATS,
     at_least,
@@ -63,6 +63,13 @@ def exp_of_pair(x: Pair) -> Value:
     return scale(mantissa.rounded(), exponent)
 
 
+def times_exp(factor: Value, x: Pair) -> Value:
+    """`factor * exp(x)`, for a moderate factor, and an `x` that is not far beyond overflow or underflow."""
+    n, high, step = _reduce(x.high)
+    r = high + multiply_add(n, step, x.error)
+    return scale(multiply_add(factor * r, polynomial(r, (1.0, *coefficients.EXP[r.type])), factor), n)
+
+
 def scaled_expm1(x: Value, exponent: float = 0) -> Value:
     """`(exp(x) - 1) * 2**exponent`, where `exp(x) * 2**exponent` is a normal number."""
     n, high, step = _reduce(x)
@@ -82,7 +89,7 @@ def expm1(x: Value) -> Value:
 
 def tanh(x: Value) -> Value:
     if can_pick(x):
-        return odd_piecewise(x, coefficients.TANH_NUMBERING, coefficients.TANH_PIECES)
+        return copy_sign(piecewise(x, coefficients.TANH_NUMBERING, coefficients.TANH_PIECES), x)
     twice = at_most(abs(x) * 2.0, _saturation(x))
     form = FORMATS[x.type]
     biased = multiply_add(twice, 1 / math.log(2), form.rounder + form.bias)

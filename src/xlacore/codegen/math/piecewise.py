@@ -1,10 +1,10 @@
-"""Odd f32 functions as 32 short polynomials, for AVX-512, where picking each lane's coefficient is one instruction."""
+"""Functions of an f32's magnitude as 32 short polynomials, for AVX-512, where picking each lane's coefficient is one instruction."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xlacore.codegen.math.primitives import at_most, bits_of, by_registers, copy_sign, polynomial
+from xlacore.codegen.math.primitives import at_most, bits_of, by_registers, polynomial
 from xlacore.codegen.values import Value
 from xlacore.element_type import F32
 
@@ -15,7 +15,7 @@ def can_pick(x: Value) -> bool:
     return x.type is F32 and x.function.target.has_avx512
 
 
-def odd_piecewise(x: Value, numbering: tuple[float, float, int], columns: Sequence[Sequence[float]]) -> Value:
+def piecewise(x: Value, numbering: tuple[float, float, int], columns: Sequence[Sequence[float]]) -> Value:
     """The piece's number is five bits of `min(|x|, limit) + offset`, so the pieces near 0 are the narrowest.
 
     The first column holds each piece's centre, and the others its polynomial in the distance from there.
@@ -31,6 +31,6 @@ def odd_piecewise(x: Value, numbering: tuple[float, float, int], columns: Sequen
             return function.intrinsic("llvm.x86.avx512.vpermi2var.ps.512", F32, _LANES, low, piece, high)
 
         centre, *series = map(pick, columns)
-        return copy_sign(polynomial(a - centre, series), x)
+        return polynomial(a - centre, series)
 
     return by_registers(in_register, _LANES, x)
