@@ -21,6 +21,8 @@ bench: $(VENV)/has-test
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python bench/programs.py
 	$(BIN)/python bench/runtime.py
+	$(BIN)/python bench/remote.py
+	$(BIN)/mpiexec -n 2 $(BIN)/python bench/mpi.py
 
 soak: $(VENV)/has-base
 	$(BIN)/python tests/support/soak.py

@@ -1,17 +1,11 @@
-import pytest
+import contextlib
 
-import xlacore as xc
+import pytest
+from support.clients import open_client
 
 
 @pytest.fixture(params=["cpu", "interpreter"])
 def make_client(request):
-    """Makes clients of their own from `LocalClientOptions`' keywords, on each platform."""
-    services = []
-
-    def make(**options):
-        services.append(xc.LocalService(xc.LocalClientOptions(request.param, **options)))
-        return xc.LocalClient(services[-1])
-
-    yield make
-    for service in services:
-        service.close()
+    """Makes clients from `LocalClientOptions`' keywords, on each platform."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(open_client(request.param, **options))

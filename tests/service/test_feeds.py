@@ -11,6 +11,8 @@ import xlacore as xc
 from xlacore import ops
 from xlacore.service import queues
 
+pytestmark = pytest.mark.parametrize("make_client", ["cpu", "interpreter", "remote"], indirect=True)
+
 
 def looping(client, count, step):
     """A program that runs `step(builder, total)` so many times over an s32 total."""
