@@ -14,10 +14,6 @@ from xlacore.errors import InvalidArgumentError, UnimplementedError
 class ElementType(enum.Enum):
     """An element type. `str()` gives XLA's spelling; `kind` is NumPy's letter, or "t" for a token."""
 
-    dtype: np.dtype[Any]
-    itemsize: int
-    bits: int
-
     TOKEN = ("t", "V0")
     PRED = ("b", np.bool_)
     S8 = ("i", np.int8)
@@ -39,7 +35,7 @@ class ElementType(enum.Enum):
 
     def __init__(self, kind: str, scalar: Any) -> None:
         self.kind = kind
-        self.dtype = np.dtype(scalar)
+        self.dtype: np.dtype[Any] = np.dtype(scalar)
         self.itemsize = self.dtype.itemsize
         self.bits: int = 8 * self.itemsize
         self.is_integer = kind in "iu"
@@ -60,16 +56,7 @@ class ElementType(enum.Enum):
             return value
         if isinstance(value, str) and value in _BY_NAME:
             return _BY_NAME[value]
-        try:
-            dtype = np.dtype(value).newbyteorder("=")
-        except (TypeError, ValueError, SyntaxError):
-            dtype = None
-        if dtype is None or value is None:
-            raise InvalidArgumentError(f"{value!r} is not an element type; use one of {', '.join(_BY_NAME)}")
-        if dtype not in _BY_DTYPE:
-            error = UnimplementedError if dtype.type.__module__ == "ml_dtypes" else InvalidArgumentError
-            raise error(f"the element type {dtype} is not supported; use one of {', '.join(_BY_NAME)}")
-        return _BY_DTYPE[dtype]
+        return _of_dtype(value)
 
     @property
     def real(self) -> ElementType:
@@ -89,5 +76,19 @@ class ElementType(enum.Enum):
 
 _BY_NAME = {str(member): member for member in ElementType}
 _BY_DTYPE = {member.dtype: member for member in ElementType}
+_CHOICES = f"use one of {', '.join(_BY_NAME)}"
 
 TOKEN, PRED, S8, S16, S32, S64, U8, U16, U32, U64, F16, BF16, F32, F64, C64, C128 = ElementType
+
+
+def _of_dtype(value: Any) -> ElementType:
+    try:
+        native = np.dtype(value).newbyteorder("=")
+    except (TypeError, ValueError, SyntaxError):
+        native = None
+    if native is None or value is None:
+        raise InvalidArgumentError(f"{value!r} is not an element type; {_CHOICES}")
+    if native not in _BY_DTYPE:
+        error = UnimplementedError if native.type.__module__ == "ml_dtypes" else InvalidArgumentError
+        raise error(f"the element type {native} is not supported; {_CHOICES}")
+    return _BY_DTYPE[native]

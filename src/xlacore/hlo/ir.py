@@ -40,8 +40,8 @@ class Instruction:
             for name in definition.callee_attributes:
                 value = attributes[name]
                 self.called += value if isinstance(value, tuple) else (value,)
-            effects: list[bool] = [callee.has_effect for callee in self.called]
-            self.has_effect = self.has_effect or attributes.get("has_side_effect", False) or True in effects
+            if attributes.get("has_side_effect") or (self.called and _any_has_effect(self.called)):
+                self.has_effect = True
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes[name]
@@ -139,6 +139,10 @@ class HloModule:
     def instructions(self) -> Iterator[Instruction]:
         for computation in self.computations:
             yield from computation.instructions
+
+
+def _any_has_effect(computations: Iterable[HloComputation]) -> bool:
+    return any(computation.has_effect for computation in computations)
 
 
 def operands_of(instruction: Instruction) -> Sequence[Instruction]:
