@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.arrays import assert_matches
 from support.lanes import TARGETS, Kernel, run_opcode
+from support.platforms import build, client_for, run
 from support.sweeps import FUNCTIONS, SLOW_REFERENCES, all_pairs, any_bits, arguments, edge_values, reference, ulp_errors
 
 from xlacore.codegen.elementwise import apply_opcode
@@ -113,3 +114,18 @@ def test_remainder_is_exact(dtype, target):
     x, y = np.concatenate(samples, axis=1)
     with np.errstate(all="ignore"):
         assert_matches(run_opcode("remainder", x, y, target=target), np.fmod(x, y), inputs=(x, y))
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_compiled_programs_reach_the_slow_paths(size):
+    x, y = np.float32(np.geomspace(1e30, 1, size)), np.linspace(-2.4570247382208006, -2.4, size)
+    sine, lgamma = run("cpu", lambda x, y: [x.apply("sine"), y.apply("lgamma")], x, y)
+    assert ulp_errors(sine, reference("sine", x)).max() <= 3
+    assert ulp_errors(lgamma, reference("lgamma", y)).max() <= 3
+
+
+def test_fast_math_stays_close():
+    x, y = np.random.default_rng(0).uniform(1, 2, (2, 100)).astype(np.float32)
+    computation = build(lambda x, y: (x * y + x) / 3, "f32[100]", "f32[100]")
+    exact = (np.float64(x) * y + x) / 3
+    assert ulp_errors(client_for("cpu").compile(computation, fast_math=True)(x, y), exact).max() <= 3

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from xlacore.codegen.function import Module, PointerTo
 from xlacore.codegen.memory import Variable
+from xlacore.codegen.routines import require
 from xlacore.codegen.values import Value, select
-from xlacore.element_type import PRED
+from xlacore.element_type import PRED, S64
 
 
 def replace_where(mask: Value, usual: Value, compute: Callable[[], Value], unlikely: bool = True) -> Value:
@@ -18,21 +20,27 @@ def replace_where(mask: Value, usual: Value, compute: Callable[[], Value], unlik
 
 
 def replace_by_call(mask: Value, usual: Value, name: str, body: Callable[[Value], Value], x: Value) -> Value:
-    """Like `replace_where`, for a long function of one scalar. Each module holds its code once, under the name."""
-    function, lanes = x.function, x.lanes
-    name = f"xlacore_{name}_{x.type}"
-    if name not in function.module.functions:
-        callee = function.module.function(name, [x.type], usual.type, prefix="private")
-        callee.return_(body(callee.parameters[0]))
+    """Like `replace_where`, for a long function from one scalar to its own type, which becomes a named routine."""
+    function, element_type, lanes = x.function, x.type, x.lanes
+    name = f"xlacore_{name}_{element_type}"
+    name_for_lanes = f"{name}_lanes"
 
-    def call_in_lanes() -> Value:
+    def define(module: Module, linkage: str) -> None:
+        scalar = module.function(name, [element_type], element_type, linkage)
+        scalar.return_(body(scalar.parameters[0]))
+        looping = module.function(name_for_lanes, [PointerTo(element_type), PointerTo(PRED), S64], None, linkage)
+        slots, wanted, count = looping.parameters
+        with looping.loop(0, count, at_least_once=True) as lane, looping.when((wanted + lane).load()):
+            (slots + lane).store(looping.call_for(name, element_type, (slots + lane).load()))
+
+    def call() -> Value:
         if lanes == 1:
-            return function.call_for(name, usual.type, x)
-        wanted, slots = function.stack(PRED, lanes), function.stack(x.type, lanes)
-        wanted.store(mask)
+            return function.call_for(name, element_type, x)
+        slots, wanted = function.stack(element_type, lanes), function.stack(PRED, lanes)
         slots.store(x)
-        with function.loop(0, lanes) as lane, function.when((wanted + lane).load()):
-            (slots + lane).store(function.call_for(name, usual.type, (slots + lane).load()))
+        wanted.store(mask)
+        function.call(name_for_lanes, slots, wanted, function.constant(lanes, S64))
         return slots.load(lanes)
 
-    return replace_where(mask, usual, call_in_lanes)
+    require(function.module, name, define)
+    return replace_where(mask, usual, call)

@@ -8,10 +8,10 @@ from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
 from xlacore.backends.cpu.machine_code import MachineCode
 from xlacore.backends.cpu.program import Program, generate
-from xlacore.backends.cpu.routines import imports_of
 from xlacore.backends.cpu.targets import jit_target
 from xlacore.codegen import llvm
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
+from xlacore.codegen.routines import imports_of
 from xlacore.hlo.ir import HloModule
 from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack

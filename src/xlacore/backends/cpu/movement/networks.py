@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator
 
-from xlacore.backends.cpu.routines import require
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.routines import require
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, concatenate, maximum, minimum, select
 from xlacore.element_type import S64, ElementType
