@@ -118,6 +118,21 @@ def test_invariants_leave_a_loop():
     assert [i["kind"] for i in loop["body"].instructions if i.opcode == "fusion"] == ["loops"]
 
 
+@pytest.mark.parametrize("product", [lambda row, w: row @ w, lambda row, w: w @ ops.reshape(row, [20, 2])])
+def test_products_of_a_scans_inputs_are_made_at_once(product):
+    def step(i, total, xs, w):
+        row = ops.reshape(ops.dynamic_slice(xs, [11 - i, 0, 0], [1, 2, 20]), [2, 20])
+        return total * 2 + ops.reshape(product(row, w), [40]), xs, w
+
+    def program(*state):
+        return counted(12, step, *state)[0]
+
+    shapes = "f32[40]", "f32[12,2,20]", "f32[20,20]"
+    module, _ = compiled(program, *shapes)
+    assert [i.shape.size for i in module.instructions() if i.opcode == "dot"] == [12 * 40]
+    agrees(program, *shapes)
+
+
 def test_state_that_nothing_reads_is_dropped():
     def program(x, y):
         return counted(20, lambda _, x, y: (x * 2, y @ y + x), x, y)[0]

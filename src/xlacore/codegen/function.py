@@ -263,14 +263,17 @@ class Function:
                 with self.block():
                     yield first
                 return
+        if not at_least_once:  # A branch, so that no load rises to where it would run even if the loop does not.
+            with self.when(first < last), self.loop(first, last, step, at_least_once=True) as counter:
+                yield counter
+            return
         self.has_loop = True
-        entered = None if at_least_once else first < last
         name = self._label()
         with self._nested(False) as scope:
             yield Value(self, S64, 1, f"%{name}.i", scope)
         self.scope.lines += [
             f"br label %{name}.enter\n{name}.enter:",
-            f"br label %{name}" if entered is None else f"br {entered.typed}, label %{name}, label %{name}.done",
+            f"br label %{name}",
             f"{name}:\n%{name}.i = phi i64 [{first.text}, %{name}.enter], [%{name}.next, %{name}.again]",
             *scope.lines,
             f"br label %{name}.again\n{name}.again:\n%{name}.next = add nsw i64 %{name}.i, {step}",

@@ -11,8 +11,8 @@ from xlacore.codegen.addressing import Array
 from xlacore.codegen.elements import clamped_index
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer, Variable
-from xlacore.codegen.registers import Small, SmallVariable, fits_registers
-from xlacore.element_type import PRED
+from xlacore.codegen.registers import REGISTER_ELEMENTS, Small, SmallVariable, fits_registers
+from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import Index, Point
 from xlacore.hlo.indexing import window_origin
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -31,6 +31,8 @@ class ProgramEmitter(abc.ABC):
         self.function = function
         self.planner = planner
         self.cycles = 0.0
+        self._slots: list[Pointer] = []
+        self._slots_taken = 0
 
     @abc.abstractmethod
     def run(
@@ -55,7 +57,14 @@ class ProgramEmitter(abc.ABC):
 
     def small_result(self, shape: Shape) -> Pointer:
         """Memory in which a step can leave an array that goes on to registers."""
-        return self.function.stack(shape.element_type, shape.size)
+        return self._slot().to(shape.element_type)
+
+    def _slot(self) -> Pointer:
+        """Stack for one small array, until the step ends. Steps share them, so the frame does not grow."""
+        if self._slots_taken == len(self._slots):
+            self._slots.append(self.function.stack(S64, REGISTER_ELEMENTS))
+        self._slots_taken += 1
+        return self._slots[self._slots_taken - 1]
 
     def emit(
         self, computation: HloComputation, arguments: Sequence[Held], results: Sequence[Held | None], scratch: Pointer
@@ -94,7 +103,10 @@ class ProgramEmitter(abc.ABC):
         return leaves
 
     def _memory(self, value: Held) -> Pointer:
-        return value if isinstance(value, Pointer) else value.in_memory(self.function)
+        if isinstance(value, Pointer):
+            return value
+        value.store(slot := self._slot())
+        return slot.to(value.shape.element_type)
 
     def _copy(self, destination: Pointer, source: Held, size: int) -> None:
         if isinstance(source, Small):
@@ -117,6 +129,7 @@ class ProgramEmitter(abc.ABC):
             return self._loop(instruction, operands, places, workspace, spares)
         if opcode == "switch":
             return self._switch(instruction, operands, places, workspace)
+        self._slots_taken = 0
         smalls = [operand for operand in operands if isinstance(operand, Small)]
         if registers.computes(instruction) and len(smalls) == len(operands):
             self.cycles += operation_cost(instruction)

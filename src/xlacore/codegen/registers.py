@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from xlacore.codegen.addressing import Array
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elementwise import apply_computation, lower_elementwise
-from xlacore.codegen.function import Function, Scope
+from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, multiply_add, pack
 from xlacore.element_type import PRED, S64
@@ -116,15 +116,11 @@ class Small:
     def __init__(self, shape: Shape, lanes: Sequence[Lane]) -> None:
         self.shape = shape
         self.lanes = lanes
-        self._copy: tuple[Pointer, Scope] | None = None
 
     @staticmethod
     def load(pointer: Pointer, shape: Shape) -> Small:
-        """From memory that will not change while the result is in use."""
-        pointer = pointer.to(shape.element_type)
-        small = read_window(Array(pointer, [shape.size]), (Index.of(0),), shape.with_dimensions([shape.size]))
-        small.shape, small._copy = shape, (pointer, pointer.function.scope)
-        return small
+        flat = Array(pointer.to(shape.element_type), [shape.size])
+        return Small(shape, read_window(flat, (Index.of(0),), shape.with_dimensions([shape.size])).lanes)
 
     @property
     def scalar(self) -> Value:
@@ -134,13 +130,6 @@ class Small:
     def store(self, pointer: Pointer) -> None:
         flat = Small(self.shape.with_dimensions([self.shape.size]), self.lanes)
         write_window(Array(pointer.to(self.shape.element_type), [self.shape.size]), (Index.of(0),), flat)
-
-    def in_memory(self, function: Function) -> Pointer:
-        """Memory that holds it, to be read only."""
-        if self._copy is None or not self._copy[1].is_open:
-            self._copy = (function.stack(self.shape.element_type, self.shape.size), function.scope)
-            self.store(self._copy[0])
-        return self._copy[0]
 
     def take(self, positions: Positions) -> list[Lane]:
         return [self.lanes[position] for position in positions.ravel().tolist()]

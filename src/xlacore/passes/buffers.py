@@ -262,7 +262,8 @@ def _pack(buffers: list[Buffer]) -> int:
         if not size:
             continue
         if ends:
-            start, stop = buffer.offset, float(buffer.offset + size)
+            stop: float
+            start, stop = buffer.offset, buffer.offset + size
             low = high = bisect.bisect(gaps, (start, stop))
             if low and gaps[low - 1][1] == start:
                 low, start = low - 1, gaps[low - 1][0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # These cost nothing where they are used, and memory if they are passed in.
 _FREE = frozenset({"constant", "iota", "broadcast", "reshape", "tuple", "after-all"})
+_BATCHED_BYTES, _THIN_ROWS = 16 * 1024 * 1024, 4
 _UNROLLED_STEPS = 8
 _UNROLLED_INSTRUCTIONS = 1000
 
@@ -110,7 +112,9 @@ def add_loop(graph: Graph, loop: Instruction, operands: Sequence[Instruction]) -
             state = list(graph.inline(body, [*state, *captured]).operands)
         return graph.add_all(make("tuple", *state))
     changing = [k for k, result in enumerate(body.root.operands) if result is not body.parameters[k]]
+    changing = changing or list(range(len(state)))  # A loop that changes nothing may be meant never to end.
     graph.level += 1
+    graph.trip_counts[graph.level] = steps
     arguments = list(operands)
     for k in changing:
         arguments[k] = _stand_in(graph, operands[k])
@@ -126,12 +130,42 @@ def add_loop(graph: Graph, loop: Instruction, operands: Sequence[Instruction]) -
     return graph.add_all(make("tuple", *state))
 
 
+def across_steps(graph: Graph, dot: Instruction) -> Instruction | None:
+    """Multiplies all of a scan's inputs by an invariant matrix at once, rather than one thin row in each step."""
+    steps = graph.trip_counts.get(graph.level)
+    rows = [side for side, operand in enumerate(dot.operands) if graph.levels[operand] == graph.level]
+    if steps is None or len(rows) != 1 or dot["lhs_batch_dims"] or dot.shape.nbytes * steps > _BATCHED_BYTES:
+        return None
+    (side,) = rows
+    row, matrix = dot.operands[side], dot.operands[1 - side]
+    window = row.operands[0] if row.opcode == "reshape" else row
+    if window.opcode != "dynamic-slice" or matrix.shape.size <= FOLDED_ELEMENTS:
+        return None
+    inputs, start = window.operands[:2]
+    if graph.levels[inputs] == graph.level or (steps, *window.shape.dimensions[1:]) != inputs.shape.dimensions:
+        return None
+    summed = [dot["lhs_contracting_dims"], dot["rhs_contracting_dims"]]
+    terms = math.prod(row.shape.dimensions[d] for d in summed[side])
+    if window.shape.dimensions[0] != 1 or row.shape.size > _THIN_ROWS * terms:
+        return None
+    attributes = {"lhs_contracting_dims": [d + 1 for d in summed[side]], "rhs_contracting_dims": summed[1 - side]}
+    products = make(
+        "dot", compose.reshape(inputs, (steps, *row.shape.dimensions)), matrix, **{**dot.attributes, **attributes}
+    )
+    sizes = products.shape.dimensions[1:]
+    zeros = [compose.scalar(0, start.shape.element_type)] * len(sizes)
+    product = compose.reshape(make("dynamic-slice", products, start, *zeros, sizes=(1, *sizes)), sizes)
+    own = side * (row.shape.rank - len(summed[side]))  # A right-hand row's dimensions come last.
+    return compose.transpose(product, [*range(own, len(sizes)), *range(own)])
+
+
 def add_switch(graph: Graph, switch: Instruction, operands: Sequence[Instruction]) -> Instruction:
     selector, *passed = operands
     branches = switch["branches"]
     if (known := splat_value(selector)) is not None:
         return graph.inline(branches[branch_taken(known, len(branches))], passed)
     graph.level += 1
+    graph.trip_counts[graph.level] = None
     stand_ins = {x: x if x.opcode == "constant" or splat_value(x) is not None else _stand_in(graph, x) for x in passed}
     regions = [_open(graph, branch, [stand_ins[x] for x in passed]) for branch in branches]
     branches, used = _close(graph, regions, (), hoist=False)

@@ -28,6 +28,7 @@ class Graph:
         self.intern = intern or Interner()
         self.levels: dict[Instruction, int] = {}
         self.level = 0
+        self.trip_counts: dict[int, int | None] = {}  # Of the open regions, by level.
         self.effects: list[Instruction] = []
         self._known: dict[Hashable, Instruction] = {}
         self._applied: dict[HloComputation, HloComputation] = {}
@@ -77,6 +78,8 @@ class Graph:
             simpler = fold(result) or (rule and rule(result))
             if not simpler and result.definition.elementwise:
                 simpler = arithmetic.under_broadcast(result)
+            if not simpler and opcode == "dot":
+                simpler = control.across_steps(self, result)
             if simpler:
                 result = self.add_all(simpler)
             elif opcode == "custom-call":  # It may fail, so it must not run where the program would not run it.
