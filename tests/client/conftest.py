@@ -1,0 +1,45 @@
+import contextlib
+
+import pytest
+
+import xlacore as xc
+
+
+@contextlib.contextmanager
+def open_client(kind, **options):
+    if kind == "remote":
+        pytest.importorskip("grpc")
+        from support.servers import TOKEN, serve
+
+        with serve(xc.LocalClientOptions("cpu", **options)) as server:
+            with contextlib.closing(xc.connect(server.address, TOKEN)) as client:
+                yield client
+    else:
+        with contextlib.closing(xc.LocalService(xc.LocalClientOptions(kind, **options))) as service:
+            yield xc.LocalClient(service)
+
+
+@pytest.fixture(params=["cpu", "interpreter", "remote"])
+def client(request):
+    """Every kind of client, with three devices. What holds for it is the contract of `Client`."""
+    with open_client(request.param, device_count=3) as client:
+        yield client
+
+
+@pytest.fixture(params=["cpu", "interpreter", "remote"])
+def replicated(request):
+    """As `client`, with two devices of three replicas each."""
+    with open_client(request.param, device_count=6, number_of_replicas=3) as client:
+        yield client
+
+
+@pytest.fixture(params=["cpu", "interpreter"])
+def local(request):
+    with open_client(request.param, device_count=3) as client:
+        yield client
+
+
+@pytest.fixture
+def cpu():
+    with open_client("cpu", device_count=3, intra_op_parallelism_threads=3) as client:
+        yield client
