@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(addprefix src/xlacore/_ext/*.,pyx pxd h))
-PYTEST = $(BIN)/python -m pytest -q
+PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test bench soak lint protos wheel sanitize-address sanitize-thread clean
 .PRECIOUS: $(VENV)/has-%
@@ -14,10 +14,10 @@ PYTEST = $(BIN)/python -m pytest -q
 demo: $(VENV)/has-base
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/has-test
-	$(PYTEST) -n 2 $(TESTS)
+test: $(VENV)/has-dev
+	$(BIN)/python -m pytest -q -n 2 $(TESTS)
 
-bench: $(VENV)/has-test
+bench: $(VENV)/has-dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python bench/programs.py
 	$(BIN)/python bench/runtime.py
@@ -27,7 +27,7 @@ bench: $(VENV)/has-test
 soak: $(VENV)/has-base
 	$(BIN)/python tests/support/soak.py
 
-lint: $(VENV)/has-test,lint
+lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -39,7 +39,7 @@ protos: $(VENV)/has-test
 	    $(BIN)/python -m grpc_tools.protoc -I$${proto%/*} -o$${proto%.proto}.binpb $${proto##*/} || exit; done
 
 # An sdist, a wheel built from it, and that wheel tagged manylinux, all in dist/.
-wheel: $(VENV)/has-wheel
+wheel: $(VENV)/can-build-wheels
 	rm -rf dist
 	$(BIN)/python -m build
 	$(BIN)/auditwheel repair --wheel-dir dist dist/*-linux_*.whl
@@ -63,8 +63,12 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# An editable install with the extras that the stem lists.
+$(VENV)/can-build-wheels: | $(BIN)/python
+	$(PIP_INSTALL) build 'auditwheel>=6.3' patchelf
+	touch $@
+
+# An editable install with the extra that the stem names.
 $(VENV)/has-%: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check \
-	    --config-settings=cmake.define.XLACORE_SANITIZE=$(SANITIZE) --editable ".$(if $(filter-out base,$*),[$*])"
+	$(PIP_INSTALL) --config-settings=cmake.define.XLACORE_SANITIZE=$(SANITIZE) --editable ".$(if $(filter-out base,$*),[$*])"
+	$(BIN)/python -m compileall -q src
 	touch $@

@@ -137,8 +137,9 @@ def test_memory_stays_flat():
 def test_a_first_result_imports_no_optional_library():
     run_python("""
         import sys
-        from support.computations import assert_works
+        from support.computations import axpy
 
-        assert_works(xc.ClientLibrary.get_or_create_local_client())
+        client, ones = xc.ClientLibrary.get_or_create_local_client(), np.ones(16, np.float32)
+        assert client.execute_and_transfer(axpy(client), [ones, ones])[0] == 3
         assert not {"google.protobuf", "grpc", "jax", "scipy", "mpi4py", "importlib.metadata"} & set(sys.modules)
     """)

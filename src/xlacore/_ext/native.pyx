@@ -179,7 +179,7 @@ cdef class NativeProgram:
     def __dealloc__(self):
         PyMem_Free(self.constants)
 
-    def execute(self, list arguments not None, run, ThreadPool pool not None, host, int64_t[::1] kernel_times):
+    def execute(self, list arguments not None, run, ThreadPool pool not None, host, cnp.ndarray kernel_times):
         """Runs over argument leaves in their compiled layouts, and returns the result leaves.
 
         `host(instruction, operand_views, result_views)` does the work of a host site.
@@ -203,7 +203,7 @@ cdef class NativeProgram:
         run.consume_donated()
         self.launch(
             addresses, addresses + count, scratch.data, pool, <Cancellation?>run.cancellation, run.seed, run.replica_id,
-            host, (self, scratch, buffers), NULL if kernel_times is None else &kernel_times[0],
+            host, (self, scratch, buffers), NULL if kernel_times is None else <int64_t *>cnp.PyArray_DATA(kernel_times),
         )
         return results
 
