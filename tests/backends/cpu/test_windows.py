@@ -58,6 +58,9 @@ def test_scans(rng, sizes, axis, options):
         ((5003,), (300,), {"padding": "SAME", "reducer": "min"}),
         ((2001, 3), (100, 1), {"gaps": (3, 1), "base": (2, 1), "reducer": "affine"}),
         ((500,), (500,), {"padding": [(500, -1)]}),
+        ((3, 999), (1, 23), {"padding": "SAME", "reducer": "affine"}),
+        ((999,), (32,), {"reducer": "add3"}),
+        ((2, 999), (2, 3), {"padding": [(1, 0), (3, 2)], "strides": (1, 2), "gaps": (1, 2)}),
         ((), (), {}),
     ],
 )

@@ -20,7 +20,7 @@ def choose_algorithms(computation: HloComputation, selects_directly: bool) -> Hl
     def rule(instruction: Instruction) -> Instruction | None:
         opcode = instruction.opcode
         if opcode == "get-tuple-element" and instruction.operands[0].opcode == "tuple":
-            return instruction.operands[0].operands[instruction["index"]]
+            return instruction.operands[0].operands[int(instruction["index"])]
         if opcode in ("sort", "topk"):
             origin = next(sorts)
             results = {0: [origin]} if origin.shape.is_array else {}

@@ -83,8 +83,9 @@ def _emit_across_lanes(coding: Coding) -> None:
     lanes, cycles = tiling.lanes, rows.count * (3 * len(network) + 12 * rows.length) // tiling.lanes
     with parallel_nest(kernel, tiling.counts, cycles) as tile:
         function, elements, lost = kernel.function, kernel.elements(), _cleared_flag(coding)
-        row = flatten(tiling.point(function, tile), sizes)
-        first_row = flatten((*tile[:-1], tiling.start(function, tile), ZERO)[:2], sizes)
+        start = tiling.start(function, tile)
+        row = flatten(tiling.point(tile, start), sizes)
+        first_row = flatten((*tile[:-1], start, ZERO)[:2], sizes)
         buffers = [function.stack(coding.word, rows.length * lanes) for _ in range(coding.levels)]
         for position in _steps(function, rows.length, unrolled):
             for level, buffer in enumerate(buffers):
@@ -93,15 +94,14 @@ def _emit_across_lanes(coding: Coding) -> None:
                 advance(buffer, position * lanes).store(word if is_last else word >> coding.position_bits)
         if unrolled:
             for pair in network:
-                _exchange(*([buffer + position * lanes for buffer in buffers] for position in pair), lanes)
+                _exchange(buffers, pair, lanes)
         else:
             table = function.table(f".network.{rows.length}.{count}", [p for pair in network for p in pair], U8)
             with function.loop(0, 2 * len(network), 2) as entry:
-                pair_at = [(table + entry + side).load().cast(S64) for side in range(2)]
-                _exchange(*([buffer + position * lanes for buffer in buffers] for position in pair_at), lanes)
+                _exchange(buffers, [(table + entry + side).load().cast(S64) for side in range(2)], lanes)
         if unrolled and tiling.dimension == 0:  # The vector's rows fill a stretch of the result.
             columns = concatenate([(buffers[-1] + position * lanes).load(lanes) for position in range(count)])
-            groups = [range(start, start + rows.stride) for start in range(0, lanes, rows.stride)]
+            groups = [range(first, first + rows.stride) for first in range(0, lanes, rows.stride)]
             woven = columns.shuffle([p * lanes + lane for group in groups for p in range(count) for lane in group])
             advance(kernel.result().pointer, first_row * count).store(coding.decode(woven))
         else:
@@ -113,8 +113,9 @@ def _emit_across_lanes(coding: Coding) -> None:
                 coding.restore(first_row + lane)
 
 
-def _exchange(lower: Sequence[Pointer], upper: Sequence[Pointer], lanes: int) -> None:
-    """Orders two elements, each of one or more words."""
+def _exchange(buffers: Sequence[Pointer], positions: Sequence[Value | int], lanes: int) -> None:
+    """Orders the elements at two positions. Each has a word in every buffer."""
+    lower, upper = ([buffer + position * lanes for buffer in buffers] for position in positions)
     pairs = [(first.load(lanes), second.load(lanes)) for first, second in zip(lower, upper, strict=True)]
     swap = pairs[-1][1] < pairs[-1][0]
     for a, b in reversed(pairs[:-1]):
@@ -178,7 +179,7 @@ class _RowSort:
             return advance(kernel.here(buffer), row * rows.length)
 
         def save(number: Index, start: Value, part: Range) -> None:
-            for field, value in enumerate((start, part.count, part.low, part.high)):
+            for field, value in enumerate((start, part.size, part.low, part.high)):
                 advance(kernel.here(table), number * 4 + field).store(value.cast(S64))
 
         def load(number: Index) -> tuple[Value, Range]:
@@ -202,10 +203,10 @@ class _RowSort:
                         start, whole = load(number)
                         lows, highs = self._split(whole, self.count - start)
                         save(number, start, lows)
-                        save(number + bound(distance, 1, ranges), start + lows.count, highs)
+                        save(number + bound(distance, 1, ranges), start + lows.size, highs)
         with kernel.parallel(rows.count * ranges, self.cycles) as number:
             (start, part), row = load(number), number // ranges
-            wanted = minimum(self.count - start, part.count)
+            wanted = minimum(self.count - start, part.size)
             with kernel.function.when(wanted > 0):
                 self._sort(part, row, wanted)
                 middle, end = start + (wanted & -self.lanes), start + wanted
@@ -220,8 +221,8 @@ class _RowSort:
     def _split(self, whole: Range, wanted: Value) -> tuple[Range, Range]:
         """Two ranges that can be sorted apart. The second is empty where there is nothing to gain."""
         function = self.kernel.function
-        count, high = Variable(whole.count), Variable(whole.high)
-        with function.when((whole.count > self.sorter.leaf) & (whole.low < whole.high) & (wanted > 0)):
+        count, high = Variable(whole.size), Variable(whole.high)
+        with function.when((whole.size > self.sorter.leaf) & (whole.low < whole.high) & (wanted > 0)):
             limit, split = self.sorter.split(
                 whole, (1 << self.coding.position_bits) - 1 if self.coding.levels > 1 else 0
             )
@@ -229,10 +230,10 @@ class _RowSort:
             high.set(limit)
         split, limit = count.get(), high.get()
         lows = Range(whole.words, split, whole.low, limit)
-        return lows, Range(whole.words + split, whole.count - split, limit + 1, whole.high)
+        return lows, Range(whole.words + split, whole.size - split, limit + 1, whole.high)
 
     def _sort(self, part: Range, row: Index, wanted: Value) -> None:
-        function, count = self.kernel.function, part.count
+        function, count = self.kernel.function, part.size
         if self.coding.levels == 1 or self.count == self.rows.length or self.rows.length <= self.sorter.leaf:
             self.sorter.sort(part, wanted)
         else:

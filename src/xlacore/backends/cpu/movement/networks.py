@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.routines import require
@@ -45,7 +47,7 @@ def _pruned(network: Iterable[Comparison], count: int) -> tuple[Comparison, ...]
 
 
 def greatest(word: ElementType) -> int:
-    return (1 << word.bits - 1) - 1
+    return int(np.iinfo(word.dtype).max)
 
 
 def movable_lanes(target: Target, word: ElementType) -> int:
@@ -93,7 +95,8 @@ def bitonic_sort(words: Pointer, count: Value, most: int) -> None:
 
 
 def _emit_bitonic(function: Function, unit: int, is_single: bool) -> None:
-    words, count = function.parameters
+    words: Pointer = function.parameters[0]
+    count: Value = function.parameters[1]
     module, word = function.module, words.type
     lanes = min(movable_lanes(module.target, word), unit)
     buffer = function.stack(word, leaf_size(module.target, word))

@@ -22,7 +22,7 @@ class Range(NamedTuple):
     """Words that all lie within `low..high`."""
 
     words: Pointer
-    count: Value
+    size: Value
     low: Value
     high: Value
 
@@ -42,7 +42,7 @@ class Quicksort:
     def sort(self, part: Range, wanted: Value) -> None:
         """Puts the `wanted` least words first, in order, and the others after them."""
         if self.most <= self.leaf:
-            bitonic_sort(part.words, part.count, self.most)
+            bitonic_sort(part.words, part.size, self.most)
         else:
             function = part.words.function
             function.call(self._required("sort", function), *part, wanted, wanted.like(2 * self.most.bit_length()))
@@ -53,9 +53,9 @@ class Quicksort:
         `low` must be below `high`. Words that differ only in the bits of `ties` stay together.
         """
         function = part.words.function
-        pivot = function.call_for(self._required("pivot", function), self.word, part.words, part.count)
+        pivot = function.call_for(self._required("pivot", function), self.word, part.words, part.size)
         limit = minimum(pivot, part.high - 1) | ties
-        return limit, self.partition(part.words, part.count, limit)
+        return limit, self.partition(part.words, part.size, limit)
 
     def partition(self, words: Pointer, count: Value, limit: Value) -> Value:
         """Moves the words up to the limit to the front of more than a leaf of them; returns how many those are."""

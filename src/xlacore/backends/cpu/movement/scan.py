@@ -105,11 +105,11 @@ class _Scan:
             with function.loop(begin, minimum(begin + block, last), at_least_once=True) as vector:
                 point = self._point(outer, bound(vector, 0, self.vectors - 1) * self.depth, column_start, self.depth)
                 previous, terms = [variable.get() for variable in running], self._terms(elements, point, self.depth)
-                latest = (
-                    self._combine(previous, terms)
-                    if by_lane
-                    else self._step(elements, point, previous, terms, bases if is_final else None)
-                )
+                latest: Values
+                if by_lane:
+                    latest = self._combine(previous, terms)
+                else:
+                    latest = self._step(elements, point, previous, terms, bases if is_final else None)
                 for variable, value in zip(running, latest, strict=True):
                     variable.set(value)
             sums: Values = [variable.get() for variable in running]

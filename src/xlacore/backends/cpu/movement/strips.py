@@ -96,9 +96,9 @@ class Tiling:
         """The first position along the split dimension. The last vector overlaps the one before it."""
         return overlapping(function, tile[-1], self.step, self.sizes[self.dimension])
 
-    def point(self, function: Function, tile: Point) -> Point:
+    def point(self, tile: Point, start: Index) -> Point:
         first, *rest = unflatten(lane_index(self.lanes), (self.step, *self.sizes[self.dimension + 1 :]))
-        return (*tile[:-1], self.start(function, tile) + first, *rest)[: self._rank]
+        return (*tile[:-1], start + first, *rest)[: self._rank]
 
 
 @contextmanager

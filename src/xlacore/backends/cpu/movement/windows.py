@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.movement.strips import (
@@ -16,18 +17,22 @@ from xlacore.backends.cpu.movement.strips import (
     vector_lanes,
     work,
 )
-from xlacore.codegen.addressing import Array, evaluate, mask_of
+from xlacore.codegen.addressing import Array, bound, evaluate, mask_of
+from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Variable
-from xlacore.codegen.values import Value, select
+from xlacore.codegen.values import Value, concatenate, select
 from xlacore.element_type import S32, S64
 from xlacore.hlo.index import Guard, Index, Point, flatten, lane_index, never_holds, unflatten, within
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.windows import Window
 from xlacore.passes.algorithms.windows import window_base
 
 # The most instructions that the unrolled taps of a window should come to.
 _UNROLLED_WORK = 48
+_DOUBLED_VECTORS = 4
 
 State = Sequence[Value]
 
@@ -58,20 +63,86 @@ def _under(window: Window, point: Point, tap: Point) -> Point:
 
 
 def emit_reduce_window(kernel: Kernel) -> None:
-    hero = kernel.hero
+    hero, lanes = kernel.hero, vector_lanes(kernel)
     count, window = len(hero.operands) // 2, Window.of(hero.attributes)
-    inputs, initials = hero.operands[:count], hero.operands[count:]
-    bases = [window_base(window, x, initial) for x, initial in zip(inputs, initials, strict=True)]
-    tiling = Tiling(next(hero.shape.leaves()).dimensions, vector_lanes(kernel))
+    initials, sizes = hero.operands[count:], next(hero.shape.leaves()).dimensions
+    bases = [window_base(window, x, initial) for x, initial in zip(hero.operands, initials, strict=False)]
+    doubles = _suits_doubling(window, sizes, lanes)
+    tiling = Tiling(sizes, lanes * _DOUBLED_VECTORS if doubles else lanes)
     with parallel_nest(kernel, tiling.counts, math.prod(tiling.counts + window.sizes) * work(kernel)) as tile:
-        elements, point = kernel.elements(), tiling.point(kernel.function, tile)
+        function = kernel.function
+        for start in _inside_or_not(kernel, window, tiling, tiling.start(function, tile)):
+            elements, point = kernel.elements(), tiling.point(tile, start)
+            totals: State = [elements.at(initial, ()).spread(tiling.lanes) for initial in initials]
+            if doubles:
+                first = (*point[:-1], start)
+                runs = [_run(elements, base, first, tiling.lanes + window.sizes[-1] - 1, lanes) for base in bases]
+                totals = _by_doubling(hero["to_apply"], totals, runs, window.sizes[-1])
+            else:
+                step = functools.partial(_add_tap, hero["to_apply"], elements, bases, window, point)
+                totals = _fold_taps(kernel, window, totals, step)
+            store_results(kernel, elements, point, totals)
 
-        def combine(totals: State, tap: Point) -> State:
-            terms = [elements.at(base, _under(window, point, tap)) for base in bases]
-            return apply_computation(hero["to_apply"], [*totals, *terms])
 
-        totals = [elements.at(initial, ()).spread(tiling.lanes) for initial in initials]
-        store_results(kernel, elements, point, _fold_taps(kernel, window, totals, combine))
+def _add_tap(
+    reducer: HloComputation,
+    elements: Elements,
+    bases: Sequence[Instruction],
+    window: Window,
+    point: Point,
+    totals: State,
+    tap: Point,
+) -> State:
+    return apply_computation(reducer, [*totals, *(elements.at(base, _under(window, point, tap)) for base in bases)])
+
+
+def _inside_or_not(kernel: Kernel, window: Window, tiling: Tiling, start: Index) -> Iterator[Index]:
+    """Yields a vector's start. Where it pays, it does so in two branches: one knows that no lane meets padding."""
+    if not window.sizes:
+        yield start
+        return
+    size, stride, low, high, base_dilation, dilation = (field[tiling.dimension] for field in window)
+    extent = kernel.hero.operands[0].shape.dimensions[tiling.dimension]
+    first = max(-(-low // stride), 0)
+    last = min((extent + low - 1 - (size - 1) * dilation) // stride - tiling.step + 1, start.high)
+    least = tiling.step * (8 if kernel.target.has_avx512 else 1)  # AVX-512 masks its loads for nearly nothing.
+    if max(low, high) <= 0 or base_dilation > 1 or last - first < least:
+        yield start
+        return
+    value = evaluate(kernel.function, start)
+    for is_inside in kernel.function.cases((value >= first) & (value <= last), 2):
+        yield bound(value, first, last) if is_inside else start
+
+
+def _suits_doubling(window: Window, sizes: Sequence[int], lanes: int) -> bool:
+    """Whether it is a long window that moves one step at a time along the last dimension alone."""
+    return (
+        MAX_ORDERED_TERMS < math.prod(window.sizes) == window.sizes[-1] <= 2 * _DOUBLED_VECTORS * lanes
+        and max(*window.strides, *window.dilations) == 1
+        and sizes[-1] >= _DOUBLED_VECTORS * lanes
+    )
+
+
+def _run(elements: Elements, base: Instruction, first: Point, length: int, lanes: int) -> Value:
+    """One long vector of the elements from a point on, along the last dimension."""
+    starts = [min(start, length - lanes) for start in range(0, length, lanes)]
+    parts = [elements.at(base, (*first[:-1], first[-1] + start + lane_index(lanes))).spread(lanes) for start in starts]
+    repeated = -length % lanes
+    return concatenate([*parts[:-1], parts[-1].shuffle([min(repeated + lane, lanes - 1) for lane in range(lanes)])])
+
+
+def _by_doubling(reducer: HloComputation, totals: State, runs: State, size: int) -> State:
+    """Joins runs of 1, 2, 4, ... neighbours, and takes one run for each bit of the window's size."""
+
+    def shifted(distance: int, lanes: int) -> list[Value]:
+        return [run.shuffle([min(distance + lane, run.lanes - 1) for lane in range(lanes)]) for run in runs]
+
+    for level in range(size.bit_length()):
+        if level:
+            runs = apply_computation(reducer, [*runs, *shifted(1 << level - 1, runs[0].lanes)])
+        if size >> level & 1:
+            totals = apply_computation(reducer, [*totals, *shifted(size % (1 << level), totals[0].lanes)])
+    return totals
 
 
 def emit_select_and_scatter(kernel: Kernel) -> None:
@@ -88,13 +159,14 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
         _fill(function, result, plane, math.prod(sizes[leading:]), elements.at(initial, ()))
         with nested(function, tiling.counts[leading:]) as inner:
             tile = (*unflatten(plane, sizes[:leading]), *inner)
-            point = tiling.point(function, tile)
+            start = tiling.start(function, tile)
+            point = tiling.point(tile, start)
             chosen = _choose(kernel, window, point, tiling.lanes)
             positions = function.stack(chosen.type, tiling.lanes)
             terms = function.stack(source.shape.element_type, tiling.lanes)
             positions.store(chosen)
             terms.store(elements.at(source, point).spread(tiling.lanes))
-            repeated = evaluate(function, (tile[-1] * tiling.step - tiling.start(function, tile)) * tiling.block)
+            repeated = evaluate(function, (tile[-1] * tiling.step - start) * tiling.block)
             with function.loop(repeated, tiling.lanes, at_least_once=True) as lane:
                 position = (positions + lane).load()
                 with function.when(position >= 0):
