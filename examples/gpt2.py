@@ -30,7 +30,12 @@ def load(model):
     arrays = {
         name.removeprefix("transformer."): x for name, x in load_file(weights).items() if ".attn.bias" not in name
     }
-    return json.loads(config.read_text()), arrays, Tokenizer.from_file(str(tokenizer))
+    coder = Tokenizer.from_file(str(tokenizer))
+    return (
+        json.loads(config.read_text()),
+        arrays,
+        coder.compile() if hasattr(coder, "compile") else coder,
+    )  # From 1.0 on.
 
 
 def step(weights, cache, tokens, start):

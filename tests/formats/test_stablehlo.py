@@ -157,7 +157,10 @@ def test_effects_keep_their_order_though_nothing_uses_them():
     assert seen == list("abcca")
 
 
-_SCALED_SUM = f"^bb0(%a: {F32}, %b: {F32}): %0 = stablehlo.multiply %b, %s : {F32} %1 = stablehlo.add %a, %0 : {F32} stablehlo.return %1 : {F32}"
+_SCALED_SUM = f"""^bb0(%a: {F32}, %b: {F32}):
+    %0 = stablehlo.multiply %b, %s : {F32}
+    %1 = stablehlo.add %a, %0 : {F32}
+    stablehlo.return %1 : {F32}"""
 _VECTOR = "tensor<3xf32>"
 
 
@@ -170,7 +173,8 @@ _VECTOR = "tensor<3xf32>"
             -14,
         ),
         (
-            f'"stablehlo.reduce_window"(%x, %s) ({{ {_SCALED_SUM} }}) {{window_dimensions = dense<1> : tensor<1xi64>}} : ({_VECTOR}, {F32})',
+            f'"stablehlo.reduce_window"(%x, %s) ({{ {_SCALED_SUM} }}) '
+            f"{{window_dimensions = dense<1> : tensor<1xi64>}} : ({_VECTOR}, {F32})",
             _VECTOR,
             [-4, -8, -6],
         ),
@@ -189,7 +193,8 @@ _VECTOR = "tensor<3xf32>"
             [3, 2, 1],
         ),
         (
-            '"stablehlo.reduce"(%x, %s) ({ ^bb0(%a: tensor<f64>, %b: tensor<f64>): %0 = stablehlo.add %a, %b : tensor<f64> '
+            '"stablehlo.reduce"(%x, %s) ({ ^bb0(%a: tensor<f64>, %b: tensor<f64>): '
+            "%0 = stablehlo.add %a, %b : tensor<f64> "
             f"stablehlo.return %0 : tensor<f64> }}) {{dimensions = array<i64: 0>}} : ({_VECTOR}, {F32})",
             "tensor<f64>",
             4,

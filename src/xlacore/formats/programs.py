@@ -6,10 +6,8 @@ import os
 from pathlib import Path
 
 from xlacore.errors import InvalidArgumentError
-from xlacore.formats.hlo_text import parse_hlo
 from xlacore.formats.scanner import as_text, token
 from xlacore.formats.snapshot import MAGIC, SessionModule
-from xlacore.formats.stablehlo import parse_stablehlo
 from xlacore.hlo.ir import HloModule
 
 _MLIR_START = token(r'module\b|builtin\.|func\.|sdy\.|["#!]')
@@ -23,4 +21,10 @@ def read_program(path: str | os.PathLike[str]) -> HloModule:
     text = as_text(data)
     if not text or text.isspace():
         raise InvalidArgumentError("the file is empty")
-    return parse_stablehlo(text) if _MLIR_START.match(text) else parse_hlo(text)
+    if _MLIR_START.match(text):
+        from xlacore.formats.stablehlo import parse_stablehlo
+
+        return parse_stablehlo(text)
+    from xlacore.formats.hlo_text import parse_hlo
+
+    return parse_hlo(text)

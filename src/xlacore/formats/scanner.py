@@ -8,28 +8,28 @@ from typing import ClassVar, NoReturn
 from xlacore.errors import InvalidArgumentError, XlaError
 
 # Possessive throughout, so that no pattern built from these backtracks.
-SPACE = r"\s*+(?:(?://[^\n]*+|/\*(?:[^*]++|\*(?!/))*+\*/)\s*+)*+"
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 
+_UP_TO_A_COMMENT = rf'((?:[^"/]++|{STRING}?|/(?![/*]))*+)(//.*|/\*(?s:.*?)(?:\*/|\Z)|)'
 _BYTECODE = (
     "this is MLIR bytecode, and xlacore reads text: export with `lowered.as_text()` or `exported.mlir_module()`, "
     "or convert with `stablehlo-translate --deserialize`"
 )
-_ESCAPED_IN_C = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))")
-_ESCAPED_IN_MLIR = re.compile(rb"\\(?:(?!)()|([0-9a-fA-F]{2})|(.))")
+_ESCAPED_IN_C = rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))"
+_ESCAPED_IN_MLIR = rb"\\(?:(?!)()|([0-9a-fA-F]{2})|(.))"
 _CONTROL = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f": b"\f", b"v": b"\v"}
 
 
 def token(pattern: str) -> re.Pattern[str]:
-    """A pattern that may follow white space and comments. A space inside it stands for the same."""
-    return re.compile(f"{SPACE}(?:{pattern.replace(' ', SPACE)})", re.ASCII)
+    """A pattern that may follow white space. A space inside it stands for any, or none."""
+    return re.compile(f" (?:{pattern})".replace(" ", r"\s*+"), re.ASCII)
 
 
 _SPACE = token("")
 
 
 def as_text(source: str | bytes) -> str:
-    """A program's text without its byte-order mark."""
+    """A program's text without its byte-order mark, and with blanks for its comments so that nothing moves."""
     if isinstance(source, bytes):
         if source.startswith(b"ML\xefR"):
             raise InvalidArgumentError(_BYTECODE)
@@ -39,9 +39,12 @@ def as_text(source: str | bytes) -> str:
             raise InvalidArgumentError(f"the program is not UTF-8 text ({error}); save it as UTF-8") from None
     if not isinstance(source, str):
         raise InvalidArgumentError(f"expected the text of a program; got {type(source).__name__}")
-    if re.match("ML[^\0-\x7f]?R", source):
+    if source.startswith(("ML\xefR", "ML\ufffdR", "ML\udcefR", "MLR")):  # However it was decoded.
         raise InvalidArgumentError(_BYTECODE)
-    return source.removeprefix("\ufeff")
+    source = source.removeprefix("\ufeff")
+    if "//" in source or "/*" in source:
+        return re.sub(_UP_TO_A_COMMENT, lambda found: found[1] + re.sub(r"[^\n]", " ", found[2]), source)
+    return source
 
 
 def unquote(quoted: str, *, mlir: bool = False) -> str:
@@ -49,7 +52,7 @@ def unquote(quoted: str, *, mlir: bool = False) -> str:
     if "\\" not in quoted:
         return quoted[1:-1]
     escaped = _ESCAPED_IN_MLIR if mlir else _ESCAPED_IN_C
-    return escaped.sub(_unescape, quoted[1:-1].encode(errors="replace")).decode(errors="backslashreplace")
+    return re.sub(escaped, _unescape, quoted[1:-1].encode(errors="replace")).decode(errors="backslashreplace")
 
 
 def _unescape(found: re.Match[bytes]) -> bytes:
@@ -78,12 +81,15 @@ class Scanner:
 
     def peek(self) -> str:
         """Skips white space, and returns the next character without consuming it ("" at the end)."""
-        self.accept(_SPACE)
-        return self.text[self.position : self.position + 1]
+        character = self.text[self.position : self.position + 1]
+        if character.isspace():
+            self.accept(_SPACE)
+            character = self.text[self.position : self.position + 1]
+        return character
 
     def take(self, mark: str) -> bool:
         """Consumes `mark` if it comes next."""
-        if self.peek() != mark[0] or not self.text.startswith(mark, self.position):
+        if self.peek() != mark[0] or (len(mark) > 1 and not self.text.startswith(mark, self.position)):
             return False
         self.position += len(mark)
         return True

@@ -26,10 +26,11 @@ def kind_of(leaf: Any) -> Any:
         return leaf.shape
     if kind in _PYTHON_SCALARS:
         return kind
-    try:
-        return kind, leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
-    except AttributeError:
-        return kind, jax.typeof(leaf)  # Raises JAX's own TypeError for what is no array.
+    if (aval := getattr(leaf, "aval", None)) is not None:
+        return kind, aval
+    if isinstance(leaf, np.ndarray | np.generic):
+        return kind, leaf.shape, leaf.dtype
+    return kind, jax.typeof(leaf)  # Raises JAX's own TypeError for what is no array.
 
 
 def traceable(leaf: Any) -> Any:
@@ -60,8 +61,8 @@ def argument_converter(leaf: Any, parameter: Shape) -> Converter | None:
         return lambda key: np.asarray(internals.key_data(key))
     if dtype == jax.dtypes.float0:
         return lambda zeros: np.zeros(zeros.shape, bool)
-    if type(leaf) in (np.ndarray, GlobalData) and dtype == parameter.dtype:
-        return None
+    if dtype is not None and dtype == parameter.dtype:
+        return None if type(leaf) in (np.ndarray, GlobalData) else np.asarray
     return functools.partial(np.asarray, dtype=parameter.dtype)
 
 

@@ -15,7 +15,6 @@ from xlacore.shape import Shape
 
 _MANTISSA_BITS = {F16: 10, BF16: 7, F32: 23, F64: 52}
 _NAN = re.compile(r"(-?)nan(?:\(0x([0-9a-fA-F]{1,16})\))?")
-_COMMENT = re.compile(r"/\*[^*]*+\*/|//.*")
 
 
 def write_literal(literal: NDArray[Any]) -> str:
@@ -50,8 +49,6 @@ def _words(values: NDArray[Any], element_type: ElementType) -> list[str]:
 
 
 def read_literal(text: str, shape: Shape) -> NDArray[Any]:
-    if "/" in text:
-        text = _COMMENT.sub("", text)
     if "..." in text:
         raise InvalidArgumentError(
             f"{ELIDED}: load the StableHLO from `lowered.as_text()`, or dump with --xla_dump_large_constants"

@@ -10,7 +10,7 @@ from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, Unimple
 from xlacore.formats.hlo_text.fields import Line
 from xlacore.formats.hlo_text.literals import read_literal
 from xlacore.formats.hlo_text.translate import translate
-from xlacore.formats.scanner import SPACE, STRING, Scanner, as_text, token, unquote
+from xlacore.formats.scanner import STRING, Scanner, as_text, token, unquote
 from xlacore.formats.signatures import shape_without_tokens, without_tokens
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
@@ -35,7 +35,7 @@ _KEY = token(r", ([\w\-]++) = ")
 _PLAIN_VALUE = re.compile(rf'(?:[^\s,(){{}}\[\]"]++|{STRING}|\{{[^{{}}"]*+\}})*+')
 _ARRAY_LITERAL = re.compile(r"\(((?:[^()]++|\([^()]*+(?:\([^()]*+\)[^()]*+)*+\))*+)\)")
 _SCALAR_LITERAL = token(r"[\w.+\-]++(?:\(\w++\))?")
-_OP_NAME = re.compile(rf"op_name{SPACE}={SPACE}({STRING})")
+_OP_NAME = re.compile(rf"op_name\s*+=\s*+({STRING})")
 _ALIASED_PARAMETER = re.compile(r"\(\s*+(\d{1,9})\s*+,")
 _SUFFIX = re.compile(r"\.\d++$")
 

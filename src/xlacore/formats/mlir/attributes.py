@@ -33,7 +33,7 @@ _INTEGER = re.compile(r"-?\d++")
 
 
 class AttributeReader(Scanner):
-    BRACKETS = re.compile(STRING + r'|->|>=|//.*|(?P<open>[(\[{<])|(?P<close>[)\]}>])|(?P<quote>")')
+    BRACKETS = re.compile(STRING + r'|->|>=|(?P<open>[(\[{<])|(?P<close>[)\]}>])|(?P<quote>")')
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -169,8 +169,6 @@ class AttributeReader(Scanner):
         body = self.text[start:end].rstrip()
         if is_resource:
             return Elements(body.strip('"'), self._type_text(), self.resources)
-        if "//" in body:
-            body = re.sub("//.*", "", body)
         return Elements(body, self._type_text())
 
     def _check_depth(self, depth: int) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xlacore.errors import ResourceExhaustedError, XlaError
 from xlacore.formats.mlir.attributes import SYMBOL, WORD, AttributeReader, read_symbol
 from xlacore.formats.mlir.values import Dictionary, Elements
-from xlacore.formats.scanner import SPACE, STRING, token, unquote
+from xlacore.formats.scanner import STRING, token, unquote
 from xlacore.limits import MAX_COMPUTATION_NESTING, MAX_INSTRUCTIONS
 from xlacore.shape import Shape
 
@@ -19,7 +19,7 @@ _USE = rf"{_NAME}(?:#\d++)?"
 _REST = r"[^%\n#]{0,400}+"
 # An operation on one line, with one run of operands. What surrounds the run repeats often, and is read only once.
 _LINE = re.compile(
-    rf"{SPACE}(?:({_NAME}) = )?({_REST})((?:{_USE}(?:, {_USE})*+)?)({_REST})(?:#loc\d*+\)\r?)?(?=\n\s*+[%a-z}}\"])",
+    rf"\s*+(?:({_NAME}) = )?({_REST})((?:{_USE}(?:, {_USE})*+)?)({_REST})(?:#loc\d*+\)\r?)?(?=\n\s*+[%a-z}}\"])",
     re.ASCII,
 )
 _RESULT = token(rf"({_NAME})(?: : (\d{{1,9}}))? ([,=])")
@@ -30,7 +30,7 @@ _CARRIED = token(f"({_NAME}) = ({_USE})")
 _BLOCK = token(r"\^[\w$.\-]++")
 _ALIAS = token(rf"([#!]{WORD}) =")
 _HEADER = token(rf"(?:(public|private|nested)\b)? ({SYMBOL})?")
-_RESOURCE = re.compile(rf'({STRING}|(?<![\w$.\-])[\w$.\-]++):\s*+"(0x[^"]*+)"')
+_RESOURCE = rf'({STRING}|(?<![\w$.\-])[\w$.\-]++):\s*+"(0x[^"]*+)"'
 _CLAUSE = token(
     rf"(?P<operand>{_USE})|(?P<end>:)|(?P<skip>[,()]|init :)|(?P<key>{WORD}) =|(?P<word>{WORD})|(?P<symbol>{SYMBOL})"
     rf"|(?P<string>{STRING})|(?P<dictionary>\{{)|(?P<properties>< \{{)|(?P<ranges>\[[-\d\s:,]*+\])|(?P<group>(?=[<\[]))"
@@ -96,7 +96,9 @@ class Reader(AttributeReader):
                 else:
                     self.attribute_aliases[alias[1]] = self.read_attribute()
             elif self.text.startswith("{-#", self.position):
-                self.resources.update((name.strip('"'), data) for name, data in _RESOURCE.findall(self.skip_group()))
+                self.resources.update(
+                    (name.strip('"'), data) for name, data in re.findall(_RESOURCE, self.skip_group())
+                )
             else:
                 operations.append(self._read_operation())
         return operations
