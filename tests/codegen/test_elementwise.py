@@ -134,3 +134,17 @@ def test_nothing_calls_a_library(element_type, target):
     assembly = emit_assembly(kernel.module.text(), target)
     called = re.findall(r"^\s*(?:callq?|bl)\s+(\S+)|\.extern.*?(\w+)$", assembly, re.MULTILINE)
     assert [name for names in called for name in names if name and "xlacore_" not in name] == []
+
+
+@pytest.mark.parametrize("element_type", [S64, BF16, F64], ids=str)
+def test_scalars_and_constants_mix_with_vectors(element_type):
+    opcodes = ("power", "remainder", "divide", "maximum", "atan2", "next-after", "zeta", "polygamma")
+    x, three = np.array([0, 1, 2, 5], element_type.dtype), np.full(4, 3, element_type.dtype)
+    for opcode in (opcode for opcode in opcodes if accepts(opcode, element_type)):
+
+        def emit(x, y, opcode=opcode):
+            return [apply_opcode(opcode, *pair) for one in (y.lane(0), y.like(3)) for pair in ((x, one), (one, x))]
+
+        expected = (evaluate(opcode, x, three), evaluate(opcode, three, x)) * 2
+        results = Kernel(emit, [element_type] * 2, lanes=4)(x, three)
+        assert_matches(tuple(results), expected, ulps_for(opcode, element_type), name=opcode)

@@ -5,7 +5,16 @@ import pytest
 from support.arrays import assert_matches
 from support.lanes import TARGETS, Kernel, run_opcode
 from support.platforms import build, client_for, run
-from support.sweeps import FUNCTIONS, SLOW_REFERENCES, all_pairs, any_bits, arguments, edge_values, reference, ulp_errors
+from support.sweeps import (
+    FUNCTIONS,
+    SLOW_REFERENCES,
+    all_pairs,
+    any_bits,
+    arguments,
+    edge_values,
+    reference,
+    ulp_errors,
+)
 
 from xlacore.codegen.elementwise import apply_opcode
 

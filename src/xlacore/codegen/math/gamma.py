@@ -48,7 +48,7 @@ def _positive_lgamma(a: Value, level: Level) -> Pair:
     small = t * t.polynomial(coefficients.LGAMMA[level]) + logarithm.scaled(select(whole < 2.0, a.like(-1.0), 1.0))
     inverse = Pair(a).reciprocal()
     correction = inverse * (inverse * inverse).polynomial(coefficients.STIRLING[level])
-    large = (Pair(a) - 0.5) * (logarithm - 1.0) + (correction + coefficients.STIRLING_CONSTANT[a.type])
+    large: Pair = (Pair(a) - 0.5) * (logarithm - 1.0) + (correction + coefficients.STIRLING_CONSTANT[a.type])
     return large.where(is_large, small)
 
 
@@ -118,9 +118,9 @@ def _positive_zeta(s: Value, q: Pair, log_factor: Pair) -> Pair:
     """`exp(log_factor)` times the Euler-Maclaurin sum. The factor goes into each term, so neither overflows alone."""
     end = q + float(_ZETA_TERMS)
     inverse, series = 1.0 / end.high, s.like(0.0)
-    for k, coefficient in reversed(list(enumerate(coefficients.EULER_MACLAURIN))):
+    for j, coefficient in reversed(list(enumerate(coefficients.EULER_MACLAURIN))):
         # Where the bound applies, this part is far too small to matter.
-        growth = at_most((s + (2 * k + 1.0)) * (s + (2 * k + 2.0)) * inverse * inverse, 1e4)
+        growth = at_most((s + (2 * j + 1.0)) * (s + (2 * j + 2.0)) * inverse * inverse, 1e4)
         series = multiply_add(series, growth, coefficient)
     last_weight = (Pair(s) - 1.0).reciprocal() + multiply_add(at_most(s * inverse, 100.0), series, 0.5) * inverse
     total = PairVariable(Pair(s.like(0.0).spread(q.high.lanes)))

@@ -53,7 +53,7 @@ def log_pair(x: Pair, series: coefficients.Series | None = None) -> Pair:
     s = Pair(ratio, -product_error(ratio, f, f - (ratio + ratio)) * inverse)
     square = s * s
     near_one = s.scaled(2.0).add_smaller(s * square * square.polynomial(series or coefficients.ATANH[f.type]))
-    result = (Pair(exponent) * coefficients.LN2[f.type]).add_smaller(near_one)
+    result: Pair = (Pair(exponent) * coefficients.LN2[f.type]).add_smaller(near_one)
     return result if x.low is None else result + select(x.low == 0.0, 0.0, x.low / x.high)
 
 

@@ -1,4 +1,4 @@
-"""Functions of an f32's magnitude as 32 short polynomials, for AVX-512, where picking each lane's coefficient is one instruction."""
+"""Functions of |x| as 32 short f32 polynomials. With AVX-512, one instruction picks each lane's coefficient."""
 
 from __future__ import annotations
 
