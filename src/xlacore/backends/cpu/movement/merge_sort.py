@@ -13,8 +13,9 @@ from xlacore.codegen.function import Function, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, minimum, select
 from xlacore.element_type import S64
+from xlacore.hlo.index import Index
 
-_PIECE = 4096  # The elements that one item sorts by itself: an even power of two, so they end where they began.
+_PIECE = 4096  # The elements that one item sorts by itself.
 
 
 def emit_sort(kernel: Kernel) -> None:
@@ -25,29 +26,34 @@ def emit_sort(kernel: Kernel) -> None:
     merge, passes = _merge_function(kernel, rows.stride), (rows.length - 1).bit_length()
     cycles = size * (8 + work(kernel))
 
-    def buffers(row: int | Value, number: int) -> list[Pointer]:
-        """The sources and then the targets of a pass. The last pass writes the results."""
-        sides = [[kernel.here(copy) for copy in copies], [kernel.result(n).pointer for n in range(len(copies))]]
-        return [pointer + row for side in sides[:: 1 if (passes - number) % 2 else -1] for pointer in side]
+    def sides(row: Index) -> list[list[Pointer]]:
+        """A row in the memory that even passes read, and in that which they write. The last writes the results."""
+        both = [[kernel.here(copy) for copy in copies], [kernel.result(n).pointer for n in range(len(copies))]]
+        return [[advance(pointer, rows.start(row)) for pointer in side] for side in both[:: 1 if passes % 2 else -1]]
+
+    def run_pass(row: Index, number: Value, begin: Value, span: Value | int) -> None:
+        first, second = sides(row)
+        for is_odd in kernel.function.cases(number & 1, 2):
+            pointers = second + first if is_odd else first + second
+            end = minimum(begin + span, rows.length)
+            kernel.function.call(merge.name, *pointers, begin, end, number.like(1) << number)
 
     pieces, local = -(-rows.length // _PIECE), min(passes, _PIECE.bit_length() - 1)
     with kernel.parallel(rows.count * pieces, cycles * local) as item:
         function, elements, (row, piece) = kernel.function, kernel.elements(), divmod(item, pieces)
-        begin, start = evaluate(function, piece * _PIECE), evaluate(function, rows.start(row))
-        end = minimum(begin + _PIECE, rows.length)
-        with function.loop(begin, end, at_least_once=True) as step:
+        begin = evaluate(function, piece * _PIECE)
+        with function.loop(begin, minimum(begin + _PIECE, rows.length), at_least_once=True) as step:
             position = bound(step, 0, rows.length - 1)
-            for x, source in zip(hero.operands, buffers(start, 0), strict=False):
+            for x, source in zip(hero.operands, sides(row)[0], strict=True):
                 advance(source, position * rows.stride).store(elements.at(x, rows.point(row, position)))
-        for number in range(local):
-            function.call(merge.name, *buffers(start, number), begin, end, begin.like(1 << number))
-    for number in range(local, passes):
-        pairs = -(-rows.length >> number + 1)
-        with kernel.parallel(rows.count * pairs, cycles) as item:
-            function, (row, pair) = kernel.function, divmod(item, pairs)
-            begin, start = evaluate(function, pair * (2 << number)), evaluate(function, rows.start(row))
-            end = minimum(begin + (2 << number), rows.length)
-            function.call(merge.name, *buffers(start, number), begin, end, begin.like(1 << number))
+        with function.loop(0, local) as number:
+            run_pass(row, number, begin, _PIECE)
+    if passes > local:
+        with kernel.function.loop(local, passes) as level, kernel.parallel(rows.count * pieces, cycles) as item:
+            function, (row, piece), number = kernel.function, divmod(item, pieces), kernel.here(level)
+            begin, span = evaluate(function, piece * _PIECE), number.like(2) << number
+            with function.when(begin & span - 1 == 0):
+                run_pass(row, number, begin, span)
 
 
 def _merge_function(kernel: Kernel, stride: int) -> Function:
@@ -75,9 +81,10 @@ def _merge_function(kernel: Kernel, stride: int) -> Function:
             drained.when((i == middle) | (j == last))
             pairs = list(zip(read(j), read(i), strict=True))
             (overtakes,) = apply_computation(kernel.hero["to_apply"], [value for pair in pairs for value in pair])
-            write(i + j - middle, read(select(overtakes, j, i)))
-            left.set(i + 1 - overtakes.cast(S64))
-            right.set(j + overtakes.cast(S64))
+            taken = overtakes.cast(S64)
+            write(i + j - middle, read(i + (j - i) * taken))  # LLVM would turn a select into a branch.
+            left.set(i + 1 - taken)
+            right.set(j + taken)
         i, j = left.get(), right.get()
         with function.loop(i + j - middle, last) as position:
             write(position, read(position + select(i == middle, 0, middle - last)))
