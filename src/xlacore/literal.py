@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -70,4 +71,15 @@ def relayout(array: Any, minor_to_major: Iterable[int]) -> Array:
     if isinstance(array, tuple):
         raise InvalidArgumentError("relayout takes one array; got a tuple")
     array = as_array(array)
-    return copy_as(array, Shape.array(array.dtype, array.shape, minor_to_major), default_pool())
+    try:
+        layout = tuple(map(operator.index, minor_to_major))
+    except TypeError:
+        raise InvalidArgumentError(f"a layout is a sequence of dimension numbers; got {minor_to_major!r}") from None
+    copy = _laid_out(array.dtype, array.shape, layout).empty()
+    copy_array(copy, array, default_pool())
+    return copy
+
+
+@functools.lru_cache(maxsize=256)
+def _laid_out(dtype: np.dtype[Any], dimensions: tuple[int, ...], minor_to_major: tuple[int, ...]) -> ArrayType:
+    return ArrayType(Shape.array(dtype, dimensions, minor_to_major))

@@ -27,10 +27,11 @@ def test_another_package_adds_a_platform_through_its_entry_point(tmp_path):
 
         x = np.arange(6, dtype=np.float32).reshape(2, 3)
         executable = client.compile(axpy(client, "f32[2,3]"), donate=[0], result_layout="f32[2,3]{0,1}")
-        data, out = client.transfer_to_server(np.asfortranarray(x)), np.empty_like(x)
+        data, out = client.transfer_to_server(x), np.empty_like(x)
         result = np.asarray(executable.run([data, x]))
         assert result.flags.f_contiguous and not data.is_live
-        np.testing.assert_array_equal([result, executable(x, x, out=out)], [3 * x, 3 * x])
+        np.testing.assert_array_equal(executable.run([x, client.transfer_to_server(np.asfortranarray(x))]), 3 * x)
+        np.testing.assert_array_equal([result, executable(x, x), executable(x, x, out=out)], [3 * x] * 3)
 
         handle = client.execute_async(*blocked_work(client, "infeed"), device=1)
         client.transfer_to_infeed(np.float32(4), device=1)

@@ -28,9 +28,17 @@ class TapeDrives(xc.Devices):
 
 class TapeExecutable(xc.Executable):
     def execute(self, arguments, run):
+        return self.launch(arguments, environment=run.environment)
+
+    def direct_launcher(self, devices, ordinal):
+        return None if self.module.entry.has_effect else self.launch
+
+    def launch(self, arguments, donated=(), consume=None, seed=0, replica_id=0, wait=True, environment=None):
+        if consume:
+            consume()
         parameters = xc.Shape.tuple(*self.program_shape.parameters)
         values = from_leaves(parameters, map(Tape.play, arguments, parameters.leaves()))
-        return [Tape(leaf) for leaf in leaves_of(Evaluator(run.environment).run(self.module.entry, values))]
+        return [Tape(leaf) for leaf in leaves_of(Evaluator(environment).run(self.module.entry, values))]
 
 
 class TapeCompiler(xc.Compiler):

@@ -1,30 +1,42 @@
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from xlacore._ext.handles import HandleMap
-from xlacore._ext.native import Cancellation, NativeProgram
+from xlacore._ext.native import Cancellation
 from xlacore._ext.pool import ThreadPool
-from xlacore.shape import ProgramShape
 
 def fresh_seed() -> int: ...
+def discard_all(allocations: HandleMap[Any], handles: list[Any]) -> None: ...
 
 class Route:
     used: bool
+
+class NativeRoute(Route):
     def __init__(
         self,
-        program: NativeProgram,
-        program_shape: ProgramShape,
-        donate: Collection[int],
-        pool: ThreadPool,
+        program: Any,
         allocations: HandleMap[Any],
-        cancellations: list[Cancellation],
         device: int,
         replica_id: int,
+        pool: ThreadPool,
+        cancellations: list[Cancellation],
+    ) -> None: ...
+
+class QueueRoute(Route):
+    def __init__(
+        self,
+        program: Any,
+        allocations: HandleMap[Any],
+        device: int,
+        replica_id: int,
+        launcher: Any,
+        devices: Any,
+        ordinal: int,
     ) -> None: ...
 
 class ExecutePath:
     # Its `execute` and `execute_and_transfer` have the signatures of those that they stand in front of.
-    _routes: dict[tuple[int, int], Route]
+    _routes: dict[tuple[int, int], dict[int, Route]]
 
 class CallPath:
     _route: Route | None

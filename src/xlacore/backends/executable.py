@@ -44,6 +44,10 @@ class Run:
         return self.environment.replica_id
 
 
+# Takes the arguments and `Run`'s donated, consume_donated (None with nothing donated), seed, replica_id and wait.
+Launcher = Callable[[list[Buffer], Collection[int], Callable[[], None] | None, int, int, bool], list[Buffer]]
+
+
 class Executable(abc.ABC):
     """A compiled program. It belongs to no client or device, and many threads may run it at once.
 
@@ -67,6 +71,10 @@ class Executable(abc.ABC):
 
         Each result is a buffer of its own: new, or one of `run.donated`.
         """
+
+    def direct_launcher(self, devices: Devices, ordinal: int) -> Launcher | None:
+        """A cheaper `execute` for the call path, if the program ends by itself and needs no environment."""
+        return None
 
     def assembly(self) -> str:
         raise UnimplementedError(f"{type(self).__name__} has no machine code to show")

@@ -33,7 +33,7 @@ class CompileCache:
         self.nbytes = 0
         self.compilations = 0
         # What `execute` with default options runs, by a computation's number and version. It is read without the lock.
-        self.default_routes: dict[tuple[int, int], Route] = {}
+        self.default_routes: dict[tuple[int, int], dict[int, Route]] = {}
         self._programs: OrderedDict[_Key, tuple[Program, weakref.ref[UserComputation]]] = OrderedDict()
         self.after_fork()
         renew_after_fork(self)
@@ -72,10 +72,10 @@ class CompileCache:
             self._compiling.pop(key, None)
             in_progress.release()
 
-    def set_default_route(self, number: int, version: int, program: Program, route: Route) -> None:
+    def set_default(self, number: int, version: int, program: Program) -> None:
         with self._lock:
             if (number, version, program.module.config) in self._programs:
-                self.default_routes[number, version] = route
+                self.default_routes[number, version] = program.routes
 
     def clear(self) -> None:
         with self._lock:
@@ -86,9 +86,9 @@ class CompileCache:
         second_chances = len(self._programs)
         while self.nbytes > self.capacity and len(self._programs) > 1:
             key, (program, _) = next(iter(self._programs.items()))
-            route = self.default_routes.get(key[:2])
-            if route is not None and route.used and second_chances > 0 and route in program.routes.values():
-                route.used = False
+            if second_chances > 0 and (used := [route for route in list(program.routes.values()) if route.used]):
+                for route in used:
+                    route.used = False
                 second_chances -= 1
             elif key != newest:
                 self._remove(key)
@@ -99,5 +99,5 @@ class CompileCache:
         with self._lock:
             if removed := self._programs.pop(key, None):
                 self.nbytes -= removed[0].weight
-                if self.default_routes.get(key[:2]) in removed[0].routes.values():
+                if self.default_routes.get(key[:2]) is removed[0].routes:
                     del self.default_routes[key[:2]]

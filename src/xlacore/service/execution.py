@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from queue import Empty, SimpleQueue
 
-from xlacore._ext.call import fresh_seed
+from xlacore._ext.call import discard_all, fresh_seed
 from xlacore._ext.native import Cancellation
 from xlacore.backends.devices import Buffer
 from xlacore.backends.executable import KernelTime, Run
@@ -142,7 +142,7 @@ class Execution:
 
     def _run_replica(self, index: int, environment: RunEnvironment, wait: bool) -> None:
         arguments, allocations = self._arguments, self._allocations
-        consume = functools.partial(_discard_all, allocations, arguments)
+        consume = functools.partial(discard_all, allocations.handles, arguments.donated_handles)
         try:
             with environment:
                 self.cancellation.check()
@@ -170,11 +170,6 @@ class Execution:
     def _fail(self, error: BaseException) -> None:
         self._errors.append(error)
         self.cancellation.cancel("another replica failed")
-
-
-def _discard_all(allocations: Allocations, arguments: Arguments) -> None:
-    for data in arguments.donated_handles:
-        allocations.handles.discard(data)
 
 
 def wait_for(executions: Sequence[Execution], ready: Callable[[], bool], timeout: float | None) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from xlacore._ext.call import Route
+from xlacore._ext.call import NativeRoute, QueueRoute, Route
 from xlacore._ext.native import Cancellation
 from xlacore._ext.transfer import HostTransfers
 from xlacore.backends.compiler import Compiler
@@ -55,8 +55,8 @@ class LocalService(ServiceInterface):
         self._executions = execution_map(self)
         self._tracker = ComputationTracker()
         self._cancellations = [Cancellation() for _ in self.topology.groups]  # A reset replaces its device's.
-        self._is_direct = isinstance(self.devices, HostDevices) and len(self.links.replica_ids) == 1
-        self.direct_transfers = HostTransfers(self.handles, self.pool) if self._is_direct else None
+        is_direct = isinstance(self.devices, HostDevices) and len(self.links.replica_ids) == 1
+        self.direct_transfers = HostTransfers(self.handles, self.pool) if is_direct else None
 
     @property
     def computation_tracker(self) -> ComputationTracker:
@@ -95,14 +95,14 @@ class LocalService(ServiceInterface):
 
     def route(self, program: Program, device: int) -> Route | None:
         """The call path for a program, if it can take one."""
-        native = program.executable.native
-        if native is None or not self._is_direct:
-            return None
-        route = Route(
-            native, program.signature, program.donate, self.pool, self.handles, self._cancellations, device,
-            self.links.replica_ids[0],
-        )  # fmt: skip
-        return program.routes.setdefault(device, route)
+        if device not in program.routes and len(self.links.replica_ids) == 1:
+            place = (program, self.handles, device, self.links.replica_ids[0])
+            (ordinal,) = self.topology.groups[device].ordinals
+            if program.executable.native and isinstance(self.devices, HostDevices):
+                program.routes[device] = NativeRoute(*place, self.pool, self._cancellations)
+            elif launcher := program.executable.direct_launcher(self.devices, ordinal):
+                program.routes[device] = QueueRoute(*place, launcher, self.devices, ordinal)
+        return program.routes.get(device)
 
     # Executing
 
@@ -187,10 +187,8 @@ class LocalService(ServiceInterface):
         program, cached = self.compile(
             request.computation, result_layout=request.output_layout, profile_kernels=per_kernel
         )
-        key = (request.computation.handle, request.computation.version)
-        is_default = request.output_layout is None and request.device == 0
-        if is_default and key not in self.compile_cache.default_routes and (route := self.route(program, 0)):
-            self.compile_cache.set_default_route(int(key[0]), key[1], program, route)
+        if request.output_layout is None and not per_kernel and self.route(program, request.device):
+            self.compile_cache.set_default(int(request.computation.handle), request.computation.version, program)
         execution = self.prepare(program, request.arguments, request.device, request.seed, donate=False, borrow=borrow)
         execution.compiled_now = not cached
         return execution
