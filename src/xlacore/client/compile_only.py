@@ -53,6 +53,8 @@ class CompileOnlyClient(ComputationSource):
     ) -> list[AotCompilationResult]:
         """An object file and its header for each instance."""
         options = options or AotCompilationOptions()
+        if not isinstance(options, AotCompilationOptions):
+            raise InvalidArgumentError(f"expected AotCompilationOptions; got {type(options).__name__}")
         modules = [self._module(instance, options) for instance in checked_list("instances", instances)]
         with no_fork(), DefaultFloatMode():
             return self._compiler.compile_ahead_of_time(modules, options, metadata)

@@ -48,6 +48,8 @@ class Module:
         self.fast_math = fast_math
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}
+        # Of every function. Without the width, LLVM splits 512-bit vectors on processors tuned for narrower ones.
+        self.attributes = ["nounwind", '"min-legal-vector-width"="512"', '"prefer-vector-width"="512"']
         self.subroutines: dict[object, Function] = {}  # By what they compute.
         # How to define each shared routine that it calls, if it links to those instead of holding copies.
         self.routines: dict[str, Callable[[Module, str], None]] | None = {} if links_routines else None
@@ -72,8 +74,7 @@ class Module:
     def text(self) -> str:
         parts = [f'target triple = "{self.target.triple}"', *self.globals.values()]
         parts += [function.text() for function in self.functions.values()]
-        # Without the width, LLVM splits 512-bit vectors on processors that are tuned to prefer narrower ones.
-        parts.append('attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }\n')
+        parts.append(f"attributes #0 = {{ {' '.join(self.attributes)} }}\n")
         return "\n".join(parts)
 
 

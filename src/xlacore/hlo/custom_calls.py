@@ -117,6 +117,10 @@ def find_custom_call(name: str, platform: str) -> CustomCallTarget:
     return target
 
 
+def is_python_target(name: str) -> bool:
+    return (name, _HOST) in _targets and _targets[name, _HOST].function is not None
+
+
 def check_custom_calls(module: HloModule, platform: str) -> None:
     """Refuses a program that names an unregistered target."""
     for instruction in module.instructions():

@@ -61,7 +61,7 @@ def test_products_of_many_blocks(cpu):
 
 @pytest.mark.parametrize("cpu", CPUS)
 def test_convolutions_of_many_blocks(cpu):
-    generator, same, kernel_gradient = np.random.default_rng(2), [(1, 1)] * 2, ("CHWN", "IHWO", "HWNC")
+    generator, same, swapped = np.random.default_rng(2), [(1, 1)] * 2, ("CHWN", "IHWO", "HWNC")
     shapes = [
         ([2, 7, 7, 515], [3, 3, 515, 70], NHWC, [1, 1], same, {}),
         ([2, 37, 29, 31], [45, 37, 3, 3], NCHW, [2, 1], same, {}),
@@ -69,8 +69,8 @@ def test_convolutions_of_many_blocks(cpu):
         ([2, 41, 43, 50], [3, 3, 1, 50], NHWC, [1, 1], same, {"feature_group_count": 50}),
         ([2, 13, 11, 450], [3, 5, 450, 33], NHWC, [1, 1], [(2, 1), (3, 4)], {"lhs_dilation": [2, 3]}),
         ([1, 20, 9, 9], [6, 20, 1, 2], NCHW, [1, 1], [(0, 2), (1, 3)], {"lhs_dilation": [3, 4]}),
-        ([9, 31, 31, 21], [9, 31, 31, 35], kernel_gradient, [1, 1], same, {}),
-        ([3, 23, 23, 18], [3, 12, 12, 18], kernel_gradient, [1, 1], same, {"rhs_dilation": [2, 2], "batch_group_count": 18}),
+        ([9, 31, 31, 21], [9, 31, 31, 35], swapped, [1, 1], same, {}),
+        ([3, 23, 23, 18], [3, 12, 12, 18], swapped, [1, 1], same, {"rhs_dilation": [2, 2], "batch_group_count": 18}),
         ([1, 2, 6, 9000], [4, 2, 2, 3], NCHW, [1, 700], [(1, 0), (5, 5)], {}),
     ]  # fmt: skip
     check([convolution_case(generator, *shape, F32, **options) for *shape, options in shapes], cpu)

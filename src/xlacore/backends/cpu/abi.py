@@ -16,6 +16,7 @@ class Status(enum.IntEnum):
     CANCELLED = 1
     HOST_CALL_FAILED = 2
     CUSTOM_CALL_FAILED = 3
+    BAD_SCRATCH = 4  # Only from an object's entry points.
 
 
 class Field(enum.IntEnum):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
+from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
 from xlacore.backends.cpu.machine_code import MachineCode
@@ -57,6 +59,17 @@ class CpuCompiler(Compiler):
             library=library,
         )
         return CpuExecutable(module, code)
+
+    def compile_ahead_of_time(
+        self, modules: Sequence[HloModule], options: AotCompilationOptions, metadata: bool = False
+    ) -> list[AotCompilationResult]:
+        from xlacore.backends.cpu.aot import compile_object
+        from xlacore.backends.cpu.aot.targets import object_target
+
+        if metadata:
+            return super().compile_ahead_of_time(modules, options, metadata)
+        target = object_target(options)
+        return [compile_object(module, target, POLICY) for module in modules]
 
     def show(self, module: HloModule, stage: str) -> str:
         if stage == "llvm":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +38,7 @@ class Program:
     entry: Function
     scratch_size: int = 0
     aliases: dict[int, int] = field(default_factory=dict)
+    may_share: Callable[[int, int], bool] = lambda result, argument: False
     constants: list[NDArray[Any]] = field(default_factory=list)
     sites: list[Instruction] = field(default_factory=list)
     kernel_names: list[str] = field(default_factory=list)
@@ -85,6 +87,7 @@ class _CpuProgramEmitter(ProgramEmitter):
         )
         plan = self.planner.plan(entry)
         program.scratch_size, program.aliases = plan.scratch_size, plan.donations()
+        program.may_share = plan.may_share
         program.cycles = math.inf if self._is_unbounded else self.cycles
 
     def _kernel(self, fusion: Instruction) -> Kernel:
