@@ -86,8 +86,8 @@ class _Scan:
             _store_all([place + column for place in carried], initials * (1 + self.is_sum))
             if is_final and self.chunks > 1:
                 with function.loop(0, number) as earlier:
-                    terms = [(total + earlier * size + column).load(self.width) for total in totals]
-                    self._carry([place + column for place in carried], terms)
+                    chunk_totals = [(total + earlier * size + column).load(self.width) for total in totals]
+                    self._carry([place + column for place in carried], chunk_totals)
         first = number * self.chunk_vectors if self.chunks > 1 else number
         last = minimum(first + self.chunk_vectors, self.vectors) if self.chunks > 1 else first.like(self.vectors)
         outer, tile = divmod(line, self.tiles)
@@ -105,7 +105,6 @@ class _Scan:
             with function.loop(begin, minimum(begin + block, last), at_least_once=True) as vector:
                 point = self._point(outer, bound(vector, 0, self.vectors - 1) * self.depth, column_start, self.depth)
                 previous, terms = [variable.get() for variable in running], self._terms(elements, point, self.depth)
-                latest: Values
                 if by_lane:
                     latest = self._combine(previous, terms)
                 else:
