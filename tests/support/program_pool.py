@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 from support.arrays import ELEMENT_TYPES, random_array, types_of
-from support.platforms import Output
+from support.platforms import Output, build
 
 import xlacore as xc
 from xlacore import ops
@@ -152,8 +152,23 @@ class Pool:
 
     def scalar_function(self, function, *element_types):
         builder = self.builder.create_sub_builder("scalars")
-        result = function(*(builder.parameter(n, xc.Shape.array(t, ())) for n, t in enumerate(element_types)))
+        scalars = [builder.parameter(n, xc.Shape.array(t, ())) for n, t in enumerate(element_types)]
+        if self.limit <= 20 and self.chance(0.3):  # The interpreter runs these an element at a time.
+            scalars[0] = self._detour(scalars[0])
+        result = function(*scalars)
         return builder.build(ops.tuple(*result) if isinstance(result, list) else result)
+
+    def _detour(self, x):
+        """The same scalar, by way of an array, a branch or a loop."""
+        state = xc.Shape.tuple("s32[]", x.shape, x.shape)
+        swap = build(lambda s: [s[0] + 1, s[2], s[1]], state)
+        start = ops.tuple(0, x, x + x)
+        detours = (
+            lambda: ops.dynamic_slice(ops.concat_in_dim([x[None]] * 3, 0), [(x == x).astype("s32")], [1])[0],
+            lambda: ops.conditional(x == x + x, ops.tuple(0, x, x), swap, ops.tuple(0, x + x, x), swap)[1],
+            lambda: ops.while_(build(lambda s: s[0] < 4, state), swap, start)[1],
+        )
+        return self.random.choice(detours)()
 
 
 def preferred_types(random):

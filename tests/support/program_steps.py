@@ -261,6 +261,29 @@ def normalise(pool):
 
 
 @step(2)
+def reduce_several(pool):
+    """One variadic reduction of plain reducers, over dimensions or over a window."""
+    x = pool.pick(min_rank=1)
+    dimensions, window = (
+        pool.subset(range(x.shape.rank), 0.6),
+        _window(pool, x.shape.rank) if pool.chance(0.3) else None,
+    )
+    terms = math.prod(window[0] if window else (x.shape.dimensions[d] for d in dimensions))
+    others = pool.value(pool.element_type(), x.shape.dimensions)
+    inputs, initials, reducers = zip(*(_reduction(pool, each, terms) for each in (x, others)), strict=True)
+    if terms > 16 and any(each.element_type.is_half for each in inputs):
+        return  # Whether such sums accumulate in f32 is open.
+    both = pool.scalar_function(
+        lambda *xs: [ops.call(reducer, *xs[n::2]) for n, reducer in enumerate(reducers)],
+        *[each.element_type for each in inputs] * 2,
+    )
+    if window:
+        pool.add(ops.reduce_window_with_general_padding(inputs, initials, both, *window))
+    else:
+        pool.add(ops.reduce(inputs, initials, both, dimensions))
+
+
+@step(2)
 def argmax(pool):
     x, better = pool.pick("iuf", min_rank=1), pool.random.choice((ops.gt, ops.lt))
 
@@ -434,6 +457,32 @@ def while_(pool):
         going &= ops.reduce_all(carried[2] == carried[2], False, pool.scalar_function(ops.or_, PRED, PRED))
     final = ops.while_(test.build(going), body, ops.tuple(*state))
     pool.add(*(final[index] for index in pool.shuffled(range(len(state))) if index >= 2 or pool.chance(0.2)))
+
+
+@step(2)
+def scan(pool):
+    """A loop that reads one slice of an array in each step, and writes one."""
+    xs = pool.pick(min_rank=1)
+    length, *row = xs.shape.dimensions
+    if pool.depth >= 2 or not 0 < length <= (8 if pool.depth else 70):
+        return
+    state = [pool.builder.constant(0), xs, pool.like(xs), pool.value(xs.element_type, row)]
+    shapes, backward, shift = [x.shape for x in state], pool.chance(0.3), pool.random.choice((0, 0, 0, 1, -1))
+
+    def results(inner, inputs):
+        count, source, written, carry = inputs
+        at = length - 1 - count if backward else count
+        read = inner.random.choice((source, source, written))
+        x = ops.dynamic_slice(read, [at + shift, *[0] * len(row)], [1, *row])[0]
+        inner.add(carry, x)
+        new = _successor(inner, carry) + x
+        written = ops.dynamic_update_slice(written, inner.random.choice((new, carry))[None], [at, *[0] * len(row)])
+        return [count + 1, source, written, new]
+
+    test = pool.builder.create_sub_builder("condition")
+    going = test.build(test.parameter(0, xc.Shape.tuple(*shapes))[0] < length)
+    final = ops.while_(going, _body(pool, shapes, results), ops.tuple(*state))
+    pool.add(final[2], final[3])
 
 
 @step(2)

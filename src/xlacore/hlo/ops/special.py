@@ -135,8 +135,9 @@ def lgamma(x: Array) -> Any:
 
 
 def polygamma(n: Array, x: Array) -> Any:
+    n, x = n.astype(np.longdouble), x.astype(np.longdouble)  # For the range of n!.
     higher = np.where(n % 2 == 0, -1, 1) * np.exp(lgamma(n + 1)) * zeta(n + 1, x)
-    return np.where((n < 0) | (n != np.floor(n)), np.nan, np.where(n == 0, digamma(x), higher))
+    return np.where((n < 0) | (n != np.floor(n)), np.nan, np.where(n == 0, digamma(x), higher)).astype(np.float64)
 
 
 def _bessel_series(x: Array) -> Any:
