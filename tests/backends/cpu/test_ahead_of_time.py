@@ -4,6 +4,8 @@ import re
 import shutil
 import struct
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +24,9 @@ TOOLCHAINS = [pytest.param(HOST, id="host"), pytest.param(AARCH64, id="aarch64",
 
 
 def compiled(function, *shapes, name="predict", instance=None, **options):
-    (result,) = compile_objects([xc.AotComputationInstance(build(function, *shapes), name, **instance or {})], **options)
+    (result,) = compile_objects(
+        [xc.AotComputationInstance(build(function, *shapes), name, **instance or {})], **options
+    )
     return result
 
 
@@ -319,3 +323,16 @@ def test_a_custom_call_needs_a_name_of_its_own(target):
 def test_there_is_no_metadata():
     with pytest.raises(xc.UnimplementedError, match="metadata"):
         xc.ClientLibrary.get_or_create_compile_only_client("cpu").compile_ahead_of_time([], metadata=True)
+
+
+def test_the_kalman_example_steers_to_the_origin(tmp_path):
+    pytest.importorskip("jax")
+    folder = Path(__file__).parents[3] / "examples" / "kalman"
+    (tmp_path / "controller.mlir").write_bytes(subprocess.check_output([sys.executable, folder / "controller.py"]))
+    for command in (
+        [sys.executable, "-m", "xlacore", "compile", "controller.mlir", "-o", "controller.o"],
+        ["cc", "-O2", "-Wall", "-Werror", "-I.", folder / "main.c", "controller.o", "-lm"],
+    ):
+        subprocess.run(command, cwd=tmp_path, check=True)
+    output = subprocess.check_output(tmp_path / "a.out", text=True)
+    assert re.search(r"0\.0\d+ at last\nlatency: median \d+ ns, 99\.9th percentile \d+ ns", output)
