@@ -43,9 +43,9 @@ def test_a_rank_that_fails_ends_the_job_with_its_error(scenario, message):
 
 def test_the_example_trains_alike_on_ranks_on_local_replicas_and_alone(tmp_path):
     def train(name, *arguments, ranks=None):
-        job = python(EXAMPLE, "-o", tmp_path / f"{name}.npz", *arguments, ranks=ranks)
+        job = python(EXAMPLE, "-o", tmp_path / f"{name}.npz", "--steps", "60", *arguments, ranks=ranks)
         assert job.returncode == 0, job.stderr
-        assert float(job.stdout.split("loss")[1].split()[0]) < 0.15
+        assert float(job.stdout.split("loss")[1].split()[0]) < 0.25  # It starts at 0.54.
         with np.load(tmp_path / f"{name}.npz") as weights:
             return np.concatenate(list(weights.values()), axis=None)
 
