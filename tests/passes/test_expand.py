@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import program_steps as steps
 from support.arrays import ELEMENT_TYPES, assert_matches, random_array
-from support.platforms import build
+from support.platforms import build, client_for
 from support.random_programs import structural_program
 
 from xlacore import Shape, ops
@@ -100,3 +100,15 @@ def test_code_size_does_not_grow_with_the_matrix(function):
         return len(list(HloModule("m", expanded(build(function, f"f32[{n},{n}]").hlo)).instructions()))
 
     assert size(1024) == size(16384)
+
+
+@pytest.mark.parametrize("n", [4, 70])
+def test_generated_code_for_factorisations(n):
+    """Objects, and hosts without SciPy, run these at every size."""
+    a = dominant(F32, n, n)
+    computation = build(
+        lambda a: [ops.cholesky(a), ops.lu(a), ops.householder_product((qr := ops.qr(a))[0], qr[1])], Shape.of(a)
+    )
+    client = client_for("cpu")
+    result = client.compile(client.load_module(HloModule("m", expanded(computation.hlo))))(a)
+    assert_matches(result, Evaluator().run(computation.hlo, [a]), 200, scaled=True)

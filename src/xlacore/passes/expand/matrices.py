@@ -20,7 +20,11 @@ from xlacore.passes.expand.tracing import as_call, repeat
 Position: TypeAlias = int | Term
 ROWS, COLUMNS = 1, 2
 BLOCK = 32
-UNROLLED = 8  # Up to this many steps are straight-line code.
+
+
+def is_unrolled(steps: int, matrices: Term) -> bool:
+    """Straight-line code pays only while it stays in registers. A loop runs nearly as fast, and compiles sooner."""
+    return steps <= 1 or (steps <= 4 and matrices.shape.size <= 64)
 
 
 def matrix_expansion(algorithm: Callable[..., Sequence[Term]]) -> Callable[[Instruction], Instruction]:
@@ -52,7 +56,7 @@ def sweep(
     """Runs `state = step(start, size, *state)` over consecutive blocks. Only the last may be smaller."""
     count, rest = divmod(length, block)
     result: Sequence[Term] = step(count * block, rest, *state) if rest and backward else state
-    if count > (UNROLLED if block == 1 else 1):
+    if not is_unrolled(count, state[0]):
         result = repeat(count, lambda i, *xs: step((count - 1 - i if backward else i) * block, block, *xs), *result)
     else:
         for i in range(count)[:: -1 if backward else 1]:

@@ -10,11 +10,11 @@ from xlacore.passes.expand.matrices import (
     BLOCK,
     COLUMNS,
     ROWS,
-    UNROLLED,
     Position,
     adjoint,
     conjugate,
     divided_by_real,
+    is_unrolled,
     matrix_expansion,
     numbers,
     product,
@@ -35,7 +35,7 @@ _SPLIT_FROM, _PARTS = 512, 4
 def _build_up(like: Term, dimension: int, outermost: bool, next_block: Callable[[Term, Position, int], Term]) -> Term:
     """`next_block(done, start, size)` gives the next slices. In a loop, `done` has zeros from `start` on."""
     length = size_of(like, dimension)
-    block, looped = (1 if length <= BLOCK else BLOCK), length > UNROLLED
+    block, looped = (1 if length <= BLOCK else BLOCK), not is_unrolled(length, like)
     if outermost and length >= _SPLIT_FROM:
         block, looped = -(-length // (_PARTS * BLOCK)) * BLOCK, False
     count = length // block if looped and length >= 2 * block else 0
