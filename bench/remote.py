@@ -19,7 +19,7 @@ import numpy as np
 
 import xlacore as xc
 
-CHUNK = 1 << 20  # The bare service's best size.
+CHUNK = 1 << 20
 TINY_CALLS = 200
 
 
