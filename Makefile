@@ -53,7 +53,8 @@ sanitize-address:
 	PATH="$(abspath .venv-address)/bin:$$PATH" .venv-address/bin/python -m pytest -q --capture=sys -m "not resources" $(TESTS)
 
 sanitize-thread:
-	$(MAKE) VENV=.venv-thread SANITIZE=thread .venv-thread/has-test
+	$(MAKE) VENV=.venv-thread SANITIZE=thread .venv-thread/has-base
+	.venv-thread/bin/python -m pip install --quiet --disable-pip-version-check pytest
 	LD_PRELOAD="$$($(CC) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 \
 	.venv-thread/bin/python -m pytest -q --capture=sys -m "not resources" tests/ext/test_pool.py
 

@@ -93,7 +93,13 @@ def test_a_platform_is_registered_once_and_may_be_unavailable():
 def test_every_stage_can_be_shown():
     module = xc.HloModule("axpy", axpy(xc.ClientLibrary.get_or_create_compile_only_client("cpu"), "f32[999]").hlo)
     compiler = xc.Compiler.get_for_platform("cpu")
-    for stage, mark in {"hlo": "multiply", "optimized": "fusion", "llvm": "fmul", "asm": "ret", "dot": "digraph"}.items():
+    for stage, mark in {
+        "hlo": "multiply",
+        "optimized": "fusion",
+        "llvm": "fmul",
+        "asm": "ret",
+        "dot": "digraph",
+    }.items():
         assert mark in compiler.show(module, stage)
     with pytest.raises(xc.InvalidArgumentError, match="stage"):
         compiler.show(module, "mlir")

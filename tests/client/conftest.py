@@ -1,22 +1,5 @@
-import contextlib
-
 import pytest
-
-import xlacore as xc
-
-
-@contextlib.contextmanager
-def open_client(kind, **options):
-    if kind == "remote":
-        pytest.importorskip("grpc")
-        from support.servers import TOKEN, serve
-
-        with serve(xc.LocalClientOptions("cpu", **options)) as server:
-            with contextlib.closing(xc.connect(server.address, TOKEN)) as client:
-                yield client
-    else:
-        with contextlib.closing(xc.LocalService(xc.LocalClientOptions(kind, **options))) as service:
-            yield xc.LocalClient(service)
+from support.clients import open_client
 
 
 @pytest.fixture(params=["cpu", "interpreter", "remote"])

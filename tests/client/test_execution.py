@@ -23,7 +23,9 @@ def test_data_and_literals_mix_on_the_first_call_and_later_ones(client):
 
 
 def test_tuples_in_and_out_never_share_memory(client):
-    computation = build(client, lambda a, b: ops.tuple(a, b, ops.tuple(b, b.builder.constant(X))), "(f32[16], ())", "f32[16]")
+    computation = build(
+        client, lambda a, b: ops.tuple(a, b, ops.tuple(b, b.builder.constant(X))), "(f32[16], ())", "f32[16]"
+    )
     for first in ((X, ()), client.transfer_to_server((X, ())), (client.transfer_to_server(X), ())):
         (a, nothing), b, (c, d) = client.execute_and_transfer(computation, [first, X])
         assert nothing == ()

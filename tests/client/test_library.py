@@ -53,7 +53,9 @@ def test_an_unknown_platform_is_named(monkeypatch):
 def test_only_options_that_were_set_can_conflict():
     options = LocalClientOptions(device_count=8)
     assert (options.number_of_replicas, options.intra_op_parallelism_threads, options.allowed_devices) == (1, -1, None)
-    options.set_platform("cpu").set_number_of_replicas(2).set_intra_op_parallelism_threads(37).set_allowed_devices([7, 2, 4])
+    options.set_platform("cpu").set_number_of_replicas(2).set_intra_op_parallelism_threads(37).set_allowed_devices(
+        [7, 2, 4]
+    )
     client = ClientLibrary.get_or_create_local_client(options)
     assert client.device_count == 3 and client.get_device_handles(1)[0].ordinals == (2, 4)
     for same in (options, LocalClientOptions(), LocalClientOptions(number_of_replicas=2)):
@@ -111,12 +113,12 @@ def test_destroying_ends_everything_but_returned_arrays(platform):
     assert all(isinstance(wait.exception(), xc.CancelledError | xc.FailedPreconditionError) for wait in waits)
     new = ClientLibrary.get_or_create_local_client(platform)
     for use in [
-        lambda: client.execute(computation, [X, X]), lambda: client.transfer_to_server(X), lambda: client.transfer(data),
+        lambda: client.execute(computation, [X, X]), lambda: client.transfer_to_server(X),
         lambda: client.compile(computation), lambda: client.wait_for_execution(handle), lambda: axpy(client),
         lambda: executable(X, X), lambda: executable.run([X, X]), lambda: np.asarray(data), lambda: new.transfer(data),
         lambda: new.execute(computation, [X, X]), lambda: client.get_device_handles(1), lambda: client.unregister(data),
         lambda: client.transfer_to_infeed(X), lambda: client.load_hlo(computation.to_hlo_text()),
-        client.create_channel_handle, client.memory_stats, client.reset_device,
+        client.create_channel_handle, client.memory_stats, client.reset_device, lambda: client.transfer(data),
     ]:  # fmt: skip
         with pytest.raises(xc.FailedPreconditionError):
             use()

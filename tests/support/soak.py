@@ -96,7 +96,9 @@ def main():
         steps = round(full * fraction)
         resident, mappings, threads = growth(scenario, steps)
         is_flat &= resident < 8 * MIB and mappings < 30 and threads <= 0
-        print(f"{scenario.__name__:14}{steps:8} steps: {resident / MIB:+6.1f} MiB, {mappings:+} mappings, {threads:+} threads")
+        print(
+            f"{steps} {scenario.__name__}: {resident / MIB:+.1f} MiB, {mappings:+} mappings, {threads:+} threads"
+        )
     sys.exit(0 if is_flat else "the footprint grew")
 
 

@@ -14,7 +14,7 @@ cdef extern from "context.h" nogil:
         int32_t (*poll)(xla_context *) noexcept nogil
         void (*parallel_for)(void *pool, xla_task task, void *closure, int64_t count) noexcept nogil
         void *pool
-        int32_t (*host_call)(xla_context *, int64_t site, const void *const *operands, void *const *results) noexcept nogil
+        int32_t (*host_call)(xla_context *, int64_t, const void *const *, void *const *) noexcept nogil
         const void *const *constants
         int64_t *kernel_times
         int64_t (*clock)() noexcept nogil

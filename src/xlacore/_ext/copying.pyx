@@ -55,7 +55,8 @@ cdef inline void copy_run(char *target, const char *source, size_t size, bint st
 
 cdef void copy_pages(void *closure, int64_t begin, int64_t end) noexcept nogil:
     cdef Job *job = <Job *>closure
-    copy_run(job.target + begin * PAGE, job.source + begin * PAGE, min(end * PAGE, job.size) - begin * PAGE, job.streams)
+    cdef ptrdiff_t start = begin * PAGE
+    copy_run(job.target + start, job.source + start, min(end * PAGE, job.size) - start, job.streams)
     finish_streaming()
 
 
@@ -188,7 +189,9 @@ cpdef copy_array(cnp.ndarray destination, cnp.ndarray source, ThreadPool pool):
         return
     cdef Plan plan = plan_for(axes, rank, size)
     size = cnp.PyArray_NBYTES(destination)
-    cdef Job job = Job(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), size, should_stream(size), <void *>plan)
+    cdef Job job = Job(
+        cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), size, should_stream(size), <void *>plan
+    )
     if plan.box_count == 1:
         convert_boxes(&job, 0, 1)
     else:

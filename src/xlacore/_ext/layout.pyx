@@ -194,6 +194,7 @@ cdef class Plan:
     cdef Offsets *table(self, const int *order, int count, const ptrdiff_t *steps, ptrdiff_t *length) except NULL:
         """The offsets of every step through the box along some axes, the first of them fastest."""
         cdef int index
+        cdef ptrdiff_t step
         cdef Axis *axis
         length[0] = 1
         for index in range(count):
@@ -202,7 +203,8 @@ cdef class Plan:
         length[0] = 1
         for index in range(count):
             axis = &self.axes[order[index]]
-            length[0] = expand(offsets, length[0], axis.extent, steps[order[index]] if steps else 1, axis.source, axis.staged)
+            step = steps[order[index]] if steps else 1
+            length[0] = expand(offsets, length[0], axis.extent, step, axis.source, axis.staged)
         return offsets
 
     cdef bint plan_matrix(self, const Kernels *kernels) except -1:
@@ -255,7 +257,9 @@ cdef class Plan:
             elif extent < 16 * step:
                 step = divide_up(extent, divide_up(extent, step))
             covered[index] = step
-            self.pattern.row_count = expand(self.pattern.rows, self.pattern.row_count, step, 1, self.axes[index].source, line)
+            self.pattern.row_count = expand(
+                self.pattern.rows, self.pattern.row_count, step, 1, self.axes[index].source, line
+            )
             line *= step
         self.place_spots(covered)
         if kernels.shuffle64 and self.plan_shuffle(64):
@@ -322,7 +326,9 @@ cdef ptrdiff_t expand(
     return length * blocks
 
 
-cdef void byte_sources(const Offsets *rows, ptrdiff_t size, ptrdiff_t start, ptrdiff_t width, ptrdiff_t *sources) noexcept:
+cdef void byte_sources(
+    const Offsets *rows, ptrdiff_t size, ptrdiff_t start, ptrdiff_t width, ptrdiff_t *sources
+) noexcept:
     cdef ptrdiff_t index, element = start // size, byte = start % size
     for index in range(width):
         sources[index] = rows[element].source + byte

@@ -64,7 +64,9 @@ cdef class Cancellation:
 
 
 cdef bint is_requested(Cancellation cancellation) noexcept nogil:
-    return atomic_load(&cancellation.requested) or (cancellation.parent is not None and is_requested(cancellation.parent))
+    if atomic_load(&cancellation.requested):
+        return True
+    return cancellation.parent is not None and is_requested(cancellation.parent)
 
 
 cdef struct Run:

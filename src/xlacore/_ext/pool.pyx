@@ -275,6 +275,11 @@ cdef class DefaultFloatMode:
         restore_mode(self.found)
 
 
+def stop_all_pools():
+    for pool in list(_pools):
+        pool.stop()
+
+
 def _forget_workers():
     for pool in _pools:
         initialise(pool)

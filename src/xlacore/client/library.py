@@ -6,12 +6,12 @@ import copy
 import threading
 from collections.abc import Iterable
 
+from xlacore._ext.pool import stop_all_pools
 from xlacore.backends.platform import Platform
 from xlacore.client.compile_only import CompileOnlyClient
 from xlacore.client.local import LocalClient
 from xlacore.errors import InvalidArgumentError, NotFoundError, XlaError
 from xlacore.forking import no_fork, renew_after_fork
-from xlacore.literal import default_pool
 from xlacore.service.local import LocalService
 from xlacore.service.options import LocalClientOptions
 
@@ -87,9 +87,12 @@ class ClientLibrary:
     def destroy_local_instances() -> None:
         """Cancels work, and frees threads, code and memory. Arrays that were returned stay valid."""
         with _instances.lock:
-            clients = [*_instances.local.values(), *_instances.compile_only.values()]
+            clients: list[LocalClient | CompileOnlyClient] = [
+                *_instances.local.values(),
+                *_instances.compile_only.values(),
+            ]
             _instances.local.clear()
             _instances.compile_only.clear()
         for client in clients:
             client._close()
-        default_pool().stop()
+        stop_all_pools()

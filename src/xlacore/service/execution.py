@@ -79,6 +79,9 @@ class Execution:
             self._run_replica(0, first, wait)
             if others:
                 self.wait(None)
+        except BaseException:
+            self.cancellation.cancel("the caller was interrupted")
+            raise
         finally:
             running.discard(self)
 
