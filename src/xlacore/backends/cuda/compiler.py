@@ -1,0 +1,100 @@
+"""The GPU's compiler: the shared passes, then LLVM's PTX and a launch plan."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from collections.abc import Sequence
+from typing import Any
+
+from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
+from xlacore.backends.compiler import Compiler
+from xlacore.backends.cuda.kernels import EMITTERS
+from xlacore.backends.cuda.kernels.kernel import MAX_WIDTH, Schedule
+from xlacore.backends.cuda.planning import generate
+from xlacore.backends.cuda.ptx import DEFAULT_ARCHITECTURE, architecture_for, emit_ptx, target_for
+from xlacore.backends.cuda.rewrites import policy
+from xlacore.backends.cuda.runtime import driver, libraries
+from xlacore.backends.cuda.runtime.executable import CudaExecutable
+from xlacore.codegen.target import Target
+from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.passes.fusion.rules import is_fusible
+from xlacore.passes.library_calls import use_lapack
+from xlacore.passes.pipeline import dump, optimize
+
+_THREADS = (128, 256, 512)
+_WIDE_KINDS = ("loops", "dynamic-update-slice", "reduce-window")
+
+
+def _has_device() -> bool:
+    return importlib.util.find_spec("pycuda") is not None and driver.unavailable_reason() is None
+
+
+def _target(module: HloModule) -> Target:
+    """The architecture that is named, else the oldest that is present, whose PTX the others can compile too."""
+    named = module.config.debug_options.cpu
+    if named is not None and named.startswith("sm_"):
+        return target_for(named)
+    return target_for(architecture_for(min(driver.capabilities())) if _has_device() else DEFAULT_ARCHITECTURE)
+
+
+def _has_library(name: str) -> bool:
+    """Asked only when a program wants it, since loading one is slow. With no device, programs are shown as if it were."""
+    return not _has_device() or libraries.is_found(name)
+
+
+def _kind(instruction: Instruction) -> str | None:
+    """The kind of generated kernel that runs it, fused already or not."""
+    opcode = instruction["kind"] if instruction.opcode == "fusion" else instruction.opcode
+    if opcode in EMITTERS:
+        return str(opcode)
+    if opcode in ("topk", "sort-values"):
+        return "order"
+    is_loop = opcode == "reduce" or (is_fusible(instruction) and opcode != "constant")
+    return "loops" if is_loop else None
+
+
+class CudaCompiler(Compiler):
+    platform_id = "cuda"
+
+    def run_hlo_passes(self, module: HloModule) -> HloModule:
+        return optimize(use_lapack(module), policy(_has_library))
+
+    def run_backend(self, module: HloModule) -> CudaExecutable:
+        target, options, schedule = _target(module), module.config.debug_options, None
+        if options.autotune and _has_device():
+            from xlacore.backends.cuda.tuning import fastest_schedule
+
+            schedule = functools.partial(fastest_schedule, self, target, module.config.fast_math)
+        code, plan = generate(module, target, _has_library, schedule)
+        ptx = emit_ptx(code)
+        if options.dump_to is not None:
+            dump(module, "ll", code.text())
+            dump(module, "ptx", ptx)
+        return CudaExecutable(module, ptx, plan)
+
+    def compile_ahead_of_time(
+        self, modules: Sequence[HloModule], options: AotCompilationOptions, metadata: bool = False
+    ) -> list[AotCompilationResult]:
+        if metadata:
+            return super().compile_ahead_of_time(modules, options, metadata)
+        from xlacore.backends.cuda.aot import compile_ptx
+
+        return [compile_ptx(module, options) for module in modules]
+
+    def compute_backend_configs(self, instruction: Instruction, device: Any = None) -> list[Any]:
+        """The default first. A library's call, a host op and control flow have none."""
+        kind = _kind(instruction)
+        if kind is None:
+            return []
+        itemsize = max(leaf.element_type.itemsize for leaf in instruction.shape.leaves())
+        widths = [w for w in (1, 2, 4, MAX_WIDTH) if w * itemsize <= 16] if kind in _WIDE_KINDS else [None]
+        return list(dict.fromkeys([Schedule(), *(Schedule(threads, w) for threads in _THREADS for w in widths)]))
+
+    def compute_default_backend_config(self, instruction: Instruction, device: Any = None) -> Any:
+        return Schedule() if _kind(instruction) else None
+
+    def show(self, module: HloModule, stage: str) -> str:
+        if stage == "llvm":
+            return generate(self.run_hlo_passes(module), _target(module), _has_library)[0].text()
+        return super().show(module, stage)

@@ -1,0 +1,169 @@
+"""What an emitter of one fusion works with: its arrays, its temporaries and its phases."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xlacore.backends.cuda.kernels.arrays import DeviceArray, counting, holding, inside
+from xlacore.backends.cuda.kernels.entry import Entry
+from xlacore.backends.cuda.plan import VECTOR_BYTES
+from xlacore.codegen.elements import Elements
+from xlacore.codegen.function import Module
+from xlacore.codegen.memory import Pointer
+from xlacore.codegen.values import Value
+from xlacore.element_type import ElementType
+from xlacore.hlo.index import Index, Point, unflatten
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.passes.fusion.rules import operation_cost
+
+MAX_WIDTH = 8
+# The most operations that unrolling should bring a thread's code to.
+UNROLLED_OPERATIONS = 600
+# Roughly the threads that it takes to hide the latency of a large GPU's memory.
+_BUSY_THREADS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The threads of a block, and the neighbouring elements that each takes. A width of None follows the shapes."""
+
+    threads: int = 256
+    width: int | None = None
+
+
+class Phase(NamedTuple):
+    """One launch. The kernel takes the places of the operands, the results and the workspace, then `scalars`."""
+
+    entry: Entry
+    blocks: int
+    scalars: tuple[int, ...] = ()
+
+
+class Temporary(NamedTuple):
+    element_type: ElementType
+    offset: int
+
+
+class Kernel(abc.ABC):
+    """A fusion's code, as phases that each end before the next begins. The CPU's rules on overlap hold here too.
+
+    `function`, `scalars` and all arrays belong to the current phase.
+    """
+
+    function: Entry
+    scalars: Sequence[Value]
+    busy_threads: int  # More threads than this gain nothing.
+    _pointers: Sequence[Pointer]
+
+    def __init__(self, fusion: Instruction, schedule: Schedule) -> None:
+        self.fusion = fusion
+        self.computation: HloComputation = fusion["computation"]
+        self.threads = schedule.threads
+        self.workspace_bytes = 0
+        self.operations = 1 + sum(map(operation_cost, self.computation.instructions))
+        self._schedule = schedule
+        self._shapes = [*(parameter.shape for parameter in self.computation.parameters), *fusion.shape.leaves()]
+
+    @abc.abstractmethod
+    def phase(self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),)) -> AbstractContextManager[Index]:
+        """Runs its body in each of so many blocks, whose number it gives, once for each tuple of scalars in turn."""
+
+    @property
+    def hero(self) -> Instruction:
+        return next(i for i in self.computation.instructions if i.opcode == self.fusion["kind"])
+
+    def width(self, elements: int) -> int:
+        """How many neighbours a thread should take, out of so many elements in all."""
+        if self._schedule.width is not None:
+            return self._schedule.width
+        largest = max(self._shapes, key=lambda shape: (shape.size, shape.element_type.itemsize))
+        width = min(VECTOR_BYTES // largest.element_type.itemsize, MAX_WIDTH)
+        while width > 1 and (
+            width * self.operations > UNROLLED_OPERATIONS or elements < width * self.busy_threads // 2
+        ):
+            width //= 2
+        return width
+
+    def _array(self, number: int, width: int) -> DeviceArray:
+        shape = self._shapes[number]
+        return DeviceArray(self._pointers[number].to(shape.element_type), shape.dimensions, width)
+
+    def result(self, number: int = 0) -> DeviceArray:
+        return self._array(len(self.computation.parameters) + number, MAX_WIDTH)
+
+    def sources(self, width: int = 1) -> dict[Instruction, DeviceArray]:
+        """The operands, read-only for the current scope."""
+        return {p: self._array(p["number"], width).read_only() for p in self.computation.parameters}
+
+    def elements(self, width: int = 1) -> Elements:
+        return Elements(self.function, self.sources(width))
+
+    def temporary(self, element_type: ElementType, count: int) -> Temporary:
+        """Uninitialised memory that outlasts a phase."""
+        offset = self.workspace_bytes
+        self.workspace_bytes += -(-count * element_type.itemsize // 64) * 64
+        return Temporary(element_type, offset)
+
+    def memory(self, temporary: Temporary) -> Pointer:
+        return (self._pointers[-1] + temporary.offset).to(temporary.element_type)
+
+    @contextmanager
+    def items(self, count: int, launches: Sequence[tuple[int, ...]] = ((),)) -> Iterator[Index]:
+        """A phase with a thread for each item. Its threads cannot work together."""
+        with (
+            self.phase(-(-count // self.threads), launches) as block,
+            inside(self.function, block * self.threads + self.function.thread, count) as item,
+        ):
+            yield item
+
+    def each_point(self, sizes: Sequence[int], width: int, visit: Callable[[list[Point]], None]) -> None:
+        """A phase in which each thread visits `width` neighbours; those left over have a thread each."""
+        size = math.prod(sizes)
+        groups, rest = divmod(size, width)
+        with self.items(groups + rest) as item:
+            if groups:
+                with inside(self.function, item, groups) as group:
+                    visit([unflatten(group * width + k, sizes) for k in range(width)])
+            if rest:
+                with holding(self.function, (item - groups,)):
+                    visit([unflatten(item + (size - rest - groups), sizes)])
+
+
+class GridKernel(Kernel):
+    """Each phase is a kernel of its own, over the whole GPU."""
+
+    busy_threads = _BUSY_THREADS
+
+    def __init__(self, module: Module, fusion: Instruction, schedule: Schedule) -> None:
+        super().__init__(fusion, schedule)
+        self.phases: list[Phase] = []
+        self._module = module
+
+    @contextmanager
+    def phase(self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),)) -> Iterator[Index]:
+        places = len(self._shapes) + 1
+        entry = self.function = Entry(self._module, self.fusion["kind"], places + len(launches[0]), self.threads)
+        self._pointers = [entry.resolve(place) for place in entry.parameters[1 : 1 + places]]
+        self.scalars = entry.parameters[1 + places :]
+        self.phases += [Phase(entry, blocks, scalars) for scalars in launches]
+        yield entry.block_number(blocks)
+
+
+class InlineKernel(Kernel):
+    """The phases run inside another kernel, whose one block takes the part of each in turn. None may have scalars."""
+
+    def __init__(self, entry: Entry, fusion: Instruction, pointers: Sequence[Pointer]) -> None:
+        super().__init__(fusion, Schedule(entry.threads))
+        self.function, self.scalars, self._pointers = entry, (), pointers
+        self.busy_threads = entry.threads
+
+    @contextmanager
+    def phase(self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),)) -> Iterator[Index]:
+        with self.function.reusing_shared(), counting(self.function, blocks) as block:
+            yield block
+            self.function.barrier()

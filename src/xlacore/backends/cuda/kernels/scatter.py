@@ -1,0 +1,153 @@
+"""Scatter, in place, with each element's updates in index order.
+
+Where the order can matter, windows are sorted by where they land, and one thread applies each element's updates.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xlacore.backends.cuda.kernels.arrays import State, counting, value_of
+from xlacore.backends.cuda.kernels.kernel import Kernel
+from xlacore.backends.cuda.kernels.sort import Sorter, keys_precede
+from xlacore.codegen.addressing import bound, evaluate
+from xlacore.codegen.elements import Elements
+from xlacore.codegen.elementwise import apply_computation
+from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.values import Value, minimum, select
+from xlacore.element_type import PRED, S32, S64
+from xlacore.hlo.index import ZERO, Index, Point, unflatten
+from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.reducers import monoids
+
+_FEW_WINDOWS = 32
+_ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "maximum": "max", "minimum": "min"}
+
+
+def emit_scatter(kernel: Kernel) -> None:
+    _Scatter(kernel).emit()
+
+
+class _Scatter:
+    """The updates are `count` windows of `size` elements, and two windows either coincide or are disjoint.
+
+    If the op's own windows can overlap in part, each element is a window here.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        hero = self._hero = kernel.hero
+        inputs = len(hero.operands) // 2
+        self._indices, self._updates = hero.operands[inputs], hero.operands[inputs + 1 :]
+        self._shape, self._sizes = hero.operands[0].shape, self._updates[0].shape.dimensions
+        spanned = hero["update_window_dims"]
+        self._scattered = other_dimensions(len(self._sizes), spanned)
+        kept = other_dimensions(self._shape.rank, hero["inserted_window_dims"], hero["input_batching_dims"])
+        self._runs_along = dict(zip(spanned, kept, strict=True))  # From the updates' dimensions to the result's.
+        extents = {d: self._sizes[u] for u, d in self._runs_along.items()}
+        for d, paired in zip(hero["input_batching_dims"], hero["scatter_indices_batching_dims"], strict=True):
+            self._runs_along[self._scattered[paired - (paired > hero["index_vector_dim"])]] = d
+        self._slack = {d: self._shape.dimensions[d] - extents.get(d, 1) for d in hero["scatter_dims_to_operand_dims"]}
+        may_overlap = any(slack and extents.get(d, 1) > 1 for d, slack in self._slack.items())
+        self._outer, self._inner = (self._scattered + spanned, ()) if may_overlap else (self._scattered, spanned)
+        self._count, self._size = (math.prod(pick(self._sizes, group)) for group in (self._outer, self._inner))
+        self._offset_type = S32 if self._shape.size < 2**31 else S64
+
+    def emit(self) -> None:
+        kernel, hero = self._kernel, self._hero
+        # Windows at different places along the batching dimensions cannot meet.
+        rivals = math.prod(self._sizes[u] for u in self._scattered if u not in self._runs_along)
+        is_unique = hero["unique_indices"] or rivals == 1
+        if is_unique or (atomic := self._atomic()):
+            with kernel.items(self._count * self._size) as item:
+                self._apply(*divmod(item, self._size), None if is_unique else atomic)
+        elif self._count <= _FEW_WINDOWS:
+            with kernel.items(self._size) as element, counting(kernel.function, self._count) as window:
+                self._apply(window, element, None)
+        else:
+            self._emit_sorted()
+
+    def _atomic(self) -> str | None:
+        """The instruction for an integer op, whose order cannot show."""
+        opcodes, element_type = monoids(self._hero["to_apply"]), self._shape.element_type
+        if opcodes is None or len(opcodes) > 1 or not element_type.is_integer or element_type.bits < 32:
+            return None
+        name = _ATOMICS.get(opcodes[0])
+        return f"u{name}" if name in ("max", "min") and not element_type.is_signed else name
+
+    def _point(self, window: Index, element: Index) -> Point:
+        parts: dict[int, Index] = {}
+        for group, flat in ((self._outer, window), (self._inner, element)):
+            parts.update(zip(group, unflatten(flat, pick(self._sizes, group)), strict=True))
+        return tuple([parts[u] for u in range(len(self._sizes))])
+
+    def _displacement(self, point: Point, group: Sequence[int]) -> Value:
+        terms = (point[u] * self._shape.strides[self._runs_along[u]] for u in group if u in self._runs_along)
+        return evaluate(self._kernel.function, sum(terms, ZERO), self._offset_type)
+
+    def _offset(self, elements: Elements, window: Index) -> Value:
+        """Where a window starts in the result, or -1 if any of the op's own window would lie outside."""
+        point, vector = self._point(window, ZERO), self._hero["index_vector_dim"]
+        batch = [point[u] for u in self._scattered]
+        offset, is_inside = self._displacement(point, self._outer), elements.function.constant(True, PRED)
+        for component, (d, slack) in enumerate(self._slack.items()):
+            where = [Index.of(component)] if vector < self._indices.shape.rank else []
+            start = elements.at(self._indices, (*batch[:vector], *where, *batch[vector:]))
+            start = start.cast(S64 if start.type.bits == 64 else self._offset_type)
+            is_inside &= start.bitcast(start.type.unsigned) <= slack
+            offset += start.cast(self._offset_type) * self._shape.strides[d]
+        return select(is_inside, offset, -1)
+
+    def _targets(self, offset: Value, element: Index) -> list[Pointer]:
+        position = offset + self._displacement(self._point(ZERO, element), self._inner)
+        return [self._kernel.result(number).pointer + position for number in range(len(self._updates))]
+
+    def _terms(self, elements: Elements, window: Index, element: Index) -> State:
+        return [elements.at(update, self._point(window, element)) for update in self._updates]
+
+    def _apply(self, window: Index, element: Index, atomic: str | None) -> None:
+        function, elements = self._kernel.function, self._kernel.elements()
+        offset = self._offset(elements, window)
+        with function.when(offset >= 0):
+            targets, terms = self._targets(offset, element), self._terms(elements, window, element)
+            if atomic:
+                function.define(
+                    f'atomicrmw {atomic} {targets[0].typed}, {terms[0].typed} syncscope("device") monotonic'
+                )
+                return
+            values = apply_computation(self._hero["to_apply"], [*(target.load() for target in targets), *terms])
+            for target, value in zip(targets, values, strict=True):
+                target.store(value)
+
+    def _emit_sorted(self) -> None:
+        kernel, count = self._kernel, self._count
+        sorter = Sorter(
+            kernel, 1, count, [self._offset_type], lambda _, k: [self._offset(kernel.elements(), k)], keys_precede
+        )
+        tables = [kernel.temporary(t, count) for t in (self._offset_type, sorter.position_type)]
+
+        def keep(_: Index, position: Index, item: State) -> None:
+            for table, value in zip(tables, item, strict=True):
+                (kernel.memory(table) + value_of(kernel.function, position)).store(value)
+
+        sorter.sort(keep, count)
+        with kernel.items(count * self._size) as item:
+            function, (position, element) = kernel.function, divmod(item, self._size)
+            offsets, windows = (kernel.memory(table) for table in tables)
+            first = evaluate(function, position)
+            offset, previous = (offsets + first).load(), (offsets + select(first > 0, first - 1, 0)).load()
+            with function.when((offset >= 0) & ((first == 0) | (previous != offset))):
+                elements, targets = kernel.elements(), self._targets(offset, element)
+                totals, cursor = [Variable(target.load()) for target in targets], Variable(first)
+                with function.forever() as leave:
+                    current = cursor.get()
+                    following = (offsets + minimum(current + 1, count - 1)).load()
+                    terms = self._terms(elements, bound((windows + current).load(), 0, count - 1), element)
+                    values = apply_computation(self._hero["to_apply"], [*(total.get() for total in totals), *terms])
+                    for total, value in zip(totals, values, strict=True):
+                        total.set(value)
+                    cursor.set(current + 1)
+                    leave.when((current + 1 == count) | (following != offset))
+                for target, total in zip(targets, totals, strict=True):
+                    target.store(total.get())

@@ -1,0 +1,283 @@
+"""Turns an optimised module into kernels and the plan that launches them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xlacore.backends.cuda.contractions import gemm_of
+from xlacore.backends.cuda.kernels import EMITTERS
+from xlacore.backends.cuda.kernels.entry import Entry
+from xlacore.backends.cuda.kernels.kernel import GridKernel, Phase, Schedule
+from xlacore.backends.cuda.kernels.serial import SerialKernel, emit_copies
+from xlacore.backends.cuda.plan import (
+    FIRST_ARGUMENT,
+    SCRATCH,
+    VECTOR_BYTES,
+    Batch,
+    Constants,
+    Fft,
+    Gemm,
+    HostCall,
+    Launch,
+    LaunchPlan,
+    LibraryCall,
+    Place,
+    Step,
+    Switch,
+    While,
+    joined,
+    repeated,
+)
+from xlacore.backends.cuda.rewrites import HasLibrary, fft_of
+from xlacore.backends.cuda.serial import KERNEL_SECONDS, outline_serial, work_of
+from xlacore.codegen.function import Module
+from xlacore.codegen.target import Target
+from xlacore.errors import UnimplementedError
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.passes.buffers import Buffer, Planner, element_leaves
+from xlacore.passes.fusion.rules import updated_operands
+
+_LAUNCH_SECONDS, _SECONDS_PER_BYTE, _SECONDS_PER_OPERATION = 2e-6, 1e-12, 2e-13
+_COPY_THREADS, _MOST_COPIES = 256, 8
+_LIBRARY_ALIGNMENT = 256
+# A library's call is recorded with its addresses. An argument or a result up to this size passes through the scratch,
+# which stays put, so that the graph still serves when it moves.
+STAGED_BYTES = 4 << 20
+
+
+class _Copy(NamedTuple):
+    destination: Place
+    source: Place
+    size: int
+
+
+class _Code(NamedTuple):
+    phases: Sequence[Phase]
+    workspace_bytes: int
+    seconds: float
+
+
+def fusion_key(fusion: Instruction) -> Hashable:
+    """Equal for fusions with the same code."""
+    return tuple(fusion.attributes.values())
+
+
+def generate(
+    hlo: HloModule, target: Target, has_library: HasLibrary, schedule: Callable[[Instruction], Schedule] | None = None
+) -> tuple[Module, LaunchPlan]:
+    module = Module(target, hlo.config.fast_math)
+    uses_seed = any(instruction.opcode == "rng-state" for instruction in hlo.instructions())
+    planning = _Planning(module, has_library, schedule or (lambda _: Schedule()))
+    return module, planning.plan_entry(outline_serial(hlo.entry, target), uses_seed)
+
+
+class _Planning:
+    """Every array is in memory here, however small."""
+
+    def __init__(self, module: Module, has_library: HasLibrary, schedule: Callable[[Instruction], Schedule]) -> None:
+        self._module, self._has_library, self._schedule = module, has_library, schedule
+        self._planner = Planner(lambda _: True, self._workspace_bytes)
+        self._constants = Constants()
+        self._codes: dict[Hashable, _Code] = {}
+        self._copiers: dict[int, Entry] = {}
+        self._labels: dict[Instruction, str] = {}
+        self._same_slot: dict[int, int] = {}  # A result's slot, and that of the argument that it may lie on.
+        self._scratch_size = 0
+        self._steps: list[Step] = []
+        self._copies: list[_Copy] = []
+
+    def plan_entry(self, entry: HloComputation, uses_seed: bool) -> LaunchPlan:
+        plan, first_result = self._planner.plan(entry), FIRST_ARGUMENT + len(entry.parameters)
+        aliases = plan.donations()
+        self._same_slot = {first_result + result: FIRST_ARGUMENT + number for result, number in aliases.items()}
+        arguments = [Place(FIRST_ARGUMENT + number) for number in range(len(entry.parameters))]
+        results = [Place(first_result + number) for number in range(len(plan.results))]
+        reserved = _LIBRARY_ALIGNMENT if uses_seed else 0  # For the count of draws.
+        self._scratch_size = reserved + plan.scratch_size
+
+        def whole() -> None:
+            if uses_seed:
+                self._copy(Place(SCRATCH), self._constants.place(np.zeros(1, np.uint64)), 8)
+            self._emit(entry, arguments, results, Place(SCRATCH, reserved))
+
+        steps = self._collect(whole)
+        return LaunchPlan(steps, self._scratch_size, self._constants, aliases, uses_seed)
+
+    # Steps
+
+    def _collect(self, emit: Callable[[], object]) -> tuple[Step, ...]:
+        self._add()
+        outer, self._steps = self._steps, []
+        emit()
+        self._add()
+        inner, self._steps = self._steps, outer
+        return joined(inner)
+
+    def _add(self, *steps: Step) -> None:
+        """The pending copies go first, in one launch."""
+        if copies := self._copies:
+            if len(copies) not in self._copiers:
+                self._copiers[len(copies)] = emit_copies(self._module, len(copies), _COPY_THREADS)
+            words = [w for c in copies for w in (c.destination.word, c.source.word, -(-c.size // VECTOR_BYTES))]
+            seconds = _LAUNCH_SECONDS + sum(copy.size for copy in copies) * _SECONDS_PER_BYTE
+            name, blocks = self._copiers[len(copies)].name, -(-max(words[2::3]) // _COPY_THREADS)
+            self._steps.append(Batch((Launch("copy", seconds, name, blocks, _COPY_THREADS, tuple(words)),)))
+            self._copies = []
+        self._steps += steps
+
+    def _copy(self, destination: Place, source: Place, size: int) -> None:
+        if not size or destination == source:
+            return
+        if len(self._copies) == _MOST_COPIES or any(
+            self._overlap(own, size, other, copy.size)
+            for copy in self._copies
+            for own, other in ((destination, copy.source), (destination, copy.destination), (source, copy.destination))
+        ):
+            self._add()
+        self._copies.append(_Copy(destination, source, size))
+
+    def _overlap(self, first: Place, first_size: int, second: Place, second_size: int) -> bool:
+        is_same = self._same_slot.get(first.slot, first.slot) == self._same_slot.get(second.slot, second.slot)
+        return is_same and first.offset < second.offset + second_size and second.offset < first.offset + first_size
+
+    def _label(self, instruction: Instruction) -> str:
+        name = instruction["computation"].name if instruction.opcode == "fusion" else instruction.opcode
+        return self._labels.setdefault(instruction, f"{name}.{len(self._labels)} {instruction.shape}")
+
+    # Instructions
+
+    def _code(self, fusion: Instruction) -> _Code:
+        key = fusion_key(fusion)
+        if key in self._codes:
+            return self._codes[key]
+        if fusion["kind"] in EMITTERS:
+            kernel = GridKernel(self._module, fusion, self._schedule(fusion))
+            EMITTERS[fusion["kind"]](kernel)
+            seconds = work_of(fusion) * (kernel.operations + 40) * _SECONDS_PER_OPERATION / len(kernel.phases)
+            code = _Code(kernel.phases, kernel.workspace_bytes, seconds)
+        else:
+            serial = SerialKernel(self._module, fusion, self._constants)
+            seconds = KERNEL_SECONDS / 50 if fusion["kind"] == "loop" else 0
+            code = _Code([Phase(serial.entry, 1)], serial.workspace_bytes, seconds)
+        return self._codes.setdefault(key, code)
+
+    def _library_call(self, instruction: Instruction) -> Gemm | Fft | None:
+        if instruction.opcode == "dot":
+            return gemm_of(instruction)
+        return fft_of(instruction) if instruction.opcode == "fft" and self._has_library("cufft") else None
+
+    def _workspace_bytes(self, instruction: Instruction) -> int:
+        if instruction.opcode == "fusion":
+            return self._code(instruction).workspace_bytes
+        if self._library_call(instruction) is None:
+            return 0
+        return sum(_staged_room(x.shape.nbytes) for x in (*instruction.operands, instruction))
+
+    def _emit(
+        self, computation: HloComputation, arguments: Sequence[Place], results: Sequence[Place], scratch: Place
+    ) -> None:
+        plan = self._planner.plan(computation)
+        held: dict[Instruction, list[Place]] = {}
+
+        def place(buffer: Buffer | None) -> Place:
+            assert buffer is not None
+            return scratch.at(buffer.offset) if buffer.result is None else results[buffer.result]
+
+        for instruction in computation.instructions:
+            opcode = instruction.opcode
+            if opcode == "get-tuple-element":
+                held[instruction] = element_leaves(instruction, held[instruction.operands[0]])
+            elif opcode == "parameter":
+                held[instruction] = [arguments[instruction["number"]]]
+            elif opcode == "constant":
+                held[instruction] = [self._constants.place(instruction["literal"])]
+            else:
+                operands = [leaf for operand in instruction.operands for leaf in held[operand]]
+                if instruction not in plan.outputs:  # A tuple, or a view.
+                    held[instruction] = operands
+                    continue
+                places = held[instruction] = [place(buffer) for buffer in plan.outputs[instruction]]
+                workspace = place(plan.workspaces[instruction]) if instruction in plan.workspaces else scratch
+                for number, updated in enumerate(updated_operands(instruction)):
+                    self._copy(places[number], operands[number], updated.shape.nbytes)
+                    operands[number] = places[number]
+                if opcode == "loop":
+                    spares = {number: place(spare) for number, spare in plan.spares[instruction].items()}
+                    self._loop(instruction, operands, workspace, spares)
+                elif opcode not in ("undefined", "after-all"):
+                    self._step(instruction, operands, places, workspace)
+        for leaf, buffer, shape in zip(
+            held[computation.root], plan.results, computation.root.shape.leaves(), strict=True
+        ):
+            self._copy(place(buffer), leaf, shape.nbytes)
+
+    def _step(self, instruction: Instruction, operands: list[Place], results: list[Place], workspace: Place) -> None:
+        if instruction.opcode == "fusion":
+            code, words = self._code(instruction), tuple([place.word for place in (*operands, *results, workspace)])
+            label, seconds = self._label(instruction), _LAUNCH_SECONDS + code.seconds
+            launches = [
+                Launch(label, seconds, p.entry.name, p.blocks, p.entry.threads, words + p.scalars) for p in code.phases
+            ]
+            self._add(Batch(tuple(launches)))
+        elif instruction.opcode == "switch":
+            branches = [self._region(branch, operands[1:], results, workspace) for branch in instruction["branches"]]
+            self._add(Switch(operands[0], instruction.operands[0].shape.element_type, tuple(branches)))
+        elif (call := self._library_call(instruction)) is not None:
+            self._call_library(instruction, call, [*operands, *results], workspace)
+        elif instruction.definition.on_host:
+            self._add(HostCall(self._label(instruction), instruction, tuple(operands), tuple(results)))
+        else:
+            raise UnimplementedError(f"the CUDA backend cannot generate code for {instruction.opcode}")
+
+    def _call_library(self, instruction: Instruction, call: Gemm | Fft, places: list[Place], workspace: Place) -> None:
+        sizes, used = [x.shape.nbytes for x in (*instruction.operands, instruction)], list(places)
+        for number, (place, size) in enumerate(zip(places, sizes, strict=True)):
+            if place.slot >= FIRST_ARGUMENT and _staged_room(size):
+                used[number] = workspace.at(-workspace.offset % _LIBRARY_ALIGNMENT)
+                workspace = workspace.at(_staged_room(size))
+        for staged, place, size in zip(used[:-1], places, sizes, strict=False):
+            self._copy(staged, place, size)
+        products = math.prod(call[:4]) if isinstance(call, Gemm) else 0
+        seconds = _LAUNCH_SECONDS + sum(sizes) * _SECONDS_PER_BYTE + products * _SECONDS_PER_OPERATION / 2
+        self._add(Batch((LibraryCall(self._label(instruction), seconds, call, tuple(used)),)))
+        self._copy(places[-1], used[-1], sizes[-1])
+
+    def _region(
+        self, region: HloComputation, arguments: Sequence[Place], results: Sequence[Place], scratch: Place
+    ) -> tuple[Step, ...]:
+        return self._collect(lambda: self._emit(region, arguments, results, scratch))
+
+    def _loop(self, loop: Instruction, operands: list[Place], workspace: Place, spares: dict[int, Place]) -> None:
+        """An array that the body cannot update in place goes to a spare, and comes back in the next step or by a copy."""
+        body, trips, count = loop["body"], loop["trips"], loop["carried"]
+        flipped = [spares.get(number, place) for number, place in enumerate(operands)]
+
+        def step() -> None:
+            self._emit(body, operands, flipped[:count], workspace)
+            for number, spare in spares.items():
+                self._copy(operands[number], spare, loop.shape.elements[number].nbytes)
+
+        def two_steps() -> None:
+            self._emit(body, operands, flipped[:count], workspace)
+            self._emit(body, flipped, operands[:count], workspace)
+
+        if trips is None:
+            predicate = Place(SCRATCH, self._scratch_size)
+            self._scratch_size += VECTOR_BYTES
+            self._add(
+                While(self._region(loop["condition"], operands, [predicate], workspace), predicate, self._collect(step))
+            )
+        elif spares and not any(i.opcode in ("loop", "switch") for i in body.instructions):
+            self._add(*repeated(trips // 2, self._collect(two_steps)))
+            if trips % 2:
+                step()
+        else:
+            self._add(*repeated(trips, self._collect(step)))
+
+
+def _staged_room(size: int) -> int:
+    return size + 2 * _LIBRARY_ALIGNMENT if size <= STAGED_BYTES else 0

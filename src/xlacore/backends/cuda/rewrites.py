@@ -1,0 +1,92 @@
+"""What the GPU asks of the shared passes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from xlacore.backends.cuda.contractions import lower_contraction
+from xlacore.backends.cuda.plan import Fft
+from xlacore.codegen.registers import runs_in_registers
+from xlacore.element_type import S32
+from xlacore.hlo import compose
+from xlacore.hlo.compose import Term
+from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.reducers import is_order_free
+from xlacore.passes.algorithms.scalars import pad_in_dim
+from xlacore.passes.algorithms.sorts import values_by_order
+from xlacore.passes.expand.matrices import conjugate
+from xlacore.passes.fusion.rules import HeroRule, Policy
+
+_HEROES = {
+    "dynamic-update-slice": HeroRule(reads_once=True),
+    "scatter": HeroRule(reads_once=True),
+    "reduce-window": HeroRule(has_epilogue=True),
+    "select-and-scatter": HeroRule(),
+    "scan": HeroRule(reads_once=True),
+    "sort": HeroRule(reads_once=True),
+    "order": HeroRule(reads_once=True),
+}
+_ROW_TERMS, _COLUMN_TERMS = 4096, 256
+_ENOUGH_BLOCKS = 128
+
+
+# Whether "cublas" or "cufft" may be called. Without them, dots are generated and transforms run on the host.
+HasLibrary = Callable[[str], bool]
+
+
+def policy(has_library: HasLibrary) -> Policy:
+    rules: dict[str, Callable[[Instruction], Instruction | None]] = {
+        "split-complex": lambda i: _forward_fft(i) if i.opcode == "fft" and has_library("cufft") else None,
+        "algorithms": functools.partial(lower_contraction, has_cublas=functools.partial(has_library, "cublas")),
+        "block-reductions": values_by_order,
+    }
+    return Policy(
+        runs_directly=runs_in_registers,
+        heroes=_HEROES,
+        slice_bytes=33 * 1024,
+        parallel_slices=_ENOUGH_BLOCKS // 2,
+        serial_elements=1 << 17,
+        block_terms=_block_terms,
+        rules_before=rules,
+    )
+
+
+def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:
+    """One block reduces all of a result's terms, unless that would leave the GPU idle or a sum inexact."""
+    sizes = x.shape.dimensions
+    terms = math.prod(sizes[d] for d in dimensions)
+    is_column = math.prod(sizes[max((d for d in dimensions if sizes[d] > 1), default=0) + 1 :]) >= 8
+    block = _COLUMN_TERMS if is_column else _ROW_TERMS
+    if x.shape.size // terms >= _ENOUGH_BLOCKS * (256 if is_column else 1):
+        if is_order_free(compose.binary_computation(opcode, x.shape.element_type)):
+            return None
+        block *= 2
+    return block if terms > 2 * block else None
+
+
+def _forward_fft(fft: Instruction) -> Instruction | None:
+    """An inverse transform as a forward one. cuFFT's own would overwrite its input, and read what NumPy ignores."""
+    if fft["fft_type"] in ("FFT", "RFFT"):
+        return None
+    x, lengths, last = Term(fft.operands[0]), fft["fft_length"], fft.shape.rank - 1
+    if fft["fft_type"] == "IRFFT":
+        # Each frequency but the first and the middle one stands for its mirror image too.
+        frequency = Term(compose.iota(S32, x.shape.dimensions, last))
+        weight = ((frequency > 0) & (frequency < -(-lengths[-1] // 2))).astype(x.element_type.real) + 1
+        x = (x.apply("real") * weight).apply("complex", x.apply("imag") * weight)
+        zero = compose.scalar(0, x.element_type)
+        x = Term(pad_in_dim(x.instruction, zero, last, 0, lengths[-1] - x.shape.dimensions[-1]))
+    y, count = Term(make("fft", conjugate(x).instruction, fft_type="FFT", fft_length=lengths)), math.prod(lengths)
+    real = y.apply("real") / count
+    return (real if fft["fft_type"] == "IRFFT" else real.apply("complex", -y.apply("imag") / count)).instruction
+
+
+def fft_of(fft: Instruction) -> Fft | None:
+    """The library's transform for the op, if it has one."""
+    shape, lengths = fft.operands[0].shape, fft["fft_length"]
+    if fft["fft_type"] not in ("FFT", "RFFT") or not 0 < shape.size < 2**31 or lengths[-1] == 1:
+        return None
+    return Fft(tuple([n for n in lengths if n > 1]), shape.size // math.prod(lengths), shape.element_type)

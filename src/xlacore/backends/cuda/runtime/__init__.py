@@ -1,0 +1,1 @@
+"""Runs launch plans through pycuda. Importing this needs neither pycuda nor a GPU."""

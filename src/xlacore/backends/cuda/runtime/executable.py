@@ -1,0 +1,174 @@
+"""PTX and its launch plan, ready to run on any GPU."""
+
+from __future__ import annotations
+
+import functools
+import time
+import weakref
+from collections.abc import Callable, Collection, Sequence
+
+from xlacore.backends.cuda.plan import FIRST_ARGUMENT, Batch, HostCall, LaunchPlan, Place, Repeat, Step, While
+from xlacore.backends.cuda.runtime.driver import Gpu, open_gpu
+from xlacore.backends.cuda.runtime.memory import DeviceBuffer
+from xlacore.backends.cuda.runtime.program import LoadedProgram
+from xlacore.backends.cuda.runtime.transfers import download, upload
+from xlacore.backends.devices import Buffer
+from xlacore.backends.executable import Executable, KernelTime, Run
+from xlacore.backends.host_ops import run_on_host
+from xlacore.element_type import PRED, ElementType
+from xlacore.hlo.evaluator import Evaluator
+from xlacore.hlo.ir import HloModule
+from xlacore.hlo.ops.control import branch_taken
+from xlacore.literal import Array, array_type
+from xlacore.shape import Shape, array_shape
+
+# A loop queues about this much before it waits, so that it can be cancelled and others get their turn.
+_QUEUED_SECONDS = 0.02
+
+
+class CudaExecutable(Executable):
+    def __init__(self, module: HloModule, ptx: str, plan: LaunchPlan) -> None:
+        super().__init__(module)
+        self.plan, self._ptx = plan, ptx
+        self.size_in_bytes = len(ptx) + plan.constants.size
+        self.uses_seed = plan.uses_seed
+        self._result_bytes = [leaf.nbytes for leaf in module.entry.root.shape.leaves()]
+        self._is_batch = all(isinstance(step, Batch) for step in plan.steps) and not module.config.profile_kernels
+        self._loaded: dict[Gpu, LoadedProgram] = {}
+
+    def assembly(self) -> str:
+        return self._ptx
+
+    def execute(self, arguments: list[Buffer], run: Run) -> list[Buffer]:
+        gpu = open_gpu(run.ordinal)
+        return self.enqueue(gpu, arguments, run.donated, run.consume_donated, run.seed, run.replica_id, run.wait, run)
+
+    def enqueue(
+        self,
+        gpu: Gpu,
+        arguments: Sequence[DeviceBuffer],
+        donated: Collection[int] = (),
+        consume: Callable[[], None] | None = None,
+        seed: int = 0,
+        replica_id: int = 0,
+        wait: bool = False,
+        run: Run | None = None,
+    ) -> list[DeviceBuffer]:
+        """Only a program that is one batch can do without a `run`."""
+        program, plan, allocate = self._loaded.get(gpu) or self.load(gpu), self.plan, gpu.memory.allocate
+        scratch = allocate(plan.scratch_size) if plan.scratch_size else None
+        if donated:
+            sources = [plan.aliases.get(number, -1) for number in range(len(self._result_bytes))]
+            results = [
+                arguments[source] if source in donated and not arguments[source].is_exported else allocate(size)
+                for source, size in zip(sources, self._result_bytes, strict=True)
+            ]
+        else:
+            results = [allocate(size) for size in self._result_bytes]
+        if consume is not None:
+            consume()
+        words = [
+            scratch.address if scratch else 0,
+            program.constants,
+            seed % 2**64 if self.uses_seed else 0,
+            replica_id,
+        ]
+        words += [buffer.address for buffer in (*arguments, *results)]
+        with gpu:
+            if self._is_batch:
+                with gpu.lock:
+                    for batch in plan.steps:
+                        program.launch(batch, words)  # type: ignore[arg-type]
+            else:
+                assert run is not None
+                _Walk(program, words, run, self.module.config.profile_kernels).run_all(plan.steps)
+            if wait:
+                gpu.stream.synchronize()
+        return results
+
+    def load(self, gpu: Gpu) -> LoadedProgram:
+        """The driver compiles the PTX here."""
+        with gpu.owning():
+            if gpu not in self._loaded:
+                gpu.collect()
+                slots = FIRST_ARGUMENT + len(self.module.entry.parameters) + len(self._result_bytes)
+                program = self._loaded[gpu] = LoadedProgram(gpu, self._ptx, self.plan, slots)
+                gpu.resources.add(program)
+                weakref.finalize(self, gpu.retired.append, program)
+            return self._loaded[gpu]
+
+
+class _Walk:
+    """One run through the steps of a plan in which the host has a part."""
+
+    def __init__(self, program: LoadedProgram, words: list[int], run: Run, profiles: bool) -> None:
+        self._program, self._gpu, self._words, self._run = program, program.gpu, words, run
+        self._times: dict[str, KernelTime] | None = {} if profiles else None
+        self._queued_seconds = 0.0
+
+    def run_all(self, steps: Sequence[Step]) -> None:
+        self._steps(steps)
+        if self._times is not None:
+            self._run.kernel_times = list(self._times.values())
+
+    def _steps(self, steps: Sequence[Step]) -> None:
+        self._run.environment.poll()
+        for step in steps:
+            if isinstance(step, Batch):
+                self._batch(step)
+            elif isinstance(step, HostCall):
+                self._timed(step.label, functools.partial(self._call_host, step))
+            elif isinstance(step, Repeat):
+                for _ in range(step.count):
+                    self._steps(step.body)
+            elif isinstance(step, While):
+                self._steps(step.condition)
+                while self._scalar(step.predicate, PRED):
+                    self._steps(step.body)
+                    self._steps(step.condition)
+            else:
+                selector = self._scalar(step.selector, step.selector_type)
+                self._steps(step.branches[branch_taken(selector, len(step.branches))])
+
+    def _batch(self, batch: Batch) -> None:
+        gpu, program = self._gpu, self._program
+        if self._queued_seconds > _QUEUED_SECONDS:
+            gpu.stream.synchronize()
+            self._queued_seconds = 0
+            self._run.environment.poll()
+        self._queued_seconds += batch.seconds
+        with gpu.lock:
+            if self._times is None:
+                program.launch(batch, self._words)
+                return
+            program.set_table(self._words)
+            for step in batch.steps:
+                self._note(step.label, gpu.time(functools.partial(program.issue, step, self._words, gpu.stream)))
+
+    def _timed(self, label: str, action: Callable[[], None]) -> None:
+        start = time.perf_counter()
+        action()
+        self._note(label, time.perf_counter() - start)
+
+    def _note(self, label: str, seconds: float) -> None:
+        if self._times is not None:
+            _, calls, total = self._times.get(label, (label, 0, 0))
+            self._times[label] = KernelTime(label, calls + 1, total + round(seconds * 1e9))
+
+    def _read(self, place: Place, shape: Shape) -> Array:
+        array = array_type(shape).empty()
+        download(self._gpu, self._words[place.slot] + place.offset, shape, array, self._run.devices.pool)
+        self._queued_seconds = 0
+        return array
+
+    def _scalar(self, place: Place, element_type: ElementType) -> Array:
+        return self._read(place, array_shape(element_type, ()))
+
+    def _call_host(self, call: HostCall) -> None:
+        instruction, pool = call.instruction, self._run.devices.pool
+        given = [leaf for operand in instruction.operands for leaf in operand.shape.leaves()]
+        operands = list(map(self._read, call.operands, given))
+        results = [array_type(shape).empty() for shape in instruction.shape.leaves()]
+        run_on_host(Evaluator(self._run.environment), pool, instruction, operands, results)
+        for place, array, shape in zip(call.results, results, instruction.shape.leaves(), strict=True):
+            upload(self._gpu, self._words[place.slot] + place.offset, array, shape, pool)

@@ -1,0 +1,87 @@
+"""Puts the simulator in place of a GPU, where there is none.
+
+    python tests/support/gpu/simulator.py SCRIPT [ARGUMENT ...]
+
+runs any script with the cuda platform simulated.
+"""
+
+import contextlib
+import importlib.machinery
+import runpy
+import sys
+import types
+from pathlib import Path
+from unittest import mock
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[2])
+
+from support.gpu import driver, libraries, machine, packages
+
+from xlacore.backends.cuda import runtime
+from xlacore.backends.cuda.runtime import driver as real_driver
+from xlacore.backends.cuda.runtime.memory import MemoryPool
+from xlacore.codegen import llvm
+
+_gpus = {}  # They outlive each use of the simulator, as real ones outlive clients.
+
+
+def _module(name, members=None):
+    module = types.ModuleType(name)
+    vars(module).update(members or {}, __spec__=importlib.machinery.ModuleSpec(name, None))
+    return module
+
+
+def _remembering(emit_assembly):
+    def emit(text, target, *level):
+        assembly = emit_assembly(text, target, *level)
+        driver.sources[assembly] = text
+        return assembly
+
+    return emit
+
+
+def _guarding(allocate):
+    """A block from the pool is as good as new: it holds rubbish, and ends where its buffer's last vector does."""
+
+    def guarded(pool, nbytes):
+        buffer = allocate(pool, nbytes)
+        address = buffer.address
+        with pool.gpu:
+            driver.streams[pool.gpu.stream.handle].add(lambda: machine.renew(address, -(-nbytes // 16) * 16))
+        return buffer
+
+    return guarded
+
+
+@contextlib.contextmanager
+def simulated_gpu():
+    members = {
+        "pycuda": None,
+        "pycuda.driver": packages.PYCUDA,
+        "cuda.bindings.driver": packages.BINDINGS,
+        "cuda.pathfinder": None,
+    }
+    with contextlib.ExitStack() as stack:
+        for name, module in members.items():
+            previous = sys.modules.get(name)
+            sys.modules[name] = _module(name, module)
+            stack.callback(sys.modules.update if previous else sys.modules.pop, {name: previous} if previous else name)
+        for target, name, replacement in (
+            (real_driver, "_gpus", _gpus),
+            (importlib.import_module(f"{runtime.__name__}.libraries"), "_library", lambda _: libraries.LIBRARY),
+            (llvm, "emit_assembly", _remembering(llvm.emit_assembly)),
+            (MemoryPool, "allocate", _guarding(MemoryPool.allocate)),
+        ):
+            stack.enter_context(mock.patch.object(target, name, replacement))
+        for cached in (real_driver._start, real_driver.capabilities):
+            cached.cache_clear()
+            stack.callback(cached.cache_clear)
+        yield
+
+
+if __name__ == "__main__":
+    del sys.argv[0]
+    sys.path.insert(0, str(Path(sys.argv[0]).parent))
+    with simulated_gpu():
+        runpy.run_path(sys.argv[0], run_name="__main__")
