@@ -126,6 +126,59 @@ CASES = {
     "gradient of max pool 3x3/2 NCHW": only(gradient(pool((1, 1, 3, 3), (1, 1, 2, 2), "SAME")), NCHW),
     "gradient of sum pool 2x2 NHWC": only(gradient(pool((1, 2, 2, 1), (1, 2, 2, 1), "VALID", lax.add)), NHWC),
     "gradient of sum pool 3x3/2 NCHW": only(gradient(pool((1, 1, 3, 3), (1, 1, 2, 2), "SAME", lax.add)), NCHW),
+    "more: sort f64[31,501,17] axis 1": both("sort", floats(31, 501, 17, dtype=np.float64), axis=1),
+    "more: argsort descending f16[77,1501]": only(
+        lambda x: jnp.argsort(x, descending=True), floats(77, 1501, dtype=np.float16)
+    ),
+    "more: argsort s64[4001,21]": both("argsort", integers(50, 4001, 21, dtype=np.int64), stable=True),
+    "more: argsort f32[301,207] axis 0": both("argsort", floats(301, 207), axis=0, stable=True),
+    "more: unique s32[100003]": only(lambda x: jnp.unique(x, size=1000), integers(1000, 100_003)),
+    "more: top 1 f32[30011,10]": only(lambda x: lax.top_k(x, 1), floats(30_011, 10)),
+    "more: top 4 f32[9001,20]": only(lambda x: lax.top_k(x, 4), floats(9001, 20)),
+    "more: top 40 bf16[7,32003]": only(lambda x: lax.top_k(x, 40), floats(7, 32_003, dtype=jnp.bfloat16)),
+    "more: gradient of top 7 f32[501,1001]": only(gradient(lambda x: lax.top_k(x, 7)[0]), floats(501, 1001)),
+    "more: cumprod f64[31,501,17] axis 1": both("cumprod", floats(31, 501, 17, dtype=np.float64), axis=1),
+    "more: cummin s16[301,3001] reversed": only(
+        lambda x: lax.cummin(x, 1, True), integers(999, 301, 3001, dtype=np.int16)
+    ),
+    "more: cumsum f32[5,200003] axis 0": both("cumsum", floats(5, 200_003), axis=0),
+    "more: cumsum f32[100003,7] reversed": only(lambda x: lax.cumsum(x, 1, True), floats(100_003, 7)),
+    "more: cumsum f32[100003,4] axis 1": both("cumsum", floats(100_003, 4), axis=1),
+    "more: cumsum f32[1001]": both("cumsum", floats(1001)),
+    "more: segment_sum bf16[50021,48]": only(
+        lambda x, i: jax.ops.segment_sum(x, i, 777), floats(50_021, 48, dtype=jnp.bfloat16), integers(777, 50_021)
+    ),
+    "more: segment_sum f64[50021,21]": only(
+        lambda x, i: jax.ops.segment_sum(x, i, 777), floats(50_021, 21, dtype=np.float64), integers(777, 50_021)
+    ),
+    "more: segment_min f32[500009]": only(
+        lambda x, i: jax.ops.segment_min(x, i, 99), floats(500_009), integers(99, 500_009)
+    ),
+    "more: batched scatter f32[65,5003]": only(
+        jax.vmap(lambda x, i: jax.ops.segment_sum(x, i, 333)), floats(65, 5003), integers(333, 65, 5003)
+    ),
+    "more: one per row f32[20011,10]": only(
+        lambda x, i: x.at[jnp.arange(20_011), i].add(-1), floats(20_011, 10), integers(10, 20_011)
+    ),
+    "more: set rows f32[9001,33]": only(
+        lambda x, i, u: x.at[i].set(u), floats(9001, 33), integers(9001, 7001), floats(7001, 33)
+    ),
+    "more: scatter middle f32[3,501,65]": only(
+        lambda x, i, u: x.at[:, i].add(u), floats(3, 501, 65), integers(501, 3001), floats(3, 3001, 65)
+    ),
+    "more: max pool bf16 3x3/2 NHWC": only(
+        pool((1, 3, 3, 1), (1, 2, 2, 1), "SAME"), floats(8, 57, 57, 48, dtype=jnp.bfloat16)
+    ),
+    "more: max pool 3x3/2 RGB": only(pool((1, 3, 3, 1), (1, 2, 2, 1), "SAME"), floats(4, 223, 223, 3)),
+    "more: max pool 2x2 NCHW 14x14": only(pool((1, 1, 2, 2), (1, 1, 2, 2), "VALID"), floats(16, 256, 14, 14)),
+    "more: sum pool 3x3 NCHW 7x7": only(pool((1, 1, 3, 3), (1, 1, 1, 1), "SAME", lax.add), floats(16, 512, 7, 7)),
+    "more: sum pool 8x8 NCHW": only(pool((1, 1, 8, 8), (1, 1, 8, 8), "VALID", lax.add), NCHW),
+    "more: sum pool 5x5/3 NHWC": only(pool((1, 5, 5, 1), (1, 3, 3, 1), "SAME", lax.add), NHWC),
+    "more: sum pool 2x2 NHWC": only(pool((1, 2, 2, 1), (1, 2, 2, 1), "VALID", lax.add), NHWC),
+    "more: max pool f64 2x2x2": only(pool((2, 2, 2), (2, 2, 2), "SAME"), floats(65, 67, 69, dtype=np.float64)),
+    "more: max pool 10/10 f32[33,30011]": only(pool((1, 10), (1, 10), "VALID"), floats(33, 30_011)),
+    "more: moving sum 100/25": only(pool((1, 100), (1, 25), "VALID", lax.add), floats(33, 30_011)),
+    "more: gradient of sum pool 2x2 NCHW": only(gradient(pool((1, 1, 2, 2), (1, 1, 2, 2), "VALID", lax.add)), NCHW),
 }
 
 

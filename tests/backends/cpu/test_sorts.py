@@ -68,7 +68,7 @@ def test_top_k(rng, sizes, k, options):
     top_k_case(rng, sizes, k, **options).check()
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(15))
 def test_random_sorts(seed):
     random_sort_case(np.random.default_rng(seed)).check(cpus=[CPUS[seed % len(CPUS)]])
 

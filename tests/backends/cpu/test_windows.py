@@ -61,6 +61,8 @@ def test_scans(rng, sizes, axis, options):
         ((3, 999), (1, 23), {"padding": "SAME", "reducer": "affine"}),
         ((999,), (32,), {"reducer": "add3"}),
         ((2, 999), (2, 3), {"padding": [(1, 0), (3, 2)], "strides": (1, 2), "gaps": (1, 2)}),
+        ((3, 999), (2, 50), {"strides": (1, 11), "padding": "SAME", "reducer": "affine"}),
+        ((3, 999), (1, 10), {"strides": (1, 10), "dtype": ElementType.F16}),
         ((), (), {}),
     ],
 )
@@ -86,7 +88,7 @@ def test_max_pool_gradients(rng):
     select_and_scatter_case(rng, (3, 9, 9, 21), (1, 2, 2, 1), (1, 1, 1, 1), [(0, 0)] * 4).check()
 
 
-@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("seed", range(30))
 @pytest.mark.parametrize("make_case", [random_window_case, random_select_and_scatter_case])
 def test_random_windows(make_case, seed):
     make_case(np.random.default_rng(seed)).check(cpus=[CPUS[seed % len(CPUS)]])

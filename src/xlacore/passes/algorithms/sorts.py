@@ -118,7 +118,7 @@ def _group_size(length: int, count: int) -> int:
 
 def is_short_selection(length: int, count: int) -> bool:
     """Whether the wanted keys fit a few vector registers, and the row is one thread's work."""
-    return count <= 64 and max(8 * count, 16) <= length <= 1 << 19
+    return count <= 64 and max(8 * count, 9) <= length <= 1 << 19
 
 
 def _is_selection(length: int, count: int) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from xlacore.element_type import F32, S32, S64
 from xlacore.hlo import compose
+from xlacore.hlo.compose import Term
 from xlacore.hlo.elementwise import is_elementwise
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -21,6 +22,7 @@ Arrays = Sequence[Instruction]  # One for each input.
 
 # A window is summed term by term up to this size, unless it covers each element more often than this.
 _MOST_TAPS = 256
+_LONGEST_STEP = 8
 _MOST_OVERLAP, _MOST_OVERLAP_ALONG_ONE = 16, 40
 
 
@@ -37,9 +39,10 @@ def rewrite_window(instruction: Instruction) -> Instruction | None:
         if merged.base_dilations[-1] == 1:  # Gaps between the lanes of a vector are cheaper made once, in memory.
             direct = _reduce_window([x], initials, reducer, merged)
             return rewrite_window(direct) or direct
-    if math.prod(window.sizes) <= MAX_ORDERED_TERMS:
+    is_short = math.prod(window.sizes) <= MAX_ORDERED_TERMS
+    if is_short and not _leaps(window):
         return _short_scan(inputs, initials, reducer, window)
-    if count == 1 and opcodes and own.is_half:
+    if count == 1 and opcodes and own.is_half and not is_short:
         wide = [compose.convert(operand, F32) for operand in instruction.operands]
         widened = _reduce_window(wide[:1], wide[1:], compose.binary_computation(opcodes[0], F32), window)
         return compose.convert(rewrite_window(widened) or widened, own)
@@ -49,7 +52,7 @@ def rewrite_window(instruction: Instruction) -> Instruction | None:
         size == 1 or (dilation == 1 and (places == 1 or stride >= size)) for places, size, stride, dilation in steps
     ):
         return _disjoint(inputs, initials, reducer, window)
-    if _suits_taps(window, inputs[0].shape.dimensions):
+    if is_short or _suits_taps(window, inputs[0].shape.dimensions):
         return None
     if _is_idempotent(reducer, initials):
         return variadic(_Slider(reducer, initials).all_dimensions(inputs, window))
@@ -132,7 +135,16 @@ def _cumulative_direction(window: Window, sizes: Sequence[int], dimension: int) 
     return -1 if size - low >= sizes[dimension] else 0
 
 
+def _leaps(window: Window) -> bool:
+    """Whether neighbouring windows lie so far apart that a vector is better laid along one than across several."""
+    return (
+        bool(window.sizes) and min(window.sizes[-1], window.strides[-1]) > _LONGEST_STEP and window.dilations[-1] == 1
+    )
+
+
 def _suits_taps(window: Window, sizes: Sequence[int]) -> bool:
+    if _leaps(window):
+        return False
     spanned = [d for d, size in enumerate(window.sizes) if size > 1]
     taps, counts = math.prod(window.sizes), window.counts(sizes)
     overlap = math.prod(window.sizes[d] * counts[d] / max(sizes[d], counts[d]) for d in spanned)
@@ -181,6 +193,21 @@ def _resized(x: Instruction, filler: Instruction, dimension: int, size: int, sta
     return pad_in_dim(x, filler, dimension, -start, start + size - length)
 
 
+def _rows(x: Instruction, starts: Instruction, size: int) -> Instruction:
+    """The last dimension becomes two: for each start, that many elements from it."""
+    last = x.shape.rank - 1
+    return make(
+        "gather",
+        x,
+        starts,
+        offset_dims=[*range(last), last + 1],
+        collapsed_slice_dims=[],
+        start_index_map=[last],
+        index_vector_dim=1,
+        slice_sizes=[*x.shape.dimensions[:last], size],
+    )
+
+
 class _Slider:
     """Slides windows one dimension at a time, with initial values that may come in any number of times."""
 
@@ -201,6 +228,13 @@ class _Slider:
             return results(_reduce_window(arrays, self._initials, self._reducer, window))
         span = (window.counts(sizes)[dimension] - 1) * stride + 1  # From the first window's start to the last's.
         direction, first = _cumulative_direction(window, sizes, dimension), 0
+        if _leaps(window) and size <= _MOST_OVERLAP_ALONG_ONE * stride:
+            starts = Term(compose.iota(S64, [span // stride + 1])) * stride
+            rows = [
+                _rows(window_base(window, x, x0), starts.instruction, size)
+                for x, x0 in zip(arrays, self._initials, strict=True)
+            ]
+            return results(make("reduce", *rows, *self._initials, dimensions=[len(sizes)], to_apply=self._reducer))
         if direction > 0:
             end = size - 1 - low  # Of the first window.
             first = max(end, 0)

@@ -40,6 +40,8 @@ State = Sequence[Value]
 def _fold_taps(kernel: Kernel, window: Window, state: State, step: Callable[[State, Point], State]) -> State:
     """Passes the state through each tap in index order. The last dimensions unroll, as far as that stays small."""
     function, sizes, most = kernel.function, window.sizes, _UNROLLED_WORK // work(kernel)
+    if not kernel.target.has_avx512 and state[0].type.itemsize < 4 and any(window.low + window.high):
+        most //= 8  # A masked load of such elements becomes a branch for each lane.
     looped = next(d for d in range(len(sizes) + 1) if math.prod(sizes[d:]) <= max(most, 1))
 
     def unrolled(state: State, outer: Point) -> State:
@@ -67,6 +69,8 @@ def emit_reduce_window(kernel: Kernel) -> None:
     count, window = len(hero.operands) // 2, Window.of(hero.attributes)
     initials, sizes = hero.operands[count:], next(hero.shape.leaves()).dimensions
     bases = [window_base(window, x, initial) for x, initial in zip(hero.operands, initials, strict=False)]
+    if sizes and (2 * sizes[-1] <= lanes or window.strides[-1] > 2 or window.base_dilations[-1] > 1):
+        lanes = min(lanes, 16)  # Lanes that are not neighbours in memory may each cost instructions of their own.
     doubles = _suits_doubling(window, sizes, lanes)
     tiling = Tiling(sizes, lanes * _DOUBLED_VECTORS if doubles else lanes)
     with parallel_nest(kernel, tiling.counts, math.prod(tiling.counts + window.sizes) * work(kernel)) as tile:
@@ -105,7 +109,8 @@ def _inside_or_not(kernel: Kernel, window: Window, tiling: Tiling, start: Index)
     extent = kernel.hero.operands[0].shape.dimensions[tiling.dimension]
     first = max(-(-low // stride), 0)
     last = min((extent + low - 1 - (size - 1) * dilation) // stride - tiling.step + 1, start.high)
-    least = tiling.step * (8 if kernel.target.has_avx512 else 1)  # AVX-512 masks its loads for nearly nothing.
+    # AVX-512 masks a contiguous load for nearly nothing.
+    least = tiling.step * (8 if kernel.target.has_avx512 and stride == 1 else 1)
     if max(low, high) <= 0 or base_dilation > 1 or last - first < least:
         yield start
         return
