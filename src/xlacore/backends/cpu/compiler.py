@@ -22,12 +22,12 @@ from xlacore.passes.pipeline import dump, optimize
 POLICY = Policy(runs_directly=runs_in_registers, is_straight_line=stays_in_registers, selects_directly=True)
 
 
-def _generate(module: HloModule) -> Program:
-    return generate(module, jit_target(module.config.debug_options.cpu))
+def _generate(module: HloModule, for_reading: bool = False) -> Program:
+    return generate(module, jit_target(module.config.debug_options.cpu), holds_routines=for_reading)
 
 
 def _assembly(module: HloModule) -> str:
-    code = _generate(module).module
+    code = _generate(module, for_reading=True).module
     return llvm.emit_assembly(code.text(), code.target)
 
 
@@ -73,5 +73,5 @@ class CpuCompiler(Compiler):
 
     def show(self, module: HloModule, stage: str) -> str:
         if stage == "llvm":
-            return _generate(self.run_hlo_passes(module)).module.text()
+            return _generate(self.run_hlo_passes(module), for_reading=True).module.text()
         return _assembly(self.run_hlo_passes(module)) if stage == "asm" else super().show(module, stage)

@@ -46,12 +46,14 @@ class Program:
     uses_seed: bool = False
 
 
-def generate(hlo: HloModule, target: Target, entry_name: str = "run", standalone: bool = False) -> Program:
+def generate(
+    hlo: HloModule, target: Target, entry_name: str = "run", standalone: bool = False, holds_routines: bool = False
+) -> Program:
     """The code of an optimised module.
 
     A `standalone` program has an internal entry, and calls the targets of its custom calls as external symbols.
     """
-    module = Module(target, hlo.config.fast_math, links_routines=not standalone)
+    module = Module(target, hlo.config.fast_math, links_routines=not (standalone or holds_routines))
     program = Program(module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else ""))
     _CpuProgramEmitter(program, hlo.config.profile_kernels, standalone).emit_entry(hlo)
     return program

@@ -71,7 +71,7 @@ class _Chooser:
         self._sizes: dict[Instruction, int] = {}
         self._standalone: set[Instruction] = set()
         self._weights: dict[Instruction, int] = {}
-        users = computation.users()
+        self._users = users = computation.users()
         for instruction in computation.instructions:
             self.stages.updated.update(map(_beneath_reshapes, updated_operands(instruction)))
             if not self._is_kernel(instruction) or policy.runs_directly(instruction, self._is_stored):
@@ -133,7 +133,7 @@ class _Chooser:
             return True
         if not self._policy.enabled or self._depths[instruction] > _MAX_DEPTH:
             return False
-        if self._reads_little_of_updated(instruction):
+        if self._reads_little_of_updated(instruction) or self._is_left_to_hero(instruction, uses):
             return False
         if not operation_cost(instruction):
             return True
@@ -144,6 +144,16 @@ class _Chooser:
             return True
         is_broadcast = max(uses.values()) > 2 * instruction.shape.size
         return self._weights[instruction] <= _CHEAP and not is_broadcast and len(uses) <= _MAX_COPIES
+
+    def _is_left_to_hero(self, instruction: Instruction, uses: _Uses) -> bool:
+        """Whether it is a transpose that the hero before it can do for nothing, though not as its users' epilogue."""
+        if instruction.opcode != "transpose":
+            return False
+        hero = instruction.operands[0]
+        rule = self._policy.heroes.get(hero.opcode)
+        if rule is None or not rule.rearranges or hero in self._standalone or len(self._users[hero]) > 1:
+            return False
+        return not self._takes_epilogue(hero, uses)
 
     def _reads_little_of_updated(self, instruction: Instruction) -> bool:
         """Such a read is done early: fused into a later kernel, it would force a copy of the whole array."""

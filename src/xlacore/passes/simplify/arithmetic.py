@@ -9,6 +9,7 @@ from xlacore.element_type import F32, F64
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
+from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import identity
 from xlacore.passes.simplify.folding import splat_value
 
@@ -70,10 +71,30 @@ def under_broadcast(instruction: Instruction) -> Instruction | None:
     return make("broadcast", make(instruction.opcode, *inner, **instruction.attributes), **widest.attributes)
 
 
+def _dot(instruction: Instruction) -> Instruction | None:
+    """A sum of one term is a product, which fuses with anything. Adding it to zero keeps the sign of a zero."""
+    (lhs, rhs), shape = instruction.operands, instruction.shape
+    is_plain = shape.element_type is lhs.shape.element_type and shape.element_type in (F32, F64)
+    if not is_plain or any(lhs.shape.dimensions[d] != 1 for d in instruction["lhs_contracting_dims"]):
+        return None
+    batch, factors = len(instruction["lhs_batch_dims"]), []
+    first = batch
+    for side, operand in (("lhs", lhs), ("rhs", rhs)):
+        paired, summed = instruction[f"{side}_batch_dims"], instruction[f"{side}_contracting_dims"]
+        free = other_dimensions(operand.shape.rank, paired, summed)
+        kept = compose.transpose(operand, paired + free + summed)
+        kept = compose.reshape(kept, kept.shape.dimensions[: batch + len(free)])
+        places = [*range(batch), *range(first, first + len(free))]
+        factors.append(compose.broadcast_in_dim(kept, shape.dimensions, places))
+        first += len(free)
+    return make("add", make("multiply", *factors), compose.full(0, shape))
+
+
 RULES: dict[str, Callable[[Instruction], Instruction | None]] = {
     **dict.fromkeys(("add", "multiply", "maximum", "minimum", "and", "or", "xor"), _commutative),
     **dict.fromkeys(("subtract", "shift-left", "shift-right-logical", "shift-right-arithmetic"), _right_zero),
     "divide": _divide,
+    "dot": _dot,
     "select": _select,
     "convert": _convert,
     "bitcast-convert": _convert,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, volume
 from xlacore.backends.cpu.dense.staging import Extents, padded_row, shared_windows
+from xlacore.backends.cpu.dense.tile import power_of_two_above
 from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, Tiling, copy_cycles
 from xlacore.backends.cpu.kernel import PARALLEL_CYCLES, STACK_BYTES
 from xlacore.codegen.target import Target
@@ -22,7 +23,8 @@ _BLOCK_CYCLES = 60
 _SECTION_CYCLES = 4000
 _FETCH_CYCLES_PER_BYTE = 1 / 24  # From beyond the core's own caches.
 _RUN_CYCLES = 12  # To begin reading or writing at a new place there.
-_IMBALANCE = 1.0  # Items' worth of time that threads wait at the end.
+_THREAD_CYCLES = 100_000  # The work that makes it worth planning for one more thread.
+_IMBALANCE = 0.4  # Items' worth of time that threads wait at the end, even if the work divides evenly.
 _MIN_WORKSPACE_BYTES = 64 * 1024
 
 
@@ -54,8 +56,8 @@ class _Traffic:
         element_type = access.instruction.shape.element_type
         self.axes = list(access.strides)
         self.is_staged = is_staged
-        self.itemsize = element_type.itemsize if is_staged else access.conversions[0].itemsize
-        self.bytes = min(volume(self.axes), access.instruction.shape.size) * self.itemsize
+        self.itemsize: int = element_type.itemsize if is_staged else access.conversions[0].itemsize
+        self.bytes: int = min(volume(self.axes), access.instruction.shape.size) * self.itemsize
         self.copy_cycles = copy_cycles(access, tiling.lane_axis, target.lanes(element_type)) if is_staged else 0.0
         self._windows = shared_windows(access, tiling.lane_axis)
         self._lane_axis, self._lanes = tiling.lane_axis, tiling.lanes
@@ -153,15 +155,28 @@ class _Planner:
             if depth == 1 and (saved := (repeats - min(repeats, _WANTED_ITEMS)) * again) > saving:
                 saving, resident = saved, operand
         cycles -= saving
-        splits = self.least_splits
-        if cycles >= 8 * PARALLEL_CYCLES:
-            splits = max(splits, _WANTED_ITEMS // items)
-        splits = min(splits, depth, self.most_splits)
-        if splits > 1:
-            cycles += _SECTION_CYCLES + splits * self.tiles * self.tile_bytes * 2 * _FETCH_CYCLES_PER_BYTE
-        if self.tiling.cycles >= PARALLEL_CYCLES:
-            cycles *= 1 + _IMBALANCE / (items * splits)
+        cycles, splits = self._shared_out(cycles, block, items, depth)
         return cycles if stack <= STACK_BYTES and cache <= self.cache_bytes else math.inf, splits, resident
+
+    def _shared_out(self, cycles: float, block: Extents, items: int, depth: int) -> tuple[float, int]:
+        """The cycles with the time that threads stand idle, and the number of splits that makes that least."""
+        most = min(depth, self.most_splits)
+        splits = min(self.least_splits, most)
+        if self.tiling.cycles < PARALLEL_CYCLES:
+            return cycles, splits
+        largest = math.prod([block[axis] / axis.size for axis in self.kept])
+        many = 8 if cycles > 8 * _THREAD_CYCLES else 4 if cycles > 4 * _THREAD_CYCLES else 2
+        options = []
+        while not options or (splits <= most and items * splits <= 2 * many):
+            share = largest * (1 if splits == 1 else min(-(-depth // splits) * self._terms(block) / self.terms, 1))
+            spans = [min(-(-items * splits // n) * n * share, 1 + n * share) for n in (2, 2, many)]
+            adding = _SECTION_CYCLES + splits * self.tiles * self.tile_bytes * 2 * _FETCH_CYCLES_PER_BYTE
+            options.append((cycles * (sum(spans) / 3 + _IMBALANCE * share) + adding * (splits > 1), splits))
+            splits *= 2
+        return min(options)
+
+    def _terms(self, block: Extents) -> int:
+        return math.prod([block[axis] for axis in self.summed])
 
     def grown(self, block: dict[Axis, int]) -> tuple[float, dict[Axis, int]]:
         """Enlarges the block along whichever axis gains most, until none does."""
@@ -192,7 +207,7 @@ class _Planner:
         block = whole
         if self.estimate(whole)[0] >= PARALLEL_CYCLES:
             starts = [self.terms] if self.least_splits == 1 else []
-            starts += [self.chain] if self.terms > self.chain else []
+            starts += [power_of_two_above(self.chain) // 2] if self.terms > self.chain else []
             options = [self.grown(one_tile | self.innermost(whole, terms)) for terms in starts]
             terms = min(self.terms, self.chain)
             while min(cycles for cycles, _ in options) == math.inf:

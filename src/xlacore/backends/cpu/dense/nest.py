@@ -24,7 +24,7 @@ from xlacore.hlo.indexing import Read
 
 # A rough price of one instruction of the epilogue, for one vector.
 _EPILOGUE_CYCLES = 2
-_LONG_CHAIN = 64
+_LONG_LOOP = 32
 # The loops around the tile are cold if they take less than this share of the time.
 _COLD_SHARE = 0.1
 
@@ -60,8 +60,6 @@ class Nest:
         self.is_logical = self.hero.operands[0].shape.element_type is self.hero.shape.element_type is PRED
         self.is_one_chain = all(self.tile[axis] == axis.size for axis in self.summed)
         self.writes_result = self.is_one_chain and self._sums_are_the_result()
-        # A long loop loses nothing by taking its sizes as arguments, and one function then serves many products.
-        self.is_general = tiling.is_standard and math.prod(self.tile[axis] for axis in self.summed) >= _LONG_CHAIN
         self.row_stride = max(tiling.columns, tiling.sum_lanes)
         self.tile_size = tiling.rows * self.row_stride
         self.tiles = {axis: -(-self.block[axis] // self.tile[axis]) for axis in self.kept}  # In a block.
@@ -131,7 +129,7 @@ class Nest:
 
     def _items(self, begin: Value, end: Value, shares: Pointer | None) -> None:
         function, element_type = self.kernel.function, self.contraction.type
-        memories = [stage and function.stack(element_type, stage.size) for stage in self.stages]
+        memories = [function.stack(element_type, stage.size) if stage else None for stage in self.stages]
         with function.loop(begin, end, at_least_once=True) as counter:
             item = bound(counter, 0, self.items * self.splits - 1)
             share, kept_item = divmod(item, self.items)
@@ -221,13 +219,23 @@ class Nest:
                 else:
                     pointers.append(advance(memory, sum((inside[a] * s for a, s in stage.strides.items()), ZERO)))
             tile = self._describe_tile(counts)
-            if self.is_general:
-                tile = tile.map_sizes(self._passed)
-            if self.is_one_chain and not self.is_general:
+            if self._suits_general_tile(tile):
+                tile = tile.map_sizes(self._passed)._replace(is_general=True)
+            if self.is_one_chain and not tile.is_general:
                 call_tile(tile, *pointers, sums)
             else:
                 zeros = function.zeros(sums.type, 0)
                 call_tile(tile, *pointers, sums, zeros if self.is_one_chain else zeros.unless(adds, sums))
+
+    def _suits_general_tile(self, tile: Tile) -> bool:
+        """A long loop over whole vectors loses nothing by taking its sizes as arguments."""
+        count = tile.counts[-1]
+        return (
+            not tile.sums_lanes
+            and tile.columns % self.kernel.target.lanes(self.contraction.type) == 0
+            and all(factor.column in (0, 1) for factor in tile.factors)
+            and (self.tile[self.summed[-1]] if isinstance(count, Value) else count) >= _LONG_LOOP
+        )
 
     def _passed(self, size: Size) -> Size:
         """A size as an argument of the tile, unless it is a stride that shapes the code."""

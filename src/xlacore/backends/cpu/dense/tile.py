@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from xlacore.codegen.addressing import Array
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.routines import require
 from xlacore.codegen.values import Value, multiply_add, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import lane_index, within
@@ -45,6 +46,7 @@ class Tile(NamedTuple):
     may_be_empty: bool
     is_logical: bool
     is_fused: bool
+    is_general: bool = False  # Whether it is one of the few that take all their sizes, and so serve all programs.
 
     def map_sizes(self, change: Callable[[Size], Any]) -> Tile:
         factors = [f._replace(row=change(f.row), loops=tuple(map(change, f.loops))) for f in self.factors]
@@ -62,22 +64,25 @@ def vector_starts(extent: int, lanes: int) -> list[int]:
     return [max(min(start, extent - lanes), 0) for start in range(0, extent, lanes)]
 
 
-_emitted: weakref.WeakKeyDictionary[Module, dict[tuple[Tile, int], str]] = weakref.WeakKeyDictionary()
-
-
 def call_tile(tile: Tile, *pointers: Pointer) -> None:
-    """Calls the tile's function, which serves every call in the module that differs only in what it passes."""
-    caller = pointers[0].function
+    """Calls the tile's function, which serves every call that differs only in the sizes that it passes."""
+    caller, types = pointers[0].function, [PointerTo(pointer.type) for pointer in pointers]
     passed: list[Value] = []
-    key = tile.map_sizes(lambda size: passed.append(size) if isinstance(size, Value) else size), len(pointers)
-    names = _emitted.setdefault(caller.module, {})
-    if key not in names:
-        function = caller.module.function("tile", [*(PointerTo(p.type) for p in pointers), *[S64] * len(passed)])
-        sizes = iter(function.parameters[len(pointers) :])
-        tile = tile.map_sizes(lambda size: next(sizes) if isinstance(size, Value) else size)
-        _TileEmitter(function, tile).emit(*function.parameters[: len(pointers)])
-        names[key] = function.name
-    caller.call(names[key], *pointers, *passed)
+    form = tile.map_sizes(lambda size: passed.append(size) if isinstance(size, Value) else size)
+    name = "xlacore.tile." + hashlib.sha256(repr((form, len(types))).encode()).hexdigest()[:16]
+    parameters: list[ElementType | PointerTo] = [*types, *[S64] * len(passed)]
+
+    def define(module: Module, linkage: str) -> None:
+        function = module.function(name, parameters, prefix=linkage)
+        sizes = iter(function.parameters[len(types) :])
+        emitter = _TileEmitter(function, form.map_sizes(lambda size: next(sizes) if size is None else size))
+        emitter.emit(*function.parameters[: len(types)])
+
+    if tile.is_general:
+        require(caller.module, name, define)
+    elif name not in caller.module.functions:
+        define(caller.module, "private")
+    caller.call(name, *pointers, *passed)
 
 
 class _TileEmitter:
@@ -179,7 +184,7 @@ def add(a: Value, b: Value, is_logical: bool) -> Value:
 def _lane_totals(vectors: Sequence[Value], is_logical: bool) -> Value:
     """A vector whose first lanes are the totals of each of these."""
     count = power_of_two_above(len(vectors))
-    level = [*vectors, *vectors[-1:] * (count - len(vectors))]
+    level = [*vectors, *[vectors[-1]] * (count - len(vectors))]
     while len(level) > 1:
         even, odd = (range(first, 2 * level[0].lanes, 2) for first in (0, 1))
         pairs = zip(level[::2], level[1::2], strict=True)

@@ -14,8 +14,8 @@ _LATENCY = 4
 CALL_CYCLES = 16
 _COPY_CYCLES = 2.0  # To stage a vector.
 _TRANSPOSE_CYCLES = 5.0
-_MAX_ROWS = 14
-_STREAMED_ROWS = 8  # More rows than this can evict each other from the nearest cache.
+_MAX_ROWS = 8  # More would evict each other from the nearest cache, and their addresses from the registers.
+_STANDARD_BONUS = 0.97  # Near ties go to one tile, which is then compiled once for many kernels.
 _MAX_SHUFFLED_STRIDE = 4
 # An operand is staged for the sake of the caches only if it is larger than this, and each copy is read this often.
 _NEAR_BYTES = 24 * 1024
@@ -33,7 +33,6 @@ class Tiling(NamedTuple):
     lane_axis: Axis
     lanes: int
     staged: tuple[bool, ...]
-    is_standard: bool  # Whether this is the target's usual tile, which is worth sharing between kernels.
 
     @property
     def sum_lanes(self) -> int:
@@ -88,7 +87,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
     if lane.is_summed:
         # A lone sum takes vectors of several registers, to keep several additions under way.
         lanes = min(width * (4 if outputs == 1 else 1), 1 << lane.size.bit_length() - 1)
-        steps, most, per_column = terms // lane.size * -(-lane.size // lanes), min(column.size, lanes, 16), 1
+        steps, most, per_column = terms // lane.size * -(-lane.size // lanes), min(column.size, lanes, _MAX_ROWS), 1
     else:
         lanes = min(width, power_of_two_above(lane.size))
         if lane.size < lanes and target.vector_bytes == 16:  # Without masked loads, two halves are cheaper.
@@ -123,12 +122,12 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
                 for (by_row, by_column), cost in zip(varies, load_cycles, strict=True):
                     loads += (rows if by_row else 1) * (vectors if by_column else 1) * cost
                 step = max(rows * vectors * product_cycles, loads * 0.7, _LATENCY) + loads / 5
-                step *= 0.97 if (rows, columns) == standard else 1.02 if rows > _STREAMED_ROWS else 1
+                step *= _STANDARD_BONUS if (rows, columns) == standard else 1
                 cycles = across * -(-row.size // rows) * (steps * step + rows * vectors * store_cycles + CALL_CYCLES)
                 if best is None or cycles < best[0]:
                     best = cycles, rows, columns
         assert best is not None
-        tiling = Tiling(best[0] + fixed_cycles, row, best[1], column, best[2], lane, lanes, (), best[1:] == standard)
+        tiling = Tiling(best[0] + fixed_cycles, row, best[1], column, best[2], lane, lanes, ())
         staged = [
             must or _gains_from_staging(contraction, access, tiling)
             for must, access in zip(must_stage, contraction.operands, strict=True)
