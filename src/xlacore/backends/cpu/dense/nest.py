@@ -11,7 +11,7 @@ from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Po
 from xlacore.backends.cpu.dense.operations import roots_of
 from xlacore.backends.cpu.dense.staging import Stage, piece_start, pieces
 from xlacore.backends.cpu.dense.tile import Factor, Size, Tile, add, call_tile
-from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, choose_tiling
+from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, MAX_ROWS, choose_tiling
 from xlacore.backends.cpu.kernel import Kernel, counted
 from xlacore.codegen.addressing import advance, bound, evaluate, mask_of
 from xlacore.codegen.conversion import convert
@@ -26,7 +26,7 @@ from xlacore.hlo.indexing import Read
 _EPILOGUE_CYCLES = 2
 _LONG_LOOP = 32
 # The loops around the tile are cold if they take less than this share of the time.
-_COLD_SHARE = 0.1
+_COLD_SHARE = 0.25
 
 
 class Nest:
@@ -232,6 +232,7 @@ class Nest:
         count = tile.counts[-1]
         return (
             not tile.sums_lanes
+            and tile.rows <= MAX_ROWS
             and tile.columns % self.kernel.target.lanes(self.contraction.type) == 0
             and all(factor.column in (0, 1) for factor in tile.factors)
             and (self.tile[self.summed[-1]] if isinstance(count, Value) else count) >= _LONG_LOOP

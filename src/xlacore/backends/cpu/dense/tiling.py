@@ -14,7 +14,8 @@ _LATENCY = 4
 CALL_CYCLES = 16
 _COPY_CYCLES = 2.0  # To stage a vector.
 _TRANSPOSE_CYCLES = 5.0
-_MAX_ROWS = 8  # More would evict each other from the nearest cache, and their addresses from the registers.
+MAX_ROWS = 8  # More would evict each other from the nearest cache, and their addresses from the registers.
+_MAX_NARROW_ROWS = 14  # But a tile of one vector needs more to keep the multipliers busy.
 _STANDARD_BONUS = 0.97  # Near ties go to one tile, which is then compiled once for many kernels.
 _MAX_SHUFFLED_STRIDE = 4
 # An operand is staged for the sake of the caches only if it is larger than this, and each copy is read this often.
@@ -87,7 +88,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
     if lane.is_summed:
         # A lone sum takes vectors of several registers, to keep several additions under way.
         lanes = min(width * (4 if outputs == 1 else 1), 1 << lane.size.bit_length() - 1)
-        steps, most, per_column = terms // lane.size * -(-lane.size // lanes), min(column.size, lanes, _MAX_ROWS), 1
+        steps, most, per_column = terms // lane.size * -(-lane.size // lanes), min(column.size, lanes, MAX_ROWS), 1
     else:
         lanes = min(width, power_of_two_above(lane.size))
         if lane.size < lanes and target.vector_bytes == 16:  # Without masked loads, two halves are cheaper.
@@ -116,7 +117,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
             columns = min(vectors * per_column, column.size)
             across = planes * -(-column.size // columns)
             tallest = max((spare - vectors) // vectors, min(spare // (vectors + 1), vectors))
-            tallest = min(tallest, row.size, _MAX_ROWS)
+            tallest = min(tallest, row.size, MAX_ROWS if vectors > 1 else _MAX_NARROW_ROWS)
             for rows in range(tallest, tallest // 2, -1):
                 loads = 0.0
                 for (by_row, by_column), cost in zip(varies, load_cycles, strict=True):
