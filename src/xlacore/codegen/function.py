@@ -270,6 +270,12 @@ class Function:
             return
         self.has_loop = True
         name = self._label()
+        # A test for equality lets LLVM count with an address alone. It is safe where the end is sure to be met.
+        comparison = (
+            "ne"
+            if step == 1 and None not in (first.constant, last.constant) and first.constant < last.constant
+            else "slt"
+        )
         with self._nested(False) as scope:
             yield Value(self, S64, 1, f"%{name}.i", scope)
         self.scope.lines += [
@@ -278,7 +284,7 @@ class Function:
             f"{name}:\n%{name}.i = phi i64 [{first.text}, %{name}.enter], [%{name}.next, %{name}.again]",
             *scope.lines,
             f"br label %{name}.again\n{name}.again:\n%{name}.next = add nsw i64 %{name}.i, {step}",
-            f"%{name}.more = icmp slt i64 %{name}.next, {last.text}",
+            f"%{name}.more = icmp {comparison} i64 %{name}.next, {last.text}",
             f"br i1 %{name}.more, label %{name}, label %{name}.done\n{name}.done:",
         ]
 
