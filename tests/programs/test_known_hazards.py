@@ -209,3 +209,23 @@ def test_a_named_dot_algorithm_is_honoured_or_refused(platform):
     assert results == (256**2 + 2048**2, 257**2 + 2048**2, 257**2 + 2049**2)
     with pytest.raises(xc.UnimplementedError, match="dot_tf32_tf32_f32_x3"):
         run(platform, lambda x: product(x, "dot_tf32_tf32_f32_x3"), np.float32([1]))
+
+
+def test_a_mapped_computation_draws_for_each_element(platform):
+    noisy = build(lambda x: x + ops.rng_uniform(x * 0, 1, "f32[]"), "f32[]")
+    draws = run(platform, lambda x: ops.map(x, noisy), np.zeros((2, 5), np.float32), seed=3)
+    assert len(set(draws.flat)) == 10
+
+
+def test_vast_padding_and_strides_cost_nothing(platform):
+    far, add = 1 << 50, binary(ops.add, S32)
+
+    def functions(x):
+        kernel = x[None, None, :2]
+        return [
+            ops.reduce_window(x, 0, add, [2], [far], [(far, far)]),
+            ops.conv_general_dilated(x[None, None], kernel, [far], [(0, 0)], [far], [far])[0, 0],
+            ops.pad(x, 0, [(-far, 1 - far, far - 1)]),
+        ]
+
+    assert [x.tolist() for x in run(platform, functions, np.int32([1, 2, 3]))] == [[0, 3, 0], [5, 8], [2, 0]]

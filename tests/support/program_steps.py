@@ -1,5 +1,6 @@
 """The steps of random programs. Each adds one op, or a common pattern, with random attributes to a `Pool`."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ from support.arrays import ELEMENT_TYPES, types_of
 import xlacore as xc
 from xlacore import ops
 from xlacore.element_type import F32, PRED, S32, U64
+from xlacore.hlo.ops import make
 
 STEPS = {}  # Each step, with how often it is drawn.
 
@@ -417,6 +419,30 @@ def convolution(pool):
     groups, flips = (feature_groups, batch_groups), [pool.chance(0.2) for _ in window]
     options = "DEFAULT", _product_type(pool, t), flips
     pool.add(ops.conv_general_dilated(lhs, rhs, strides, padding, base_gaps, gaps, layouts, *groups, *options) + False)
+
+
+_HOSTILE = (-(2**40), -(2**32) - 1, -2, -1, 0, 0, 1, 2, 3, 5, 2**31, 2**32, 2**32 + 1, 2**40, 2**63 - 1)
+
+
+@step(3)
+def mutate(pool):
+    """Changes integers among an op's attributes. Whatever the shape rule lets through has to be right."""
+    types, pool.types = pool.types, [pool.element_type("iu")]  # Sums of integers are exact at any length.
+    values, pool.values = pool.values, [x for x in pool.values if x.element_type.is_integer]
+    pool.random.choice((slice_, pad, gather, scatter, reduce_window, select_and_scatter, convolution, dot, top_k))(pool)
+    found, pool.types, pool.values = pool.values[-1:], types, values
+    for old in (i for x in found for i in (x.instruction, *x.instruction.operands[:1])):
+        names = [name for name, value in old.attributes.items() if isinstance(value, tuple) and value]
+        for _ in range(12 * bool(names)):
+            changed, number, place = dict(old.attributes), pool.random.choice(_HOSTILE), pool.random.randrange(60)
+            for name in pool.random.sample(names, min(len(names), pool.random.randint(1, 3))):
+                changed[name] = list(changed[name])
+                changed[name][place % len(changed[name])] = pool.random.choice((number, number, number, -number))
+            with contextlib.suppress(xc.InvalidArgumentError, xc.ResourceExhaustedError):
+                new = make(old.opcode, *old.operands, **changed)
+                sizes = [size for leaf in new.shape.leaves() for size in (leaf.size, *leaf.dimensions)]
+                if max(sizes) <= 4 * pool.limit and max(changed.get("window_dimensions", [0])) < 100:
+                    pool.add(pool.builder.add(new))
 
 
 def _body(pool, shapes, results):

@@ -152,7 +152,7 @@ def _evaluate_convolution(_: object, instruction: Instruction, operands: Sequenc
     wide = accumulator if ordered else _oracle_type(accumulator)
     x, kernel = (convert(x, wide).transpose(instruction[name]) for x, name in zip(operands, _LAYOUTS, strict=False))
     window = _kernel_window(operands[1].shape, instruction.attributes)
-    x = window.padded(x, np.zeros((), wide.dtype))
+    x, window = window.unfolded(x, np.zeros((), wide.dtype))
     kernel = np.flip(kernel, tuple(2 + d for d, flag in enumerate(instruction["window_reversal"]) if flag))
     batch, outputs, *counts = pick(shape.dimensions, order)
     batch_groups, inputs, places = instruction["batch_group_count"], kernel.shape[1], math.prod(counts)

@@ -30,6 +30,7 @@ from xlacore.hlo.ops.rules import (
     require_same_type,
     require_scalar_function,
     require_scalar_of,
+    require_signature,
     scalar_of,
     variadic_value,
 )
@@ -51,7 +52,7 @@ def _infer_map(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     require_same_dimensions(shapes)
     result = attributes["to_apply"].root.shape
     require(result.is_array and not result.rank, "the computation must give a scalar; got {}", result)
-    require_scalar_function(attributes["to_apply"], shapes, result)
+    require_signature(attributes["to_apply"], [scalar_of(shape) for shape in shapes], result)
     return shapes[0].with_type(result.element_type)
 
 
@@ -120,7 +121,9 @@ def _evaluate_reduce_window(evaluator: Evaluator, instruction: Instruction, oper
     if 0 in counts:
         return _finish(initials, initials, counts)
     combine = _combiner(evaluator, instruction["to_apply"], terms)
-    bases: Arrays = [window.padded(x, initial) for x, initial in zip(operands[:count], initials, strict=True)]
+    unfolded = [window.unfolded(x, initial) for x, initial in zip(operands[:count], initials, strict=True)]
+    bases: Arrays = [base for base, _ in unfolded]
+    window = unfolded[0][1]
     if terms <= MAX_ORDERED_TERMS:
         totals = functools.reduce(combine, (_part(bases, *key, ...) for _, key in window.taps(counts)), initials)
         return _finish(totals, initials, counts)
@@ -162,7 +165,8 @@ def _evaluate_select_and_scatter(evaluator: Evaluator, instruction: Instruction,
     if not source.size:
         return blank
     nowhere = np.array(-1)  # The position of padding, which is never selected.
-    values, positions = window.padded(x, initial), window.padded(np.arange(x.size).reshape(x.shape), nowhere)
+    positions, _ = window.unfolded(np.arange(x.size).reshape(x.shape), nowhere)
+    values, window = window.unfolded(x, initial)
     best, chosen = initial, nowhere
     for _, key in window.taps(source.shape):
         value, position = view_at(values, key), view_at(positions, key)

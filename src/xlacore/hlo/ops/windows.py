@@ -6,9 +6,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from xlacore.hlo.definition import Attributes
 from xlacore.hlo.ops.arithmetic import Array
-from xlacore.hlo.ops.movement import pad, padded_size
+from xlacore.hlo.ops.movement import padded_size
 from xlacore.hlo.ops.rules import require
 from xlacore.shape import Dimensions
 
@@ -47,14 +49,30 @@ class Window(NamedTuple):
             counts.append(max(room // stride + 1, 0))
         return tuple(counts)
 
-    def padded(self, x: Array, value: Array) -> Array:
-        """The base, dilated and padded. The window slides along its last dimensions."""
-        none = (0,) * (x.ndim - len(self.sizes))
-        interior = tuple(dilation - 1 for dilation in self.base_dilations)
-        return pad(x, value, none + self.low, none + self.high, none + interior)
+    def unfolded(self, x: Array, value: Array) -> tuple[Array, Window]:
+        """The base with its padding and holes filled in, and the window to slide along that one's last dimensions.
+
+        What long strides and dilations skip is left out, so the array is no larger than the work on it.
+        """
+        first = x.ndim - len(self.sizes)
+        strides, dilations = list(self.strides), list(self.dilations)
+        for d, count in enumerate(self.counts(x.shape[first:])):
+            reach = (count - 1) * strides[d] + (self.sizes[d] - 1) * dilations[d] + 1
+            if reach <= count * self.sizes[d]:
+                positions = np.arange(reach)
+            else:
+                positions = np.add.outer(np.arange(count) * strides[d], np.arange(self.sizes[d]) * dilations[d]).ravel()
+                strides[d], dilations[d] = self.sizes[d], 1
+            sources, holes = np.divmod(positions - self.low[d], self.base_dilations[d])
+            inside = (holes == 0) & (sources >= 0) & (sources < x.shape[first + d])
+            filled = np.full((*x.shape[: first + d], len(positions), *x.shape[first + d + 1 :]), value, x.dtype)
+            np.moveaxis(filled, first + d, 0)[inside] = np.moveaxis(x, first + d, 0)[sources[inside]]
+            x = filled
+        none, ones = (0,) * len(strides), (1,) * len(strides)
+        return x, Window(self.sizes, tuple(strides), none, none, ones, tuple(dilations))
 
     def taps(self, counts: Sequence[int]) -> Iterator[tuple[Dimensions, tuple[slice, ...]]]:
-        """Each element of the window in index order, with the slice of the padded base that passes under it."""
+        """Each element of the window in index order, with the slice of the unfolded base that passes under it."""
         for tap in itertools.product(*map(range, self.sizes)):
             steps = zip(tap, self.dilations, counts, self.strides, strict=True)
             yield tap, tuple(slice(at * gap, at * gap + count * stride, stride) for at, gap, count, stride in steps)
