@@ -11,7 +11,7 @@ from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Po
 from xlacore.backends.cpu.dense.operations import roots_of
 from xlacore.backends.cpu.dense.staging import Stage, piece_start, pieces
 from xlacore.backends.cpu.dense.tile import Factor, Size, Tile, add, call_tile
-from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, MAX_ROWS, choose_tiling
+from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, MAX_ROWS, choose_tiling, gains_from_prefetching
 from xlacore.backends.cpu.kernel import Kernel, counted
 from xlacore.codegen.addressing import advance, bound, evaluate, mask_of
 from xlacore.codegen.conversion import convert
@@ -261,6 +261,7 @@ class Nest:
                 strides[side].get(tiling.row_axis, 0),
                 strides[side].get(tiling.column_axis, 0),
                 tuple(steps[side] for _, steps in loops),
+                stage is None and gains_from_prefetching(access, tiling, loops[-1][1][side]),
             )
             for side, (access, stage) in enumerate(zip(operands, self.stages, strict=True))
         )

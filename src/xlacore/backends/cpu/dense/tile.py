@@ -16,6 +16,7 @@ from xlacore.codegen.values import Value, multiply_add, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import lane_index, within
 
+_LINE_BYTES = 64
 # A count or a stride.
 Size = int | Value
 
@@ -27,6 +28,7 @@ class Factor(NamedTuple):
     row: Size
     column: int
     loops: tuple[Size, ...]
+    prefetches: bool  # Whether to ask for the elements of the next tile along the columns.
 
 
 class Tile(NamedTuple):
@@ -140,6 +142,10 @@ class _TileEmitter:
         return None if count >= lanes else self.function.constants([lane < count for lane in range(lanes)], PRED)
 
     def _add_products(self, pointers: Sequence[Pointer], mask: Value | None = None) -> None:
+        for pointer, factor in zip(pointers, self.tile.factors, strict=True):
+            if factor.prefetches:
+                for start in range(0, self.tile.columns, _LINE_BYTES // pointer.type.itemsize):
+                    (pointer + (self.tile.columns + start)).prefetch()
         loaded: dict[str, Value] = {}
         for (row, start), variable in self.sums.items():
             pair = []

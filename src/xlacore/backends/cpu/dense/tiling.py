@@ -10,7 +10,7 @@ from xlacore.backends.cpu.dense.tile import power_of_two_above
 from xlacore.codegen.target import Target
 
 # Costs are in cycles of a core that starts two loads and two multiply-adds in each.
-_LATENCY = 4
+_LATENCY = 5
 CALL_CYCLES = 16
 _COPY_CYCLES = 2.0  # To stage a vector.
 _TRANSPOSE_CYCLES = 5.0
@@ -21,6 +21,8 @@ _MAX_SHUFFLED_STRIDE = 4
 # An operand is staged for the sake of the caches only if it is larger than this, and each copy is read this often.
 _NEAR_BYTES = 24 * 1024
 _MIN_REUSE = 6
+_CONFLICTING_STRIDE = 2048
+_FAR_BYTES = 1024 * 1024
 
 
 class Tiling(NamedTuple):
@@ -100,6 +102,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
     spare = target.vector_registers - (1 if product_cycles < 1 else 2)
     standard = None if lane.is_summed else ((spare - 2) // 2, 2 * width) if spare < 16 else (6, 4 * width)
 
+    vector_cycles = 1.1 if lanes * contraction.type.itemsize >= 64 else 0.65
     fixed_cycles, load_cycles, must_stage = 0.0, [], []
     for access in contraction.operands:
         stride, size = abs(access.strides.get(lane, 0)), min(volume(access.strides), access.instruction.shape.size)
@@ -107,7 +110,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
         stages = not access.conversions or (stride > 1 and (is_reused or stride > _MAX_SHUFFLED_STRIDE))
         must_stage.append(stages)
         fixed_cycles += size * copy_cycles(access, lane, width) if stages else 0
-        load_cycles.append(0.5 if stride == 0 else 1.25 if stages or stride == 1 else 1.25 * stride)
+        load_cycles.append(0.55 if stride == 0 else vector_cycles * (1 if stages else 2 * stride - 1))
 
     for row in _row_axes(contraction, kept, column):
         varies = [(row in a.strides, column in a.strides) for a in contraction.operands]
@@ -122,7 +125,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
                 loads = 0.0
                 for (by_row, by_column), cost in zip(varies, load_cycles, strict=True):
                     loads += (rows if by_row else 1) * (vectors if by_column else 1) * cost
-                step = max(rows * vectors * product_cycles, loads * 0.7, _LATENCY) + loads / 5
+                step = max(rows * vectors * product_cycles, loads, _LATENCY) + loads / 5
                 step *= _STANDARD_BONUS if (rows, columns) == standard else 1
                 cycles = across * -(-row.size // rows) * (steps * step + rows * vectors * store_cycles + CALL_CYCLES)
                 if best is None or cycles < best[0]:
@@ -145,5 +148,26 @@ def _gains_from_staging(contraction: Contraction, access: Access, tiling: Tiling
     is_vector = access.strides.get(tiling.lane_axis, 0) != 0
     if len(access.conversions) > 1:
         return reuse >= 3 or not is_vector
-    is_far = volume(access.strides) * contraction.type.itemsize > _NEAR_BYTES
-    return is_vector and is_far and reuse >= _MIN_REUSE and not tiling.lane_axis.is_summed
+    itemsize = contraction.type.itemsize
+    if volume(access.strides) * itemsize <= _NEAR_BYTES or tiling.lane_axis.is_summed:
+        return False
+    step = min([abs(access.strides[axis]) for axis in contraction.summed], default=0)
+    if is_vector:
+        return reuse >= (_MIN_REUSE if step > tiling.columns else 4 * _MIN_REUSE)
+    # Lines this far apart share few sets of the caches, and a narrow tile does too little with each to hide that.
+    is_narrow = tiling.columns * itemsize <= 128
+    return is_narrow and step > 0 and step * itemsize % _CONFLICTING_STRIDE == 0 and reuse >= 4 * _MIN_REUSE
+
+
+def gains_from_prefetching(access: Access, tiling: Tiling, step: int) -> bool:
+    """Whether a tile that reads this operand in place, with that stride between terms, would outrun the hardware.
+
+    A tile of few rows has so many loads under way that more would only get in their way.
+    """
+    return (
+        access.strides.get(tiling.lane_axis) == 1
+        and tiling.row_axis not in access.strides
+        and tiling.rows >= 3
+        and step > 2 * tiling.columns
+        and volume(access.strides) * access.conversions[0].itemsize > _FAR_BYTES
+    )
