@@ -21,7 +21,7 @@ class GlobalData(Handle):
     It is freed by `unregister`, by leaving `with data:`, or with its last reference.
     """
 
-    __slots__ = ()
+    __slots__ = ("_exported",)
 
     @property
     def _service(self) -> ServiceInterface:
@@ -55,7 +55,9 @@ class GlobalData(Handle):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return self._service.cuda_array_interface(self)
+        interface = self._service.cuda_array_interface(self)
+        self._exported = self.owner.contents(self)  # A view keeps only this object alive, registered or not.
+        return interface
 
     def __reduce__(self) -> Any:
         raise TypeError("GlobalData cannot be copied or pickled; transfer it first")

@@ -39,7 +39,7 @@ def _target(module: HloModule) -> Target:
 
 
 def _has_library(name: str) -> bool:
-    """Asked only when a program wants it, since loading one is slow. With no device, programs are shown as if it were."""
+    """Asked only when a program wants it, since loading one is slow. With no device, it is taken to be there."""
     return not _has_device() or libraries.is_found(name)
 
 

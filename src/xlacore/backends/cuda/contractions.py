@@ -37,7 +37,11 @@ class _Factor(NamedTuple):
     labels: Labels
 
     def arranged(self, labels: Labels) -> _Factor:
-        return _Factor(compose.transpose(self.array, map(self.labels.index, labels)), labels)
+        order, sizes = self.positions(labels), self.array.shape.dimensions
+        wide = [d for d in order if sizes[d] > 1]
+        if wide == sorted(wide):  # Nothing moves, and a reshape needs no kernel.
+            return _Factor(compose.reshape(self.array, pick(sizes, order)), labels)
+        return _Factor(compose.transpose(self.array, order), labels)
 
     def untransposed(self) -> _Factor:
         if self.array.opcode != "transpose":
@@ -114,7 +118,7 @@ def _contract(
 
 
 def _matrix(shape: Shape, *groups: Sequence[int]) -> tuple[int, ...] | None:
-    """The strides of the batch, free and summed dimensions, if each group is like one dimension and cuBLAS can step so."""
+    """The strides of the batch, free and summed groups, if each is like one dimension and cuBLAS can step so."""
     strides = []
     for group in groups:
         wide = [d for d in group if shape.dimensions[d] > 1]

@@ -108,9 +108,8 @@ class Repeat:
 
 @dataclass(frozen=True, eq=False)
 class While:
-    """The host runs the condition, and then reads the predicate."""
+    """The host reads the predicate before each step. What comes before computes it, and so does the body's end."""
 
-    condition: tuple[Step, ...]
     predicate: Place
     body: tuple[Step, ...]
 
@@ -186,8 +185,6 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step, at any depth."""
     for step in steps:
         yield step
-        if isinstance(step, While):
-            yield from walk(step.condition)
         if isinstance(step, Repeat | While):
             yield from walk(step.body)
         for branch in step.branches if isinstance(step, Switch) else ():

@@ -33,7 +33,7 @@ from xlacore.backends.cuda.plan import (
     repeated,
 )
 from xlacore.backends.cuda.rewrites import HasLibrary, fft_of
-from xlacore.backends.cuda.serial import KERNEL_SECONDS, outline_serial, work_of
+from xlacore.backends.cuda.serial import outline_serial, work_of
 from xlacore.codegen.function import Module
 from xlacore.codegen.target import Target
 from xlacore.errors import UnimplementedError
@@ -161,8 +161,7 @@ class _Planning:
             code = _Code(kernel.phases, kernel.workspace_bytes, seconds)
         else:
             serial = SerialKernel(self._module, fusion, self._constants)
-            seconds = KERNEL_SECONDS / 50 if fusion["kind"] == "loop" else 0
-            code = _Code([Phase(serial.entry, 1)], serial.workspace_bytes, seconds)
+            code = _Code([Phase(serial.entry, 1)], serial.workspace_bytes, fusion.attributes.get("seconds", 0))
         return self._codes.setdefault(key, code)
 
     def _library_call(self, instruction: Instruction) -> Gemm | Fft | None:
@@ -252,7 +251,7 @@ class _Planning:
         return self._collect(lambda: self._emit(region, arguments, results, scratch))
 
     def _loop(self, loop: Instruction, operands: list[Place], workspace: Place, spares: dict[int, Place]) -> None:
-        """An array that the body cannot update in place goes to a spare, and comes back in the next step or by a copy."""
+        """What the body cannot update in place goes to a spare, and comes back in the next step or by a copy."""
         body, trips, count = loop["body"], loop["trips"], loop["carried"]
         flipped = [spares.get(number, place) for number, place in enumerate(operands)]
 
@@ -268,9 +267,8 @@ class _Planning:
         if trips is None:
             predicate = Place(SCRATCH, self._scratch_size)
             self._scratch_size += VECTOR_BYTES
-            self._add(
-                While(self._region(loop["condition"], operands, [predicate], workspace), predicate, self._collect(step))
-            )
+            condition = self._region(loop["condition"], operands, [predicate], workspace)
+            self._add(*condition, While(predicate, joined([*self._collect(step), *condition])))
         elif spares and not any(i.opcode in ("loop", "switch") for i in body.instructions):
             self._add(*repeated(trips // 2, self._collect(two_steps)))
             if trips % 2:

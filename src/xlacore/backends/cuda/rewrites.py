@@ -44,7 +44,7 @@ def policy(has_library: HasLibrary) -> Policy:
         "block-reductions": values_by_order,
     }
     return Policy(
-        runs_directly=runs_in_registers,
+        runs_directly=functools.partial(_runs_serially, set()),
         heroes=_HEROES,
         slice_bytes=33 * 1024,
         parallel_slices=_ENOUGH_BLOCKS // 2,
@@ -52,6 +52,19 @@ def policy(has_library: HasLibrary) -> Policy:
         block_terms=_block_terms,
         rules_before=rules,
     )
+
+
+def _runs_serially(
+    reduced: set[Instruction], instruction: Instruction, is_stored: Callable[[Instruction], bool]
+) -> bool:
+    """Small arrays that come from a large reduction stay in its kernel, where a kernel of their own would cut it."""
+    is_small = runs_in_registers(instruction, is_stored)
+    if instruction.opcode == "reduce" and not is_small:
+        reduced.add(instruction)
+    elif is_small and instruction.shape.size > 1 and not reduced.isdisjoint(instruction.operands):
+        reduced.add(instruction)
+        return False
+    return is_small
 
 
 def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:

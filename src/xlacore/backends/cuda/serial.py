@@ -74,6 +74,27 @@ def _alone(instruction: Instruction, kind: str) -> Instruction:
     return make("fusion", *instruction.operands, computation=computation, kind=kind)
 
 
+def _with(instruction: Instruction, **attributes: object) -> Instruction:
+    """With other attributes, which may be notes for `planning` that the op does not define."""
+    return Instruction(
+        instruction.definition, instruction.operands, {**instruction.attributes, **attributes}, instruction.shape
+    )
+
+
+def _without_counting(loop: Instruction, users: Sequence[Instruction]) -> HloComputation:
+    """The body of a loop whose steps the host counts, less its own count if nothing else reads that."""
+    body: HloComputation = loop["body"]
+    number = loop["condition"].root.operands[0]["number"]
+    counter, results, readers = body.parameters[number], list(body.root.operands), body.users()
+    increment, results[number] = results[number], counter
+    if any(user.opcode != "get-tuple-element" or user["index"] == number for user in users):
+        return body
+    if readers[counter] != [increment] or readers[increment] != [body.root] or increment in results:
+        return body
+    root = make("tuple", *results)
+    return HloComputation(body.name, [*(i for i in body.instructions if i not in (increment, body.root)), root], root)
+
+
 @dataclass(eq=False)
 class _Segment:
     """Small instructions that run together, at the `time` of the first."""
@@ -139,22 +160,21 @@ class _Outliner:
 
     # Rewriting
 
-    def _control(self, control: Instruction) -> Instruction:
+    def _control(self, control: Instruction, users: Sequence[Instruction]) -> Instruction:
         seconds = self._round_seconds(control) if self._fits_kernel(control) else math.inf
         if control.opcode == "switch":
-            return _alone(control, "program") if seconds <= KERNEL_SECONDS else control.with_called(self.region)
+            if seconds > KERNEL_SECONDS:
+                return control.with_called(self.region)
+            return _with(_alone(control, "program"), seconds=seconds)
         trips = trip_count(control, control.operands)
         if trips is not None and max(trips, 1) * seconds <= KERNEL_SECONDS:
-            return _alone(control, "loop")
+            return _with(_alone(control, "loop"), seconds=trips * seconds)
         if seconds <= KERNEL_SECONDS and not control["condition"].has_effect:
-            steps = int(KERNEL_SECONDS / seconds)
-            changes = {"condition": self.region(control["condition"]), "body": _stretch(control, steps)}
-            trips = trips and -(-trips // steps)
+            steps = min(int(KERNEL_SECONDS / seconds), 2**30)
+            body, trips = _stretch(control, steps), trips and -(-trips // steps)
         else:
-            changes = {name: self.region(control[name]) for name in ("condition", "body")}
-        return Instruction(
-            control.definition, control.operands, {**control.attributes, **changes, "trips": trips}, control.shape
-        )
+            body = self.region(control["body"] if trips is None else _without_counting(control, users))
+        return _with(control, condition=self.region(control["condition"]), body=body, trips=trips)
 
     def region(self, region: HloComputation) -> HloComputation:
         if region in self._regions:
@@ -171,7 +191,7 @@ class _Outliner:
             if isinstance(item, Instruction):
                 result = item.with_operands([new[operand] for operand in item.operands])
                 if item.opcode in ("loop", "switch"):
-                    result = self._control(result)
+                    result = self._control(result, [item] if item is region.root else users[item])
                 elif item.opcode == "dynamic-update-slice":
                     result = _alone(result, item.opcode)
                 order.append(new.setdefault(item, result))
@@ -267,4 +287,5 @@ def _stretch(loop: Instruction, steps: int) -> HloComputation:
 
     regions = {"condition": counted(loop["condition"], False), "body": counted(loop["body"], True)}
     inner = make("loop", *parameters[:carried], zero, *parameters[carried:], carried=carried + 1, **regions)
-    return state_of(make("fusion", *parameters, computation=state_of(inner, "loop"), kind="loop"), "stretch")
+    fusion = make("fusion", *parameters, computation=state_of(inner, "loop"), kind="loop")
+    return state_of(_with(fusion, seconds=KERNEL_SECONDS), "stretch")

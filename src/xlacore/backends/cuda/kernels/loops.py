@@ -12,6 +12,7 @@ from xlacore.backends.cuda.kernels.reduction import Reduction, Team, costs_along
 from xlacore.backends.cuda.kernels.transpose import emit_transposed
 from xlacore.backends.cuda.plan import VECTOR_BYTES
 from xlacore.codegen.elements import Elements
+from xlacore.codegen.registers import REGISTER_ELEMENTS
 from xlacore.hlo.index import ZERO, Index, Point, flatten, unflatten
 from xlacore.hlo.indexing import window_origin
 from xlacore.hlo.ir import Instruction
@@ -113,7 +114,7 @@ class _Slices:
     def _room(self, stage: Instruction) -> int:
         """The elements that a team keeps of a stage. Long slices start where a wide access can."""
         size, group = stage.shape.size // self._count, VECTOR_BYTES // stage.shape.element_type.itemsize
-        return size if size <= VECTOR_BYTES else -(-size // group) * group
+        return size if size <= REGISTER_ELEMENTS else -(-size // group) * group
 
     def emit(self) -> None:
         kernel, teams = self._kernel, self._kernel.threads // self._size

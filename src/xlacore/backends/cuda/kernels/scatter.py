@@ -21,7 +21,7 @@ from xlacore.hlo.index import ZERO, Index, Point, unflatten
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import monoids
 
-_FEW_WINDOWS = 32
+_FEW_WINDOWS, _WINDOWS_AT_ONCE = 32, 4
 _ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "maximum": "max", "minimum": "min"}
 
 
@@ -141,13 +141,17 @@ class _Scatter:
                 elements, targets = kernel.elements(), self._targets(offset, element)
                 totals, cursor = [Variable(target.load()) for target in targets], Variable(first)
                 with function.forever() as leave:
-                    current = cursor.get()
-                    following = (offsets + minimum(current + 1, count - 1)).load()
-                    terms = self._terms(elements, bound((windows + current).load(), 0, count - 1), element)
-                    values = apply_computation(self._hero["to_apply"], [*(total.get() for total in totals), *terms])
-                    for total, value in zip(totals, values, strict=True):
+                    # Several windows at a time, so that their loads overlap.
+                    start, state = cursor.get(), [total.get() for total in totals]
+                    for k in range(_WINDOWS_AT_ONCE):
+                        current = minimum(start + k, count - 1)
+                        is_own = (start + k < count) & ((offsets + current).load() == offset)
+                        terms = self._terms(elements, bound((windows + current).load(), 0, count - 1), element)
+                        values = apply_computation(self._hero["to_apply"], [*state, *terms])
+                        state = [select(is_own, new, old) for new, old in zip(values, state, strict=True)]
+                    for total, value in zip(totals, state, strict=True):
                         total.set(value)
-                    cursor.set(current + 1)
-                    leave.when((current + 1 == count) | (following != offset))
+                    cursor.set(start + _WINDOWS_AT_ONCE)
+                    leave.when(~is_own)
                 for target, total in zip(targets, totals, strict=True):
                     target.store(total.get())

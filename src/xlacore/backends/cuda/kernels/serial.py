@@ -93,7 +93,8 @@ class SerialKernel(ProgramEmitter):
 
     def small_result(self, shape: Shape) -> Pointer:
         if self.entry.threads == 1:
-            return super().small_result(shape)
+            room = -(-shape.nbytes // VECTOR_BYTES) * VECTOR_BYTES  # A view is copied here in whole vectors.
+            return Pointer(self.entry, U8, self.entry.reserve(f"[{room} x i8]", VECTOR_BYTES), self.entry.scope)
         return self.entry.shared(shape.element_type, shape.size)
 
     def run(

@@ -12,8 +12,8 @@ from xlacore.backends.cuda.runtime.driver import Gpu, open_gpu
 from xlacore.backends.cuda.runtime.memory import DeviceBuffer
 from xlacore.backends.cuda.runtime.program import LoadedProgram
 from xlacore.backends.cuda.runtime.transfers import download, upload
-from xlacore.backends.devices import Buffer
-from xlacore.backends.executable import Executable, KernelTime, Run
+from xlacore.backends.devices import Buffer, Devices
+from xlacore.backends.executable import Executable, KernelTime, Launcher, Run
 from xlacore.backends.host_ops import run_on_host
 from xlacore.element_type import PRED, ElementType
 from xlacore.hlo.evaluator import Evaluator
@@ -42,6 +42,9 @@ class CudaExecutable(Executable):
     def execute(self, arguments: list[Buffer], run: Run) -> list[Buffer]:
         gpu = open_gpu(run.ordinal)
         return self.enqueue(gpu, arguments, run.donated, run.consume_donated, run.seed, run.replica_id, run.wait, run)
+
+    def direct_launcher(self, devices: Devices, ordinal: int) -> Launcher | None:
+        return functools.partial(self.enqueue, open_gpu(ordinal)) if self._is_batch else None
 
     def enqueue(
         self,
@@ -122,10 +125,8 @@ class _Walk:
                 for _ in range(step.count):
                     self._steps(step.body)
             elif isinstance(step, While):
-                self._steps(step.condition)
                 while self._scalar(step.predicate, PRED):
                     self._steps(step.body)
-                    self._steps(step.condition)
             else:
                 selector = self._scalar(step.selector, step.selector_type)
                 self._steps(step.branches[branch_taken(selector, len(step.branches))])
