@@ -83,7 +83,15 @@ def test_its_hlo_reads_back_and_jaxlib_parses_it(name):
     assert xla_client.hlo.hlo_module_from_text(printed).name == name
 
 
-@pytest.mark.parametrize("save", [str, lambda t: "\ufeff" + t.replace("\n", "\r\n"), lambda t: t.encode("utf-8-sig")])
+@pytest.mark.parametrize(
+    "save",
+    [
+        str,
+        lambda t: t.replace("\n", "\r"),
+        lambda t: "\ufeff" + t.replace("\n", "\r\n"),
+        lambda t: t.encode("utf-8-sig"),
+    ],
+)
 def test_a_file_as_it_really_comes(save):
     assert run(save((DATA / "jax_as_saved.mlir").read_text()), np.float32([5, 6])).tolist() == [8, 16]
 

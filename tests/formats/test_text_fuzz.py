@@ -27,6 +27,10 @@ def _function(body):
     return f"func.func @main(%x: tensor<i32>) {{\n{body}\nreturn\n}}"
 
 
+def _doubling_aliases(count):
+    return "#a0 = 1\n" + "".join(f"#a{k + 1} = [#a{k}, #a{k}]\n" for k in range(count))
+
+
 def _chain(count):
     return "".join(f"func.func @f{k}() {{\ncall @f{k + 1}() : () -> ()\nreturn\n}}\n" for k in range(count))
 
@@ -49,6 +53,12 @@ def _chain(count):
             lambda: _function("stablehlo.reverse %x, dims = dense<0> : tensor<9999999999xi64> : tensor<i32>"),
             "too large",
         ),
+        (
+            "stablehlo",
+            lambda: _doubling_aliases(99) + _function("stablehlo.reverse %x, dims = #a99 : tensor<i32>"),
+            "integers",
+        ),
+        ("hlo", lambda: "e { x = f32[9999999999,0] constant({}) }", "make up"),
         ("hlo", lambda: "e { x = " + "(" * 5000, "nest at most 64"),
         ("hlo", lambda: "e { x = f32[] constant(" + "{" * 5000, "never closed"),
         ("hlo", lambda: "e { x = f32[9999999999] constant({1}) }", "make up"),

@@ -22,8 +22,6 @@ def read_elements(text: str, shape: Shape, opening: str) -> NDArray[Any]:
     """Reads lists nested by `opening` brackets. One bare value, which fills the shape, comes back with rank 0."""
     words = text.translate(_PUNCTUATION).split()
     lists = text.count(opening)
-    if not shape.size and not words:
-        return np.zeros(shape.dimensions, shape.dtype)
     dimensions, count = (shape.dimensions, shape.size) if lists else ((), 1)
     expected_lists = sum(itertools.accumulate(dimensions[:-1], operator.mul, initial=1)) if dimensions else 0
     if len(words) != count * (1 + shape.element_type.is_complex) or lists != expected_lists:
@@ -37,11 +35,11 @@ def read_elements(text: str, shape: Shape, opening: str) -> NDArray[Any]:
 
 def _convert(words: list[str], element_type: ElementType) -> NDArray[Any]:
     if element_type is PRED:
-        return np.array([_TRUTH[word] for word in words])
+        return np.array([_TRUTH[word] for word in words], bool)
     hexadecimal = "0x" in "".join(words)
     if element_type.is_integer:
         integers = [int(word, 16 if "x" in word else 10) for word in words] if hexadecimal else list(map(int, words))
-        if element_type.is_signed and max(integers) >> (element_type.bits - 1) == 1:
+        if element_type.is_signed and max(integers, default=0) >> (element_type.bits - 1) == 1:
             # MLIR's integers have no sign: 255 is a valid i8.
             integers = [n - (1 << element_type.bits) if n >> (element_type.bits - 1) == 1 else n for n in integers]
         return np.array(integers, element_type.dtype)

@@ -10,7 +10,7 @@ from xlacore.errors import InvalidArgumentError, XlaError
 # Possessive throughout, so that no pattern built from these backtracks.
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 
-_UP_TO_A_COMMENT = rf'((?:[^"/]++|{STRING}?|/(?![/*]))*+)(//.*|/\*(?s:.*?)(?:\*/|\Z)|)'
+_UP_TO_A_COMMENT = rf'((?:[^"/]++|{STRING}?|/(?![/*]))*+)(//[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)|)'
 _BYTECODE = (
     "this is MLIR bytecode, and xlacore reads text: export with `lowered.as_text()` or `exported.mlir_module()`, "
     "or convert with `stablehlo-translate --deserialize`"

@@ -37,8 +37,8 @@ class AttributeReader(Scanner):
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self.type_aliases: dict[str, str] = {}
-        self.attribute_aliases: dict[str, Any] = {}
+        self._type_aliases: dict[str, str] = {}
+        self._attribute_aliases: dict[str, Any] = {}
         self.resources: dict[str, str] = {}
 
     def read_type(self, depth: int = 0) -> Shape:
@@ -68,10 +68,16 @@ class AttributeReader(Scanner):
         name = self.expect(_TYPE_NAME, "a type")[1]
         if self.text.startswith("<", self.position):
             return name + self.skip_group()
-        return self.type_aliases.get(name, name)
+        return self._type_aliases.get(name, name)
 
     def read_type_alias(self, name: str) -> None:
-        self.type_aliases[name] = self._type_text()
+        self._type_aliases[name] = self._type_text()
+
+    def read_attribute_alias(self, name: str) -> None:
+        """Aliases inside it stay names: they are only ever locations, and expanding them has no bound."""
+        known, self._attribute_aliases = self._attribute_aliases, {}
+        known[name] = self.read_attribute()
+        self._attribute_aliases = known
 
     def skip_location(self) -> None:
         if (found := self.accept(_LOCATION)) and not found[1]:
@@ -131,8 +137,8 @@ class AttributeReader(Scanner):
     def _read_word(self, word: str) -> Any:
         if word in ("true", "false"):
             return word == "true"
-        if word in self.attribute_aliases:
-            return self.attribute_aliases[word]
+        if word in self._attribute_aliases:
+            return self._attribute_aliases[word]
         while self.text.startswith(("<", "(", "["), self.position):
             word += self.skip_group()[:80]
             if word.startswith(("sparse", "opaque", "#")) and self.take(":"):

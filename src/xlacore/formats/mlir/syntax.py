@@ -30,7 +30,7 @@ _CARRIED = token(f"({_NAME}) = ({_USE})")
 _BLOCK = token(r"\^[\w$.\-]++")
 _ALIAS = token(rf"([#!]{WORD}) =")
 _HEADER = token(rf"(?:(public|private|nested)\b)? ({SYMBOL})?")
-_RESOURCE = rf'({STRING}|(?<![\w$.\-])[\w$.\-]++):\s*+"(0x[^"]*+)"'
+_RESOURCE = r'("[^"\n]{0,500}+"|(?<![\w$.\-])[\w$.\-]++):\s*+"(0x[^"]*+)"'
 _CLAUSE = token(
     rf"(?P<operand>{_USE})|(?P<end>:)|(?P<skip>[,()]|init :)|(?P<key>{WORD}) =|(?P<word>{WORD})|(?P<symbol>{SYMBOL})"
     rf"|(?P<string>{STRING})|(?P<dictionary>\{{)|(?P<properties>< \{{)|(?P<ranges>\[[-\d\s:,]*+\])|(?P<group>(?=[<\[]))"
@@ -86,7 +86,8 @@ class Reader(AttributeReader):
 
     def read_file(self) -> list[Operation]:
         # Counting assignments refuses an oversized file at once, before any of it is read.
-        if len(self.text) > 8 * MAX_INSTRUCTIONS and self.text.count(" = stablehlo.") > MAX_INSTRUCTIONS:
+        marks = (" = stablehlo.", ' = "stablehlo.')
+        if len(self.text) > 8 * MAX_INSTRUCTIONS and sum(map(self.text.count, marks)) > MAX_INSTRUCTIONS:
             self._refuse_size()
         operations = []
         while self.peek():
@@ -94,7 +95,7 @@ class Reader(AttributeReader):
                 if alias[1][0] == "!":
                     self.read_type_alias(alias[1])
                 else:
-                    self.attribute_aliases[alias[1]] = self.read_attribute()
+                    self.read_attribute_alias(alias[1])
             elif self.text.startswith("{-#", self.position):
                 self.resources.update(
                     (name.strip('"'), data) for name, data in re.findall(_RESOURCE, self.skip_group())

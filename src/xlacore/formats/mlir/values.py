@@ -76,6 +76,8 @@ class Elements:
     @functools.cached_property
     def values(self) -> NDArray[Any]:
         """The elements; with rank 0 if one value fills the shape."""
+        if not self.shape.size and not self._body.strip('[], \r\n"').removeprefix("0x"):
+            return np.zeros((), self.shape.dtype)
         if self._resources is not None:
             if self._body not in self._resources:
                 raise InvalidArgumentError(f"{ELIDED}: `lowered.as_text()`, or no --mlir-elide-elementsattrs-if-larger")
