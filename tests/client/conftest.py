@@ -2,21 +2,21 @@ import pytest
 from support.clients import open_client
 
 
-@pytest.fixture(params=["cpu", "interpreter", "remote"])
+@pytest.fixture(params=["cpu", "interpreter", "cuda", "remote"])
 def client(request):
     """Every kind of client, with three devices. What holds for it is the contract of `Client`."""
     with open_client(request.param, device_count=3) as client:
         yield client
 
 
-@pytest.fixture(params=["cpu", "interpreter", "remote"])
+@pytest.fixture(params=["cpu", "interpreter", "cuda", "remote"])
 def replicated(request):
     """As `client`, with two devices of three replicas each."""
     with open_client(request.param, device_count=6, number_of_replicas=3) as client:
         yield client
 
 
-@pytest.fixture(params=["cpu", "interpreter"])
+@pytest.fixture(params=["cpu", "interpreter", "cuda"])
 def local(request):
     with open_client(request.param, device_count=3) as client:
         yield client

@@ -4,7 +4,7 @@ import pytest
 from support.clients import open_client
 
 
-@pytest.fixture(params=["cpu", "interpreter"])
+@pytest.fixture(params=["cpu", "interpreter", "cuda"])
 def make_client(request):
     """Makes clients from `LocalClientOptions`' keywords, on each platform."""
     with contextlib.ExitStack() as stack:

@@ -13,6 +13,11 @@ def open_client(kind, **options):
 
         with serve(xc.LocalClientOptions("cpu", **options)) as server, xc.connect(server.address, TOKEN) as client:
             yield client
+    elif kind == "cuda":
+        from support.gpu.simulator import any_gpu
+
+        with any_gpu(), contextlib.closing(xc.LocalService(xc.LocalClientOptions(kind, **options))) as service:
+            yield xc.LocalClient(service)
     else:
         with contextlib.closing(xc.LocalService(xc.LocalClientOptions(kind, **options))) as service:
             yield xc.LocalClient(service)

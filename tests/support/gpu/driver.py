@@ -12,7 +12,7 @@ import numpy as np
 from support.gpu import machine
 from support.gpu.machine import Fault
 
-DEVICES, CAPABILITY, MEMORY_BYTES = 2, (9, 0), 1 << 30
+DEVICES, CAPABILITY, MEMORY_BYTES = 64, (9, 0), 1 << 30
 
 sources = {}  # The LLVM IR behind each PTX text.
 calls = collections.Counter()

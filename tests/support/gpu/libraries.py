@@ -1,4 +1,4 @@
-"""cuBLAS and cuFFT for the simulated driver. Arguments arrive through C's calling convention, typed as in the headers."""
+"""cuBLAS and cuFFT for the simulated driver. Arguments arrive as C passes them, typed as in the headers."""
 
 import ctypes
 import itertools

@@ -1,4 +1,4 @@
-"""A GPU's memory and its kernels, simulated. The kernels are the very LLVM IR that became PTX, compiled for the host."""
+"""A GPU's memory and its kernels, simulated. The kernels are the LLVM IR that became PTX, compiled for the host."""
 
 import ctypes
 import functools
@@ -116,7 +116,8 @@ def _for_host(text, kernels):
 
     def check(kind, access):
         size, name = _size_of(access["type"]), f"%checked{next(names)}"
-        call = f"{name} = call ptr @sim_access(ptr {access['pointer']}, i64 {size}, i64 {access['alignment'] or size}, i32 {kind})"
+        arguments = f"ptr {access['pointer']}, i64 {size}, i64 {access['alignment'] or size}, i32 {kind}"
+        call = f"{name} = call ptr @sim_access({arguments})"
         return f"{call}\n" + access[0].replace(f"ptr {access['pointer']},", f"ptr {name},")
 
     text = re.sub(r"addrspacecast \(ptr addrspace\(3\) @\w+ to ptr\)", f"inttoptr (i64 {_DEVICE_BIT} to ptr)", text)

@@ -80,6 +80,26 @@ def simulated_gpu():
         yield
 
 
+def is_simulated():
+    return real_driver._gpus is _gpus
+
+
+@contextlib.contextmanager
+def any_gpu():
+    """The real GPU if there is one, and else the simulator. Either way there are many devices."""
+    if is_simulated() or real_driver.unavailable_reason():
+        with contextlib.nullcontext() if is_simulated() else simulated_gpu():
+            yield
+        return
+    cuda, present = sys.modules["pycuda.driver"], real_driver.capabilities()
+    device = cuda.Device
+    with (
+        mock.patch.object(cuda, "Device", lambda ordinal: device(ordinal % len(present))),
+        mock.patch.object(real_driver, "capabilities", lambda: (present * driver.DEVICES)[: driver.DEVICES]),
+    ):
+        yield
+
+
 if __name__ == "__main__":
     del sys.argv[0]
     sys.path.insert(0, str(Path(sys.argv[0]).parent))

@@ -40,7 +40,7 @@ _HEADER = """\
  * the stream, and waits only to learn which way a loop or a branch goes. Each call under way needs its own scratch.
  *
  * Every buffer is device memory that starts at a multiple of {vector} bytes, and has room up to the next such multiple.
- * Shapes list their dimensions, then their layout from the fastest dimension to the slowest.
+ * A shape is row-major, unless braces list its dimensions from the fastest to the slowest.
 {buffers}
  */
 #ifndef XLACORE_{name}_H
@@ -166,10 +166,7 @@ def _header(
         name=name,
         architecture=architecture,
         vector=VECTOR_BYTES,
-        buffers="\n".join(
-            f" *   {role}s[{k}]: {shape.row_major()}{{{','.join(map(str, shape.minor_to_major))}}}{notes.get((role, k), '')}"
-            for role, k, shape in buffers
-        ),
+        buffers="\n".join(f" *   {role}s[{k}]: {shape}{notes.get((role, k), '')}" for role, k, shape in buffers),
         sizes="\n".join(f"#define {name.upper()}_{what}_BYTES {size}" for what, size in sizes.items()),
         seed=", uint64_t seed" if plan.uses_seed else "",
         slots=len(words),

@@ -38,10 +38,11 @@ def work_of(fusion: Instruction) -> int:
     sizes = [leaf.size for i in instructions if not updated_operands(i) for leaf in i.shape.leaves()]
     if hero is None:
         return max(sizes + [i.operands[0].shape.size for i in instructions if i.opcode == "reduce"], default=1)
-    size = max(x.shape.size for x in hero.operands[len(updated_operands(hero)) :])
+    size: int = max(x.shape.size for x in hero.operands[len(updated_operands(hero)) :])
     if hero.opcode in ("sort", "order", "scatter"):
         return size * size.bit_length()
-    return size * math.prod(hero.attributes.get("window_dimensions", ()))
+    window: tuple[int, ...] = hero.attributes.get("window_dimensions", ())
+    return size * math.prod(window)
 
 
 def outline_serial(entry: HloComputation, target: Target) -> HloComputation:

@@ -38,7 +38,7 @@ def _seconds(module: HloModule, target: Target, schedule: Schedule) -> float:
     try:
         code, plan = generate(module, target, lambda _: False, lambda _: schedule)
         executable = CudaExecutable(module, emit_ptx(code), plan)
-        arguments = [gpu.memory.allocate(shape.nbytes) for shape in executable.parameter_leaves()]
+        arguments = [gpu.memory.allocate(parameter.shape.nbytes) for parameter in module.entry.parameters]
 
         def run(count: int) -> None:
             for _ in range(count):

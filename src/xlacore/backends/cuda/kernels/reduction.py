@@ -12,12 +12,12 @@ from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
 from xlacore.codegen.addressing import mask_of
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
-from xlacore.codegen.values import select
+from xlacore.codegen.values import Value, select
 from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.index import Guard, Index, Point, flatten, unflatten
 from xlacore.hlo.indexing import Read, Trace, free_point, reduced_point, reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.hlo.ops.reduction import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import identity, is_order_free, monoids
 
@@ -142,7 +142,7 @@ class Reduction:
         def add(state: State, step: Index) -> State:
             unit = step * self._lanes + lane
             first, mask = clamped(function, unit, self._units) * width, mask_of(function, below(unit, self._units))
-            after = []
+            after: list[Value] = []
             for point, total in zip(points, self._each(state), strict=True):
                 for k in range(width):
                     term = reduced_point(self._reduce, point, unflatten(first + k, sizes))

@@ -13,7 +13,7 @@ from xlacore.codegen.addressing import mask_of
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.values import Value, select
 from xlacore.hlo.index import Guard, Index, Point, unflatten
-from xlacore.hlo.ops.reduction import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 
 _RUN = 8  # The elements that a thread scans by itself.
 

@@ -41,7 +41,7 @@ class _Scatter:
         inputs = len(hero.operands) // 2
         self._indices, self._updates = hero.operands[inputs], hero.operands[inputs + 1 :]
         self._shape, self._sizes = hero.operands[0].shape, self._updates[0].shape.dimensions
-        spanned = hero["update_window_dims"]
+        spanned: tuple[int, ...] = hero["update_window_dims"]
         self._scattered = other_dimensions(len(self._sizes), spanned)
         kept = other_dimensions(self._shape.rank, hero["inserted_window_dims"], hero["input_batching_dims"])
         self._runs_along = dict(zip(spanned, kept, strict=True))  # From the updates' dimensions to the result's.

@@ -30,7 +30,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 def _on_device(capsule: Any, kind: int, ordinal: int) -> Any:
     name = _capsule_name(capsule)
-    (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSETS[name])[:] = kind, ordinal
+    (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSETS[name])[:] = [kind, ordinal]
     return capsule
 
 

@@ -83,7 +83,7 @@ class MemoryPool:
                 gc.collect()
                 self.release()
         raise ResourceExhaustedError(
-            f"GPU {self.gpu.ordinal} has no room for {nbytes} bytes; xlacore uses {self.in_use} of its {self.limit}"
+            f"cannot allocate {nbytes} bytes on GPU {self.gpu.ordinal}; xlacore uses {self.in_use} of its {self.limit}"
         )
 
     def _take_back(self) -> None:
