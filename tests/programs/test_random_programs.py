@@ -8,6 +8,7 @@ import os
 from hypothesis import HealthCheck, given, note, seed, settings
 from hypothesis import strategies as st
 from support.platforms import PROCESSORS
+from support.processes import run_python
 from support.random_programs import random_program
 
 COUNT = int(os.environ.get("XLACORE_RANDOM_PROGRAMS", "60"))
@@ -20,3 +21,14 @@ def test_compiled_equals_interpreted(number, steps, cpu):
     program = random_program(number, steps)
     note(program.computation.to_hlo_text()[:10_000])
     program.check("cpu", cpu=cpu, verify_passes=True)
+
+
+def test_entangled_programs_stay_within_their_buffers():
+    source = f"""
+        from support.entangled_programs import entangled_program
+        from support.platforms import PROCESSORS
+
+        for seed in range({COUNT} // 2):
+            entangled_program(seed).check("cpu", cpu=PROCESSORS[(seed - 1) % len(PROCESSORS)])
+    """
+    run_python(source, timeout=None, XLACORE_GUARD="1")

@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from xlacore.codegen.function import Function, Scope
 
 
+def _hidden(mask: Value) -> Value:
+    """An equal mask, of whose lanes LLVM knows nothing."""
+    zero = mask.function.table(".zero", [0], U8)
+    return mask ^ (mask.function.pure(f"load volatile i8, {zero.typed}", U8, 1) != 0)
+
+
 class Pointer:
     """The address of elements of one type; `pointer + n` is n elements further. A pred takes one byte."""
 
@@ -95,6 +101,9 @@ class Pointer:
             return self._read(f"load {result}, {self.typed}, align {alignment or self.type.itemsize}", lanes)
         if mask.lanes == 1:
             return self.unless(~mask, self.function.zeros(self.type, self.space)).load(lanes)
+        if "avx" in self.function.target.features and not self.function.target.has_avx512:
+            # LLVM 22 drops the mask from the half of a wide load in which it knows every lane to be off.
+            mask = _hidden(mask)
         name = f"load.{mangled(self._stored, lanes)}.p{self.space}"
         zero = self.function.constant(0, self._stored, lanes)
         return self._read(self._masked(name, result, self.typed, "@", mask, zero), lanes, mask)
@@ -113,8 +122,7 @@ class Pointer:
         else:
             if self.function.target.has_avx512 and value.type not in (F32, F64):
                 # LLVM 22 turns a narrowing store whose mask it knows to have one lane into a store of the wide type.
-                one = self.function.table(".one", [1], U8)
-                mask &= self.function.pure(f"load volatile i8, {one.typed}", U8, 1) != 0
+                mask = _hidden(mask)
             name = f"store.{mangled(self._stored, mask.lanes)}.p{self.space}"
             self.function.write(self._masked(name, "void", self.typed, value.spread(mask.lanes), "@", mask))
 
