@@ -32,6 +32,10 @@ def product(m, k, n, dtype="float32", flip=""):
     return function, shapes, dtype, function if dtype in ("float32", "float64") else None
 
 
+def widening(m, k, n, dtype, wide):
+    return functools.partial(jnp.matmul, preferred_element_type=wide), [(m, k), (k, n)], dtype, None
+
+
 def einsum(formula, *shapes):
     return (
         functools.partial(jnp.einsum, formula),
@@ -64,6 +68,15 @@ CASES = {
     "square_f64_1000": product(1000, 1000, 1000, "float64"),
     "square_bf16_512": product(512, 512, 512, "bfloat16"),
     "square_s32_512": product(512, 512, 512, "int32"),
+    "types_s8_s32_512": widening(512, 512, 512, "int8", "int32"),
+    "types_s8_s32_skinny": widening(4, 2048, 2048, "int8", "int32"),
+    "types_bf16_f32_512": widening(512, 512, 512, "bfloat16", "float32"),
+    "types_f16_512": product(512, 512, 512, "float16"),
+    "types_s64_300": product(300, 300, 300, "int64"),
+    "types_s8_512": product(512, 512, 512, "int8"),
+    "types_pred_512": product(512, 512, 512, "bool"),
+    "types_c64_300": product(300, 300, 300, "complex64"),
+    "square_4096": product(4096, 4096, 4096),
     "transposed_a_1024": product(1024, 1024, 1024, flip="a"),
     "transposed_b_1024": product(1024, 1024, 1024, flip="b"),
     "transposed_ab_500": product(500, 500, 500, flip="ab"),
@@ -131,9 +144,9 @@ def measure(client, function, shapes, dtype, in_numpy):
     theirs = lowered.compile()
     row = {"compile": between - began, "jaxlib_compile": time.perf_counter() - between}
     data, on_device = [client.transfer_to_server(x) for x in arguments], jax.device_put(arguments)
-    expected = np.asarray(theirs(*on_device), np.float64)
-    error = np.abs(ours(*arguments).astype(np.float64) - expected).max() / np.abs(expected).max()
-    assert error < (1e-2 if dtype == "bfloat16" else 1e-4), error
+    expected = np.asarray(theirs(*on_device)).astype(complex)
+    error = np.abs(ours(*arguments).astype(complex) - expected).max() / np.abs(expected).max()
+    assert error < (1e-2 if dtype.endswith("float16") else 1e-4), error
     runs = [lambda: ours.run(data), lambda: theirs(*on_device).block_until_ready()]
     row["xlacore"], row["jaxlib"] = in_turn(runs, rounds=3)
     if in_numpy:

@@ -14,6 +14,7 @@ from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol,
 
 # Elements this many vectors apart are still cheaper to load whole and shuffle than to gather.
 MAX_SHUFFLED_VECTORS = 8
+MAX_INTERLEAVED_STRIDE = 4
 _LINE_BYTES = 64
 
 
@@ -52,6 +53,12 @@ def _lane_pattern(index: Index, lanes: int) -> list[int] | None:
             return None
         pattern = [total + coefficient * value for total, value in zip(pattern, values, strict=True)]
     return pattern
+
+
+def _is_interleaved(pattern: list[int]) -> bool:
+    """Whether the lanes are so close that storing whole vectors under masks beats storing each."""
+    step = pattern[1] if len(pattern) >= 8 else 0
+    return 0 < step <= MAX_INTERLEAVED_STRIDE and pattern == list(range(0, step * len(pattern), step))
 
 
 def split_lanes(index: Index) -> tuple[Index, Index]:
@@ -187,7 +194,8 @@ class Array:
         function, lanes = self.pointer.function, position.lanes
         shared, varying = split_lanes(position)
         mask = mask_of(function, guard)
-        if _lane_pattern(varying, lanes) == list(range(lanes)):
+        pattern = _lane_pattern(varying, lanes)
+        if pattern == list(range(lanes)):
             pointer, value = advance(self.pointer, shared), value.spread(lanes)
             steps = (lanes, shared.offset, *shared.terms.values())
             if self.streams and mask is None and math.gcd(*steps) * pointer.type.itemsize % _LINE_BYTES == 0:
@@ -196,6 +204,14 @@ class Array:
             else:
                 pointer.store(value, mask.any() if mask is not None and lanes == 1 else mask)
             return
-        pointer, offsets = advance(self.pointer, shared), evaluate(function, varying)
+        pointer = advance(self.pointer, shared)
+        if function.target.has_avx512 and pattern and _is_interleaved(pattern):
+            mask = (function.constant(True, PRED) if mask is None else mask).spread(lanes)
+            for begin in range(0, pattern[-1] + 1, lanes):
+                taken = [pattern.index(k) if k in pattern else lanes for k in range(begin, begin + lanes)]
+                wanted = mask.shuffle(taken, function.constant(False, PRED, lanes))
+                (pointer + begin).store(value.spread(lanes).shuffle([k % lanes for k in taken]), wanted)
+            return
+        offsets = evaluate(function, varying)
         for lane in range(lanes):
             (pointer + offsets.lane(lane)).store(value.lane(lane), None if mask is None else mask.lane(lane))

@@ -89,7 +89,8 @@ class Nest:
             * sum(instruction.definition.elementwise for instruction in kernel.computation.instructions)
         )
         tiles = self.hero.shape.size / (self.tiling.rows * self.tiling.columns)
-        around = epilogue_cycles + self.staging_cycles + tiles * CALL_CYCLES + vectors * (not self.writes_result)
+        around = epilogue_cycles + self.staging_cycles + tiles * CALL_CYCLES
+        around += 0 if self.writes_result else tiles * self.tiling.registers * self.tiling.store_cycles
         is_cold = around < _COLD_SHARE * self.cycles
         if self.splits == 1:
             with kernel.parallel_range(self.items, self.cycles + epilogue_cycles) as (begin, end):

@@ -19,6 +19,7 @@ from xlacore.hlo.index import ZERO, Index, lane_index, unflatten
 Extents = Mapping[Axis, int]
 
 _MAX_TRANSPOSED = 8
+_MAX_LANE_RATIO = 2
 # Rows that are a multiple of this many vectors apart would compete for a few sets of the cache.
 _CONFLICT_VECTORS = 16
 
@@ -39,8 +40,8 @@ def pieces(function: Function, piece: int, extent: int) -> Iterator[Index]:
 
 
 def shared_windows(access: Access, lane_axis: Axis) -> list[Window]:
-    """The windows whose overlap a stage can keep. Lanes need consecutive elements."""
-    return [window for window in access.windows if window.coarse is not lane_axis or window.ratio == 1]
+    """The windows whose overlap a stage can keep. Lanes need their elements close together."""
+    return [window for window in access.windows if window.coarse is not lane_axis or window.ratio <= _MAX_LANE_RATIO]
 
 
 def padded_row(extent: int, lanes: int) -> int:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, volume
+from xlacore.backends.cpu.dense.staging import shared_windows
 from xlacore.backends.cpu.dense.tile import power_of_two_above
+from xlacore.codegen.addressing import MAX_INTERLEAVED_STRIDE
 from xlacore.codegen.target import Target
 
 # Costs are in cycles of a core that starts two loads and two multiply-adds in each.
@@ -14,6 +16,7 @@ _LATENCY = 5
 CALL_CYCLES = 16
 _COPY_CYCLES = 2.0  # To stage a vector.
 _TRANSPOSE_CYCLES = 5.0
+_GATHER_CYCLES = 1.2  # For each element.
 MAX_ROWS = 8  # More would evict each other from the nearest cache, and their addresses from the registers.
 _MAX_NARROW_ROWS = 14  # But a tile of one vector needs more to keep the multipliers busy.
 _STANDARD_BONUS = 0.97  # Near ties go to one tile, which is then compiled once for many kernels.
@@ -29,6 +32,7 @@ class Tiling(NamedTuple):
     """A tile of `rows` by `columns` sums. `lane_axis` is the column axis or a summed one."""
 
     cycles: float
+    store_cycles: float  # For one register's sums.
     row_axis: Axis
     rows: int
     column_axis: Axis
@@ -53,9 +57,25 @@ def choose_tiling(contraction: Contraction, target: Target) -> Tiling:
 
 def copy_cycles(access: Access, lane_axis: Axis, width: int) -> float:
     """What staging one element costs."""
-    if abs(access.strides.get(lane_axis, 1)) <= 1:
+    if lane_axis not in access.strides:
         return _COPY_CYCLES / width
-    return _TRANSPOSE_CYCLES / width if 1 in access.strides.values() else 1.0
+    stride, lanes = abs(access.strides[lane_axis]), min(width, lane_axis.size)
+    stride //= next((window.ratio for window in shared_windows(access, lane_axis) if window.coarse is lane_axis), 1)
+    effort = 2 if access.is_guarded else 1
+    across = max([axis.size for axis, step in access.strides.items() if step == 1], default=0)
+    if stride <= 1 or (stride <= _MAX_SHUFFLED_STRIDE and across < 4):
+        return effort * _COPY_CYCLES * max(stride, 1) / lanes
+    if across >= 4 or (across and not access.is_guarded):  # Short runs of an unpadded array merge with the next.
+        return effort * _TRANSPOSE_CYCLES / min(lanes, max(2 * across, 8))
+    return effort * _GATHER_CYCLES
+
+
+def _staged_size(access: Access, lane_axis: Axis) -> int:
+    """How many elements staging the whole operand writes."""
+    size = volume(access.strides)
+    for coarse, fine, ratio in shared_windows(access, lane_axis):
+        size = size // (coarse.size * fine.size) * ((coarse.size - 1) * ratio + fine.size)
+    return size
 
 
 def _candidates(contraction: Contraction, target: Target) -> Iterator[Tiling]:
@@ -63,13 +83,16 @@ def _candidates(contraction: Contraction, target: Target) -> Iterator[Tiling]:
     accesses = (*contraction.operands, contraction.results[0])
     longest = max(kept, key=lambda axis: axis.size)
     for column in kept:
-        if column in (longest, kept[-1]) or any(access.strides.get(column) == 1 for access in accesses):
+        if column in (longest, kept[-1]) or any(_is_close(access, column) for access in accesses):
             yield from _shapes(contraction, target, kept, column, column)
     if not contraction.ordered:
         for axis in contraction.summed:
-            is_contiguous = any(access.strides[axis] == 1 for access in contraction.operands)
-            if is_contiguous and axis.size >= 4 and not axis.limit:
+            if axis.size >= 4 and not axis.limit and any(_is_close(access, axis) for access in contraction.operands):
                 yield from _shapes(contraction, target, kept, kept[-1], axis)
+
+
+def _is_close(access: Access, axis: Axis) -> bool:
+    return 0 < abs(access.strides.get(axis, 0)) <= _MAX_SHUFFLED_STRIDE
 
 
 def _row_axes(contraction: Contraction, kept: list[Axis], column: Axis) -> list[Axis]:
@@ -81,6 +104,13 @@ def _row_axes(contraction: Contraction, kept: list[Axis], column: Axis) -> list[
         if any(column in access.strides and axis not in access.strides for access in contraction.operands)
     ]
     return (sharing or others)[:3] or [Axis(1)]
+
+
+def _store_cycles(contraction: Contraction, target: Target, column: Axis, lanes: int) -> float:
+    stride = contraction.results[0].strides.get(column, 1)
+    if stride == 1 or (target.has_avx512 and lanes >= 8 and 0 < stride <= MAX_INTERLEAVED_STRIDE):
+        return 2.0 * stride
+    return 1.5 * lanes + 2
 
 
 def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: Axis, lane: Axis) -> Iterator[Tiling]:
@@ -97,20 +127,24 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
             lanes //= 2
         steps, most, per_column = terms, min(-(-column.size // lanes), 16), lanes
     product_cycles = 0.5 if contraction.type.is_float and target.has_fma else 1.0
-    store_cycles = 2.0 if contraction.results[0].strides.get(column, 1) == 1 else 1.5 * per_column + 2
-    store_cycles += 1.0 * lane.is_summed
+    store_cycles = _store_cycles(contraction, target, column, per_column) + 1.0 * lane.is_summed
     spare = target.vector_registers - (1 if product_cycles < 1 else 2)
     standard = None if lane.is_summed else ((spare - 2) // 2, 2 * width) if spare < 16 else (6, 4 * width)
 
     vector_cycles = 1.1 if lanes * contraction.type.itemsize >= 64 else 0.65
     fixed_cycles, load_cycles, must_stage = 0.0, [], []
     for access in contraction.operands:
-        stride, size = abs(access.strides.get(lane, 0)), min(volume(access.strides), access.instruction.shape.size)
+        stride, size = abs(access.strides.get(lane, 0)), _staged_size(access, lane)
         is_reused = outputs * terms > 2 * size
         stages = not access.conversions or (stride > 1 and (is_reused or stride > _MAX_SHUFFLED_STRIDE))
         must_stage.append(stages)
         fixed_cycles += size * copy_cycles(access, lane, width) if stages else 0
-        load_cycles.append(0.55 if stride == 0 else vector_cycles * (1 if stages else 2 * stride - 1))
+        if stages:  # In a window, its vectors keep their stride, and straddle cache lines.
+            windows = [window for window in shared_windows(access, lane) if lane in window[:2]]
+            effort = 0.5 + windows[0].ratio if windows and lane is windows[0].coarse else 1 + len(windows) / 2
+        else:
+            effort = 2 * stride - 1
+        load_cycles.append(vector_cycles * effort if stride else 0.55)
 
     for row in _row_axes(contraction, kept, column):
         varies = [(row in a.strides, column in a.strides) for a in contraction.operands]
@@ -131,7 +165,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
                 if best is None or cycles < best[0]:
                     best = cycles, rows, columns
         assert best is not None
-        tiling = Tiling(best[0] + fixed_cycles, row, best[1], column, best[2], lane, lanes, ())
+        tiling = Tiling(best[0] + fixed_cycles, store_cycles, row, best[1], column, best[2], lane, lanes, ())
         staged = [
             must or _gains_from_staging(contraction, access, tiling)
             for must, access in zip(must_stage, contraction.operands, strict=True)
