@@ -68,7 +68,7 @@ def test_transformations_and_random_numbers():
     assert_agrees(function, normal(5, 5), jax.random.key(3))
 
 
-@pytest.mark.parametrize(("size", "dtype"), [(3, np.float32), (40, np.float32), (33, np.complex128)])
+@pytest.mark.parametrize(("size", "dtype"), [(3, np.float32), (70, np.float32), (65, np.complex128)])
 def test_factorisations_inlined_and_on_lapack(size, dtype):
     def function(a, tall):
         positive = a @ a.mT.conj() / size + jnp.eye(size)
@@ -101,7 +101,7 @@ def test_factorisations_inlined_and_on_lapack(size, dtype):
 
 
 def test_without_scipy_large_factorisations_are_expanded(monkeypatch):
-    module = xc.HloModule("m", xlacore.jax.jit(jnp.linalg.inv).lower(normal(64, 64)).hlo)
+    module = xc.HloModule("m", xlacore.jax.jit(jnp.linalg.inv).lower(normal(99, 99)).hlo)
     assert use_lapack(module) is not module
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert use_lapack(module) is module

@@ -9,7 +9,7 @@ from xlacore.hlo.ops import make
 from xlacore.hlo.ops.lapack import PREFIXES, TWINS
 
 # Up to this many rows or columns, an inlined factorisation costs less than the call to the host.
-_INLINED_SIZE = 16
+_INLINED_SIZE = 64
 
 
 def use_lapack(module: HloModule) -> HloModule:
