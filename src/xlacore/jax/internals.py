@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -36,5 +37,6 @@ def key_data(key: Any) -> Any:
     return key._base_array
 
 
-def wrap_key_data(data: Any, dtype: Any) -> Any:
-    return jax.random.wrap_key_data(data, impl=dtype._impl)
+def key_maker(data: Any, dtype: Any) -> Callable[[Any], Any]:
+    """What `jax.random.wrap_key_data` does with data like this, without its dispatch."""
+    return functools.partial(type(jax.random.wrap_key_data(data, impl=dtype._impl)), dtype._impl)

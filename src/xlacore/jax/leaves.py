@@ -68,7 +68,8 @@ def argument_converter(leaf: Any, parameter: Shape) -> Converter | None:
 
 def result_converter(aval: Any) -> Converter | None:
     if is_key(aval.dtype):
-        return lambda data: internals.wrap_key_data(np.asarray(data), aval.dtype)
+        make_key = internals.key_maker(np.zeros(physical_shape(aval).dimensions, np.uint32), aval.dtype)
+        return lambda data: make_key(np.asarray(data))
     if aval.dtype == jax.dtypes.float0:
         return lambda _: np.zeros(aval.shape, aval.dtype)
     return None

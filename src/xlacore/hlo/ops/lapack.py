@@ -1,4 +1,4 @@
-"""The operations that SciPy's LAPACK runs on the host. Where one fails for a matrix, its results are NaN.
+"""The operations that LAPACK runs on the host. Where one fails for a matrix, its results are NaN.
 
 Besides those that have no other implementation, each factorisation of `linalg` has an internal twin here,
 which the compiler uses for large matrices.
@@ -26,6 +26,7 @@ from xlacore.shape import Shape
 
 PREFIXES = {F32: "s", F64: "d", C64: "c", C128: "z"}
 _BY_CHARACTER = {element_type.dtype.char: prefix for element_type, prefix in PREFIXES.items()}
+_SMALL = 16
 _WORK_PER_COLUMN = 64  # Room for LAPACK's blocked algorithms.
 
 # The results for one matrix, or None if the routine failed.
@@ -45,16 +46,25 @@ def _routine(a: Array, real_name: str, complex_name: str = "") -> Any:
     return getattr(_scipy().blas if name == "trsm" else _scipy().lapack, _BY_CHARACTER[a.dtype.char] + name)
 
 
-def _each_matrix(meaning: Callable[..., Results]) -> Callable[[object, Instruction, Sequence[Array]], Any]:
+def _each_matrix(
+    meaning: Callable[..., Results], at_once: Callable[..., Results] | None = None
+) -> Callable[[object, Instruction, Sequence[Array]], Any]:
+    """`at_once` is for a batch of small, finite matrices, where NumPy's loop over LAPACK is much faster than ours."""
+
     def evaluate(_: object, instruction: Instruction, operands: Sequence[Array]) -> Any:
-        batch, leaves = operands[0].shape[:-2], list(instruction.shape.leaves())
-        if not all(x.size for x in operands):
+        a, attributes, shape = operands[0], instruction.attributes, instruction.shape
+        batch, leaves, values = a.shape[:-2], shape.elements or (shape,), None
+        if not (a.size and operands[-1].size):
             return variadic_value([np.zeros(leaf.dimensions, leaf.dtype) for leaf in leaves])
+        if not batch:
+            values = meaning(*operands, **attributes)
+        elif at_once and max(a.shape[-2:]) <= _SMALL and np.isfinite(a).all():
+            values = at_once(a, **attributes)
+        if values is not None:
+            return variadic_value([np.asarray(x, leaf.dtype) for x, leaf in zip(values, leaves, strict=True)])
         results = [np.empty(leaf.dimensions, leaf.dtype) for leaf in leaves]
         for index in np.ndindex(batch):
-            values = meaning(*[x[index] for x in operands], **instruction.attributes)
-            if values is not None and not batch:
-                return variadic_value([np.asarray(x, leaf.dtype) for x, leaf in zip(values, leaves, strict=True)])
+            values = meaning(*[x[index] for x in operands], **attributes) if batch else None
             for number, result in enumerate(results):
                 result[index] = np.nan if values is None else values[number]
         return variadic_value(results)
@@ -100,11 +110,16 @@ def _eigh(a: Array, lower: bool) -> Results:
 def _eig(a: Array, left: bool, right: bool) -> Results:
     if not np.isfinite(a).all():  # LAPACK may never return.
         return None
-    try:
-        results = _scipy().eig(a, left=left, right=right, check_finite=False)
-    except np.linalg.LinAlgError:
-        return None
-    return list(results) if left or right else [results]
+    *values, left_vectors, right_vectors, info = _routine(a, "geev")(a, left, right, _WORK_PER_COLUMN * len(a))
+    vectors = [left_vectors] * left + [right_vectors] * right
+    if info or len(values) == 1:
+        return None if info else values + vectors
+    # For a real matrix, the two columns of a conjugate pair hold the parts of its first vector.
+    firsts, vectors = np.flatnonzero(values[1] > 0), [parts + 0j for parts in vectors]
+    for pairs in vectors:
+        pairs[:, firsts] += 1j * pairs[:, firsts + 1]
+        pairs[:, firsts + 1] = pairs[:, firsts].conj()
+    return [values[0] + 1j * values[1], *vectors]
 
 
 def _svd(a: Array, compute_uv: bool, full_matrices: bool) -> Results:
@@ -118,6 +133,32 @@ def _svd(a: Array, compute_uv: bool, full_matrices: bool) -> Results:
 @functools.lru_cache(maxsize=64)
 def _svd_work(query: Callable[..., Any], *problem: int) -> int:
     return int(query(*problem)[0].real * (1 + 1e-6)) + 1  # The answer is a float, which may have been rounded down.
+
+
+def _numpy_loop(name: str, a: Array) -> Results:
+    """NumPy's C loop over a LAPACK routine, which gives NaN for a failure; None if this NumPy has no such loop.
+
+    Its public functions would work in double precision, and so give vectors of other signs than JAX does.
+    """
+    loop = getattr(getattr(np.linalg, "_umath_linalg", None), name, None)
+    if loop is None or not any(types.startswith(a.dtype.char) for types in loop.types):
+        return None
+    with np.errstate(all="ignore"):
+        results = loop(a)
+    return results if isinstance(results, tuple) else [results]
+
+
+def _batched_eigh(a: Array, lower: bool) -> Results:
+    return _numpy_loop("eigh_lo" if lower else "eigh_up", a)
+
+
+def _batched_eig(a: Array, left: bool, right: bool) -> Results:
+    return None if left else _numpy_loop("eig" if right else "eigvals", a)
+
+
+def _batched_svd(a: Array, compute_uv: bool, full_matrices: bool) -> Results:
+    results = _numpy_loop("svd" if not compute_uv else "svd_f" if full_matrices else "svd_s", a)
+    return (results[1], results[0], results[2]) if results and compute_uv else results
 
 
 def _matrices(shape: Shape, *, square: bool = False) -> Shape:
@@ -163,9 +204,16 @@ TWINS: dict[str, Callable[..., Results]] = {
 }
 
 DEFINITIONS = (
-    OpDefinition("eigh", _infer_eigh, _each_matrix(_eigh), {"lower": BOOL}, 1, on_host=True),
-    OpDefinition("eig", _infer_eig, _each_matrix(_eig), {"left": BOOL, "right": BOOL}, 1, on_host=True),
-    OpDefinition("svd", _infer_svd, _each_matrix(_svd), {"compute_uv": BOOL, "full_matrices": BOOL}, 1, on_host=True),
+    OpDefinition("eigh", _infer_eigh, _each_matrix(_eigh, _batched_eigh), {"lower": BOOL}, 1, on_host=True),
+    OpDefinition("eig", _infer_eig, _each_matrix(_eig, _batched_eig), {"left": BOOL, "right": BOOL}, 1, on_host=True),
+    OpDefinition(
+        "svd",
+        _infer_svd,
+        _each_matrix(_svd, _batched_svd),
+        {"compute_uv": BOOL, "full_matrices": BOOL},
+        1,
+        on_host=True,
+    ),
     OpDefinition("pivoted-qr", _infer_pivoted_qr, _each_matrix(_pivoted_qr), arity=1, on_host=True),
     *(
         dataclasses.replace(
