@@ -141,5 +141,7 @@ def test_a_first_result_imports_no_optional_library():
 
         client, ones = xc.ClientLibrary.get_or_create_local_client(), np.ones(16, np.float32)
         assert client.execute_and_transfer(axpy(client), [ones, ones])[0] == 3
-        assert not {"google.protobuf", "grpc", "jax", "scipy", "mpi4py", "importlib.metadata"} & set(sys.modules)
+        lazy = {"google.protobuf", "grpc", "jax", "scipy", "mpi4py", "ml_dtypes", "importlib.metadata"}
+        assert not lazy & set(sys.modules)
+        assert xc.Shape.array("bfloat16", [2]).dtype.name == "bfloat16"
     """)

@@ -4,7 +4,8 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 import numpy as np
-from ml_dtypes import bfloat16
+
+from xlacore.element_type import BF16, ElementType
 
 
 cdef enum:
@@ -39,7 +40,7 @@ cdef TensorHead *tensor_in(capsule) except NULL:
 
 def export_array(array, dict options):
     """As `array.__dlpack__(**options)`."""
-    if array.dtype != bfloat16:
+    if ElementType.of(array.dtype) is not BF16:
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     tensor_in(capsule).code = BFLOAT
@@ -64,4 +65,4 @@ def import_array(source):
     cdef Disguise disguise = Disguise()
     disguise.source = source
     array = np.from_dlpack(disguise)
-    return array.view(bfloat16) if disguise.is_bfloat else array
+    return array.view(BF16.dtype) if disguise.is_bfloat else array

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from xlacore.element_type import BF16, C64, C128, F16, F32, F64, ElementType
@@ -19,11 +18,10 @@ MAX_ORDERED_TERMS = 16  # Sums up to this long add in index order, in their own 
 _WIDER: dict[ElementType, Any] = {
     F16: np.float64, BF16: np.float64, F32: np.float64, F64: np.longdouble, C64: np.complex128, C128: np.clongdouble,
 }  # fmt: skip
-_TYPES = {element_type.dtype: element_type for element_type in ElementType}
 
 
 def type_of(x: Array) -> ElementType:
-    return _TYPES[x.dtype]
+    return ElementType.of(x.dtype)
 
 
 def convert(x: Any, target: ElementType) -> Array:
@@ -31,7 +29,7 @@ def convert(x: Any, target: ElementType) -> Array:
     x = np.asarray(x)
     if x.dtype == target.dtype:
         return x  # type: ignore[no-any-return]
-    if x.dtype == BF16.dtype:
+    if x.dtype.type.__name__ == "bfloat16":
         x = x.astype(np.float32)
     if x.dtype.kind == "c" and not target.is_complex:
         x = x.real
@@ -212,6 +210,8 @@ def next_after(x: Array, y: Array) -> Any:
 
 def reduce_precision(x: Array, exponent_bits: int, mantissa_bits: int) -> Any:
     """Rounds the mantissa to nearest even, then sends what the exponent cannot hold to infinity or zero."""
+    import ml_dtypes
+
     info = ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call]
     sign_bit = 1 << (info.bits - 1)
     magnitude = unsigned(x) & (sign_bit - 1)
