@@ -22,18 +22,15 @@ jax.config.update("jax_enable_x64", True)
 NHWC, NCHW = ("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")
 
 
-def product(m, k, n, dtype="float32", flip=""):
+def product(m, k, n, dtype="float32", flip="", result=None):
     """`flip` names the operands, "a" and "b", that are stored transposed."""
 
     def function(a, b):
-        return (a.T if "a" in flip else a) @ (b.T if "b" in flip else b)
+        a, b = a.T if "a" in flip else a, b.T if "b" in flip else b
+        return jnp.matmul(a, b, preferred_element_type=result) if result else a @ b
 
     shapes = [(k, m) if "a" in flip else (m, k), (n, k) if "b" in flip else (k, n)]
     return function, shapes, dtype, function if dtype in ("float32", "float64") else None
-
-
-def widening(m, k, n, dtype, wide):
-    return functools.partial(jnp.matmul, preferred_element_type=wide), [(m, k), (k, n)], dtype, None
 
 
 def einsum(formula, *shapes):
@@ -68,15 +65,15 @@ CASES = {
     "square_f64_1000": product(1000, 1000, 1000, "float64"),
     "square_bf16_512": product(512, 512, 512, "bfloat16"),
     "square_s32_512": product(512, 512, 512, "int32"),
-    "types_s8_s32_512": widening(512, 512, 512, "int8", "int32"),
-    "types_s8_s32_skinny": widening(4, 2048, 2048, "int8", "int32"),
-    "types_bf16_f32_512": widening(512, 512, 512, "bfloat16", "float32"),
+    "types_s8_s32_512": product(512, 512, 512, "int8", result="int32"),
+    "types_s8_s32_skinny": product(4, 2048, 2048, "int8", result="int32"),
+    "types_s8_s32_transposed": product(300, 1000, 700, "int8", result="int32", flip="b"),
+    "types_bf16_f32_512": product(512, 512, 512, "bfloat16", result="float32"),
     "types_f16_512": product(512, 512, 512, "float16"),
     "types_s64_300": product(300, 300, 300, "int64"),
     "types_s8_512": product(512, 512, 512, "int8"),
     "types_pred_512": product(512, 512, 512, "bool"),
     "types_c64_300": product(300, 300, 300, "complex64"),
-    "square_4096": product(4096, 4096, 4096),
     "transposed_a_1024": product(1024, 1024, 1024, flip="a"),
     "transposed_b_1024": product(1024, 1024, 1024, flip="b"),
     "transposed_ab_500": product(500, 500, 500, flip="ab"),

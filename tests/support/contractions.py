@@ -10,6 +10,7 @@ from xlacore import ElementType, ops
 T = ElementType
 # The operands' type and the result's.
 TYPE_PAIRS = [(T.F32, T.F32)] * 8 + [(t, t) for t in (T.F64, T.F64, T.F16, T.BF16, T.S8, T.U16, T.S32, T.U64, T.PRED)]
+TYPE_PAIRS += [(T.S16, T.S32), (T.U8, T.S32)]
 TYPE_PAIRS += [(T.BF16, T.F32), (T.S8, T.S32), (T.U8, T.F32), (T.F32, T.F64), (T.F32, T.F16), (T.PRED, T.S32)]
 
 

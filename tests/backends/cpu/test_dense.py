@@ -150,3 +150,45 @@ p = builder.parameter(0, xc.Shape.of(x))
 print(hashlib.sha1(client.compile(builder.build(xc.ops.transpose(p, [1, 0]) @ p))(x)).hexdigest())
 """
     assert len({subprocess.check_output([sys.executable, "-c", script, threads]) for threads in "13"}) == 1
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(
+    ("dtype", "wide"),
+    [(np.int8, np.int32), (np.uint8, np.int32), (np.int16, np.int32), (ml_dtypes.bfloat16, np.float32)],
+)
+def test_narrow_factors_in_pairs(dtype, wide, cpu):
+    def function(a, b, x, w):
+        numbers = [(([1], [1]), ([], [])), (([0], [0]), ([], []))]
+        products = [ops.dot_general(a, b, each, preferred_element_type=wide) for each in numbers]
+        return [*products, ops.conv_general_dilated(x, w, [1, 2], "SAME", None, None, NHWC, 2, 1, "DEFAULT", wide)]
+
+    generator = np.random.default_rng(5)
+    low, high = (-100, 100) if wide is np.float32 else (np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+    shapes = [(70, 810), (70, 810), (2, 9, 11, 12), (3, 3, 6, 38)]
+    arguments = [generator.integers(low, high, sizes).astype(dtype) for sizes in shapes]
+    arguments[0][:2] = arguments[1][:2] = low
+    computation = build(function, *map(xc.Shape.of, arguments))
+    executable = client_for("cpu").compile(computation, debug_options=xc.DebugOptions(cpu=cpu))
+    assert_matches(executable(*arguments), interpret(function, *arguments))
+
+
+@pytest.mark.parametrize(("small", "other"), [(2.0**-130, 2.0**20), (2.0**-70, 2.0**-70), (2.0**-56, -(2.0**-56))])
+def test_bf16_products_keep_subnormals(small, other):
+    a, b = np.zeros((300, 64), ml_dtypes.bfloat16), np.zeros((64, 200), ml_dtypes.bfloat16)
+    a[:, 0] = b[0] = 1
+    a[250], b[33] = 0, other
+    a[250, 33] = small
+    result = run("cpu", lambda a, b: ops.dot(a, b, preferred_element_type="f32"), a, b)
+    assert_matches(result, (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32))
+
+
+def test_a_tiny_bf16_changes_no_other_sum():
+    """It sends its block down another path, and blocks overlap, so both paths must round alike."""
+    a, b = normal(100, 512, dtype=ml_dtypes.bfloat16), normal(512, 90, dtype=ml_dtypes.bfloat16)
+    a[:, 7] = 0
+    computation = build(lambda a, b: ops.dot(a, b, preferred_element_type="f32"), xc.Shape.of(a), xc.Shape.of(b))
+    executable = client_for("cpu").compile(computation)
+    expected = executable(a, b)
+    b[7] = 2.0**-100
+    assert_matches(executable(a, b), expected)

@@ -40,6 +40,7 @@ _X86_PROBES = {
     "avx512f": ("<8 x i64>", "sub <8 x i64> %x, %y", "<8 x i64>", r"vpsubq.*zmm"),
     "avx512bw": ("<64 x i8>", "add <64 x i8> %x, %y", "<64 x i8>", r"vpaddb.*zmm"),
     "avx512dq": ("<8 x i64>", "sitofp <8 x i64> %x to <8 x double>", "<8 x double>", r"vcvtqq2pd"),
+    "avx512bf16": ("<16 x float>", "fptrunc <16 x float> %x to <16 x bfloat>", "<16 x bfloat>", r"ps2bf16.*zmm"),
     "avx512vl": ("<4 x i64>", "ashr <4 x i64> %x, %y", "<4 x i64>", r"vpsravq.*ymm"),
 }
 _PROBE_SCRIPT = """

@@ -10,8 +10,8 @@ from xlacore.backends.cpu.kernel import Kernel
 
 
 def emit_dot(kernel: Kernel) -> None:
-    Nest(kernel, dot_contraction(kernel.computation, kernel.hero)).emit()
+    Nest(kernel, dot_contraction(kernel.computation, kernel.hero, kernel.target)).emit()
 
 
 def emit_convolution(kernel: Kernel) -> None:
-    Nest(kernel, convolution_contraction(kernel.computation, kernel.hero)).emit()
+    Nest(kernel, convolution_contraction(kernel.computation, kernel.hero, kernel.target)).emit()

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from xlacore.backends.cpu.dense.products import Product
 from xlacore.element_type import ElementType
 from xlacore.hlo.index import ZERO, Guard, Index, Point, Quotient, Symbol, flatten, unflatten, within
 from xlacore.hlo.indexing import MOVEMENT, Fetch, Read, Trace, operand_reads
@@ -106,6 +107,11 @@ class Access:
         quotients = [atom for atom in flat.terms if isinstance(atom, Quotient)]
         return [(a, q.divisor) for q in quotients for a, symbol in symbols.items() if q.dividend == Index.of(symbol)]
 
+    @property
+    def unit(self) -> int:
+        """The stride along which vectors load cheaply. It is 2 where every other element is read, as in pairs."""
+        return 1 if 1 in self.strides.values() else 2
+
     def find_windows(self) -> None:
         windows = []
         for steps, _ in self.coordinates:
@@ -148,11 +154,13 @@ class Contraction:
         sources: Container[Instruction],
         roots: Container[Instruction],
         ordered: bool,
+        product: Product,
     ) -> None:
         self.axes = [axis for axis in axes if axis.size > 1 or axis.limit]
         self.operands = operands
         self.results = results
         self.ordered = ordered
+        self.product = product
         self.type = operands[0].instruction.shape.element_type
         self._accesses = [*((access, sources) for access in operands), *((access, roots) for access in results)]
         for access, _ in self._accesses:

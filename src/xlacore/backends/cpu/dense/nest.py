@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from xlacore.backends.cpu.dense.blocking import choose_blocking
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Position, locate
 from xlacore.backends.cpu.dense.operations import roots_of
+from xlacore.backends.cpu.dense.products import Product, add, has_tiny_half
 from xlacore.backends.cpu.dense.staging import Stage, piece_start, pieces
-from xlacore.backends.cpu.dense.tile import Factor, Size, Tile, add, call_tile
+from xlacore.backends.cpu.dense.tile import Factor, Size, Tile, call_tile
 from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, MAX_ROWS, choose_tiling, gains_from_prefetching
 from xlacore.backends.cpu.kernel import Kernel, counted
 from xlacore.codegen.addressing import advance, bound, evaluate, mask_of
@@ -57,7 +58,6 @@ class Nest:
             Stage(access, self.block, tiling.lane_axis, tiling.lanes) if is_staged else None
             for access, is_staged in zip(contraction.operands, tiling.staged, strict=True)
         ]
-        self.is_logical = self.hero.operands[0].shape.element_type is self.hero.shape.element_type is PRED
         self.is_one_chain = all(self.tile[axis] == axis.size for axis in self.summed)
         self.writes_result = self.is_one_chain and self._sums_are_the_result()
         self.row_stride = max(tiling.columns, tiling.sum_lanes)
@@ -65,6 +65,7 @@ class Nest:
         self.tiles = {axis: -(-self.block[axis] // self.tile[axis]) for axis in self.kept}  # In a block.
         self.block_size = self.tile_size * math.prod(self.tiles.values())
         self.items = math.prod(self.blocks[axis] for axis in self.kept)
+        self._has_tiny: list[Variable] = []
 
     def _sums_are_the_result(self) -> bool:
         result, *others = self.contraction.results
@@ -131,6 +132,8 @@ class Nest:
     def _items(self, begin: Value, end: Value, shares: Pointer | None) -> None:
         function, element_type = self.kernel.function, self.contraction.type
         memories = [function.stack(element_type, stage.size) if stage else None for stage in self.stages]
+        is_checked = self.contraction.product is Product.BF16_PAIRS
+        self._has_tiny = [Variable(function.constant(False, PRED)) for _ in self.stages if is_checked]
         with function.loop(begin, end, at_least_once=True) as counter:
             item = bound(counter, 0, self.items * self.splits - 1)
             share, kept_item = divmod(item, self.items)
@@ -145,10 +148,10 @@ class Nest:
                 summed_numbers = self._block_numbers(bound(level, 0, self.depth - 1), self.summed)
                 numbers |= summed_numbers
                 origin |= self._origin(summed_numbers)
-                for stage, memory in zip(self.stages, memories, strict=True):
+                for side, (stage, memory) in enumerate(zip(self.stages, memories, strict=True)):
                     if stage is not None and memory is not None:
                         with self._unless_staged(stage.access, counter, begin):
-                            stage.fill(self.kernel.elements(), memory, origin)
+                            stage.fill(self.kernel.elements(), memory, origin, self._watcher(side))
                 with self._each_tile(numbers, origin) as (number, inside):
                     corner = {axis: origin[axis] + inside[axis] for axis in self.kept}
                     if self.writes_result:
@@ -160,6 +163,14 @@ class Nest:
                     if shares is None and not self.writes_result:
                         with function.when(level == self.depth - 1) if self.depth > 1 else function.block():
                             self._finish(sums, corner, 0)
+
+    def _watcher(self, side: int) -> Callable[[Value], None]:
+        """Notes whether a stage is given a number that the fast bf16 instruction could get wrong."""
+        if not self._has_tiny:
+            return lambda _: None
+        found = self._has_tiny[side]
+        found.set(self.kernel.function.constant(False, PRED))
+        return lambda words: found.set(found.get() | has_tiny_half(words))
 
     @contextmanager
     def _unless_staged(self, access: Access, item: Value, begin: Value) -> Iterator[None]:
@@ -222,11 +233,15 @@ class Nest:
             tile = self._describe_tile(counts)
             if self._suits_general_tile(tile):
                 tile = tile.map_sizes(self._passed)._replace(is_general=True)
-            if self.is_one_chain and not tile.is_general:
-                call_tile(tile, *pointers, sums)
-            else:
+            pointers.append(sums)
+            if tile.is_general or not self.is_one_chain:
                 zeros = function.zeros(sums.type, 0)
-                call_tile(tile, *pointers, sums, zeros if self.is_one_chain else zeros.unless(adds, sums))
+                pointers.append(zeros if self.is_one_chain else zeros.unless(adds, sums))
+            if not self._has_tiny:
+                call_tile(tile, *pointers)
+                return
+            for is_tiny in function.cases(self._has_tiny[0].get() | self._has_tiny[1].get(), 2):
+                call_tile(tile if is_tiny else tile._replace(product=Product.NORMAL_BF16_PAIRS), *pointers)
 
     def _suits_general_tile(self, tile: Tile) -> bool:
         """A long loop over whole vectors loses nothing by taking its sizes as arguments."""
@@ -277,9 +292,7 @@ class Nest:
             result.strides.get(tiling.row_axis, 0) if self.writes_result else self.row_stride,
             lane_axis.is_summed and lane_axis.size % tiling.lanes != 0,
             bool(self.contraction.phases),
-            self.is_logical,
-            # StableHLO's test files expect a short convolution to round each product.
-            not (self.contraction.ordered and self.hero.opcode == "convolution"),
+            self.contraction.product,
         )
 
     def _in_operand(self, access: Access, position: Position) -> Pointer:
@@ -307,7 +320,7 @@ class Nest:
             if self.splits > 1:
                 running = Variable(total)
                 with function.loop(1, self.splits) as share:
-                    running.set(add(running.get(), (place + share * share_size).load(lanes), self.is_logical))
+                    running.set(add(running.get(), (place + share * share_size).load(lanes), self.contraction.product))
                 total = running.get()
             position = dict(corner)
             position[tiling.row_axis] += row

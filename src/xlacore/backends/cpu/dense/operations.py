@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Coordinate, Limit, volume
+from xlacore.backends.cpu.dense.products import Product, in_pairs, pairing
+from xlacore.codegen.target import Target
 from xlacore.element_type import PRED, U8
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -14,16 +16,33 @@ from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.rules import other_dimensions, pick
 
+# Pairs must be staged, which pays if each element is then multiplied this often.
+_PAIRING_REUSE = 24
+
 
 def roots_of(computation: HloComputation) -> Sequence[Instruction]:
     root = computation.root
     return root.operands if root.opcode == "tuple" else (root,)
 
 
-def _factors(hero: Instruction) -> list[Instruction]:
-    """The operands in the type of the sum. Predicates are summed as bytes."""
-    sum_type = accumulator_type(hero.operands[0].shape.element_type, hero.shape.element_type)
-    return [compose.convert(operand, U8 if sum_type is PRED else sum_type) for operand in hero.operands]
+def _factors(
+    hero: Instruction, target: Target, terms: int, run: int, dimensions: Sequence[int]
+) -> tuple[list[Instruction], Product]:
+    """The operands in the type of the sum, which has so many terms. Predicates are summed as bytes.
+
+    A `run` of the terms lies along one of the `dimensions` of each operand, and may be halved by packing it in pairs.
+    """
+    operand_type = hero.operands[0].shape.element_type
+    sum_type = accumulator_type(operand_type, hero.shape.element_type)
+    is_reused = hero.shape.size * terms >= _PAIRING_REUSE * max(operand.shape.size for operand in hero.operands)
+    paired = pairing(operand_type, sum_type, target)
+    if paired and is_reused and run % 2 == 0 and terms > 2 * MAX_ORDERED_TERMS:
+        return [in_pairs(operand, d) for operand, d in zip(hero.operands, dimensions, strict=True)], paired
+    # StableHLO's test files expect a short convolution to round each product.
+    product = Product.ROUNDED if hero.opcode == "convolution" and terms <= MAX_ORDERED_TERMS else Product.FUSED
+    if sum_type is PRED:
+        sum_type, product = U8, Product.LOGICAL
+    return [compose.convert(operand, sum_type) for operand in hero.operands], product
 
 
 def _as_hero(root: Instruction, hero: Instruction, downstream: set[Instruction]) -> Instruction:
@@ -45,6 +64,7 @@ def _contraction(
     axes: Sequence[Axis],
     operands: tuple[Access, Access],
     result: Sequence[Coordinate],
+    product: Product,
 ) -> Contraction:
     downstream = {hero}
     for instruction in computation.instructions:
@@ -53,7 +73,7 @@ def _contraction(
     roots = roots_of(computation)
     results = [Access(_as_hero(root, hero, downstream), result) for root in roots]
     ordered = volume(axis for axis in axes if axis.is_summed) <= MAX_ORDERED_TERMS
-    return Contraction(axes, operands, results, computation.parameters, roots, ordered)
+    return Contraction(axes, operands, results, computation.parameters, roots, ordered, product)
 
 
 def _arranged(coordinates: Sequence[Coordinate], dimensions: Sequence[int]) -> list[Coordinate]:
@@ -61,12 +81,15 @@ def _arranged(coordinates: Sequence[Coordinate], dimensions: Sequence[int]) -> l
     return [coordinates[dimensions.index(d)] for d in range(len(dimensions))]
 
 
-def dot_contraction(computation: HloComputation, dot: Instruction) -> Contraction:
-    sizes = dot.operands[0].shape.dimensions
+def dot_contraction(computation: HloComputation, dot: Instruction, target: Target) -> Contraction:
+    lengths = pick(dot.operands[0].shape.dimensions, dot["lhs_contracting_dims"])
+    last = [*dot["lhs_contracting_dims"][-1:], *dot["rhs_contracting_dims"][-1:]]
+    factors, product = _factors(dot, target, math.prod(lengths), math.prod(lengths[-1:]), last)
+    sizes = factors[0].shape.dimensions
     batch = [Axis(size) for size in pick(sizes, dot["lhs_batch_dims"])]
     summed = [Axis(size, is_summed=True) for size in pick(sizes, dot["lhs_contracting_dims"])]
     kept, operands = list(batch), []
-    for side, factor in zip(("lhs", "rhs"), _factors(dot), strict=True):
+    for side, factor in zip(("lhs", "rhs"), factors, strict=True):
         paired = dot[f"{side}_batch_dims"] + dot[f"{side}_contracting_dims"]
         others = other_dimensions(factor.shape.rank, paired)
         free = [Axis(size) for size in pick(factor.shape.dimensions, others)]
@@ -74,7 +97,7 @@ def dot_contraction(computation: HloComputation, dot: Instruction) -> Contractio
         operands.append(Access(factor, _arranged(coordinates, paired + others)))
         kept += free
     result = [Coordinate({axis: 1}) for axis in kept]
-    return _contraction(computation, dot, kept + summed, (operands[0], operands[1]), result)
+    return _contraction(computation, dot, kept + summed, (operands[0], operands[1]), result, product)
 
 
 class _Slide:
@@ -105,9 +128,10 @@ class _Slide:
         self.input = Coordinate({place: stride, tap: gap}, max(start, 0))
 
 
-def convolution_contraction(computation: HloComputation, convolution: Instruction) -> Contraction:
-    lhs, rhs = _factors(convolution)
+def convolution_contraction(computation: HloComputation, convolution: Instruction, target: Target) -> Contraction:
     layouts = [convolution[f"{role}_dimensions"] for role in ("input", "kernel", "output")]
+    lengths = pick(convolution.operands[1].shape.dimensions, layouts[1][1:])
+    (lhs, rhs), product = _factors(convolution, target, math.prod(lengths), lengths[0], [layouts[0][1], layouts[1][1]])
     _, _, *extents = pick(lhs.shape.dimensions, layouts[0])
     features, channels, *taps = pick(rhs.shape.dimensions, layouts[1])
     images, _, *outputs = pick(convolution.shape.dimensions, layouts[2])
@@ -131,4 +155,4 @@ def convolution_contraction(computation: HloComputation, convolution: Instructio
     result = [Coordinate({image: 1}), output_feature, *(slide.output for slide in slides)]
     axes = [image, group, feature, *(axis for slide in slides for axis in slide.axes), channel]
     operands = Access(lhs, _arranged(inputs, layouts[0])), Access(rhs, _arranged(weights, layouts[1]))
-    return _contraction(computation, convolution, axes, operands, _arranged(result, layouts[2]))
+    return _contraction(computation, convolution, axes, operands, _arranged(result, layouts[2]), product)

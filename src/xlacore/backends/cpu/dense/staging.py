@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -96,14 +96,14 @@ class Stage:
         else:
             self._runs.append(run)
 
-    def fill(self, elements: Elements, memory: Pointer, origin: Position) -> None:
-        """Copies the block that begins at a position."""
+    def fill(self, elements: Elements, memory: Pointer, origin: Position, watch: Callable[[Value], None]) -> None:
+        """Copies the block that begins at a position. `watch` is shown each vector."""
         function = elements.function
         runs = self._runs or [_Run((), (), 0, 1)]
         last = runs[0]
-        across = next((run for run in runs[1:] if run.source_stride == 1 and run.extent >= 4), None)
+        across = next((run for run in runs[1:] if run.source_stride == self.access.unit and run.extent >= 4), None)
         lanes = min(function.target.lanes(memory.type), 1 << last.extent.bit_length() - 1) if last.stride == 1 else 1
-        if across is None or lanes == 1 or abs(last.source_stride) <= 1:
+        if across is None or lanes == 1 or abs(last.source_stride) <= self.access.unit:
             across = None
         else:
             lanes = min(lanes, _MAX_TRANSPOSED, 1 << across.extent.bit_length() - 1)
@@ -114,7 +114,9 @@ class Stage:
             for run, index in zip(runs, indices, strict=True):
                 for axis, step in zip(run.axes, unflatten(index, run.extents), strict=True):
                     position[axis] += step
-            return elements.at(*self.access.read(position)).spread(lanes)
+            vector = elements.at(*self.access.read(position)).spread(lanes)
+            watch(vector)
+            return vector
 
         with ExitStack() as loops:
             starts: list[Index] = []

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from xlacore.backends.cpu.dense.products import Product, add, add_product
 from xlacore.codegen.addressing import Array
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.routines import require
-from xlacore.codegen.values import Value, multiply_add, select
+from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import lane_index, within
 
@@ -46,8 +47,7 @@ class Tile(NamedTuple):
     row_stride: Size  # Of the sums.
     is_ragged: bool  # Whether the last loop can end inside a vector.
     may_be_empty: bool
-    is_logical: bool
-    is_fused: bool
+    product: Product
     is_general: bool = False  # Whether it is one of the few that take all their sizes, and so serve all programs.
 
     def map_sizes(self, change: Callable[[Size], Any]) -> Tile:
@@ -155,10 +155,7 @@ class _TileEmitter:
                     loaded[place.text] = self._load(place, factor)
                 pair.append(loaded[place.text])
             before = variable.get()
-            if self.tile.is_logical:
-                after = before | pair[0] & pair[1]
-            else:
-                after = multiply_add(pair[0], pair[1], before) if self.tile.is_fused else before + pair[0] * pair[1]
+            after = add_product(before, pair[0], pair[1], self.tile.product)
             variable.set(after if mask is None else select(mask, after, before))
 
     def _vectors(self) -> Iterator[tuple[int, int, Value]]:
@@ -166,7 +163,7 @@ class _TileEmitter:
         for row in range(self.tile.rows):
             vectors = [self.sums[row, start].get() for start in self.starts]
             if self.tile.sums_lanes:
-                yield row, 0, _lane_totals(vectors, self.tile.is_logical)
+                yield row, 0, _lane_totals(vectors, self.tile.product)
             else:
                 yield from zip([row] * len(vectors), self.starts, vectors, strict=True)
 
@@ -176,27 +173,23 @@ class _TileEmitter:
         for row, column, vector in self._vectors():
             if addends is not None:
                 addend = (addends + (row * max(tile.columns, vector.lanes) + column)).load(vector.lanes)
-                vector = add(vector, addend, tile.is_logical)
+                vector = add(vector, addend, tile.product)
             totals.append((row, column, vector))
         for row, column, vector in totals:
             place = sums + (row and tile.row_stride * row) + column
             place.store(vector, self._first_lanes(tile.columns, vector.lanes))
 
 
-def add(a: Value, b: Value, is_logical: bool) -> Value:
-    return a | b if is_logical else a + b
-
-
-def _lane_totals(vectors: Sequence[Value], is_logical: bool) -> Value:
+def _lane_totals(vectors: Sequence[Value], product: Product) -> Value:
     """A vector whose first lanes are the totals of each of these."""
     count = power_of_two_above(len(vectors))
     level = [*vectors, *[vectors[-1]] * (count - len(vectors))]
     while len(level) > 1:
         even, odd = (range(first, 2 * level[0].lanes, 2) for first in (0, 1))
         pairs = zip(level[::2], level[1::2], strict=True)
-        level = [add(a.shuffle(even, b), a.shuffle(odd, b), is_logical) for a, b in pairs]
+        level = [add(a.shuffle(even, b), a.shuffle(odd, b), product) for a, b in pairs]
     (totals,) = level
     while totals.lanes > count:
         even, odd = (range(first, totals.lanes, 2) for first in (0, 1))
-        totals = add(totals.shuffle(even), totals.shuffle(odd), is_logical)
+        totals = add(totals.shuffle(even), totals.shuffle(odd), product)
     return totals

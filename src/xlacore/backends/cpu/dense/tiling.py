@@ -62,8 +62,8 @@ def copy_cycles(access: Access, lane_axis: Axis, width: int) -> float:
     stride, lanes = abs(access.strides[lane_axis]), min(width, lane_axis.size)
     stride //= next((window.ratio for window in shared_windows(access, lane_axis) if window.coarse is lane_axis), 1)
     effort = 2 if access.is_guarded else 1
-    across = max([axis.size for axis, step in access.strides.items() if step == 1], default=0)
-    if stride <= 1 or (stride <= _MAX_SHUFFLED_STRIDE and across < 4):
+    across = max([axis.size for axis, step in access.strides.items() if step == access.unit], default=0)
+    if stride <= access.unit or (stride <= _MAX_SHUFFLED_STRIDE and across < 4):
         return effort * _COPY_CYCLES * max(stride, 1) / lanes
     if across >= 4 or (across and not access.is_guarded):  # Short runs of an unpadded array merge with the next.
         return effort * _TRANSPOSE_CYCLES / min(lanes, max(2 * across, 8))
