@@ -78,6 +78,7 @@ def test_basic_slicing_follows_numpy():
         (lambda x, n: ops.collapse(x, [0, 2]), "consecutive"),
         (lambda x, n: ops.infeed(x, "f32[]"), "builder first"),
         (lambda x, n: ops.outfeed(ops.create_token(x.builder)), "token"),
+        (lambda x, n: ops.dot_general(x, x, ([0], [0])), "dimension_numbers is"),
         (lambda x, n: ops.conv(x, x), "one rank"),
         (lambda x, n: x.builder.parameter(0, "f32[]"), "already"),
         (lambda x, n: x.builder.constant("text"), "not supported"),

@@ -80,7 +80,7 @@ def _rebuilt(program, results, outputs, replacements):
         layout = xc.Shape.tuple(
             *(program.result_layout.elements[old.root.operands.index(result)] for result in results)
         )
-    return Program(xc.Computation(tracker, handle, 1), arguments, outputs, donate, layout)
+    return Program(xc.Computation(tracker, handle, 1), arguments, outputs, donate, layout, program.disable_passes)
 
 
 def _simpler(program):
@@ -94,6 +94,9 @@ def _simpler(program):
             yield _rebuilt(program, results[:n] + results[n + 1 :], outputs[:n] + outputs[n + 1 :], {})
     if program.donate or program.result_layout is not None:
         yield replace(program, donate=[], result_layout=None)
+    if program.disable_passes:
+        yield replace(program, disable_passes=program.disable_passes[1:])
+        yield replace(program, disable_passes=program.disable_passes[:-1])
     inner = [i for i in reversed(hlo.instructions) if i.operands and i.shape.is_array and i not in results]
     everything = make("tuple", *inner)
     values = Evaluator().run(HloComputation("values", [*hlo.instructions, everything], everything), program.arguments)
@@ -121,7 +124,9 @@ def minimised(program, failure, platform, cpu, seconds):
 
 def save(path, program, failure, cpu):
     text = program.computation.to_hlo_text()
-    options = f"cpu={cpu} donate={program.donate} result_layout={program.result_layout}"
+    options = (
+        f"cpu={cpu} skipped={program.disable_passes} donate={program.donate} result_layout={program.result_layout}"
+    )
     notes = "".join(f"// {line}\n" for line in [failure[0], options, *failure[1].splitlines()])
     path.with_suffix(".hlo").write_text(notes + text)
     path.with_suffix(".pickle").write_bytes(pickle.dumps((replace(program, computation=None), cpu)))

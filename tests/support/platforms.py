@@ -52,6 +52,7 @@ class Program:
     outputs: list[Output]
     donate: list[int] = field(default_factory=list)
     result_layout: xc.Shape | None = None
+    disable_passes: tuple[str, ...] = ()
 
     def expected(self):
         return client_for("interpreter").compile(self.computation)(*self.arguments, seed=1)
@@ -63,7 +64,7 @@ class Program:
             self.computation,
             donate=self.donate,
             result_layout=self.result_layout,
-            debug_options=xc.DebugOptions(**debug_options),
+            debug_options=xc.DebugOptions(disable_passes=self.disable_passes, **debug_options),
         )
         data = [client.transfer_to_server(argument) for argument in self.arguments]
         self.assert_results(client.transfer(executable.run(data, seed=1)))

@@ -9,6 +9,7 @@ from support.program_steps import STEPS, random_step
 import xlacore as xc
 from xlacore import ops
 from xlacore.hlo.ir import operands_of, post_order
+from xlacore.passes.pipeline import OPTIONAL_PASSES
 
 
 def _pool(seed, types, limit, **options):
@@ -40,6 +41,8 @@ def random_program(seed, steps, limit=None):
         program.result_layout = xc.Shape.tuple(
             *(s if s.is_tuple else xc.Shape.array(s.dtype, s.dimensions, pool.shuffled(range(s.rank))) for s in shapes)
         )
+    if choices.random() < 0.15:
+        program.disable_passes = tuple(pool.subset(OPTIONAL_PASSES, 0.4))
     return program
 
 

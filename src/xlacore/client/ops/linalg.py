@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from xlacore.client.builder import Op
 from xlacore.client.ops.common import Ints, Padding, apply, checked, edge_padding, or_ones
+from xlacore.errors import InvalidArgumentError
 from xlacore.hlo.ops.rules import require
 
 __all__ = [
@@ -37,7 +38,13 @@ def dot_general(
     The result has the batch dimensions, then the other ones of `lhs`, then those of `rhs`.
     An `algorithm` such as "dot_bf16_bf16_f32" names the types of the operands and of the sum.
     """
-    (lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch) = dimension_numbers
+    try:
+        (lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch) = dimension_numbers
+    except (TypeError, ValueError):
+        raise InvalidArgumentError(
+            "dot: dimension_numbers is ((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch)); "
+            f"got {dimension_numbers!r}"
+        ) from None
     return apply(
         "dot",
         *(lhs, rhs),
