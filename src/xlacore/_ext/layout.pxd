@@ -7,7 +7,7 @@ from xlacore._ext.moves cimport Kernel, Kernels, Offsets, Pattern
 cdef enum:
     MAX_AXES = 64  # NumPy's limit.
     STAGE_BYTES = 320 << 10
-    BEYOND_CACHE_BYTES = 8 << 20  # From this size on, a copy is bound by memory.
+    BEYOND_CACHE_BYTES = 12 << 20  # From this size on, a copy is bound by memory.
 
 
 cdef struct Axis:

@@ -76,6 +76,7 @@ cdef struct Run:
     PyObject *host
     PyObject *memory
     PyObject *error  # Owned.
+    int64_t failed  # Tells the pool's threads that there is an error.
     int64_t last_signal_check
 
 
@@ -83,11 +84,12 @@ cdef void keep_error(Run *run, error) noexcept:
     if not run.error:
         Py_INCREF(error)
         run.error = <PyObject *>error
+        atomic_store(&run.failed, True)
 
 
 cdef int32_t poll(xla_context *context) noexcept nogil:
     cdef Run *run = <Run *>context
-    if is_requested(<Cancellation>run.cancellation):
+    if atomic_load(&run.failed) or is_requested(<Cancellation>run.cancellation):
         return XLA_CANCELLED
     if current_thread() != main_thread:
         return XLA_OK
@@ -218,7 +220,7 @@ cdef class NativeProgram:
                 poll, parallel_for, pool.state, host_call, self.constants, kernel_times, nanoseconds,
                 seed, 0, replica_id, 0,
             ),
-            <PyObject *>self, <PyObject *>cancellation, <PyObject *>host, <PyObject *>memory, NULL, 0,
+            <PyObject *>self, <PyObject *>cancellation, <PyObject *>host, <PyObject *>memory, NULL, False, 0,
         )
         cdef int32_t status
         cdef xla_float_mode mode = enter_default_mode()
