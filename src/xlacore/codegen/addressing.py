@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.values import Value, minimum
-from xlacore.element_type import PRED, S32, S64, U64, ElementType
+from xlacore.codegen.values import Value, maximum, minimum
+from xlacore.element_type import PRED, S32, S64, U8, U64, ElementType
 from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol, flatten
 
 # Elements this many vectors apart are still cheaper to load whole and shuffle than to gather.
 MAX_SHUFFLED_VECTORS = 8
 MAX_INTERLEAVED_STRIDE = 4
-_LINE_BYTES = 64
+_LINE_BYTES, _PAGE_BYTES = 64, 4096
 
 
 def bound(value: Value, low: int, high: int) -> Index:
@@ -159,34 +159,18 @@ class Array:
         if regular and all(coefficient % group == 0 for coefficient in start.terms.values()):
             field = start.offset % group
             start, pattern, span = start - field, [offset + field for offset in pattern], group * lanes
-        mask = mask_of(function, guard) if by_lane else None
-        if guard and not by_lane:
+        if not guard:
+            return _shuffled(advance(self.pointer, start), pattern, span, None)
+        if not by_lane:
             if span > self.size:
                 return function.constant(0, self.pointer.type)  # The guard cannot hold.
-            pointer = self.pointer + minimum(evaluate(function, start).bitcast(U64), self.size - span)
-        else:
-            pointer = advance(self.pointer, start)
-        width = min(lanes, span)
-        result = None
-        for begin in range(0, span, width):
-            begin = min(begin, span - width)
-            taken = {offset - begin: lane for lane, offset in enumerate(pattern) if begin <= offset < begin + width}
-            if not taken:
-                continue
-            if mask is None or pattern == list(range(lanes)):
-                piece = (pointer + begin).load(width, mask)
-            else:
-                nowhere = function.constant(False, PRED, lanes)
-                piece = (pointer + begin).load(
-                    width, mask.shuffle([taken.get(k, lanes) for k in range(width)], nowhere)
-                )
-            found = [offset - begin if begin <= offset < begin + width else -1 for offset in pattern]
-            if result is None:
-                result = piece.shuffle(found)
-            else:
-                result = result.shuffle([lane if k < 0 else lanes + k for lane, k in enumerate(found)], piece)
-        assert result is not None
-        return result
+            clamped = minimum(evaluate(function, start).bitcast(U64), self.size - span)
+            return _shuffled(self.pointer + clamped, pattern, span, None)
+        pointer, page = advance(self.pointer, start), _PAGE_BYTES // self.pointer.type.itemsize
+        if start.low < -page or start.high > self.size + page:
+            # A load from a page that is not mapped is very slow, even with every lane off.
+            pointer = self.pointer + minimum(maximum(evaluate(function, start), -span), self.size)
+        return _shuffled(pointer, pattern, span, mask_of(function, guard))
 
     def store(self, point: Point, value: Value, guard: Guard = ()) -> None:
         """Writes each lane's element where the guard holds, in the order of the lanes."""
@@ -213,5 +197,33 @@ class Array:
                 (pointer + begin).store(value.spread(lanes).shuffle([k % lanes for k in taken]), wanted)
             return
         offsets = evaluate(function, varying)
-        for lane in range(lanes):
-            (pointer + offsets.lane(lane)).store(value.lane(lane), None if mask is None else mask.lane(lane))
+        if mask is None:
+            for lane in range(lanes):
+                (pointer + offsets.lane(lane)).store(value.lane(lane))
+            return
+        with function.loop(0, lanes) as number:
+            (pointer + offsets.lane(number)).store(value.lane(number), mask.cast(U8).lane(number) != 0)
+
+
+def _shuffled(pointer: Pointer, pattern: list[int], span: int, mask: Value | None) -> Value:
+    """The elements at the pattern's offsets, from as few whole vectors within the span as hold them."""
+    lanes = len(pattern)
+    width = min(lanes, span)
+    result = None
+    for begin in range(0, span, width):
+        begin = min(begin, span - width)
+        taken = {offset - begin: lane for lane, offset in enumerate(pattern) if begin <= offset < begin + width}
+        if not taken:
+            continue
+        wanted = mask
+        if mask is not None and pattern != list(range(lanes)):
+            nowhere = pointer.function.constant(False, PRED, lanes)
+            wanted = mask.shuffle([taken.get(k, lanes) for k in range(width)], nowhere)
+        piece = (pointer + begin).load(width, wanted)
+        found = [offset - begin if begin <= offset < begin + width else -1 for offset in pattern]
+        if result is None:
+            result = piece.shuffle(found)
+        else:
+            result = result.shuffle([lane if k < 0 else lanes + k for lane, k in enumerate(found)], piece)
+    assert result is not None
+    return result

@@ -74,6 +74,14 @@ class Axes:
             access.read = source
         self.reads, self.writes = accesses[: len(read)], accesses[len(read) : len(read) + len(written)]
         self.tests = accesses[len(read) + len(written) :]
+        # For each axis, the indices at which a guard that depends on nothing else begins or ceases to hold.
+        self.edges: list[set[int]] = [set() for _ in self.sizes]
+        looped = {symbol for group in symbols for symbol in group}
+        for margin, test in zip(trace.margins, self.tests, strict=False):
+            moving = [(axis, stride) for axis, stride in enumerate(test.strides) if stride]
+            if len(moving) == 1 and margin.terms.keys() <= looped:
+                ((axis, stride),) = moving
+                self.edges[axis].add(-(margin.offset // stride) if stride > 0 else margin.offset // -stride + 1)
         self.computed = trace.computed
         self.operations = sum(map(operation_cost, trace.computed))
 

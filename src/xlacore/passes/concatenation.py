@@ -28,6 +28,11 @@ def assemble_in_place(instruction: Instruction) -> Instruction | None:
     ):
         return None
     dimension, offset = instruction["dimension"], 0
+    rows = math.prod(shape.dimensions[:dimension])
+    if rows > _CHOSEN_ELEMENTS and shape.size == rows * len(parts):
+        # Each part is one column. Writing it as a row, and transposing once, touches each cache line once.
+        stacked = make("concatenate", *(compose.reshape(part, (1, rows)) for part in parts), dimension=0)
+        return compose.reshape(compose.transpose(assemble_in_place(stacked) or stacked, (1, 0)), shape.dimensions)
     result = make("undefined", shape=shape)
     starts = [compose.scalar(0, S64)] * shape.rank
     for part in parts:

@@ -94,6 +94,17 @@ CASES = {
         lambda x: ops.concat_in_dim([x + k for k in range(5)], 1),
         lambda x: np.hstack([x + k for k in range(5)]),
     ),
+    "stacked columns": (
+        (70, 1),
+        lambda x: ops.concat_in_dim([x * k for k in range(11)], 1),
+        lambda x: x * np.arange(11, dtype="f4"),
+    ),
+    "shifted and strided": (
+        (9, 400),
+        lambda x: ops.pad(x[:, ::3], 0, [(0, 0, 0), (5, 2, 0)]),
+        lambda x: np.pad(x[:, ::3], [(0, 0), (5, 2)]),
+    ),
+    "sum of a transpose": ((5, 70, 33), lambda x: total(ops.transpose(x, (2, 1, 0)) * 2, 1), lambda x: 2 * x.T.sum(1)),
     "rows": ((37, 1000), *summed(1)),
     "short rows": ((1003, 12), *summed(1)),
     "columns": ((1001, 1030), *summed(0)),

@@ -211,6 +211,8 @@ class _Chooser:
                 opcode == "concatenate" and is_unrolled(instruction)
             )
             share = operand.shape.size / size if once else 1
+            if opcode == "pad":  # Its holes, too, are known where the loop over them is unrolled.
+                share /= math.prod(gap + 1 for gap in instruction["interior"])
             inner = {
                 (stage, self._way(way, step, term)): count * share
                 for (stage, way), count in uses.items()

@@ -71,6 +71,16 @@ def under_broadcast(instruction: Instruction) -> Instruction | None:
     return make("broadcast", make(instruction.opcode, *inner, **instruction.attributes), **widest.attributes)
 
 
+def under_transpose(instruction: Instruction) -> Instruction | None:
+    """Computes before transposing, where the operands are transposed alike or uniform; the transpose may then cancel."""
+    moved = [x for x in instruction.operands if x.opcode != "broadcast" or x["dimensions"]]
+    if not moved or any(x.opcode != "transpose" or x["dimensions"] != moved[0]["dimensions"] for x in moved):
+        return None
+    sizes = moved[0].operands[0].shape.dimensions
+    inner = [compose.broadcast_to(operand.operands[0], sizes) for operand in instruction.operands]
+    return make("transpose", make(instruction.opcode, *inner, **instruction.attributes), **moved[0].attributes)
+
+
 def _dot(instruction: Instruction) -> Instruction | None:
     """A sum of one term is a product, which fuses with anything. Adding it to zero keeps the sign of a zero."""
     (lhs, rhs), shape = instruction.operands, instruction.shape

@@ -77,7 +77,7 @@ class Graph:
             rule = _RULES.get(opcode)
             simpler = fold(result) or (rule and rule(result))
             if not simpler and result.definition.elementwise:
-                simpler = arithmetic.under_broadcast(result)
+                simpler = arithmetic.under_broadcast(result) or arithmetic.under_transpose(result)
             if not simpler and opcode == "dot":
                 simpler = control.across_steps(self, result)
             if simpler:

@@ -9,9 +9,12 @@ from collections.abc import Callable, Sequence
 from xlacore.element_type import S64, U64
 from xlacore.hlo import compose
 from xlacore.hlo.compose import Term
+from xlacore.hlo.indexing import reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.reducers import monoids
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS, is_unrolled
 from xlacore.passes.simplify.folding import splat_value
 
@@ -184,6 +187,22 @@ def _scatter(instruction: Instruction) -> Instruction | None:
     return make("dynamic-update-slice", x, new.instruction, *starts)
 
 
+def _reduce(instruction: Instruction) -> Instruction | None:
+    """Reduces an array as it lies, and transposes the smaller result."""
+    x = instruction.operands[0]
+    if len(instruction.operands) != 2 or x.opcode != "transpose":
+        return None
+    reduced = pick(x["dimensions"], instruction["dimensions"])
+    may_reorder = monoids(instruction["to_apply"]) and math.prod(reduced_sizes(instruction)) > MAX_ORDERED_TERMS
+    if list(reduced) != sorted(reduced) and not may_reorder:
+        return None
+    kept = [d for d in x["dimensions"] if d not in reduced]
+    result = make(
+        "reduce", x.operands[0], instruction.operands[1], dimensions=sorted(reduced), to_apply=instruction["to_apply"]
+    )
+    return compose.transpose(result, map(sorted(kept).index, kept))
+
+
 def _element(instruction: Instruction) -> Instruction | None:
     whole = instruction.operands[0]
     return whole.operands[int(instruction["index"])] if whole.opcode == "tuple" else None
@@ -201,5 +220,6 @@ RULES: dict[str, Callable[[Instruction], Instruction | None]] = {
     "dynamic-update-slice": _dynamic_update_slice,
     "gather": _gather,
     "scatter": _scatter,
+    "reduce": _reduce,
     "get-tuple-element": _element,
 }

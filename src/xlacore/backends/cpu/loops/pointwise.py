@@ -28,6 +28,7 @@ from xlacore.passes.concatenation import UNROLLED_ELEMENTS
 from xlacore.shape import Dimensions
 
 _UNROLLED_OPERATIONS = 600
+_PEELED_OPERATIONS = 60
 # A chain of this many operations outruns the processor's reordering, so several vectors are taken side by side:
 # if there are enough elements to repay compiling it, and up to a size of body.
 _LONG_CHAIN, _INTERLEAVED_ELEMENTS, _INTERLEAVED_OPERATIONS = 16, 1 << 14, 1000
@@ -75,7 +76,7 @@ class PointwiseNest(Nest):
         # Arrays of the stages' dimensions whose element at each point is wanted soon, by another nest.
         self.prefetched: list[Array] = []
         is_latency_bound = axes.operations >= _LONG_CHAIN and stored[0].shape.size >= _INTERLEAVED_ELEMENTS
-        if is_latency_bound and self._partner is None and not self._unrolled:
+        if is_latency_bound and self._partner is None and self._is_contiguous():
             self.widen(target, axes.operations, _INTERLEAVED_OPERATIONS)
 
     def _consider(self, axis: int, natural: int) -> None:
@@ -98,6 +99,9 @@ class PointwiseNest(Nest):
         if per_point < self.instructions_per_point:
             self.instructions_per_point, self.vector_axis, self.lanes = per_point, axis, lanes
             self._partner, self._unrolled = partner, inner
+
+    def _is_contiguous(self) -> bool:
+        return self.vector_axis is not None and self.axes.writes[0].strides[self.vector_axis] == 1
 
     def least_block(self, axis: int) -> int:
         if self._partner is not None and axis in (self._partner, self.vector_axis):
@@ -129,7 +133,8 @@ class PointwiseNest(Nest):
                 copies = list(itertools.product(*(map(Index.of, range(self.axes.sizes[k])) for k in self._unrolled)))
                 is_masked = self.prefers_masks(self.axes.operations) and not self._unrolled
                 is_masked &= not any(array.streams for arrays in outputs.values() for array in arrays)
-                for index, guard in vectors(function, spans[axis], self.lanes, is_masked):
+                edges = self.axes.edges[axis] if self.axes.operations * len(copies) <= _PEELED_OPERATIONS else ()
+                for index, guard in vectors(function, spans[axis], self.lanes, is_masked, edges=edges):
                     inner = [dict(zip(self._unrolled, copy, strict=True)) for copy in copies]
                     self._store(elements, [point_at({axis: index, **indices}) for indices in inner], guard, outputs)
 

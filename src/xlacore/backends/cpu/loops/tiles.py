@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.function import Function
 from xlacore.codegen.values import minimum
 from xlacore.hlo.index import ZERO, Guard, Index, lane_index, unflatten, within
+
+_MAX_STRETCHES = 5
 
 
 @dataclass(frozen=True)
@@ -72,21 +75,32 @@ def points(function: Function, spans: dict[int, Span]) -> Iterator[dict[int, Ind
 
 
 def vectors(
-    function: Function, span: Span, lanes: int, is_masked: bool, scalar_tail: bool = True
+    function: Function, span: Span, lanes: int, is_masked: bool, scalar_tail: bool = True, edges: Collection[int] = ()
 ) -> Iterator[tuple[Index, Guard]]:
     """Loops over a span by vectors. Yields each body that must be emitted: its index, and which lanes count.
 
     Where masks are cheap, a body that `is_masked` is emitted once; otherwise the tail gets a body of its own.
+    So does each stretch between `edges`, in which the parts of a pad or a concatenation need no masks.
     """
     target, lane, count = function.target, lane_index(lanes), span.count
     whole, rest = divmod(count, lanes)
-    if rest == ZERO or whole.high == 0 or (target.has_avx512 and (is_masked or whole.high < 4)):
+    cuts = sorted(
+        {0, whole.high} | {cut for edge in edges for cut in (edge // lanes, -(-edge // lanes)) if 0 < cut < whole.high}
+    )
+    if edges and not (span.start.terms or count.terms) and len(cuts) <= min(_MAX_STRETCHES + 1, whole.high):
+        for first, last in itertools.pairwise(cuts):
+            with function.loop(first, last) as step:
+                yield span.start + bound(step, first, last - 1) * lanes + lane, ()
+        if rest == ZERO:
+            return
+    elif rest == ZERO or whole.high == 0 or (target.has_avx512 and (is_masked or whole.high < 4)):
         with steps(function, count, lanes) as number:
             index = number * lanes + lane
             yield span.start + index, () if rest == ZERO else within(count - 1 - index, 0, count.high)
         return
-    with function.loop(0, evaluate(function, whole)) as step:
-        yield span.start + bound(step, 0, whole.high - 1) * lanes + lane, ()
+    else:
+        with function.loop(0, evaluate(function, whole)) as step:
+            yield span.start + bound(step, 0, whole.high - 1) * lanes + lane, ()
     start = span.start + whole * lanes
     if target.vector_bytes < 32 and scalar_tail:  # No masked loads.
         with function.loop(0, evaluate(function, rest)) as step:
