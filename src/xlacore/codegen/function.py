@@ -96,6 +96,8 @@ class Function:
         self.prefix = prefix
         self.scope = self._root = Scope(None, True)
         self.size = 0  # Instructions and labels named so far.
+        # Gives the run's context, whose first word is `s32 poll(context)`, where a backend has one.
+        self.context: Callable[[], Pointer] | None = None
         self.has_loop = False
         self.is_cold = False  # Set for code that takes longer to optimise than it will ever run.
         self._slots: list[str] = []
