@@ -22,6 +22,13 @@ def local(request):
         yield client
 
 
+@pytest.fixture(params=["cpu", "interpreter"])
+def on_host(request):
+    """The clients whose memory and arithmetic are the host's."""
+    with open_client(request.param) as client:
+        yield client
+
+
 @pytest.fixture
 def cpu():
     with open_client("cpu", device_count=3, intra_op_parallelism_threads=3) as client:

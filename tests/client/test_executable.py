@@ -110,7 +110,7 @@ def test_donation_consumes_and_reuses(cpu, route):
 def test_donation_spares_memory_that_something_else_refers_to(local, route):
     executable = local.compile(build(local, lambda a, b: a + b[::-1], "f32[40,40]", "f32[40,40]"), donate=[0])
     expected = SQUARE + SQUARE[::-1]
-    for refer in (np.asarray, np.from_dlpack, lambda data: np.asarray(data)[...]):
+    for refer in (np.asarray, np.asarray if local.platform == "cuda" else np.from_dlpack, lambda x: np.asarray(x)[...]):
         data = local.transfer_to_server(SQUARE)
         view = refer(data)
         assert_array_equal(executable.run([data, SQUARE], **route), expected)
@@ -200,7 +200,7 @@ def test_a_custom_call_may_run_programs_and_free_the_arguments(local):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or platform.libc_ver()[0] != "glibc", reason="edits glibc's fenv_t")
-def test_another_librarys_flush_to_zero_is_neither_used_nor_undone(local):
+def test_another_librarys_flush_to_zero_is_neither_used_nor_undone(on_host):
     libm, tiny = ctypes.CDLL(ctypes.util.find_library("m")), np.full(300_000, 1e-40, np.float32)
     expected = (tiny * 2 + tiny).tobytes()
     outcome = []
@@ -210,7 +210,7 @@ def test_another_librarys_flush_to_zero_is_neither_used_nor_undone(local):
         libm.fegetenv(environment)
         environment[7] |= 0x8040
         libm.fesetenv(environment)
-        outcome.append(local.compile(axpy(local, "f32[300000]"))(tiny, tiny).tobytes() == expected)
+        outcome.append(on_host.compile(axpy(on_host, "f32[300000]"))(tiny, tiny).tobytes() == expected)
         outcome.append(not (tiny * 2).view(np.int32).any())
 
     thread = threading.Thread(target=flushing_thread)

@@ -188,15 +188,15 @@ def test_in_process_transfers_refuse_tuples_read_only_memory_and_remote_services
         client.transfer_to_server_in_process("(f32[])", bytes(4))
 
 
-def test_views_share_memory_are_read_only_and_outlive_the_data(local):
-    data = local.transfer_to_server((np.asfortranarray(MATRIX),))
-    first, second = (local.deconstruct_tuple(data)[0] for _ in range(2))
+def test_views_share_memory_are_read_only_and_outlive_the_data(on_host):
+    data = on_host.transfer_to_server((np.asfortranarray(MATRIX),))
+    first, second = (on_host.deconstruct_tuple(data)[0] for _ in range(2))
     views = [np.asarray(first), np.from_dlpack(second)]
     assert np.shares_memory(*views) and not np.shares_memory(np.array(first), views[0])
     del data, first, second
     gc.collect()
-    others = [local.transfer_to_server(-MATRIX) for _ in range(4)]
-    assert local.memory_stats()["live_handles"] == len(others)
+    others = [on_host.transfer_to_server(-MATRIX) for _ in range(4)]
+    assert on_host.memory_stats()["live_handles"] == len(others)
     for view in views:
         assert_array_equal(view, MATRIX)
         with pytest.raises(ValueError):
@@ -206,6 +206,8 @@ def test_views_share_memory_are_read_only_and_outlive_the_data(local):
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 def test_dlpack_with_jax_in_both_directions(client, dtype):
     jax = pytest.importorskip("jax")
+    if getattr(client, "platform", None) == "cuda":
+        pytest.skip("needs JAX on the same GPU")
     values = MATRIX.astype(dtype)
     data = client.transfer_to_server(OnlyDlpack(jax.device_put(values, jax.devices("cpu")[0])))
     assert data.shape == xc.Shape.of(values)
