@@ -105,14 +105,17 @@ def misses(check, actual, expected):
 
 
 def failure(client, name, path):
-    """Why a file fails, or None. One that is disabled upstream, or wrongly expected, only has to run."""
+    """Why a file fails, or None. One that is disabled upstream may be off by a millionth of its largest value."""
     text = path.read_text()
     module, arguments, checks = prepare(text)
     results = run(client, module, arguments)
-    if "RUN-DISABLED" in text or name in WRONGLY_EXPECTED:
-        return None
     for actual, (check, expected) in zip(results, checks, strict=True):
-        if (wrong := np.flatnonzero(misses(check, actual, expected))).size:
+        failed = misses(check, actual, expected)
+        if "RUN-DISABLED" in text and failed.any():
+            wanted = parts(expected).astype(np.float64)
+            error = np.abs(parts(actual)[failed] - wanted[failed])
+            failed[failed] = ~(error <= 1e-6 * np.abs(wanted[np.isfinite(wanted)]).max())
+        if (wrong := np.flatnonzero(failed)).size and name not in WRONGLY_EXPECTED:
             first = wrong[0]
             return (
                 f"{check['target']}: {wrong.size} of {parts(actual).size} differ; "
