@@ -17,6 +17,7 @@ from xlacore.forking import hold_across_fork
 # llvmlite locks each call. Taking its lock around a fork keeps the child from inheriting it half-way through one.
 hold_across_fork(llvm.ffi.lib._lock._lock)
 _library_names = itertools.count()
+_LIBRARIES_PER_LINKER = 32
 
 
 @functools.cache
@@ -81,8 +82,9 @@ def emit_assembly(text: str, target: Target, level: int = 2) -> str:
         return str(machine.emit_assembly(module))
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 KB for each library that it ever held, so each serves a few, and is freed with the last."""
     _initialize(False)
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
@@ -97,9 +99,10 @@ class LoadedCode:
             builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
-        self._linker = _linker()
+        number = next(_library_names)
+        self._linker = _linker(number // _LIBRARIES_PER_LINKER)
         try:
-            self._tracker = builder.link(self._linker, f"xlacore.{next(_library_names)}")
+            self._tracker = builder.link(self._linker, f"xlacore.{number}")
         except RuntimeError as error:
             raise InternalError(f"the generated code does not link: {error}") from None
         self.addresses: dict[str, int] = {name: self._tracker[name] for name in exports}
