@@ -26,7 +26,7 @@ _EXACT = (
     "abs", "negate", "sign", "square", "not", "popcnt", "count-leading-zeros", "ceil", "floor", "round-nearest-afz",
     "round-nearest-even", "is-finite", "real", "imag", "copy", "add", "subtract", "multiply", "divide", "remainder",
     "maximum", "minimum", "and", "or", "xor", "shift-left", "shift-right-logical", "shift-right-arithmetic", "complex",
-    "next-after", "clamp", "compare", "convert", "reduce-precision", "select",
+    "next-after", "clamp", "fma", "compare", "convert", "reduce-precision", "select",
 )  # fmt: skip
 ROWS = {
     **dict.fromkeys(_EXACT, Row()),
@@ -37,6 +37,8 @@ ROWS = {
     "exponential-minus-one": Row(mpmath.expm1),
     "log": Row(mpmath.log, ((0.01, 50),)),
     "log-plus-one": Row(mpmath.log1p, ((-0.9, 3),)),
+    "exp2": Row(lambda x: 2**x),
+    "log2": Row(lambda x: mpmath.log(x, 2), ((0.01, 50),)),
     "logistic": Row(mpmath.sigmoid),
     "sine": Row(mpmath.sin),
     "cosine": Row(mpmath.cos),
@@ -94,7 +96,7 @@ def ulps_for(opcode, element_type):
 def ordinary_operands(opcode, element_type, generator, sizes):
     """Values in the row's ranges."""
     operands = []
-    for bounds in (ROWS[opcode].ranges * 2)[: DEFINITIONS[opcode].arity]:
+    for bounds in (ROWS[opcode].ranges * 3)[: DEFINITIONS[opcode].arity]:
         values = generator.choice(bounds, sizes) if isinstance(bounds, range) else generator.uniform(*bounds, sizes)
         if element_type.is_complex:
             values = values + 1j * generator.uniform(-2, 2, sizes)

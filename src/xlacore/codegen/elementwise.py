@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from xlacore.codegen import integers
 from xlacore.codegen.conversion import convert, narrow, reduce_precision, widen
 from xlacore.codegen.math import FUNCTIONS, primitives
+from xlacore.codegen.math.fused import fused_multiply_add
 from xlacore.codegen.values import Value, intrinsic, select
 from xlacore.element_type import F16, PRED
 from xlacore.errors import InternalError
@@ -129,6 +130,7 @@ _ANY_TYPE: dict[str, Lowering] = {
     "select": select,
     "compare": _compare,
     "clamp": _clamp,
+    "fma": fused_multiply_add,
     "convert": convert,
     "bitcast-convert": lambda x, element_type: x.bitcast(element_type),
     "reduce-precision": reduce_precision,

@@ -13,11 +13,12 @@ from xlacore.hlo.ops.rules import require
 __all__ = [
     "abs", "acos", "acosh", "add", "and_", "asin", "asinh", "atan", "atan2", "atanh", "bessel_i1e",
     "bitcast_convert_type", "cbrt", "ceil", "clamp", "clz", "compare", "complex", "conj", "convert_element_type",
-    "copy", "cos", "cosh", "digamma", "div", "eq", "erf", "erf_inv", "erfc", "exp", "expm1", "floor", "ge", "gt",
-    "imag", "is_finite", "le", "lgamma", "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg",
-    "next_after", "not_", "or_", "polygamma", "population_count", "pow", "real", "reciprocal", "reduce_precision",
-    "rem", "round", "round_nearest_even", "rsqrt", "select", "shift_left", "shift_right_arithmetic",
-    "shift_right_logical", "sign", "sin", "sinh", "sqrt", "square", "sub", "tan", "tanh", "xor", "zeta",
+    "copy", "cos", "cosh", "digamma", "div", "eq", "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "fma",
+    "ge", "gt", "imag", "is_finite", "le", "lgamma", "log", "log1p", "log2", "logistic", "lt", "max", "min", "mul",
+    "ne", "neg", "next_after", "not_", "or_", "polygamma", "population_count", "pow", "real", "reciprocal",
+    "reduce_precision", "rem", "round", "round_nearest_even", "rsqrt", "select", "shift_left",
+    "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh", "sqrt", "square", "sub", "tan", "tanh",
+    "xor", "zeta",
 ]  # fmt: skip
 
 
@@ -89,6 +90,8 @@ sqrt = _unary("sqrt", "sqrt", "The square root.")
 rsqrt = _unary("rsqrt", "rsqrt", "`1 / sqrt(x)`.")
 cbrt = _unary("cbrt", "cbrt", "The cube root.")
 exp = _unary("exp", "exponential", "e to the power `x`.")
+exp2 = _unary("exp2", "exp2", "`2 ** x`, exact for a whole number.")
+log2 = _unary("log2", "log2", "The binary logarithm, exact for a power of two.")
 expm1 = _unary("expm1", "exponential-minus-one", "`exp(x) - 1`, accurate near 0.")
 log = _unary("log", "log", "The natural logarithm.")
 log1p = _unary("log1p", "log-plus-one", "`log(1 + x)`, accurate near 0.")
@@ -155,6 +158,11 @@ def select(pred: Operand, on_true: Operand, on_false: Operand) -> Op:
 def clamp(min: Operand, operand: Operand, max: Operand) -> Op:
     """The operand, raised to `min` and then lowered to `max`."""
     return _elementwise("clamp", (min, operand, max))
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Op:
+    """`a * b + c`, rounded once."""
+    return _elementwise("fma", (a, b, c))
 
 
 def conj(x: Op) -> Op:

@@ -47,6 +47,13 @@ def exp(x: Value) -> Value:
     return _exp_within_limit(at_most(at_least(x, -_limit(x)), _limit(x)))
 
 
+def exp2(x: Value) -> Value:
+    """Exact for a whole number."""
+    bounded, rounder = at_most(at_least(x, -_limit(x)), _limit(x)), FORMATS[x.type].rounder
+    n = bounded + rounder - rounder
+    return scale(polynomial((bounded - n) * math.log(2), (1.0, 1.0, *coefficients.EXP[x.type])), n)
+
+
 def exp_parts(x: Pair) -> tuple[Pair, Value]:
     """The exponential as a pair near 1, which is not normalised, and the whole exponent to `scale` it by."""
     limit = _limit(x.high)

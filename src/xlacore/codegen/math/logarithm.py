@@ -31,6 +31,14 @@ def log(x: Value) -> Value:
     return _assemble(mantissa - 1.0, exponent)
 
 
+def log2(x: Value) -> Value:
+    """Exact for a power of two."""
+    mantissa, exponent = split_exponent(x)
+    f, factor = mantissa - 1.0, 1 / math.log(2)
+    tail = f * f * polynomial(f, coefficients.LOG1P[f.type])
+    return exponent + (f + multiply_add(f, factor - 1, tail * factor))
+
+
 def _log1p(x: Value, doubled: Value | None = None) -> Value:
     """`log(1 + x)`, plus ln 2 in the lanes that are doubled. A zero loses its sign."""
     total = x + 1.0

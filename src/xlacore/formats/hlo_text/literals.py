@@ -39,7 +39,9 @@ def _words(values: NDArray[Any], element_type: ElementType) -> list[str]:
             for value in values.astype(F32.dtype if element_type is BF16 else values.dtype)
         ]
         # Parsers round twice, through a double, and the shortest digits do not always survive that.
-        missed = np.flatnonzero(np.array(list(map(float, words))).astype(values.dtype) != values)
+        # XLA also refuses digits above the largest f32, though they round to it.
+        parsed = np.array(list(map(float, words)))
+        missed = np.flatnonzero((parsed.astype(values.dtype) != values) | (np.abs(parsed) > 3.4028234e38))
         exact = values[missed].astype(np.float64).tolist()
     quiet = 1 << (_MANTISSA_BITS[element_type] - 1)
     for k, value, bits in zip(missed, exact, values[missed].view(element_type.unsigned.dtype).tolist(), strict=True):

@@ -20,6 +20,7 @@ from xlacore.hlo.ops.rules import require
 _NOT_IN_HLO = frozenset({
     "atan", "erfc", "erf-inv", "lgamma", "digamma", "bessel-i1e", "square", "next-after", "zeta", "polygamma", "trace",
     "lu", "qr", "householder-product", "eigh", "eig", "svd", "pivoted-qr",
+    "fma", "exp2", "log2",  # Only recent versions have these.
 })  # fmt: skip
 OWN_PREFIX = "xlacore."
 

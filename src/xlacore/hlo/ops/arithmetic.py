@@ -103,6 +103,31 @@ def multiply(x: Array, y: Array) -> Any:
     return x * y
 
 
+def fused_multiply_add(a: Array, b: Array, c: Array) -> Any:
+    """In f64: exactly rounded for f64 operands, and else rounded to odd, which `convert` then rounds rightly."""
+    x, y, z = np.broadcast_arrays(*(operand.astype(np.float64) for operand in (a, b, c)))
+    product = x * y
+    total = np.array(product + z)
+    if a.dtype != np.float64:  # The product is exact.
+        taken = total - product
+        lost = (product - (total - taken)) + (z - taken)
+        moves = (np.abs(lost) > 0) & (total.view(np.int64) % 2 == 0)
+        return np.where(moves, np.nextafter(total, np.copysign(np.inf, lost)), total)
+    ordinary = np.isfinite(x) & np.isfinite(y) & (x != 0) & (y != 0)
+    exact = ordinary & np.isfinite(z)
+    total[exact] = list(map(_exact_multiply_add, x[exact].tolist(), y[exact].tolist(), z[exact].tolist()))
+    return np.where(ordinary & ~exact, z, total)
+
+
+def _exact_multiply_add(*operands: float) -> float:
+    (x, x_scale), (y, y_scale), (z, z_scale) = (operand.as_integer_ratio() for operand in operands)
+    numerator = x * y * z_scale + z * x_scale * y_scale
+    try:
+        return numerator / (x_scale * y_scale * z_scale)
+    except OverflowError:
+        return np.inf if numerator > 0 else -np.inf
+
+
 def square(x: Array) -> Any:
     if x.dtype.kind != "c":
         return x * x

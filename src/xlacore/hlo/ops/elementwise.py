@@ -195,6 +195,8 @@ DEFINITIONS = (
     define_transcendental("cbrt", 1, INEXACT, arithmetic.cbrt),
     define_transcendental("exponential", 1, INEXACT, np.exp),
     define_transcendental("exponential-minus-one", 1, INEXACT, arithmetic.expm1),
+    define_transcendental("exp2", 1, INEXACT, np.exp2),
+    define_transcendental("log2", 1, INEXACT, np.log2),
     define_transcendental("log", 1, INEXACT, np.log),
     define_transcendental("log-plus-one", 1, INEXACT, arithmetic.log1p),
     define_transcendental("logistic", 1, INEXACT, arithmetic.logistic),
@@ -227,6 +229,7 @@ DEFINITIONS = (
     define_exact("shift-right-arithmetic", 2, INTEGER, arithmetic.shift_right_arithmetic),
     define_exact("complex", 2, FLOATING, arithmetic.make_complex, _complex_type),
     define("next-after", 2, FLOATING, arithmetic.next_after),
+    define("fma", 3, FLOATING, arithmetic.fused_multiply_add),
     define_exact("clamp", 3, ANY, _clamp),
     define("compare", 2, ANY, _compare, result=_compared_type, attributes={"direction": STRING, "total_order": FLAG}),
     define(

@@ -94,6 +94,11 @@ def log(z: Parts) -> Parts:
     return _logarithm(z, z.real, -1.0)
 
 
+def log2(z: Parts) -> Parts:
+    natural = log(z)
+    return z.like(natural.real / _LN2, natural.imag / _LN2)
+
+
 def log1p(z: Parts) -> Parts:
     return _logarithm(z.like(z.real + 1, z.imag), z.real, z.real + z.real)
 
@@ -235,7 +240,9 @@ FUNCTIONS: dict[str, Callable[..., Parts]] = {
     "cbrt": cbrt,
     "log": log,
     "log-plus-one": log1p,
+    "log2": log2,
     "exponential": exp,
+    "exp2": lambda z: exp(z.like(z.real * _LN2, z.imag * _LN2)),
     "exponential-minus-one": expm1,
     "logistic": logistic,
     "power": power,
