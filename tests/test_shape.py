@@ -64,3 +64,10 @@ def test_a_tuple_cannot_double_without_end():
     with pytest.raises(xc.ResourceExhaustedError, match="a tuple holds at most"):
         for _ in range(60):
             shape = xc.Shape.tuple(shape, shape)
+
+
+def test_what_is_neither_text_nor_an_array_is_refused():
+    with pytest.raises(xc.InvalidArgumentError, match="expected a Shape or a string"):
+        xc.Shape.parse(None)
+    with pytest.raises(xc.InvalidArgumentError, match="cannot read list"):
+        xc.Shape.of([[1], [2, 3]])

@@ -98,7 +98,7 @@ class Shape:
     @staticmethod
     def parse(text: str) -> Shape:
         """Reads XLA's spelling, such as "f32[2,3]{0,1}" or "(s32[], pred[4])"."""
-        return _parse_whole(text)
+        return as_shape(text)
 
     @staticmethod
     def of(literal: Any) -> Shape:
@@ -227,7 +227,10 @@ def _shape_of(literal: Any, depth: int) -> Shape:
             raise InvalidArgumentError(_TOO_DEEP)
         return Shape.tuple(*(_shape_of(element, depth + 1) for element in literal))
     dlpack_only = hasattr(literal, "__dlpack__") and not hasattr(literal, "__array__")
-    array = np.from_dlpack(literal) if dlpack_only else np.asarray(literal)
+    try:
+        array = np.from_dlpack(literal) if dlpack_only else np.asarray(literal)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise InvalidArgumentError(f"cannot read {type(literal).__name__} as an array: {error}") from error
     layout = None
     if not array.flags.c_contiguous:
         order = sorted(_row_major(array.ndim), key=array.strides.__getitem__)

@@ -242,3 +242,17 @@ def test_sixteen_threads_share_a_client(client):
 
     with ThreadPoolExecutor(16) as threads:
         list(threads.map(work, range(16)))
+
+
+def test_a_python_scalar_takes_its_parameters_type(client):
+    computation = build(client, lambda rate, pair: ops.tuple(rate, pair[0], pair[1]), "f32[]", "(u8[], f16[])")
+    calls = [lambda *arguments: client.execute_and_transfer(computation, arguments)]
+    if isinstance(client, xc.LocalClient):
+        executable = client.compile(computation)
+        calls += [executable, lambda *arguments: client.transfer(executable.run(arguments))]
+    for call in calls:
+        results = call(0.1, (255, 3))
+        assert [(x.dtype, x) for x in results] == [(np.float32, np.float32(0.1)), (np.uint8, 255), (np.float16, 3)]
+        for bad in ((np.float64(1), (1, 1)), (1j, (1, 1)), (1, (256, 1)), (1, (0.5, 1)), (1, (1,)), ((1,), (1, 1))):
+            with pytest.raises(xc.InvalidArgumentError, match="parameter"):
+                call(*bad)

@@ -1,7 +1,9 @@
 """`xlacore.jax.jit` as a stand-in for `jax.jit`: signatures, trees, options and callbacks."""
 
+import copy
 import functools
 import gc
+import pickle
 import subprocess
 import sys
 from typing import NamedTuple
@@ -212,3 +214,10 @@ def test_without_jax_the_error_names_the_extra():
         "pip install 'xlacore[jax]'"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+def test_a_jitted_function_can_be_copied_and_pickled():
+    jitted = jit(jnp.repeat, static_argnums=np.int64(1))
+    assert jitted(X[:2], 2).tolist() == [0, 0, 1, 1]
+    for again in (copy.deepcopy(jitted), pickle.loads(pickle.dumps(jitted))):
+        assert again(X[:2], 2).tolist() == [0, 0, 1, 1]

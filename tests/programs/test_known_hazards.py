@@ -1,5 +1,6 @@
 """Kinds of program that other compilers have got wrong. Inputs are parameters unless a test says otherwise."""
 
+import functools
 import itertools
 
 import ml_dtypes
@@ -229,3 +230,18 @@ def test_vast_padding_and_strides_cost_nothing(platform):
         ]
 
     assert [x.tolist() for x in run(platform, functions, np.int32([1, 2, 3]))] == [[0, 3, 0], [5, 8], [2, 0]]
+
+
+@pytest.mark.parametrize("length", [17, 1000])
+def test_a_reducer_that_is_not_associative_folds_in_order(platform, length):
+    x, reducer = np.arange(length, dtype=np.int32) ** 2, binary(lambda total, term: total * 3 - term, S32)
+    expected = functools.reduce(lambda total, term: (total * 3 - term) % 2**32, x.tolist(), 5)
+    results = run(platform, lambda p: [ops.reduce(y, 5, reducer, [0]) for y in (p, p.builder.constant(x))], x)
+    assert [int(result) % 2**32 for result in results] == [expected] * 2
+
+
+@pytest.mark.parametrize("element_type", [F32, F64])
+def test_a_power_of_one_half_is_no_square_root(platform, element_type):
+    x = np.array([-np.inf, -0.0], element_type.dtype)
+    for result in run(platform, lambda p: [y**0.5 for y in (p, p.builder.constant(x))], x):
+        assert result.tolist() == [np.inf, 0] and not np.signbit(result).any()

@@ -48,6 +48,7 @@ def test_a_module_has_each_version_once_and_callees_first(client, unreachable):
     module = client.stub.computation_tracker.build_hlo_module(versioned, xc.HloModuleConfig(), unreachable)
     assert [computation.name for computation in module.computations] == ["scale", "scale", "caller"]
     assert ("sine" in {instruction.opcode for instruction in module.instructions()}) == unreachable
+    assert (" sine(" in str(module)) == unreachable
     assert len(module.entry.parameters) == 2
 
 

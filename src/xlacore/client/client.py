@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xlacore.client.computation import Computation
 from xlacore.client.loading import ComputationSource, versioned_handle
 from xlacore.errors import InvalidArgumentError
+from xlacore.formats.signatures import without_tokens
+from xlacore.hlo import compose
 from xlacore.service.handles import ChannelHandle, DeviceHandle, ExecutionHandle, GlobalData
 from xlacore.service.interface import ExecutionRequest, ServiceInterface
 from xlacore.service.profile import ExecutionProfile
@@ -17,6 +20,7 @@ from xlacore.service.tracker import ComputationTracker
 from xlacore.shape import Shape, as_shape
 
 Device = DeviceHandle | int | None
+_MAY_BE_UNTYPED = frozenset({bool, int, float, complex, tuple})
 
 
 @dataclass
@@ -178,14 +182,31 @@ def _request(
     profile: ExecutionProfile | None,
     seed: int,
 ) -> ExecutionRequest:
+    handle, values = versioned_handle(computation), checked_list("arguments", arguments)
     return ExecutionRequest(
-        versioned_handle(computation),
-        checked_list("arguments", arguments),
+        handle,
+        with_typed_scalars(values, lambda: without_tokens(computation.hlo).program_shape.parameters),
         _optional_shape(output_layout),
         checked_seed(seed),
         device_number(device),
         checked_profile(profile),
     )
+
+
+def with_typed_scalars(values: Sequence[Any], parameters: Callable[[], Sequence[Shape]]) -> Sequence[Any]:
+    """A Python scalar has no dtype of its own, so it takes its parameter's, as it takes an operand's in a builder."""
+    if _MAY_BE_UNTYPED.isdisjoint(map(type, values)) or len(shapes := parameters()) != len(values):
+        return values
+    return list(map(_typed, values, shapes))
+
+
+def _typed(value: Any, shape: Shape) -> Any:
+    if type(value) is tuple:
+        return tuple(with_typed_scalars(value, lambda: shape.elements))
+    if type(value) in _MAY_BE_UNTYPED and shape.is_array:
+        with contextlib.suppress(InvalidArgumentError):  # The service then refuses it, and names the parameter.
+            return compose.lift(value, shape.element_type, "argument")["literal"]
+    return value
 
 
 def device_number(device: Device) -> int:

@@ -9,7 +9,15 @@ from typing import Any
 
 from xlacore._ext.call import CallPath, ExecutePath
 from xlacore.backends.platform import Platform
-from xlacore.client.client import Client, Device, checked_list, checked_profile, checked_seed, device_number
+from xlacore.client.client import (
+    Client,
+    Device,
+    checked_list,
+    checked_profile,
+    checked_seed,
+    device_number,
+    with_typed_scalars,
+)
 from xlacore.client.computation import Computation
 from xlacore.client.loading import versioned_handle
 from xlacore.errors import FailedPreconditionError
@@ -48,6 +56,7 @@ class LocalExecutable(CallPath):
     def _call(self, literals: Sequence[Any], out: Any, seed: int) -> Any:
         service, program = self._service, self._program()
         destinations = None if out is None else destinations_in(out, program.signature.result)
+        literals = with_typed_scalars(literals, lambda: self.program_shape.parameters)
         execution = service.prepare(program, literals, self._device, checked_seed(seed), donate=False, borrow=True)
         execution.run()
         if destinations is None:
@@ -60,7 +69,8 @@ class LocalExecutable(CallPath):
 
     def _run(self, arguments: Sequence[Any], seed: int, profile: ExecutionProfile | None, wait: bool) -> GlobalData:
         per_kernel = profile is not None and checked_profile(profile) is not None and profile.per_kernel
-        values, seed = checked_list("arguments", arguments), checked_seed(seed)
+        values = with_typed_scalars(checked_list("arguments", arguments), lambda: self.program_shape.parameters)
+        seed = checked_seed(seed)
         is_new = per_kernel not in self._programs
         execution = self._service.prepare(
             self._program(per_kernel), values, self._device, seed, donate=True, borrow=wait

@@ -140,6 +140,11 @@ class HloModule:
         for computation in self.computations:
             yield from computation.instructions
 
+    def __str__(self) -> str:
+        from xlacore.formats.hlo_text import print_hlo
+
+        return print_hlo(self)
+
 
 def _any_has_effect(computations: Iterable[HloComputation]) -> bool:
     return any(computation.has_effect for computation in computations)

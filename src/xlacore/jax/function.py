@@ -44,7 +44,7 @@ def jit(
 
 
 def _listed(value: Any) -> tuple[Any, ...]:
-    return (value,) if isinstance(value, int | str) else tuple(value or ())
+    return (value,) if isinstance(value, int | np.integer | str) else tuple(value or ())
 
 
 class _Program:
@@ -104,6 +104,7 @@ class Jitted:
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
+        self._options = static_argnums, static_argnames, donate_argnums
         self._tracer = jax.jit(  # It checks the options, and never compiles.
             function,
             static_argnums=static_argnums or None,
@@ -159,6 +160,10 @@ class Jitted:
         """Forgets what was traced and compiled."""
         self._latest, self._callers, self._programs = (None, {}), {}, {}
         self._tracer.clear_cache()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts with nothing compiled."""
+        return Jitted, (self._function, *self._options, self._platform, self._keep_on_device)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -133,6 +133,8 @@ class ComputationTracker:
         config: HloModuleConfig | None = None,
         include_unreachable_instructions: bool = True,
     ) -> HloModule:
+        if not isinstance(versioned_handle, tuple) or len(versioned_handle) != 2:
+            raise InvalidArgumentError(f"expected a VersionedComputationHandle; got {versioned_handle!r:.80}")
         handle, version = versioned_handle
         computation = self.resolve(handle)
         module = HloModule(computation.name, computation.at(version), config or HloModuleConfig())

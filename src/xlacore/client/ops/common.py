@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numbers
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -70,8 +72,23 @@ def columns(opcode: str, rows: Any, width: int, role: str) -> list[Ints]:
         ) from None
 
 
-def or_ones(values: Ints | None, rank: int) -> Ints:
-    return (1,) * rank if values is None or len(values) == 0 else values
+def integers(opcode: str, role: str, values: Any) -> tuple[int, ...]:
+    """For an argument that is computed with before `make` can check it."""
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise InvalidArgumentError(f"{opcode}: {role} must be a list of integers; got {values!r:.80}") from None
+
+
+def axis(opcode: str, dimension: Any, shape: Shape) -> int:
+    """A dimension's number. Negative ones count from the end."""
+    valid = isinstance(dimension, numbers.Integral) and -shape.rank <= int(dimension) < shape.rank
+    require(valid, "{}: {} has no dimension {!r:.80}", opcode, shape, dimension)
+    return int(dimension) % shape.rank
+
+
+def or_ones(opcode: str, values: Ints | None, rank: int) -> Ints:
+    return (values is not None and integers(opcode, "strides and dilations each", values)) or (1,) * rank
 
 
 def edge_padding(
@@ -80,7 +97,7 @@ def edge_padding(
     """`padding_low` and `padding_high`. "SAME" gives a window for each stride, with any odd element at the end."""
     if isinstance(padding, str):
         require(padding in ("SAME", "VALID"), '{}: padding is "SAME", "VALID" or pairs; got {!r}', opcode, padding)
-        totals = [0] * len(base)
+        totals, window = [0] * len(base), integers(opcode, "window_dimensions", window)
         # Lists of the wrong length, and strides below 1, are left for the shape rule to report.
         for d, row in enumerate(zip(base, window, strides, base_dilations, dilations, strict=False)):
             extent, size, stride, base_dilation, dilation = row

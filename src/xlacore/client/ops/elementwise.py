@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from xlacore.client.builder import Op, Operand, builder_of
-from xlacore.client.ops.common import Ints, apply, checked
+from xlacore.client.ops.common import Ints, apply, checked, integers
 from xlacore.hlo import compose
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
@@ -50,7 +50,7 @@ def _binary(name: str, opcode: str, doc: str, **attributes: Any) -> _Binary:
 def _elementwise(opcode: str, operands: tuple[Any, ...], broadcast_dimensions: Ints = (), **attributes: Any) -> Op:
     builder = builder_of(opcode, operands)
     values = [builder.unwrap(operand) for operand in operands]
-    if len(broadcast_dimensions):
+    if broadcast_dimensions := integers(opcode, "broadcast_dimensions", broadcast_dimensions):
         values = compose.lift_together(values, opcode)
         lower = int(values[1].shape.rank <= values[0].shape.rank)
         shape, rank = values[lower].shape, values[1 - lower].shape.rank

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from xlacore.client.builder import Op
-from xlacore.client.ops.common import Ints, Padding, apply, checked, edge_padding, or_ones
+from xlacore.client.ops.common import Ints, Padding, apply, checked, edge_padding, integers, or_ones
 from xlacore.errors import InvalidArgumentError
 from xlacore.hlo.ops.rules import require
 
@@ -43,7 +43,7 @@ def dot_general(
     except (TypeError, ValueError):
         raise InvalidArgumentError(
             "dot: dimension_numbers is ((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch)); "
-            f"got {dimension_numbers!r}"
+            f"got {dimension_numbers!r:.80}"
         ) from None
     return apply(
         "dot",
@@ -105,7 +105,7 @@ def conv_general_dilated(
             sorted(layout) == list(range(shape.rank)), "{}: the layout {} does not fit {}", opcode, list(layout), shape
         )
     base, window = ([x.shape.dimensions[d] for d in layout[2:]] for x, layout in ((lhs, layouts[0]), (rhs, layouts[1])))
-    strides, base_gaps, gaps = (or_ones(x, len(base)) for x in (window_strides, lhs_dilation, rhs_dilation))
+    strides, base_gaps, gaps = (or_ones(opcode, x, len(base)) for x in (window_strides, lhs_dilation, rhs_dilation))
     return apply(
         opcode,
         *(lhs, rhs),
@@ -117,7 +117,7 @@ def conv_general_dilated(
         window_strides=strides,
         lhs_dilation=base_gaps,
         rhs_dilation=gaps,
-        window_reversal=[0] * len(base) if window_reversal is None else [int(flag) for flag in window_reversal],
+        window_reversal=[0] * len(base) if window_reversal is None else window_reversal,
         feature_group_count=feature_group_count,
         batch_group_count=batch_group_count,
         precision=precision,
@@ -126,9 +126,10 @@ def conv_general_dilated(
 
 
 def _positions(layouts: Sequence[Any]) -> Sequence[Ints]:
-    require(len(layouts) == 3, "convolution: dimension_numbers holds three layouts; got {!r}", layouts)
-    if not isinstance(layouts[1], str):
-        return layouts
+    three = isinstance(layouts, list | tuple) and len(layouts) == 3
+    require(three, "convolution: dimension_numbers holds three layouts; got {!r:.80}", layouts)
+    if not all(isinstance(layout, str) for layout in layouts):
+        return [integers("convolution", "each layout", layout) for layout in layouts]
     space = "".join(letter for letter in layouts[1] if letter not in "OI")
     pairs = list(zip(layouts, ("NC" + space, "OI" + space, "NC" + space), strict=True))
     for layout, letters in pairs:

@@ -8,7 +8,19 @@ from typing import Any, NamedTuple
 
 from xlacore.client.builder import ComputationBuilder, Op, Operand
 from xlacore.client.computation import Computation
-from xlacore.client.ops.common import Ints, apply, callee, checked, checked_builder, columns, like, or_ones, several
+from xlacore.client.ops.common import (
+    Ints,
+    apply,
+    axis,
+    callee,
+    checked,
+    checked_builder,
+    columns,
+    integers,
+    like,
+    or_ones,
+    several,
+)
 from xlacore.element_type import S32, S64
 from xlacore.hlo import compose
 from xlacore.hlo.ops.rules import require
@@ -16,8 +28,8 @@ from xlacore.shape import Shape
 
 __all__ = [
     "GatherDimensionNumbers", "ScatterDimensionNumbers", "broadcast", "broadcast_in_dim", "collapse", "concat_in_dim",
-    "dynamic_slice", "dynamic_update_slice", "gather", "iota", "pad", "reshape", "rev", "scatter", "slice",
-    "slice_in_dim", "transpose",
+    "concatenate", "dynamic_slice", "dynamic_update_slice", "gather", "iota", "pad", "reshape", "rev", "reverse",
+    "scatter", "slice", "slice_in_dim", "transpose",
 ]  # fmt: skip
 
 
@@ -50,13 +62,16 @@ def iota(builder: ComputationBuilder, shape: Shape | str, iota_dimension: int = 
 
 def broadcast(operand: Op, broadcast_sizes: Ints) -> Op:
     """Repeats the operand along new leading dimensions."""
-    return checked("broadcast", operand).broadcast_to((*broadcast_sizes, *operand.shape.dimensions))
+    leading = integers("broadcast", "broadcast_sizes", broadcast_sizes)
+    return checked("broadcast", operand).broadcast_to((*leading, *operand.shape.dimensions))
 
 
 def broadcast_in_dim(operand: Op, out_dim_size: Ints, broadcast_dimensions: Ints) -> Op:
     """Repeats the operand to those sizes. Its dimension i becomes `broadcast_dimensions[i]`; a size of 1 stretches."""
     instruction = checked("broadcast", operand).instruction
-    return operand.builder.add(compose.broadcast_in_dim(instruction, out_dim_size, broadcast_dimensions))
+    sizes = integers("broadcast", "out_dim_size", out_dim_size)
+    places = integers("broadcast", "broadcast_dimensions", broadcast_dimensions)
+    return operand.builder.add(compose.broadcast_in_dim(instruction, sizes, places))
 
 
 def reshape(operand: Op, new_sizes: Ints) -> Op:
@@ -66,7 +81,7 @@ def reshape(operand: Op, new_sizes: Ints) -> Op:
 
 def collapse(operand: Op, dimensions: Ints) -> Op:
     """Merges a run of consecutive dimensions into one."""
-    shape, run = checked("collapse", operand).shape, list(dimensions)
+    shape, run = checked("collapse", operand).shape, list(integers("collapse", "dimensions", dimensions))
     first, stop = (run[0], run[0] + len(run)) if run else (0, 0)
     valid = run == list(range(first, stop)) and first >= 0 and stop <= shape.rank
     require(valid, "collapse: needs consecutive, increasing dimensions of {}; got {}", shape, dimensions)
@@ -84,16 +99,18 @@ def rev(operand: Op, dimensions: Ints) -> Op:
     return apply("reverse", operand, dimensions=dimensions)
 
 
+reverse = rev
+
+
 def slice(operand: Op, start_indices: Ints, limit_indices: Ints, strides: Ints | None = None) -> Op:
     """The elements from each start to just before each limit."""
-    strides = or_ones(strides, checked("slice", operand).shape.rank)
+    strides = or_ones("slice", strides, checked("slice", operand).shape.rank)
     return apply("slice", operand, starts=start_indices, limits=limit_indices, strides=strides)
 
 
 def slice_in_dim(operand: Op, start_index: int, limit_index: int, stride: int = 1, dimno: int = 0) -> Op:
     """Slices one dimension, and keeps the others whole."""
-    shape = checked("slice_in_dim", operand).shape
-    require(0 <= dimno < shape.rank, "slice_in_dim: dimno must be a dimension of {}; got {}", shape, dimno)
+    dimno = axis("slice_in_dim", dimno, checked("slice_in_dim", operand).shape)
     return operand.builder.add(compose.slice_in_dim(operand.instruction, start_index, limit_index, dimno, stride))
 
 
@@ -126,6 +143,9 @@ def pad(operand: Op, padding_value: Operand, padding_config: Sequence[tuple[int,
 def concat_in_dim(operands: Sequence[Operand], dimension: int) -> Op:
     """Joins arrays along one dimension."""
     return apply("concatenate", *several(operands), dimension=dimension)
+
+
+concatenate = concat_in_dim
 
 
 def _numbers(opcode: str, numbers: Any, kind: type, indices: Op) -> dict[str, Any]:

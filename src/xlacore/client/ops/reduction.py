@@ -7,7 +7,19 @@ from typing import Any
 
 from xlacore.client.builder import Op, Operand
 from xlacore.client.computation import Computation
-from xlacore.client.ops.common import Ints, Padding, apply, callee, checked, edge_padding, like, or_ones, several
+from xlacore.client.ops.common import (
+    Ints,
+    Padding,
+    apply,
+    axis,
+    callee,
+    checked,
+    edge_padding,
+    integers,
+    like,
+    or_ones,
+    several,
+)
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation
 from xlacore.hlo.ops import make
@@ -34,7 +46,7 @@ def _with_initials(opcode: str, operands: Op | Sequence[Op], init_values: Any) -
 def map(operands: Op | Sequence[Op], computation: Computation, dimensions: Ints | None = None) -> Op:
     """Applies a computation over scalars at every position. `dimensions`, if given, lists them all."""
     inputs = _inputs("map", operands)
-    every = dimensions is None or list(dimensions) == list(range(inputs[0].shape.rank))
+    every = dimensions is None or integers("map", "dimensions", dimensions) == tuple(range(inputs[0].shape.rank))
     require(every, "map: dimensions must list all of {} in order; got {}", inputs[0].shape, dimensions)
     return apply("map", *inputs, to_apply=callee("map", computation))
 
@@ -49,7 +61,7 @@ def reduce(
     return apply(
         "reduce",
         *_with_initials("reduce", operands, init_values),
-        dimensions=sorted(dimensions_to_reduce),
+        dimensions=sorted(integers("reduce", "dimensions_to_reduce", dimensions_to_reduce)),
         to_apply=callee("reduce", computation),
     )
 
@@ -86,7 +98,9 @@ def reduce_window_with_general_padding(
     """`reduce_window` with gaps between the elements of the operand or of the window."""
     values = _with_initials("reduce-window", operands, init_values)
     base = values[0].shape.dimensions
-    strides, base_gaps, gaps = (or_ones(x, len(base)) for x in (window_strides, base_dilations, window_dilations))
+    strides, base_gaps, gaps = (
+        or_ones("reduce-window", x, len(base)) for x in (window_strides, base_dilations, window_dilations)
+    )
     return apply(
         "reduce-window",
         *values,
@@ -113,7 +127,7 @@ def select_and_scatter(
     """Sends each element of `source` to the position that `select` prefers in its window: pooling's gradient."""
     opcode = "select-and-scatter"
     base = checked(opcode, operand).shape.dimensions
-    strides, ones = or_ones(window_strides, len(base)), or_ones(None, len(base))
+    strides, ones = or_ones(opcode, window_strides, len(base)), (1,) * len(base)
     return apply(
         opcode,
         *(operand, source, like(opcode, init_value, operand)),
@@ -140,7 +154,7 @@ def sort(
     return apply(
         "sort",
         *inputs,
-        dimension=dimension + inputs[0].shape.rank if dimension < 0 else dimension,
+        dimension=axis("sort", dimension, inputs[0].shape),
         to_apply=_ascending(inputs) if comparator is None else callee("sort", comparator),
         is_stable=is_stable,
     )

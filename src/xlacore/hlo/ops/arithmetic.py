@@ -153,9 +153,12 @@ def remainder(x: Array, y: Array) -> Any:
 def power(x: Array, y: Array) -> Any:
     if x.dtype.kind not in "iu":
         wide = np.power(widen(x), widen(y))
-        return (
-            np.where(np.isinf(x), np.power(x, y), wide) if x.dtype == np.float64 else wide
-        )  # powl(-inf, -2^63) is inf.
+        if x.dtype.kind == "c":
+            return wide
+        # NumPy takes a square root for a uniform exponent of 0.5, and powl(-inf, -2^63) is inf.
+        edge = np.isinf(x) | (x == 0)
+        size = np.power(np.abs(widen(x)), widen(y))
+        return np.where(edge, np.where(np.signbit(x) & (np.abs(np.fmod(y, 2)) == 1), -size, size), wide)
     wrapped = np.asarray(np.power(unsigned(x), unsigned(y))).view(x.dtype)
     return np.where((y < 0) & (np.abs(x) != 1), 0, wrapped)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from xlacore.hlo.cost import computation_cost, total_cost
 from xlacore.hlo.definition import Attributes, Cost, OpDefinition
+from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, view_at
 from xlacore.hlo.ops.attributes import COMPUTATION, INTS
@@ -35,6 +36,7 @@ from xlacore.hlo.ops.rules import (
     variadic_value,
 )
 from xlacore.hlo.ops.windows import Window
+from xlacore.hlo.reducers import monoids
 from xlacore.shape import Shape
 
 if TYPE_CHECKING:
@@ -105,7 +107,7 @@ def _evaluate_reduce(evaluator: Evaluator, instruction: Instruction, operands: A
     kept = other_dimensions(operands[0].ndim, reduced)
     rows, initials = [flatten_groups(x, reduced, kept) for x in operands[:count]], operands[count:]
     combine = _combiner(evaluator, instruction["to_apply"], len(rows[0]))
-    if len(rows[0]) > MAX_ORDERED_TERMS:
+    if len(rows[0]) > MAX_ORDERED_TERMS and (monoids(instruction["to_apply"]) or finds_extreme(instruction)):
         while (length := len(rows[0])) > 1:  # Pairs of neighbours, so that the reducer need not commute.
             paired = combine(_part(rows, np.s_[: length - 1 : 2]), _part(rows, np.s_[1::2]))
             rows = [np.concatenate([p, row[-1:]]) if length % 2 else p for p, row in zip(paired, rows, strict=True)]
