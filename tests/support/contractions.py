@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from support.platforms import build
 
 from xlacore import ElementType, ops
 
@@ -51,12 +52,13 @@ def _moved(generator, element_type, sizes):
     return whole_numbers(generator, element_type, stored), move, kind
 
 
-def _case(generator, name, contract, lhs_sizes, rhs_sizes, types):
+def _case(generator, name, contract, lhs_sizes, rhs_sizes, types, pool=()):
     operand_type, result_type = types or _pick(generator, TYPE_PAIRS)
     (lhs, move_lhs, left), (rhs, move_rhs, right) = (
         _moved(generator, operand_type, list(sizes)) for sizes in (lhs_sizes, rhs_sizes)
     )
-    ending = "plain" if result_type is T.PRED else _pick(generator, ["plain", "plain", "bias", "transpose"])
+    endings = ["plain", "plain", "bias", "transpose"] + ["pool", "pool"] * bool(pool)
+    ending = "plain" if result_type is T.PRED else _pick(generator, endings)
 
     def function(x, y):
         z = contract(move_lhs(x), move_rhs(y), result_type)
@@ -64,6 +66,9 @@ def _case(generator, name, contract, lhs_sizes, rhs_sizes, types):
             z = ops.transpose(z, np.roll(range(z.shape.rank), 1).tolist())
         if ending != "plain" and z.shape.rank:
             z = ops.max(z + ops.iota(z.builder, z.shape, z.shape.rank - 1), 1)
+        if ending == "pool":  # Subtraction tells the order of the terms.
+            reducer = build(lambda total, x: x - total, *[f"{result_type}[]"] * 2)
+            z = ops.reduce_window(z, z.builder.constant(result_type.dtype.type(1)), reducer, pool, pool, "VALID")
         return z
 
     return Case(f"{name} {operand_type}->{result_type} {left} {right} {ending}", function, [lhs, rhs])
@@ -101,7 +106,9 @@ def convolution_case(generator, input_sizes, kernel_sizes, layouts, strides, pad
         )
 
     name = f"{input_sizes} * {kernel_sizes} {layouts} {strides} {padding} {options}"
-    return _case(generator, name, contract, input_sizes, kernel_sizes, types)
+    spatial = layouts[2][2:] if isinstance(layouts[2], list) else [layouts[2].index(letter) for letter in "HW"]
+    pool = [_pick(generator, [1, 2, 2, 3]) if d in spatial else 1 for d in range(len(input_sizes))]
+    return _case(generator, f"{name} {pool}", contract, input_sizes, kernel_sizes, types, pool)
 
 
 def random_convolution(generator):

@@ -192,3 +192,16 @@ def test_a_tiny_bf16_changes_no_other_sum():
     expected = executable(a, b)
     b[7] = 2.0**-100
     assert_matches(executable(a, b), expected)
+
+
+@pytest.mark.parametrize("channels", [3, 700])
+def test_pooling_ends_a_convolutions_epilogue(channels):
+    def function(x, w, bias):
+        hidden = ops.max(ops.conv_general_dilated(x, w, [1, 1], "SAME", None, None, NHWC) + bias, 0)
+        reducer = build(ops.add, "f32[]", "f32[]")
+        return ops.reduce_window(hidden, np.float32(5), reducer, [1, 2, 3, 1], [1, 2, 3, 1])
+
+    arguments = [np.rint(normal(*sizes)) for sizes in [(2, 15, 23, channels), (3, 3, channels, 41), (41,)]]
+    executable = client_for("cpu").compile(build(function, *map(xc.Shape.of, arguments)))
+    assert executable.hlo_text().count(" fusion(") == 1
+    assert_matches(executable(*arguments), interpret(function, *arguments))

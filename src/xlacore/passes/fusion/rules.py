@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 
 from xlacore.hlo.indexing import MOVEMENT, reduced_sizes
 from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops.windows import Window
 
 _INLINED_TERMS = 4
+_POOLED_TERMS = 16
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,13 @@ class HeroRule:
     has_epilogue: bool = False
     # Whether the epilogue may also transpose and reshape it.
     rearranges: bool = False
+    # Whether a reduce-window may end the epilogue, where `can_pool` allows it.
+    pools: bool = False
 
 
 HEROES: dict[str, HeroRule] = {
     "dot": HeroRule(has_epilogue=True, rearranges=True),
-    "convolution": HeroRule(has_epilogue=True, rearranges=True),
+    "convolution": HeroRule(has_epilogue=True, rearranges=True, pools=True),
     "dynamic-update-slice": HeroRule(reads_once=True),
     "scatter": HeroRule(reads_once=True),
     "reduce-window": HeroRule(has_epilogue=True),
@@ -68,6 +72,21 @@ def is_short_reduce(instruction: Instruction) -> bool:
     if instruction.opcode != "reduce" or len(instruction.operands) != 2:
         return False
     return math.prod(reduced_sizes(instruction)) <= _INLINED_TERMS
+
+
+def is_pooling(instruction: Instruction) -> bool:
+    """Whether it reduces one array over small windows that lie side by side."""
+    if instruction.opcode != "reduce-window" or len(instruction.operands) != 2:
+        return False
+    window = Window.of(instruction.attributes)
+    is_plain = not any(window.low + window.high) and set(window.base_dilations + window.dilations) == {1}
+    return is_plain and window.sizes == window.strides and math.prod(window.sizes) <= _POOLED_TERMS
+
+
+def can_pool(convolution: Instruction, pooling: Instruction) -> bool:
+    """Whether the windows span only spatial dimensions, along which the input has no holes."""
+    batch, feature, *spatial = (pooling["window_dimensions"][d] for d in convolution["output_dimensions"])
+    return batch == feature == 1 and all(1 in pair for pair in zip(spatial, convolution["lhs_dilation"], strict=True))
 
 
 def is_long_reduce(instruction: Instruction) -> bool:

@@ -11,9 +11,11 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.concatenation import is_unrolled
 from xlacore.passes.fusion.rules import (
     Policy,
+    can_pool,
     is_fusible,
     is_long_reduce,
     is_pointwise,
+    is_pooling,
     operation_cost,
     updated_operands,
 )
@@ -153,7 +155,7 @@ class _Chooser:
         rule = self._policy.heroes.get(hero.opcode)
         if rule is None or not rule.rearranges or hero in self._standalone or len(self._users[hero]) > 1:
             return False
-        return not self._takes_epilogue(hero, uses)
+        return any(self.stages.kinds[stage] != "loops" for stage, _ in uses) or not self._takes_epilogue(hero, uses)
 
     def _reads_little_of_updated(self, instruction: Instruction) -> bool:
         """Such a read is done early: fused into a later kernel, it would force a copy of the whole array."""
@@ -165,6 +167,8 @@ class _Chooser:
         if rule is None or not rule.has_epilogue or len(uses) != 1 or not self._policy.enabled:
             return False
         ((stage, way),) = uses
+        if rule.pools and self.stages.kinds[stage] == "reduce-window" and way == self._way(0, stage, 0):
+            return is_pooling(stage) and can_pool(instruction, stage)
         return (way == 0 or (rule.rearranges and way in self._rearranged)) and self.stages.kinds[stage] == "loops"
 
     def _begin_stage(self, stage: Instruction) -> None:
@@ -225,7 +229,7 @@ class _Chooser:
     def _pass_to_hero_operands(self, hero: Instruction, stage: Instruction) -> None:
         updated = updated_operands(hero)
         self._needed.update(updated)
-        reads_once = self._policy.heroes[hero.opcode].reads_once
+        reads_once = self._policy.heroes[hero.opcode].reads_once or is_pooling(hero)
         for position, operand in enumerate(hero.operands[len(updated) :]):
             # Starts stay outside, so that updates at different places are one kernel.
             is_start = hero.opcode == "dynamic-update-slice" and position > 0

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, volume
+from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, overlap, volume
 from xlacore.backends.cpu.dense.staging import Extents, padded_row, shared_windows
 from xlacore.backends.cpu.dense.tile import power_of_two_above
 from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, Tiling, copy_cycles
@@ -69,13 +69,7 @@ class _Traffic:
                 reach *= axis.size
 
     def elements(self, block: Extents) -> int:
-        count = 1
-        for axis in self.axes:
-            count *= block[axis]
-        for coarse, fine, ratio in self._windows:
-            if ratio < block[fine]:
-                count = count // (block[coarse] * block[fine]) * ((block[coarse] - 1) * ratio + block[fine])
-        return count
+        return math.prod(overlap(self._windows, {axis: block[axis] for axis in self.axes})[0].values())
 
     def stack_bytes(self, elements: int, block: Extents) -> int:
         if not self.is_staged:
@@ -99,7 +93,7 @@ class _Planner:
         self.tiling = tiling
         self.kept, self.summed = list(contraction.kept), list(contraction.summed)
         self.kept += [axis for axis in (tiling.row_axis, tiling.column_axis) if axis not in self.kept]
-        self.units = dict.fromkeys(self.kept + self.summed, 1)
+        self.units = {axis: axis.size if axis.is_pooled else 1 for axis in self.kept + self.summed}
         self.units |= {tiling.lane_axis: tiling.lanes, tiling.row_axis: tiling.rows, tiling.column_axis: tiling.columns}
         if tiling.lane_axis.is_summed:  # Its lanes need the innermost loop.
             self.summed.sort(key=lambda axis: axis is tiling.lane_axis)
@@ -107,10 +101,11 @@ class _Planner:
             _Traffic(access, tiling, is_staged, target)
             for access, is_staged in zip(contraction.operands, tiling.staged, strict=True)
         ]
-        result = contraction.results[0]
+        result = contraction.result
         self.result = _Traffic(result, tiling, not result.conversions, target)
         self.cache_bytes = 768 * 1024 if target.has_avx512 else 384 * 1024
         self.tile_bytes = tiling.rows * max(tiling.columns, tiling.sum_lanes) * contraction.type.itemsize
+        self.tile_bytes *= volume(contraction.pooled)
         self.tiles = math.prod(-(-axis.size // self.units[axis]) for axis in self.kept)
         self.terms = volume(self.summed)
         self.chain = MAX_CHAIN * (tiling.lanes if tiling.lane_axis.is_summed else 1)

@@ -10,7 +10,8 @@ from xlacore.backends.cpu.dense.products import Product
 from xlacore.element_type import ElementType
 from xlacore.hlo.index import ZERO, Guard, Index, Point, Quotient, Symbol, flatten, unflatten, within
 from xlacore.hlo.indexing import MOVEMENT, Fetch, Read, Trace, operand_reads
-from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 
 # The stride of an axis along which addresses follow no line.
 IRREGULAR = 1 << 62
@@ -27,12 +28,16 @@ class Limit(NamedTuple):
 
 @dataclass(eq=False)
 class Axis:
-    """A loop. One with `parts` runs over several axes in row-major order."""
+    """A loop. One with `parts` runs over several axes in row-major order.
+
+    The finished sums along a pooled axis are reduced to one element of the result.
+    """
 
     size: int
     is_summed: bool = False
     parts: tuple[Axis, ...] = ()
     limit: Limit | None = None
+    is_pooled: bool = False
 
 
 Position = Mapping[Axis, Index]
@@ -51,6 +56,16 @@ class Window(NamedTuple):
     coarse: Axis
     fine: Axis
     ratio: int
+
+
+def overlap(windows: Iterable[Window], extents: dict[Axis, int]) -> tuple[dict[Axis, int], list[Window]]:
+    """Folds each coarse axis into its fine one, where they overlap at these extents. Also gives those windows."""
+    folded = []
+    for window in windows:
+        if window.ratio < extents[window.fine]:
+            extents[window.fine] += (extents.pop(window.coarse) - 1) * window.ratio
+            folded.append(window)
+    return extents, folded
 
 
 @dataclass(eq=False)
@@ -115,12 +130,11 @@ class Access:
     def find_windows(self) -> None:
         windows = []
         for steps, _ in self.coordinates:
-            if len(steps) == 2:
-                fine, coarse = sorted(steps, key=lambda axis: abs(steps[axis]))
-                ratio, rest = divmod(steps[coarse], steps[fine])
-                if not rest and 0 < ratio < fine.size:
-                    windows.append(Window(coarse, fine, ratio))
-        self.windows = tuple(windows)
+            if len(steps) > 1:
+                fine, *others = sorted(steps, key=lambda axis: (abs(steps[axis]), -axis.size))
+                ratios = [(coarse, *divmod(steps[coarse], steps[fine])) for coarse in others]
+                windows += [Window(coarse, fine, ratio) for coarse, ratio, rest in ratios if ratio > 0 and not rest]
+        self.windows = tuple(overlap(windows, {axis: axis.size for axis in self.strides})[1])
 
 
 def locate(
@@ -141,29 +155,31 @@ def locate(
 
 
 class Contraction:
-    """Each result's element is made from the sum of `lhs * rhs` over the summed axes.
+    """Each element of `finished` is made from one sum of `lhs * rhs` over the summed axes.
 
-    The operands already have the type of the sum. An `ordered` sum keeps the order of its axes and of their terms.
+    That is the `result`, unless it is pooled. The operands already have the type of the sum. An `ordered` sum keeps the
+    order of its axes and of their terms.
     """
 
     def __init__(
         self,
+        computation: HloComputation,
         axes: Sequence[Axis],
         operands: tuple[Access, Access],
-        results: Sequence[Access],
-        sources: Container[Instruction],
-        roots: Container[Instruction],
-        ordered: bool,
+        finished: Access,
+        result: Access,
         product: Product,
     ) -> None:
         self.axes = [axis for axis in axes if axis.size > 1 or axis.limit]
         self.operands = operands
-        self.results = results
-        self.ordered = ordered
+        self.finished = finished
+        self.result = result
         self.product = product
+        self.ordered = volume(axis for axis in axes if axis.is_summed) <= MAX_ORDERED_TERMS
         self.type = operands[0].instruction.shape.element_type
-        self._accesses = [*((access, sources) for access in operands), *((access, roots) for access in results)]
-        for access, _ in self._accesses:
+        self._accesses: dict[Access, Container[Instruction]] = dict.fromkeys(operands, computation.parameters)
+        self._accesses |= {finished: [finished.instruction]} | {result: [computation.root]}
+        for access in self._accesses:
             access.coordinates = [
                 Coordinate({axis: step for axis, step in steps.items() if axis in self.axes}, offset)
                 for steps, offset in access.coordinates
@@ -178,12 +194,13 @@ class Contraction:
         self.kept = [axis for axis in self.axes if not axis.is_summed]
         self.summed = [axis for axis in self.axes if axis.is_summed]
         self.phases = {axis.limit.phase for axis in self.summed if axis.limit}
+        self.pooled = sorted([axis for axis in self.kept if axis.is_pooled], key=lambda axis: -finished.strides[axis])
 
     def _measure(self) -> list[tuple[Axis, int]]:
-        return [cut for access, sources in self._accesses for cut in access.measure(self.axes, sources)]
+        return [cut for access, sources in self._accesses.items() for cut in access.measure(self.axes, sources)]
 
     def _is_free(self, axis: Axis) -> bool:
-        return not any(other.limit and axis in (other, other.limit.phase) for other in self.axes)
+        return not axis.is_pooled and not any(other.limit and axis in (other, other.limit.phase) for other in self.axes)
 
     def _is_worth_cutting(self, axis: Axis, piece: int) -> bool:
         return axis.size % piece == 0 and (axis.is_summed or piece >= _MIN_PIECE) and self._is_free(axis)
@@ -192,7 +209,7 @@ class Contraction:
         outer, inner = Axis(axis.size // piece, axis.is_summed), Axis(piece, axis.is_summed)
         place = self.axes.index(axis)
         self.axes[place : place + 1] = outer, inner
-        for access, _ in self._accesses:
+        for access in self._accesses:
             for steps, _ in access.coordinates:
                 assert isinstance(steps, dict)
                 if step := steps.pop(axis, 0):
@@ -205,7 +222,7 @@ class Contraction:
         def place(axis: Axis) -> tuple[bool, int]:
             if axis.is_summed:
                 return True, 0 if self.ordered else -abs(larger.strides[axis])
-            return False, -abs(self.results[0].strides[axis])
+            return False, -abs(self.result.strides.get(axis, 0))
 
         self.axes.sort(key=place)
 
@@ -222,7 +239,7 @@ class Contraction:
                     (outer in access.strides) == (axis in access.strides)
                     and access.strides.get(outer, 0) == access.strides.get(axis, 0) * axis.size
                     and not (access.is_guarded and axis in access.strides)
-                    for access, _ in self._accesses
+                    for access in self._accesses
                 )
             ):
                 runs[-1].append(axis)

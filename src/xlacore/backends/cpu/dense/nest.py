@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from xlacore.backends.cpu.dense.blocking import choose_blocking
-from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Position, locate
-from xlacore.backends.cpu.dense.operations import roots_of
+from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Position, locate, volume
 from xlacore.backends.cpu.dense.products import Product, add, has_tiny_half
 from xlacore.backends.cpu.dense.staging import Stage, piece_start, pieces
 from xlacore.backends.cpu.dense.tile import Factor, Size, Tile, call_tile
@@ -16,7 +15,8 @@ from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, MAX_ROWS, choose_tili
 from xlacore.backends.cpu.kernel import Kernel, counted
 from xlacore.codegen.addressing import advance, bound, evaluate, mask_of
 from xlacore.codegen.conversion import convert
-from xlacore.codegen.elements import Known
+from xlacore.codegen.elements import Elements, Known
+from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import PRED, S64
@@ -45,7 +45,7 @@ class Nest:
         self.kernel = kernel
         self.contraction = contraction
         self.hero = kernel.hero
-        self.roots = roots_of(kernel.computation)
+        self.root = kernel.computation.root
         self.tiling = tiling = choose_tiling(contraction, kernel.target)
         self.cycles, self.staging_cycles, self.block, self.tile, self.order, self.splits = choose_blocking(
             contraction, tiling, kernel.target
@@ -61,21 +61,20 @@ class Nest:
         self.is_one_chain = all(self.tile[axis] == axis.size for axis in self.summed)
         self.writes_result = self.is_one_chain and self._sums_are_the_result()
         self.row_stride = max(tiling.columns, tiling.sum_lanes)
-        self.tile_size = tiling.rows * self.row_stride
+        self.member_size = tiling.rows * self.row_stride
+        self.tile_size = self.member_size * volume(contraction.pooled)  # A pooled tile has a member for each term.
         self.tiles = {axis: -(-self.block[axis] // self.tile[axis]) for axis in self.kept}  # In a block.
         self.block_size = self.tile_size * math.prod(self.tiles.values())
         self.items = math.prod(self.blocks[axis] for axis in self.kept)
         self._has_tiny: list[Variable] = []
 
     def _sums_are_the_result(self) -> bool:
-        result, *others = self.contraction.results
-        step = self.roots[0]
+        result, step = self.contraction.result, self.root
         while step.opcode in ("reshape", "transpose"):
             step = step.operands[0]
         anywhere = {axis: Index.of(Symbol(0, axis.size - 1)) for axis in self.kept}
         return (
             step is self.hero
-            and not others
             and result.conversions == (self.contraction.type,)
             and result.strides.get(self.tiling.column_axis, 1) == 1
             and not result.read(anywhere).guard
@@ -155,11 +154,11 @@ class Nest:
                 with self._each_tile(numbers, origin) as (number, inside):
                     corner = {axis: origin[axis] + inside[axis] for axis in self.kept}
                     if self.writes_result:
-                        place = self._in_result(0, corner)
-                        sums = self.kernel.result().pointer_to(place.point)
+                        sums = self.kernel.result().pointer_to(self._in_result(corner).point)
                     elif self.depth > 1:
                         sums = advance(sums, number * self.tile_size)
-                    self._chains(memories, sums, numbers, origin, inside, level > first)
+                    with self._each_member(sums) as (member, offsets):
+                        self._chains(memories, member, numbers, origin, inside | offsets, level > first)
                     if shares is None and not self.writes_result:
                         with function.when(level == self.depth - 1) if self.depth > 1 else function.block():
                             self._finish(sums, corner, 0)
@@ -197,6 +196,14 @@ class Nest:
                 inside[axis] = piece_start(function, counter, extent, self.block[axis])
                 counters.append(counter)
             yield flatten(counters, list(self.tiles.values())), inside
+
+    @contextmanager
+    def _each_member(self, sums: Pointer) -> Iterator[tuple[Pointer, dict[Axis, Index]]]:
+        """Yields the sums and the position of each term of a pooled tile, in index order. Other tiles have one."""
+        pooled = self.contraction.pooled
+        with counted(self.kernel.function, volume(pooled)) as number:
+            offsets = unflatten(number, [axis.size for axis in pooled])
+            yield advance(sums, number * self.member_size), dict(zip(pooled, offsets, strict=True))
 
     def _chains(
         self,
@@ -281,7 +288,7 @@ class Nest:
             )
             for side, (access, stage) in enumerate(zip(operands, self.stages, strict=True))
         )
-        lane_axis, result = tiling.lane_axis, self.contraction.results[0]
+        lane_axis, result = tiling.lane_axis, self.contraction.result
         return Tile(
             (lhs, rhs),
             tiling.rows,
@@ -300,37 +307,45 @@ class Nest:
         read, _ = locate(access.instruction, access.read(position).point, parameters, elements.index)
         return self.kernel.operand(read.operand).pointer_to(read.point)
 
-    def _in_result(self, number: int, position: Position) -> Read:
-        view, point, guard = self.contraction.results[number].read(position)
-        read, _ = locate(view, point, self.roots[number : number + 1], self.kernel.elements().index)
+    def _in_result(self, position: Position) -> Read:
+        view, point, guard = self.contraction.result.read(position)
+        read, _ = locate(view, point, [self.root], self.kernel.elements().index)
         return read._replace(guard=guard)
 
     def _finish(self, sums: Pointer, corner: Position, share_size: int) -> None:
-        """Adds up the shares of a tile, applies the epilogue, and stores the results."""
-        kernel, function, tiling = self.kernel, self.kernel.function, self.tiling
-        lanes = tiling.sum_lanes
+        """Applies the epilogue to a tile, and stores the result."""
+        kernel, function, tiling, lanes = self.kernel, self.kernel.function, self.tiling, self.tiling.sum_lanes
         lane = lane_index(lanes)
         with (
             pieces(function, lanes, max(tiling.columns, lanes)) as column,
             counted(function, tiling.rows) as row,
             ExitStack() as conditions,
         ):
-            place = advance(sums, row * self.row_stride + column)
-            total = place.load(lanes)
-            if self.splits > 1:
-                running = Variable(total)
-                with function.loop(1, self.splits) as share:
-                    running.set(add(running.get(), (place + share * share_size).load(lanes), self.contraction.product))
-                total = running.get()
+            sums = advance(sums, row * self.row_stride + column)
             position = dict(corner)
             position[tiling.row_axis] += row
             position[tiling.column_axis] += column + lane
-            reads = [self._in_result(number, position) for number in range(len(self.roots))]
-            inside = mask_of(function, tuple(margin for margin in reads[0].guard if margin.lanes == 1))
-            guard = reads[0].guard + within(lane, 0, tiling.columns - 1)
-            if inside is not None:
+            _, point, guard = self._in_result(position)
+            if (inside := mask_of(function, tuple(margin for margin in guard if margin.lanes == 1))) is not None:
                 conditions.enter_context(function.when(inside))
-                guard = tuple(margin for margin in guard if margin.lanes > 1)
-            elements = kernel.elements({self.hero: Known(convert(total, self.hero.shape.element_type))})
-            for number, (root, point, _) in enumerate(reads):
-                kernel.result(number).store(point, elements.at(root, point, guard), guard)
+            guard = tuple(margin for margin in guard if margin.lanes > 1) + within(lane, 0, tiling.columns - 1)
+            if self.root.opcode != "reduce-window":
+                kernel.result().store(point, self._epilogue(sums, share_size).at(self.root, point, guard), guard)
+                return
+            pooled = Variable(kernel.elements().at(self.root.operands[1], ()).spread(lanes))
+            with self._each_member(sums) as (member, offsets):
+                finished, at, _ = self.contraction.finished.read(position | offsets)
+                term = self._epilogue(member, share_size).at(finished, at, guard)
+                pooled.set(*apply_computation(self.root["to_apply"], [pooled.get(), term]))
+            kernel.result().store(point, pooled.get(), guard)
+
+    def _epilogue(self, sums: Pointer, share_size: int) -> Elements:
+        """An element emitter for which the hero is this vector of sums, with their other shares added."""
+        lanes = self.tiling.sum_lanes
+        total = sums.load(lanes)
+        if self.splits > 1:
+            running = Variable(total)
+            with self.kernel.function.loop(1, self.splits) as share:
+                running.set(add(running.get(), (sums + share * share_size).load(lanes), self.contraction.product))
+            total = running.get()
+        return self.kernel.elements({self.hero: Known(convert(total, self.hero.shape.element_type))})

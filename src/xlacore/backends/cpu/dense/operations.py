@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Coordinate, Limit, volume
+from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Coordinate, Limit
 from xlacore.backends.cpu.dense.products import Product, in_pairs, pairing
 from xlacore.codegen.target import Target
 from xlacore.element_type import PRED, U8
@@ -18,11 +18,6 @@ from xlacore.hlo.ops.rules import other_dimensions, pick
 
 # Pairs must be staged, which pays if each element is then multiplied this often.
 _PAIRING_REUSE = 24
-
-
-def roots_of(computation: HloComputation) -> Sequence[Instruction]:
-    root = computation.root
-    return root.operands if root.opcode == "tuple" else (root,)
 
 
 def _factors(
@@ -45,9 +40,13 @@ def _factors(
     return [compose.convert(operand, sum_type) for operand in hero.operands], product
 
 
-def _as_hero(root: Instruction, hero: Instruction, downstream: set[Instruction]) -> Instruction:
-    """A result with the epilogue's transposes and reshapes undone, so that the hero's points address it."""
-    view = step = root
+def _as_hero(computation: HloComputation, hero: Instruction) -> Instruction:
+    """The result with the epilogue's transposes and reshapes undone, so that the hero's points address it."""
+    downstream = {hero}
+    for instruction in computation.instructions:
+        if not downstream.isdisjoint(instruction.operands):
+            downstream.add(instruction)
+    view = step = computation.root
     while step is not hero:
         operand = next(operand for operand in step.operands if operand in downstream)
         if step.opcode == "transpose":
@@ -56,24 +55,6 @@ def _as_hero(root: Instruction, hero: Instruction, downstream: set[Instruction])
             view = compose.reshape(view, operand.shape.dimensions)
         step = operand
     return view
-
-
-def _contraction(
-    computation: HloComputation,
-    hero: Instruction,
-    axes: Sequence[Axis],
-    operands: tuple[Access, Access],
-    result: Sequence[Coordinate],
-    product: Product,
-) -> Contraction:
-    downstream = {hero}
-    for instruction in computation.instructions:
-        if not downstream.isdisjoint(instruction.operands):
-            downstream.add(instruction)
-    roots = roots_of(computation)
-    results = [Access(_as_hero(root, hero, downstream), result) for root in roots]
-    ordered = volume(axis for axis in axes if axis.is_summed) <= MAX_ORDERED_TERMS
-    return Contraction(axes, operands, results, computation.parameters, roots, ordered, product)
 
 
 def _arranged(coordinates: Sequence[Coordinate], dimensions: Sequence[int]) -> list[Coordinate]:
@@ -96,17 +77,18 @@ def dot_contraction(computation: HloComputation, dot: Instruction, target: Targe
         coordinates = [Coordinate({axis: 1}) for axis in batch + summed + free]
         operands.append(Access(factor, _arranged(coordinates, paired + others)))
         kept += free
-    result = [Coordinate({axis: 1}) for axis in kept]
-    return _contraction(computation, dot, kept + summed, (operands[0], operands[1]), result, product)
+    result = Access(_as_hero(computation, dot), [Coordinate({axis: 1}) for axis in kept])
+    return Contraction(computation, kept + summed, (operands[0], operands[1]), result, result, product)
 
 
 class _Slide:
     """One spatial dimension of a convolution: its axes, and the padding and holes that its input must be given."""
 
-    def __init__(self, convolution: Instruction, number: int, extent: int, taps: int, outputs: int) -> None:
+    def __init__(self, convolution: Instruction, number: int, extent: int, taps: int, outputs: int, pool: int) -> None:
         stride, low, spacing, gap = (
             convolution[name][number] for name in ("window_strides", "padding_low", "lhs_dilation", "rhs_dilation")
         )
+        member = Axis(pool, is_pooled=True)
         if spacing > 1 and stride == 1 and math.gcd(spacing, gap) == 1:
             # Only every `spacing`th tap meets an element. Outputs whose first such tap is the same form a phase,
             # which is a plain convolution with those taps.
@@ -116,16 +98,17 @@ class _Slide:
             tap = Axis(-(-taps // spacing), is_summed=True, limit=Limit(phase, taps) if taps % spacing else None)
             self.axes = [place, phase, tap]
             self.kernel = Coordinate({tap: spacing, phase: 1})
-            self.output = Coordinate({place: spacing, phase: -gap}, low + first * spacing)
+            self.output = self.result = Coordinate({place: spacing, phase: -gap}, low + first * spacing)
             start, stride, self.holes = first, 1, 0
         else:
-            place, tap = Axis(outputs), Axis(taps, is_summed=True)
-            self.axes = [place, tap]
-            self.kernel, self.output = Coordinate({tap: 1}), Coordinate({place: 1})
+            place, tap = Axis(outputs // pool), Axis(taps, is_summed=True)
+            self.axes = [place, member, tap]
+            self.kernel, self.result = Coordinate({tap: 1}), Coordinate({place: 1})
+            self.output = Coordinate({place: pool, member: 1})
             start, self.holes = -low, spacing - 1
-        end = start + (place.size - 1) * stride + (tap.size - 1) * gap + 1
+        end = start + (place.size * pool - 1) * stride + (tap.size - 1) * gap + 1
         self.low, self.high = max(-start, 0), max(end - extent - (extent - 1) * self.holes, 0)
-        self.input = Coordinate({place: stride, tap: gap}, max(start, 0))
+        self.input = Coordinate({place: pool * stride, member: stride, tap: gap}, max(start, 0))
 
 
 def convolution_contraction(computation: HloComputation, convolution: Instruction, target: Target) -> Contraction:
@@ -135,7 +118,10 @@ def convolution_contraction(computation: HloComputation, convolution: Instructio
     _, _, *extents = pick(lhs.shape.dimensions, layouts[0])
     features, channels, *taps = pick(rhs.shape.dimensions, layouts[1])
     images, _, *outputs = pick(convolution.shape.dimensions, layouts[2])
-    slides = [_Slide(convolution, d, *sizes) for d, sizes in enumerate(zip(extents, taps, outputs, strict=True))]
+    root = computation.root
+    is_pooled = root.opcode == "reduce-window"
+    pools = pick(root["window_dimensions"], layouts[2][2:]) if is_pooled else [1] * len(taps)
+    slides = [_Slide(convolution, d, *sizes) for d, sizes in enumerate(zip(extents, taps, outputs, pools, strict=True))]
 
     if any(slide.low or slide.high or slide.holes for slide in slides):
         amounts = [(0, 0, 0), (0, 0, 0), *((slide.low, slide.high, slide.holes) for slide in slides)]
@@ -152,7 +138,11 @@ def convolution_contraction(computation: HloComputation, convolution: Instructio
     output_feature = Coordinate({group: feature.size, feature: 1})
     inputs = [input_image, input_channel, *(slide.input for slide in slides)]
     weights = [output_feature, Coordinate({channel: 1}), *(slide.kernel for slide in slides)]
-    result = [Coordinate({image: 1}), output_feature, *(slide.output for slide in slides)]
+    output = _arranged([Coordinate({image: 1}), output_feature, *(slide.output for slide in slides)], layouts[2])
+    finished = result = Access(root.operands[0] if is_pooled else _as_hero(computation, convolution), output)
+    if is_pooled:
+        pooled = [Coordinate({image: 1}), output_feature, *(slide.result for slide in slides)]
+        result = Access(root, _arranged(pooled, layouts[2]))
     axes = [image, group, feature, *(axis for slide in slides for axis in slide.axes), channel]
     operands = Access(lhs, _arranged(inputs, layouts[0])), Access(rhs, _arranged(weights, layouts[1]))
-    return _contraction(computation, convolution, axes, operands, _arranged(result, layouts[2]), product)
+    return Contraction(computation, axes, operands, finished, result, product)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from xlacore.backends.cpu.dense.contraction import Access, Axis, Position, Window
+from xlacore.backends.cpu.dense.contraction import Access, Axis, Position, Window, overlap
 from xlacore.backends.cpu.kernel import counted
 from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.elements import Elements
@@ -68,10 +68,7 @@ class Stage:
 
     def __init__(self, access: Access, block: Extents, lane_axis: Axis, lanes: int) -> None:
         self.access = access
-        extents = {axis: block[axis] for axis in access.strides}
-        windows = [w for w in shared_windows(access, lane_axis) if w.ratio < extents[w.fine]]
-        for coarse, fine, ratio in windows:
-            extents[fine] += (extents.pop(coarse) - 1) * ratio
+        extents, windows = overlap(shared_windows(access, lane_axis), {axis: block[axis] for axis in access.strides})
         last = next((window.fine for window in windows if window.coarse is lane_axis), lane_axis)
         self.strides: dict[Axis, int] = {}
         self.size = 1

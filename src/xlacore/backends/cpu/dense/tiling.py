@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, volume
+from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, overlap, volume
 from xlacore.backends.cpu.dense.staging import shared_windows
 from xlacore.backends.cpu.dense.tile import power_of_two_above
 from xlacore.codegen.addressing import MAX_INTERLEAVED_STRIDE
@@ -57,11 +58,11 @@ def choose_tiling(contraction: Contraction, target: Target) -> Tiling:
 
 def copy_cycles(access: Access, lane_axis: Axis, width: int) -> float:
     """What staging one element costs."""
+    effort = 2 if access.is_guarded else 1
     if lane_axis not in access.strides:
-        return _COPY_CYCLES / width
+        return effort * _COPY_CYCLES / width
     stride, lanes = abs(access.strides[lane_axis]), min(width, lane_axis.size)
     stride //= next((window.ratio for window in shared_windows(access, lane_axis) if window.coarse is lane_axis), 1)
-    effort = 2 if access.is_guarded else 1
     across = max([axis.size for axis, step in access.strides.items() if step == access.unit], default=0)
     if stride <= access.unit or (stride <= _MAX_SHUFFLED_STRIDE and across < 4):
         return effort * _COPY_CYCLES * max(stride, 1) / lanes
@@ -72,15 +73,13 @@ def copy_cycles(access: Access, lane_axis: Axis, width: int) -> float:
 
 def _staged_size(access: Access, lane_axis: Axis) -> int:
     """How many elements staging the whole operand writes."""
-    size = volume(access.strides)
-    for coarse, fine, ratio in shared_windows(access, lane_axis):
-        size = size // (coarse.size * fine.size) * ((coarse.size - 1) * ratio + fine.size)
-    return size
+    extents, _ = overlap(shared_windows(access, lane_axis), {axis: axis.size for axis in access.strides})
+    return math.prod(extents.values())
 
 
 def _candidates(contraction: Contraction, target: Target) -> Iterator[Tiling]:
-    kept = [axis for axis in contraction.kept if axis not in contraction.phases] or [Axis(1)]
-    accesses = (*contraction.operands, contraction.results[0])
+    kept = [axis for axis in contraction.kept if axis not in contraction.phases and not axis.is_pooled] or [Axis(1)]
+    accesses = (*contraction.operands, contraction.result)
     longest = max(kept, key=lambda axis: axis.size)
     for column in kept:
         if column in (longest, kept[-1]) or any(_is_close(access, column) for access in accesses):
@@ -107,7 +106,7 @@ def _row_axes(contraction: Contraction, kept: list[Axis], column: Axis) -> list[
 
 
 def _store_cycles(contraction: Contraction, target: Target, column: Axis, lanes: int) -> float:
-    stride = contraction.results[0].strides.get(column, 1)
+    stride = contraction.result.strides.get(column, 1)
     if stride == 1 or (target.has_avx512 and lanes >= 8 and 0 < stride <= MAX_INTERLEAVED_STRIDE):
         return 2.0 * stride
     return 1.5 * lanes + 2
