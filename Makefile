@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(addprefix src/xlacore/_ext/*.,pyx pxd h))
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test bench soak lint protos wheel sanitize-address sanitize-thread clean
+.PHONY: demo test bench gpu-check soak lint protos wheel sanitize-address sanitize-thread clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-base
@@ -23,6 +23,10 @@ bench: $(VENV)/has-dev
 	$(BIN)/python bench/runtime.py
 	$(BIN)/python bench/remote.py
 	$(BIN)/mpiexec -n 2 $(BIN)/python bench/mpi.py
+
+# With this Python's own packages, which need no network. See tools/gpu_check.py --help for GPU_CHECK.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(GPU_CHECK)
 
 soak: $(VENV)/has-base
 	$(BIN)/python tests/support/soak.py

@@ -13,7 +13,7 @@ import xlacore as xc
 from xlacore import ops
 from xlacore.element_type import F32, F64, S32
 
-pytestmark = pytest.mark.parametrize("platform", ["interpreter", "cpu"])
+pytestmark = pytest.mark.parametrize("platform", ["interpreter", "cpu", "cuda"])
 FLOATS = types_of("f")
 
 

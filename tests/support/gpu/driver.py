@@ -5,6 +5,7 @@ A stream runs nothing until someone waits for it, so a missing wait gives wrong 
 
 import collections
 import itertools
+import re
 import threading
 import time
 
@@ -12,7 +13,7 @@ import numpy as np
 from support.gpu import machine
 from support.gpu.machine import Fault
 
-DEVICES, CAPABILITY, MEMORY_BYTES = 64, (9, 0), 1 << 30
+DEVICES, CAPABILITY, MEMORY_BYTES = 64, (9, 0), 1 << 29
 
 sources = {}  # The LLVM IR behind each PTX text.
 calls = collections.Counter()
@@ -77,10 +78,13 @@ def _is_pinned(array):
 
 
 def load_module(ptx):
+    """Its kernels, and the bytes of the constants that follow them in PTX that was compiled ahead of time."""
     current()
     if not ptx.endswith(b"\0"):
         raise Fault("PTX must end with a zero byte")
-    return machine.load_kernels(sources[ptx[:-1].decode()])
+    code, _, constants = ptx[:-1].decode().partition("\n.visible .global")
+    words = [int(word, 16) for word in re.findall("0x[0-9a-f]+", constants)]
+    return machine.load_kernels(sources[code]), np.array(words, np.uint64).view(np.uint8)
 
 
 class Stream:

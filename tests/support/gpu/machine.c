@@ -3,6 +3,7 @@
  * Device addresses are not the host's: they hold an allocation's number and an offset, and every access comes through
  * sim_access. That finds accesses that are misaligned, out of bounds or after a free, and races on shared memory. */
 #undef _FORTIFY_SOURCE /* Its longjmp refuses to change stacks. */
+#include <fenv.h>
 #include <setjmp.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -127,7 +128,10 @@ static void run_block(int count) {
 const char *sim_launch(Kernel code, int64_t number, const uint64_t *arguments, int blocks, int count, int shared_bytes,
                        int cooperates) {
     static int backwards;
-    if (_setjmp(failure)) return coroutines = 0, message;
+    fenv_t host;
+    fegetenv(&host);
+    fesetenv(FE_DFL_ENV); /* A GPU knows nothing of the host's flush to zero. */
+    if (_setjmp(failure)) return coroutines = 0, fesetenv(&host), message;
     kernel = code, kernel_number = number, kernel_arguments = arguments, backwards ^= 1;
     sim_map(0, shared, shared_bytes);
     while (cooperates && coroutines < count) add_coroutine();
@@ -137,5 +141,6 @@ const char *sim_launch(Kernel code, int64_t number, const uint64_t *arguments, i
         if (cooperates) run_block(count);
         else for (int k = 0; k < count; k++) thread = backwards ? count - 1 - k : k, code(number, arguments);
     }
+    fesetenv(&host);
     return NULL;
 }

@@ -60,7 +60,9 @@ class Fault(Exception):
 def _machine():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "machine.so")
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", Path(__file__).with_suffix(".c"), "-o", path], check=True)
+        subprocess.run(
+            ["cc", "-O2", "-shared", "-fPIC", Path(__file__).with_suffix(".c"), "-lm", "-o", path], check=True
+        )
         machine = ctypes.CDLL(str(path))
     machine.sim_map.argtypes = c_uint64, c_void_p, c_uint64
     machine.sim_launch.argtypes = c_void_p, c_int64, c_char_p, c_int, c_int, c_int, c_int

@@ -134,7 +134,12 @@ class Module(_Owned):
 
     def __init__(self, buffer):
         super().__init__()
-        self._kernels = driver.load_module(buffer)
+        self._kernels, self._constants = driver.load_module(buffer)
+
+    def get_global(self, name):
+        self._global = DeviceAllocation(self._constants.size)
+        machine.memory_at(int(self._global), self._constants.size)[:] = self._constants
+        return int(self._global), self._constants.size
 
     def get_function(self, name):
         return Function(self._kernels[name])

@@ -23,7 +23,7 @@ from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.shape import Shape
 
 # A library's call pays from this many products, if neither operand is nearly a vector.
-LIBRARY_PRODUCTS, _LIBRARY_SIDE = 1 << 22, 8
+LIBRARY_PRODUCTS, LIBRARY_SIDE = 1 << 22, 8
 # A convolution is done in parts, if its input would take more than this once each window has its own copy.
 PATCH_BYTES = 1 << 30
 
@@ -78,7 +78,7 @@ def _contract(
     batch = [label for label in result if label in lhs.labels and label in rhs.labels]
     free = [[label for label in x.labels if label in result and label not in batch] for x in (lhs, rhs)]
     count, m, n, k = (math.prod(sizes[label] for label in group) for group in (batch, *free, summed))
-    is_large = count * m * n * k >= LIBRARY_PRODUCTS and min(m, n) >= _LIBRARY_SIDE and k > MAX_ORDERED_TERMS
+    is_large = count * m * n * k >= LIBRARY_PRODUCTS and min(m, n) >= LIBRARY_SIDE and k > MAX_ORDERED_TERMS
     if is_large and wide.is_float and given.is_float and max(count, m, n, k) < 2**31 and has_cublas():
         operand_type = given if given.is_half and wide is F32 else wide
         matrices = []

@@ -22,7 +22,7 @@ OFFSET_BITS = 40
 VECTOR_BYTES = 16
 
 # A graph holds no more of a loop than this, so that recording it is quick and cancelling it is prompt.
-_UNROLLED_STEPS, _UNROLLED_SECONDS = 512, 0.02
+UNROLLED_STEPS, UNROLLED_SECONDS = 512, 0.02
 
 
 class Place(NamedTuple):
@@ -175,7 +175,7 @@ def repeated(count: int, body: tuple[Step, ...]) -> list[Step]:
     batch = body[0]
     if len(body) > 1 or not isinstance(batch, Batch):
         return [Repeat(count, body)]
-    together = max(min(_UNROLLED_STEPS // len(batch.steps), int(_UNROLLED_SECONDS / batch.seconds)), 1)
+    together = max(min(UNROLLED_STEPS // len(batch.steps), int(UNROLLED_SECONDS / batch.seconds)), 1)
     if count <= together:
         return [Batch(batch.steps * count)]
     return [Repeat(count // together, (Batch(batch.steps * together),)), Batch(batch.steps * (count % together))]

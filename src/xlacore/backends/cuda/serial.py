@@ -23,7 +23,7 @@ from xlacore.passes.simplify.control import trip_count
 
 KERNEL_SECONDS = 0.05
 # A block gets through this many elements in about the time of a launch.
-_BLOCK_ELEMENTS = 1 << 15
+BLOCK_ELEMENTS = 1 << 15
 _SECONDS_PER_OPERATION, _SECONDS_PER_FUSION, _SECONDS_PER_ELEMENT = 2e-9, 5e-7, 1e-10
 # These bound the assembler's time, and a kernel's parameters.
 _MOST_INSTRUCTIONS, _MOST_ARRAYS = 1000, 200
@@ -116,7 +116,7 @@ class _Outliner:
     def _region_seconds(self, region: HloComputation) -> float:
         """About how long one block takes over a computation; infinite if it should not try."""
         if region not in self._seconds:
-            fits = all(work_of(i) <= _BLOCK_ELEMENTS for i in region.instructions if i.opcode == "fusion")
+            fits = all(work_of(i) <= BLOCK_ELEMENTS for i in region.instructions if i.opcode == "fusion")
             self._seconds[region] = sum(map(self._step_seconds, region.instructions)) if fits else math.inf
         return self._seconds[region]
 
@@ -138,7 +138,7 @@ class _Outliner:
         """For one step of a loop, or for a switch. A block would be slow to copy a large array."""
         for region in control["branches"] if control.opcode == "switch" else [control["body"]]:
             for number, result in enumerate(region.root.operands):
-                if result.shape.size > _BLOCK_ELEMENTS and (
+                if result.shape.size > BLOCK_ELEMENTS and (
                     control.opcode == "switch" or _updated_source(result) is not region.parameters[number]
                 ):
                     return math.inf

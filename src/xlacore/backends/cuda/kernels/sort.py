@@ -18,7 +18,7 @@ from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import S32, S64, ElementType
 from xlacore.hlo.index import Index, Point, unflatten
 
-_TILE_ITEMS, _TILE_BYTES = 2048, 32 * 1024
+TILE_ITEMS, _TILE_BYTES = 2048, 32 * 1024
 _MERGED = 8  # The items that a thread merges.
 
 
@@ -108,7 +108,7 @@ class Sorter:
         self.position_type = S32 if length < 2**30 else S64
         self._types = [*types, self.position_type]
         room = power_above(_TILE_BYTES // sum(t.itemsize for t in self._types) + 1) // 2
-        self._span = max(min(power_above(length), _TILE_ITEMS, room), 2)  # Of one row, in a tile.
+        self._span = max(min(power_above(length), TILE_ITEMS, room), 2)  # Of one row, in a tile.
         self._tile = max(self._span, min(2 * kernel.threads, room))
 
     def sort(self, write: Callable[[Index, Index, State], None], count: int, is_consistent: bool = True) -> None:

@@ -23,7 +23,7 @@ from xlacore.literal import Array, array_type
 from xlacore.shape import Shape, array_shape
 
 # A loop queues about this much before it waits, so that it can be cancelled and others get their turn.
-_QUEUED_SECONDS = 0.02
+QUEUED_SECONDS = 0.02
 
 
 class CudaExecutable(Executable):
@@ -44,7 +44,9 @@ class CudaExecutable(Executable):
         return self.enqueue(gpu, arguments, run.donated, run.consume_donated, run.seed, run.replica_id, run.wait, run)
 
     def direct_launcher(self, devices: Devices, ordinal: int) -> Launcher | None:
-        return functools.partial(self.enqueue, open_gpu(ordinal)) if self._is_batch else None
+        gpu = open_gpu(ordinal)
+        self.load(gpu)  # Now, so that the first run is not kept waiting.
+        return functools.partial(self.enqueue, gpu) if self._is_batch else None
 
     def enqueue(
         self,
@@ -133,7 +135,7 @@ class _Walk:
 
     def _batch(self, batch: Batch) -> None:
         gpu, program = self._gpu, self._program
-        if self._queued_seconds > _QUEUED_SECONDS:
+        if self._queued_seconds > QUEUED_SECONDS:
             gpu.stream.synchronize()
             self._queued_seconds = 0
             self._run.environment.poll()

@@ -54,7 +54,8 @@ class MemoryPool:
         try:
             address = self.unused[room].pop()
         except IndexError:
-            address = self._grow(room)
+            address = 0
+        address = address or self._grow(room)
         self.in_use += room
         if self.in_use > self.peak:
             self.peak = self.in_use
