@@ -32,6 +32,7 @@ GPU_NEEDS = {
 }
 PARTS = ("ops", "random", "client", "stablehlo", "memcheck", "racecheck", "bench")
 PART_SECONDS = 3600
+PROBE = "import xlacore; print(xlacore.ClientLibrary.get_or_create_local_client('cuda').platform.describe_devices()[0])"
 
 
 def is_present(module):
@@ -108,8 +109,7 @@ def main():
     environment = {**defaults, **os.environ, "PYTHONPATH": str(SITE), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     build(options, environment)
     if not options.simulate:  # Otherwise the tests would quietly use the simulator.
-        probe = "import xlacore; print(*xlacore.ClientLibrary.get_or_create_local_client('cuda').platform.describe_devices())"
-        if subprocess.run([sys.executable, "-c", probe], env=environment).returncode:
+        if subprocess.run([sys.executable, "-c", PROBE], env=environment).returncode:
             return "there is no usable GPU; --simulate runs without one"
     failed = False
     for part in options.parts or PARTS:
@@ -120,10 +120,8 @@ def main():
         passed, lines = run(part, command, environment)
         failed |= not passed
         is_table = passed and part == "bench"
-        print(
-            f"{part:10} {'passed' if passed else 'FAILED':8} {time.monotonic() - start:4.0f} s  {'' if is_table else lines[-1]}",
-            flush=True,
-        )
+        verdict, seconds = "passed" if passed else "FAILED", time.monotonic() - start
+        print(f"{part:10} {verdict:8} {seconds:4.0f} s  {'' if is_table else lines[-1]}", flush=True)
         if is_table:
             print(*lines[len(lines) - 1 - lines[::-1].index("") :], sep="\n")
     print(f"\nThe logs are in {FOLDER}.")
