@@ -25,7 +25,7 @@ class Evaluator:
     """
 
     def __init__(self, environment: RunEnvironment | None = None) -> None:
-        self.environment = environment or RunEnvironment()
+        self.environment: RunEnvironment = environment or RunEnvironment()
         self._schedules: dict[HloComputation, _Schedule] = {}
 
     def run(self, computation: HloComputation, arguments: Sequence[Any]) -> Any:
