@@ -110,8 +110,9 @@ class Function:
 
     def text(self) -> str:
         result = llvm_type(self.result) if self.result else "void"
-        # Unoptimised, a truncation to narrow lanes becomes a word blend that aborts LLVM 22 on AVX2.
-        is_cold = self.is_cold and not any(" x i16>" in line or " x i8>" in line for line in self._root.lines)
+        # Unoptimised, narrow lanes can become a word blend that aborts LLVM 22. Before AVX-512, masks have such lanes.
+        narrow = [" x i16>", " x i8>"] + [" x i1>"] * (not self.target.has_avx512)
+        is_cold = self.is_cold and not any(lanes in line for line in self._root.lines for lanes in narrow)
         attributes = "#0 noinline optnone" if is_cold else "#0"
         head = (
             f"define {self.prefix} {result} @{self.name}({', '.join(p.typed for p in self.parameters)}) {attributes} {{"

@@ -71,7 +71,7 @@ def _reserve_constants(program: Program) -> list[int]:
     offsets, size = [], 0
     for constant in program.constants:
         offsets.append(size)
-        size += aligned(constant.nbytes)
+        size += aligned(max(constant.nbytes, 1))
     if size > MAX_CONSTANT_BYTES:
         raise ResourceExhaustedError(
             f"an object holds at most {MAX_CONSTANT_BYTES} bytes of constants; got {size}. Pass some as arguments"

@@ -161,7 +161,7 @@ class _Planner:
             return cycles, splits
         largest = math.prod([block[axis] / axis.size for axis in self.kept])
         many = 8 if cycles > 8 * _THREAD_CYCLES else 4 if cycles > 4 * _THREAD_CYCLES else 2
-        options = []
+        options: list[tuple[float, int]] = []
         while not options or (splits <= most and items * splits <= 2 * many):
             share = largest * (1 if splits == 1 else min(-(-depth // splits) * self._terms(block) / self.terms, 1))
             spans = [min(-(-items * splits // n) * n * share, 1 + n * share) for n in (2, 2, many)]
