@@ -107,12 +107,14 @@ class Axes:
 
     def bytes_read(self) -> float:
         """For each point, on average, leaving out what is read again and again."""
-        total = 0.0
+        by_source: dict[Instruction, float] = collections.defaultdict(float)
         for access in self.reads:
             assert access.read is not None
             repeats = math.prod(size for size, stride in zip(self.sizes, access.strides, strict=True) if stride == 0)
-            total += access.read.operand.shape.element_type.itemsize / repeats
-        return total
+            by_source[access.read.operand] += 1 / repeats
+        points = math.prod(self.sizes)
+        # Neighbouring reads of one array, as in a stencil, find each other's elements in the cache.
+        return sum(min(n, max(x.shape.size / points, 1)) * x.shape.element_type.itemsize for x, n in by_source.items())
 
 
 def _cuts(indices: Sequence[Index]) -> dict[Symbol, int]:

@@ -9,7 +9,7 @@ from xlacore.codegen.memory import Pointer
 from xlacore.codegen.program import ProgramEmitter
 from xlacore.codegen.registers import Small, fits_registers
 from xlacore.codegen.values import Value
-from xlacore.element_type import U8
+from xlacore.element_type import S32, U8
 from xlacore.errors import UnimplementedError
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.buffers import Planner
@@ -35,15 +35,21 @@ class _InRegisters(ProgramEmitter):
         destination.to(U8).copy_from(source, size)
 
     def end_step(self, cycles: float) -> None:
-        """There is no context to poll here."""
+        """A cancelled loop leaves its results unwritten. The program sees the cancel before it ends."""
+        function = self.function
+        if function.context is not None:
+            context = function.context()
+            with function.when(function.call_for(context.load_pointer(), S32, context) != 0, unlikely=True):
+                function.return_()
 
 
-def subroutine(module: Module, computation: HloComputation) -> Function:
-    """The function `void (operands..., results...)`, over pointers. It is emitted once for each module."""
+def _subroutine(module: Module, computation: HloComputation, polls: bool) -> Function:
+    """The function `void (operands..., results..., [context])`, over pointers. It is emitted once for each module."""
     if computation not in module.subroutines:
         shapes = [parameter.shape for parameter in computation.parameters]
         count = len(shapes) + sum(1 for _ in computation.root.shape.leaves())
-        function = module.subroutines[computation] = module.function("small", [PointerTo()] * count)
+        function = module.subroutines[computation] = module.function("small", [PointerTo()] * (count + polls))
+        function.context = (lambda: function.parameters[-1]) if polls else None
         planner = Planner(lambda shape: not fits_registers(shape), lambda _: 0)
         pending = [computation]
         for region in pending:
@@ -52,7 +58,10 @@ def subroutine(module: Module, computation: HloComputation) -> Function:
                 is_computed = instruction.opcode not in ("constant", "parameter", "reshape")
                 if is_computed and instruction.shape.is_array and not fits_registers(instruction.shape):
                     raise _refusal(instruction)
-        arguments, results = list(map(Small.load, function.parameters, shapes)), function.parameters[len(shapes) :]
+        arguments, results = (
+            list(map(Small.load, function.parameters, shapes)),
+            function.parameters[len(shapes) : count],
+        )
         scratch = function.stack(U8, planner.plan(computation).scratch_size)
         for value, result in zip(
             _InRegisters(function, planner).emit(computation, arguments, results, scratch), results, strict=True
@@ -62,14 +71,21 @@ def subroutine(module: Module, computation: HloComputation) -> Function:
     return module.subroutines[computation]
 
 
+def call(function: Function, computation: HloComputation, pointers: Sequence[Pointer]) -> Function:
+    """Calls the computation over its operands' and results' memory; returns the function that it became."""
+    context = [function.context()] if function.context else []
+    callee = _subroutine(function.module, computation, bool(context))
+    function.call(callee.name, *pointers, *context)
+    return callee
+
+
 def call_in_each_lane(computation: HloComputation, arguments: Sequence[Value]) -> list[Value]:
     """The results of a computation over scalars."""
     function, lanes = arguments[0].function, max(argument.lanes for argument in arguments)
-    callee = subroutine(function.module, computation)
     operands = [function.stack(argument.type, lanes) for argument in arguments]
     results = [function.stack(shape.element_type, lanes) for shape in computation.root.shape.leaves()]
     for operand, argument in zip(operands, arguments, strict=True):
         operand.store(argument.spread(lanes))
     with function.loop(0, lanes) as lane:
-        function.call(callee.name, *(pointer + lane for pointer in operands + results))
+        call(function, computation, [pointer + lane for pointer in operands + results])
     return [result.load(lanes) for result in results]

@@ -181,3 +181,19 @@ def test_a_reducer_may_loop_and_branch():
     x = np.random.default_rng(0).integers(1, 9, (5, 45), np.int32) * np.arange(1, 46, dtype=np.int32)
     executable = client_for("cpu").compile(build(lambda x: ops.reduce(x, 0, divisor, [0]), "s32[5,45]"))
     np.testing.assert_array_equal(executable(x), np.gcd.reduce(x))
+
+
+@pytest.mark.parametrize("use", [lambda x, f: ops.reduce(x, 1, f(ops.add), [1]), lambda x, f: ops.sort(x, f(ops.lt))])
+def test_an_endless_loop_inside_a_reducer_can_be_cancelled(use):
+    positive, step = build(lambda x: x > 0, "f32[]"), build(lambda x: ops.sqrt(x) + 1, "f32[]")
+
+    def endless(combine):
+        return reducer(lambda a, b: combine(ops.while_(positive, step, a), b), "f32")
+
+    client = client_for("cpu")
+    running = client.execute_async(build(lambda x: use(x, endless), "f32[999,70]"), [np.ones((999, 70), np.float32)])
+    with pytest.raises(xc.DeadlineExceededError):
+        client.wait_for_execution(running, timeout=0.05)
+    client.cancel_execution(running)
+    with pytest.raises(xc.CancelledError):
+        client.wait_for_execution(running, timeout=30)

@@ -49,6 +49,7 @@ class Kernel:
         self.function = self._outer = module.function(
             fusion["kind"].replace("-", "_"), [*types, PointerTo(), PointerTo()]
         )
+        self.function.context = self.context
         self._captured: dict[str, tuple[Value | Pointer, Value | Pointer]] = {}
 
     def finish(self) -> None:
@@ -58,6 +59,10 @@ class Kernel:
     def hero(self) -> Instruction:
         """The instruction that the kernel is built around."""
         return next(i for i in self.computation.instructions if i.opcode == self.fusion["kind"])
+
+    def context(self) -> Pointer:
+        context: Pointer = self._outer.parameters[-1]
+        return self.here(context)
 
     def _array(self, number: int) -> Array:
         return Array(self.here(self._outer.parameters[number]), self._shapes[number].dimensions)
@@ -113,6 +118,7 @@ class Kernel:
                 yield outer.constant(0, S64), outer.constant(count, S64)
             return
         task = self.function = outer.module.function(f"{outer.name}.task", [PointerTo(), S64, S64])
+        task.context = self.context
         yield task.parameters[1], task.parameters[2]
         captured, self._captured, self.function = self._captured, {}, outer
         self._has_tasks = True

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from xlacore.backends.cpu.abi import Field, Status, parallel_for, slot, words
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.kernels import emit_kernel
+from xlacore.codegen import subroutines
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.program import Held, ProgramEmitter
 from xlacore.codegen.registers import Small, fits_registers
-from xlacore.codegen.subroutines import subroutine
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S32, S64, U8, U32, U64
@@ -67,6 +67,7 @@ class _CpuProgramEmitter(ProgramEmitter):
         self._profiles = profiles
         self._standalone = standalone
         self._context: Pointer = program.entry.parameters[3]
+        self.function.context = lambda: self._context
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
         self._constant_numbers: dict[int, int] = {}
         self._budget = Variable(self.function.constant(_POLL_CYCLES, S64))
@@ -83,6 +84,8 @@ class _CpuProgramEmitter(ProgramEmitter):
         for value, result in zip(self.emit(entry, arguments, results, scratch), results, strict=True):
             if isinstance(value, Small):
                 value.store(result)
+        if any(subroutine.has_loop for subroutine in function.module.subroutines.values()):
+            self._poll()
         function.return_(function.constant(Status.OK, S32))
         function.is_cold = not function.has_loop and (
             self.cycles > 20 * function.size or function.size > _OPTIMISED_SIZE
@@ -117,9 +120,7 @@ class _CpuProgramEmitter(ProgramEmitter):
             results[0].to(U32).store(slot(context, Field.REPLICA_ID).load().cast(U32))
             return
         if opcode == "call":
-            callee = subroutine(self.function.module, instruction["to_apply"])
-            self.function.call(callee.name, *operands, *results)
-            self.cycles += callee.size
+            self.cycles += subroutines.call(self.function, instruction["to_apply"], operands + results).size
             return
         began = self._clock() if self._profiles else None
         if opcode == "fusion":
@@ -198,13 +199,15 @@ class _CpuProgramEmitter(ProgramEmitter):
 
     def end_step(self, cycles: float) -> None:
         function, budget = self.function, self._budget
-        self._is_unbounded = True
         budget.set(budget.get() - int(min(cycles, _POLL_CYCLES)) - 2)
         with function.when(budget.get() < 0, unlikely=True):
             budget.set(function.constant(_POLL_CYCLES, S64))
-            self._return_if_failed(
-                function.call_for(slot(self._context, Field.POLL).load_pointer(), S32, self._context)
-            )
+            self._poll()
+
+    def _poll(self) -> None:
+        self._is_unbounded = True
+        poll = slot(self._context, Field.POLL).load_pointer()
+        self._return_if_failed(self.function.call_for(poll, S32, self._context))
 
 
 def _copy_task(module: Module) -> Function:

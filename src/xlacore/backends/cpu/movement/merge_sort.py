@@ -36,7 +36,7 @@ def emit_sort(kernel: Kernel) -> None:
         for is_odd in kernel.function.cases(number & 1, 2):
             pointers = second + first if is_odd else first + second
             end = minimum(begin + span, rows.length)
-            kernel.function.call(merge.name, *pointers, begin, end, number.like(1) << number)
+            kernel.function.call(merge.name, *pointers, begin, end, number.like(1) << number, kernel.context())
 
     pieces, local = -(-rows.length // _PIECE), min(passes, _PIECE.bit_length() - 1)
     with kernel.parallel(rows.count * pieces, cycles * local) as item:
@@ -57,10 +57,11 @@ def emit_sort(kernel: Kernel) -> None:
 
 
 def _merge_function(kernel: Kernel, stride: int) -> Function:
-    """`(sources..., targets..., begin, end, width)`: merges each two neighbouring runs of that width."""
+    """`(sources..., targets..., begin, end, width, context)`: merges each two neighbouring runs of that width."""
     types = [PointerTo(x.shape.element_type) for x in kernel.hero.operands]
-    function = kernel.function.module.function("merge", [*types, *types, S64, S64, S64])
-    *pointers, begin, end, width = function.parameters
+    function = kernel.function.module.function("merge", [*types, *types, S64, S64, S64, PointerTo()])
+    *pointers, begin, end, width, context = function.parameters
+    function.context = lambda: context
     sources, targets = pointers[: len(types)], pointers[len(types) :]
 
     def read(position: Value) -> list[Value]:
