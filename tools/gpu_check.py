@@ -108,9 +108,9 @@ def main():
     defaults = {"XLACORE_STABLEHLO_DIR": str(ROOT.parent / "shared" / "stablehlo"), "XLACORE_RANDOM_PROGRAMS": "500"}
     environment = {**defaults, **os.environ, "PYTHONPATH": str(SITE), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     build(options, environment)
-    if not options.simulate:  # Otherwise the tests would quietly use the simulator.
-        if subprocess.run([sys.executable, "-c", PROBE], env=environment).returncode:
-            return "there is no usable GPU; --simulate runs without one"
+    # Without a GPU, the tests would quietly use the simulator.
+    if not options.simulate and subprocess.run([sys.executable, "-c", PROBE], env=environment).returncode:
+        return "there is no usable GPU; --simulate runs without one"
     failed = False
     for part in options.parts or PARTS:
         command, start = command_of(part, options, environment), time.monotonic()
