@@ -143,6 +143,22 @@ def test_tokens_leave_the_signature_and_aliases_donate():
     assert [effect.opcode for effect in entry.effects] == ["outfeed"]
 
 
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [
+        ("type=FLOAT", [0, 0, 0, 0]),
+        ("type=TOTALORDER", [1, 1, 1, 0]),
+        ("order=TOTAL", [1, 1, 1, 0]),
+        ("order=WEAK", [0, 1, 0, 1]),
+    ],
+)
+def test_every_spelling_of_a_comparisons_order(order, expected):
+    client = client_for("interpreter")
+    text = f"e {{ x = f32[4] parameter(0) y = f32[4] parameter(1) r = pred[4] compare(x, y), direction=LT, {order} }}"
+    x, y = np.float32([[-0.0, np.inf, -np.nan, 1], [0.0, np.nan, np.nan, -np.nan]])
+    assert client.compile(client.load_hlo(text))(x, y).tolist() == expected
+
+
 def test_compact_replica_groups():
     text = "e { x = f32[1] parameter(0) y = f32[2] all-gather(x), dimensions={0}, replica_groups=[2,2]<=[2,2]T(1,0) }"
     assert parse_hlo(text).entry.root["replica_groups"] == ((0, 2), (1, 3))
@@ -157,6 +173,7 @@ def test_compact_replica_groups():
         ("f32[2] call(x), to_apply=f", xc.InvalidArgumentError, "computation f is not defined"),
         ("f32[20] constant({...})", xc.InvalidArgumentError, "elided.*xla_dump_large_constants"),
         ("f32[2] stochastic-convert(x, x)", xc.UnimplementedError, "stochastic-convert"),
+        ("pred[2] compare(x, x), direction=LT, order=PECULIAR", xc.UnimplementedError, "PECULIAR"),
         ("f32[2] undefined()", xc.UnimplementedError, "undefined"),
         ("f32[<=2] abs(x)", xc.UnimplementedError, "dynamic"),
         ("s4[2] convert(x)", xc.UnimplementedError, "s4"),

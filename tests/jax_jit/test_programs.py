@@ -63,7 +63,8 @@ def test_transformations_and_random_numbers():
 
         keys = jax.random.split(key, 3)
         samples = jax.vmap(lambda k: jax.random.normal(k, (4,)))(keys), jax.random.permutation(key, 9)
-        return jax.grad(rollout)(x), samples, lax.approx_max_k(x, 2), lax.approx_min_k(x, 3, 0)
+        special = lax.lgamma(x), lax.digamma(x + 9), lax.erf_inv(x / 9), jnp.exp2(x), jnp.log2(abs(x))
+        return jax.grad(rollout)(x), samples, special, lax.approx_max_k(x, 2), lax.approx_min_k(x, 3, 0)
 
     assert_agrees(function, normal(5, 5), jax.random.key(3))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,10 @@ _MARKS = frozenset({
     "xla.sdy.FuncResultSharding", "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape",
     "xla.sdy.PropagationBarrier", "MoveToHost", "MoveToDevice",
 })  # fmt: skip
-_UNARY = {f"mhlo.{name}" for name in ("erf", "tan", "acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh")}
+_UNARY = {
+    **{f"mhlo.{name}": name for name in ("erf", "tan", "acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh")},
+    **{f"{device}_{name}_ffi": name for device in ("cpu", "cu", "hip") for name in ("lgamma", "digamma")},
+}
 
 
 class CustomCall(NamedTuple):
@@ -90,8 +94,9 @@ def _approximate_top_k(call: CustomCall) -> Instruction:
 
 _MEANINGS: Meanings = {
     **dict.fromkeys(_MARKS, _mark),
-    **dict.fromkeys(_UNARY, lambda call: make(call.target.removeprefix("mhlo."), *call.operands)),
+    **dict.fromkeys(_UNARY, lambda call: make(_UNARY[call.target], *call.operands)),
     **dict.fromkeys(("TopK", "mhlo.topk"), _top_k),
+    "dce_sink": lambda _: pack([]),  # It only keeps JAX from dropping a value.
     "ApproxTopK": _approximate_top_k,
 }
 
@@ -122,6 +127,17 @@ def with_scalars(opcode: str, operands: Sequence[Instruction]) -> Instruction:
         for k, x in enumerate(operands)
     ]
     return make(opcode, *spread)
+
+
+def compare(operands: Sequence[Instruction], direction: str, order: str) -> Instruction:
+    """A comparison under any of the names that its order has had."""
+    order = order.removesuffix("ORDER")
+    if order not in ("", "NOTYPE", "FLOAT", "SIGNED", "UNSIGNED", "PARTIAL", "TOTAL", "WEAK"):
+        raise UnimplementedError(f"the order {order:.40} is not supported")
+    is_float = all(x.shape.element_type.is_float for x in operands)
+    if is_float and order == "WEAK":  # The zeros are equal, and so are all NaNs, which come last.
+        operands = [(x != x).select(math.nan, (x == 0).select(0, x)).instruction for x in map(compose.Term, operands)]
+    return make("compare", *operands, direction=direction, total_order=is_float and order in ("TOTAL", "WEAK"))
 
 
 def dimension_size(x: Instruction, dimension: int) -> Instruction:

@@ -27,9 +27,9 @@ _DEBUG_TABLE = token(
 _COMPUTATION = token(rf"(ENTRY\s++)?{_NAME}")
 _INSTRUCTION = token(rf"(ROOT\s++)?{_NAME} = ")
 _OPCODE = token(r"([a-z][a-z0-9\-]*+) (?=\()")
-_PLAIN_OPERANDS = re.compile(r"\(([\w.\-%, ]*+)\)", re.ASCII)
+_PLAIN_OPERANDS = re.compile(r"\(([\w.\-%#, ]*+)\)", re.ASCII)
 _TYPED = token(r"(?=\(|\w++\[)")
-_OPERAND = token(_NAME)
+_OPERAND = token(r"%?([\w.\-#]++)")
 _NUMBER = token(r"\( (\d{1,9}) \)")
 _KEY = token(r", ([\w\-]++) = ")
 _PLAIN_VALUE = re.compile(rf'(?:[^\s,(){{}}\[\]"]++|{STRING}|\{{[^{{}}"]*+\}})*+')
@@ -150,10 +150,7 @@ class _Parser(Scanner):
             self._read_fields()
             return constant
         names = self._read_operands()
-        try:
-            operands = [values[operand] for operand in names]
-        except KeyError as error:
-            raise InvalidArgumentError(f"the operand {error.args[0]:.60} is not defined before this use") from None
+        operands = [values.get(operand) or _element(operand, values) for operand in names]
         line = Line(opcode, shape.row_major(), operands, self._read_fields(), self._computations, self._module_fields)
         if opcode in ("send", "recv"):
             if line.fields.get("is_host_transfer") == "true":
@@ -213,3 +210,14 @@ class _Parser(Scanner):
                 self.unexpected(f"the value of {key[1]}")
             fields[key[1]] = self.text[start : self.position]
         return fields
+
+
+def _element(name: str, values: Mapping[str, Instruction]) -> Instruction:
+    """XLA's dumps write `%tuple#1` for a get-tuple-element."""
+    stem, *indices = name.split("#")
+    is_defined = stem in values and all(index.isdigit() and len(index) < 10 for index in indices)
+    require(is_defined, "the operand {:.60} is not defined before this use", name)
+    value = values[stem]
+    for index in indices:
+        value = make("get-tuple-element", value, index=int(index))
+    return value

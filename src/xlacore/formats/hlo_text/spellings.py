@@ -67,7 +67,7 @@ def _word(name: str, key: str, words: Mapping[Any, str] | None = None, default: 
 
     def read(line: Line) -> list[Any]:
         word = line.read(key, default=None if default is None else "")
-        return [values.get(word, default if word == "" or isinstance(default, bool) else word)]
+        return [values.get(word, word or default)]
 
     return Spelling((name,), lambda i: {} if i[name] == default else {key: (words or {}).get(i[name], i[name])}, read)
 

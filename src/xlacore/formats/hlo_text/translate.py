@@ -56,6 +56,11 @@ def _broadcast(line: Line) -> Instruction:
         return compose.broadcast_in_dim(line.operand(), sizes, dimensions)
 
 
+def _compare(line: Line) -> Instruction:
+    order = line.read("order", default=line.read("type", default=""))
+    return foreign.compare(line.operands, line.read("direction"), order)
+
+
 def _contraction(line: Line) -> Instruction:
     return make(line.opcode, *foreign.of_one_type(line.operands, line.shape.element_type), **_attributes(line))
 
@@ -118,6 +123,7 @@ _SPECIAL: dict[str, Callable[[Line], Instruction]] = {
     **dict.fromkeys(("dot", "convolution"), _contraction),
     **dict.fromkeys(("domain", "add-dependency"), Line.operand),
     "broadcast": _broadcast,
+    "compare": _compare,
     "conditional": _conditional,
     "custom-call": _custom_call,
     "fusion": lambda line: make("call", *line.operands, to_apply=line.read("calls", Kind.COMPUTATION)),

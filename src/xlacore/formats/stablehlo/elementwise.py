@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from xlacore.formats.foreign import multiply_high, with_scalars
+from xlacore.formats.foreign import compare, multiply_high, with_scalars
 from xlacore.formats.stablehlo.application import Application, Translation
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
@@ -23,13 +23,8 @@ def _plain(op: Application) -> Instruction:
 
 def _compare(op: Application) -> Instruction:
     operands = _broadcast_together(op) if op.name.startswith("broadcast") else op.operands
-    order = op.attributes.of(str, "$1", "compare_type", default="")
-    return make(
-        "compare",
-        *operands,
-        direction=op.attributes.of(str, "$0", "comparison_direction"),
-        total_order=order == "TOTALORDER" and op.operand().shape.element_type.is_float,
-    )
+    direction = op.attributes.of(str, "$0", "comparison_direction")
+    return compare(operands, direction, op.attributes.of(str, "$1", "compare_type", default=""))
 
 
 def _reduce_precision(op: Application) -> Instruction:
