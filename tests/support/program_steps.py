@@ -27,7 +27,7 @@ def random_step(pool):
     pool.random.choices(list(STEPS), list(STEPS.values()))[0](pool)
 
 
-def _exact(pool, x):
+def exact_op(pool, x):
     t = x.element_type
     common = pool.chance(0.4)
     opcodes = ("add", "subtract", "multiply", "maximum", "select") if common else rows.ROWS
@@ -45,7 +45,7 @@ def _exact(pool, x):
 
 @step(30)
 def elementwise(pool):
-    pool.add(_exact(pool, pool.pick()))
+    pool.add(exact_op(pool, pool.pick()))
 
 
 @step(4)
@@ -230,7 +230,7 @@ def scatter(pool):
     pool.add(_scattered(pool, [x, pool.value(pool.element_type(), x.shape.dimensions)] if pool.chance(0.15) else [x]))
 
 
-def _reduction(pool, x, terms):
+def reduction(pool, x, terms):
     """An operand, an initial value and a reducer whose result the numerical rules fix."""
     t = x.element_type
     choices = [ops.add] * 3 + [ops.max, ops.min] * (not t.is_complex) + [ops.mul] * (t.kind in "biu" or terms <= 16)
@@ -244,9 +244,7 @@ def _reduction(pool, x, terms):
 
 def _reduced(pool, x):
     dimensions = pool.subset(range(x.shape.rank)) if pool.chance(0.6) else [x.shape.rank - 1]
-    return ops.reduce(
-        *_reduction(pool, x, math.prod(x.shape.dimensions[d] for d in dimensions)), dimensions
-    ), dimensions
+    return ops.reduce(*reduction(pool, x, math.prod(x.shape.dimensions[d] for d in dimensions)), dimensions), dimensions
 
 
 @step(6)
@@ -272,7 +270,7 @@ def reduce_several(pool):
     )
     terms = math.prod(window[0] if window else (x.shape.dimensions[d] for d in dimensions))
     others = pool.value(pool.element_type(), x.shape.dimensions)
-    inputs, initials, reducers = zip(*(_reduction(pool, each, terms) for each in (x, others)), strict=True)
+    inputs, initials, reducers = zip(*(reduction(pool, each, terms) for each in (x, others)), strict=True)
     if terms > 16 and any(each.element_type.is_half for each in inputs):
         return  # Whether such sums accumulate in f32 is open.
     both = pool.scalar_function(
@@ -312,7 +310,7 @@ def _window(pool, rank, dilate=True):
 def reduce_window(pool):
     x = pool.pick(min_rank=1)
     window = _window(pool, x.shape.rank)
-    pool.add(ops.reduce_window_with_general_padding(*_reduction(pool, x, math.prod(window[0])), *window))
+    pool.add(ops.reduce_window_with_general_padding(*reduction(pool, x, math.prod(window[0])), *window))
 
 
 @step(2)
@@ -321,12 +319,13 @@ def cumulative(pool):
     d = pool.random.randrange(x.shape.rank)
     length, sizes, padding = max(x.shape.dimensions[d], 1), [1] * x.shape.rank, [(0, 0)] * x.shape.rank
     sizes[d], padding[d] = length, pool.random.choice(((length - 1, 0), (0, length - 1)))
-    pool.add(ops.reduce_window(*_reduction(pool, x, length), sizes, None, padding))
+    pool.add(ops.reduce_window(*reduction(pool, x, length), sizes, None, padding))
 
 
 @step(1)
 def select_and_scatter(pool):
-    x = pool.pick("iuf", min_rank=1)
+    x = pool.pick("iufc", min_rank=1)
+    x = pool.summable(x) if x.element_type.is_complex else x
     t, (sizes, strides, _, _, padding) = x.element_type, _window(pool, x.shape.rank)
     add, select = pool.scalar_function(ops.add, t, t), pool.scalar_function(pool.random.choice((ops.ge, ops.lt)), t, t)
     source = pool.like(ops.reduce_window(x, 0, add, sizes, strides, padding))
@@ -366,7 +365,7 @@ def map_(pool):
     inputs, inner = [x, pool.value(pool.element_type(), x.shape.dimensions)], pool.nested("mapped")
     inner.add(*(inner.builder.parameter(n, xc.Shape.array(each.element_type, ())) for n, each in enumerate(inputs)))
     for _ in range(3):
-        inner.add(_exact(inner, inner.random.choice(inner.values)))
+        inner.add(exact_op(inner, inner.random.choice(inner.values)))
     if x.shape.size < 50 and pool.depth < 2 and pool.chance(0.3):
         inner.limit = 10
         pool.random.choice((while_, conditional))(inner)
