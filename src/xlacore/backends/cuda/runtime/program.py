@@ -66,6 +66,8 @@ class LoadedProgram:
                 self._ffts[call] = FftPlan(call)
             else:
                 gpu.extra(Blas)
+        if self._ffts:  # A plan fills its tables on the default stream, which ours does not wait for.
+            gpu.cuda.Context.synchronize()
 
     def close(self) -> None:
         for variants in self._variants.values():
