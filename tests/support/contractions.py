@@ -108,6 +108,7 @@ def convolution_case(generator, input_sizes, kernel_sizes, layouts, strides, pad
     name = f"{input_sizes} * {kernel_sizes} {layouts} {strides} {padding} {options}"
     spatial = layouts[2][2:] if isinstance(layouts[2], list) else [layouts[2].index(letter) for letter in "HW"]
     pool = [_pick(generator, [1, 2, 2, 3]) if d in spatial else 1 for d in range(len(input_sizes))]
+    pool = pool if math.prod(pool) <= 16 else []  # Longer windows may be reassociated.
     return _case(generator, f"{name} {pool}", contract, input_sizes, kernel_sizes, types, pool)
 
 
