@@ -10,6 +10,7 @@ from pathlib import Path
 from xlacore.errors import InternalError, InvalidArgumentError, XlaError
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.verifier import verify
+from xlacore.passes.activations import compare_after_maximum
 from xlacore.passes.algorithms import choose_algorithms
 from xlacore.passes.all_reduce_combiner import combine_all_reduces
 from xlacore.passes.concatenation import assemble_in_place
@@ -26,7 +27,16 @@ from xlacore.passes.straight_lines import cut_straight_lines
 Pass = Callable[[HloComputation], HloComputation]
 
 # The rest bring the program into a form without which no code can be generated.
-OPTIONAL_PASSES = ("simplify", "dead-state", "combine-all-reduces", "concatenate", "fuse", "share-slices", "schedule")
+OPTIONAL_PASSES = (
+    "simplify",
+    "dead-state",
+    "activations",
+    "combine-all-reduces",
+    "concatenate",
+    "fuse",
+    "share-slices",
+    "schedule",
+)
 
 
 def _everywhere(rewrite: Pass) -> Pass:
@@ -44,6 +54,7 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
         yield "split-complex", split_complex
     yield "simplify", simplify
     yield "dead-state", _everywhere(drop_dead_state)
+    yield "activations", _everywhere(compare_after_maximum)
     if module.config.replica_count > 1:
         yield "combine-all-reduces", _everywhere(combine_all_reduces)
     yield "algorithms", _everywhere(functools.partial(choose_algorithms, selects_directly=policy.selects_directly))

@@ -205,3 +205,16 @@ def test_pooling_ends_a_convolutions_epilogue(channels):
     executable = client_for("cpu").compile(build(function, *map(xc.Shape.of, arguments)))
     assert executable.hlo_text().count(" fusion(") == 1
     assert_matches(executable(*arguments), interpret(function, *arguments))
+
+
+def test_a_relu_and_its_gradients_mask_need_one_stored_array():
+    def function(x, w):
+        z = x @ w
+        is_active, hidden = z > 0, ops.max(z, 0)
+        return ops.select(is_active, hidden @ w, x)
+
+    x, w = np.rint(normal(100, 64)), np.rint(normal(64, 64))
+    x[3, 5] = np.nan
+    executable = client_for("cpu").compile(build(function, xc.Shape.of(x), xc.Shape.of(w)))
+    assert executable.hlo_text().count(" fusion(") == 2
+    assert_matches(executable(x, w), interpret(function, x, w))

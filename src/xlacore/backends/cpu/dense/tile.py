@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -71,7 +70,7 @@ def call_tile(tile: Tile, *pointers: Pointer) -> None:
     caller, types = pointers[0].function, [PointerTo(pointer.type) for pointer in pointers]
     passed: list[Value] = []
     form = tile.map_sizes(lambda size: passed.append(size) if isinstance(size, Value) else size)
-    name = "xlacore.tile." + hashlib.sha256(repr((form, len(types))).encode()).hexdigest()[:16]
+    name = _name(form, len(pointers))
     parameters: list[ElementType | PointerTo] = [*types, *[S64] * len(passed)]
 
     def define(module: Module, linkage: str) -> None:
@@ -85,6 +84,15 @@ def call_tile(tile: Tile, *pointers: Pointer) -> None:
     elif name not in caller.module.functions:
         define(caller.module, "private")
     caller.call(name, *pointers, *passed)
+
+
+def _name(form: Tile, pointers: int) -> str:
+    """A symbol that spells out the whole form."""
+    words = [f"{form.rows}x{form.columns}", form.product.name, form.lanes, pointers, form.row_stride, *form.counts]
+    words += [flag for flag in ("sums_lanes", "is_ragged", "may_be_empty", "is_general") if getattr(form, flag)]
+    for factor in form.factors:
+        words += [*factor.conversions, factor.row, factor.column, *factor.loops, *["prefetches"] * factor.prefetches]
+    return "xlacore.tile." + ".".join(map(str, words)).replace("None", "n").replace("-", "m").lower()
 
 
 class _TileEmitter:
