@@ -7,6 +7,7 @@ import pytest
 from support import program_steps as steps
 from support.arrays import ELEMENT_TYPES, assert_matches, random_array
 from support.platforms import build, client_for
+from support.program_control import map_
 from support.random_programs import structural_program
 
 from xlacore import Shape, ops
@@ -52,7 +53,7 @@ def dominant(element_type, *sizes):
 @pytest.mark.parametrize("element_type", ELEMENT_TYPES, ids=str)
 def test_random_cases(element_type):
     program = structural_program(
-        element_type, [steps.map_, steps.rng, steps.rng_bit_generator, steps.batch_norm, steps.solve]
+        element_type, [map_, steps.rng, steps.rng_bit_generator, steps.batch_norm, steps.solve]
     )
     program.assert_results(run_expanded(program.computation, program.arguments))
 

@@ -165,7 +165,7 @@ def dynamic_slice(pool):
     pool.add(ops.dynamic_slice(x, _starts(pool, x), [_part(pool, size) for size in x.shape.dimensions]))
 
 
-def _updated(pool, x):
+def updated(pool, x):
     sizes = [_part(pool, size) for size in x.shape.dimensions]
     update = ops.dynamic_slice(x, _starts(pool, x), sizes) if pool.chance(0.4) else pool.value(x.element_type, sizes)
     return ops.dynamic_update_slice(x, update + pool.like(update) if pool.chance(0.4) else update, _starts(pool, x))
@@ -173,7 +173,7 @@ def _updated(pool, x):
 
 @step(4)
 def dynamic_update_slice(pool):
-    pool.add(_updated(pool, pool.pick()))
+    pool.add(updated(pool, pool.pick()))
 
 
 def _windows_at_indices(pool, x):
@@ -211,7 +211,7 @@ def gather(pool):
     pool.add(ops.gather(x, indices, ops.GatherDimensionNumbers(*numbers), window))
 
 
-def _scattered(pool, inputs):
+def scattered(pool, inputs):
     indices, numbers, _, sizes = _windows_at_indices(pool, inputs[0])
     types = [x.element_type for x in inputs]
     combine = pool.random.choice(
@@ -227,7 +227,7 @@ def _scattered(pool, inputs):
 @step(3)
 def scatter(pool):
     x = pool.pick(min_rank=1)
-    pool.add(_scattered(pool, [x, pool.value(pool.element_type(), x.shape.dimensions)] if pool.chance(0.15) else [x]))
+    pool.add(scattered(pool, [x, pool.value(pool.element_type(), x.shape.dimensions)] if pool.chance(0.15) else [x]))
 
 
 def reduction(pool, x, terms):
@@ -359,19 +359,6 @@ def top_k(pool):
     pool.add(ops.top_k(pool.canonical(x), _part(pool, min(x.shape.dimensions[-1], 40)), pool.chance(0.8)))
 
 
-@step(1)
-def map_(pool):
-    x = pool.pick()
-    inputs, inner = [x, pool.value(pool.element_type(), x.shape.dimensions)], pool.nested("mapped")
-    inner.add(*(inner.builder.parameter(n, xc.Shape.array(each.element_type, ())) for n, each in enumerate(inputs)))
-    for _ in range(3):
-        inner.add(exact_op(inner, inner.random.choice(inner.values)))
-    if x.shape.size < 50 and pool.depth < 2 and pool.chance(0.3):
-        inner.limit = 10
-        pool.random.choice((while_, conditional))(inner)
-    pool.add(ops.map(inputs, inner.builder.build(inner.fitted(inner.values[-1], ()))))
-
-
 def _product_type(pool, t):
     wider = [other for other in types_of(t.kind) if other.bits > t.bits]
     return pool.random.choice(wider) if wider and pool.chance(0.2) else t
@@ -442,96 +429,6 @@ def mutate(pool):
                 sizes = [size for leaf in new.shape.leaves() for size in (leaf.size, *leaf.dimensions)]
                 if max(sizes) <= 4 * pool.limit and max(changed.get("window_dimensions", [0])) < 100:
                     pool.add(pool.builder.add(new))
-
-
-def _body(pool, shapes, results):
-    """A computation from a tuple of those shapes, with some random steps. `results` gets its pool and its inputs."""
-    inner = pool.nested("body")
-    state = inner.builder.parameter(0, xc.Shape.tuple(*shapes))
-    inputs = [state[index] for index in range(len(shapes))]
-    inner.add(*pool.shuffled(inputs))
-    for _ in range(pool.random.randint(0, 4)):
-        random_step(inner)
-    return inner.builder.build(ops.tuple(*results(inner, inputs)))
-
-
-def _successor(pool, x):
-    """What a carried value becomes: itself, an update of it, or any value of its shape."""
-    makers = [lambda: x, lambda: _updated(pool, x), lambda: pool.like(x), lambda: x + pool.like(x)]
-    makers += [lambda: x * pool.like(x) + x, lambda: ops.rev(x, range(x.shape.rank)) + x]
-    return pool.random.choice(makers + [lambda: _scattered(pool, [x])] * (x.shape.rank > 0))()
-
-
-def _carried(pool):
-    first = pool.pick()
-    return [first, *(pool.like(first) if pool.chance(0.4) else pool.pick() for _ in range(pool.random.randint(0, 3)))]
-
-
-@step(3)
-def while_(pool):
-    if pool.depth >= 2:
-        return
-    trips = pool.random.choice((0, 1, 2, 3, 3, 5))
-    state = [pool.builder.constant(0), pool.given(np.array(trips, np.int32)), *_carried(pool)]
-    shapes = [x.shape for x in state]
-    body = _body(pool, shapes, lambda inner, xs: [xs[0] + 1, xs[1], *(_successor(inner, x) for x in xs[2:])])
-    test = pool.builder.create_sub_builder("condition")
-    carried = test.parameter(0, xc.Shape.tuple(*shapes))
-    going = carried[0] < (carried[1] if pool.chance(0.5) else trips)
-    if pool.chance(0.2):
-        going &= ops.reduce_all(carried[2] == carried[2], False, pool.scalar_function(ops.or_, PRED, PRED))
-    final = ops.while_(test.build(going), body, ops.tuple(*state))
-    pool.add(*(final[index] for index in pool.shuffled(range(len(state))) if index >= 2 or pool.chance(0.2)))
-
-
-@step(2)
-def scan(pool):
-    """A loop that reads one slice of an array in each step, and writes one."""
-    xs = pool.pick(min_rank=1)
-    length, *row = xs.shape.dimensions
-    if pool.depth >= 2 or not 0 < length <= (8 if pool.depth else 70):
-        return
-    state = [pool.builder.constant(0), xs, pool.like(xs), pool.value(xs.element_type, row)]
-    shapes, backward, shift = [x.shape for x in state], pool.chance(0.3), pool.random.choice((0, 0, 0, 1, -1))
-
-    def results(inner, inputs):
-        count, source, written, carry = inputs
-        at = length - 1 - count if backward else count
-        read = inner.random.choice((source, source, written))
-        x = ops.dynamic_slice(read, [at + shift, *[0] * len(row)], [1, *row])[0]
-        inner.add(carry, x)
-        new = _successor(inner, carry) + x
-        written = ops.dynamic_update_slice(written, inner.random.choice((new, carry))[None], [at, *[0] * len(row)])
-        return [count + 1, source, written, new]
-
-    test = pool.builder.create_sub_builder("condition")
-    going = test.build(test.parameter(0, xc.Shape.tuple(*shapes))[0] < length)
-    final = ops.while_(going, _body(pool, shapes, results), ops.tuple(*state))
-    pool.add(final[2], final[3])
-
-
-@step(2)
-def conditional(pool):
-    if pool.depth >= 2:
-        return
-    state, count = _carried(pool), pool.random.choice((1, 2, 2, 2, 3))
-    operands = [ops.tuple(*state, *pool.subset([pool.pick()])) for _ in range(count)]
-    branches = [
-        _body(pool, operand.shape.elements, lambda inner, xs: [_successor(inner, x) for x in xs[: len(state)]])
-        for operand in operands
-    ]
-    selector = pool.value(PRED, ()) if count == 2 and pool.chance(0.7) else pool.indices((), count - 1, S32)
-    pool.add(ops.conditional(selector, branches, operands))
-
-
-@step(1)
-def call(pool):
-    if pool.depth >= 2:
-        return
-    state = _carried(pool)
-    callee = _body(pool, [x.shape for x in state], lambda inner, xs: [_successor(inner, x) for x in xs])
-    once = ops.call(callee, ops.optimization_barrier(ops.tuple(*state)))
-    pool.add(ops.call(callee, once) if pool.chance(0.5) else once)
 
 
 @step(0.5)

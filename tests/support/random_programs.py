@@ -2,7 +2,7 @@
 
 import random
 
-import support.program_patterns  # noqa: F401 - Adds its steps.
+from support import program_control, program_patterns  # noqa: F401 - They add their steps.
 from support.platforms import Output, Program, client_for
 from support.program_pool import Pool, preferred_types
 from support.program_steps import STEPS, random_step

@@ -11,7 +11,7 @@ from xlacore.element_type import BF16, C128, F16, F32, F64, ElementType
 from xlacore.errors import UnimplementedError
 from xlacore.hlo.definition import Attribute, Attributes, Cost, Kind, OpDefinition
 from xlacore.hlo.ir import Instruction
-from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, convert, multiply
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, convert, multiply, view_at
 from xlacore.hlo.ops.attributes import ELEMENT_TYPE, INTS, OPTIONAL_INTS
 from xlacore.hlo.ops.movement import flatten_groups
 from xlacore.hlo.ops.rules import (
@@ -160,7 +160,7 @@ def _evaluate_convolution(_: object, instruction: Instruction, operands: Sequenc
     total = np.zeros((batch, groups, outputs // groups, places), wide.dtype)
     for tap, key in window.taps(counts):
         patch = x[:, :, *key].reshape(batch_groups, batch, -1).swapaxes(0, 1).reshape(batch, groups, inputs, places)
-        weights = kernel[:, :, *tap].reshape(groups, -1, inputs)
+        weights = view_at(kernel, (slice(None), slice(None), *tap)).reshape(groups, -1, inputs)
         if ordered:
             for feature in range(inputs):
                 total += multiply(patch[:, :, None, feature], weights[:, :, feature, None])
