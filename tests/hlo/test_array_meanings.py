@@ -175,3 +175,14 @@ def test_normal_and_bernoulli_numbers(element_type):
     normal, coins = interpret(draw, element_type.dtype.type(0.25), seed=7)
     assert scipy.stats.kstest(normal, scipy.stats.norm(0.25, 2).cdf).pvalue > 0.01
     assert abs(coins.mean() - 0.25) < 0.02
+
+
+@pytest.mark.parametrize("lengths", [(45,), (48, 45), (3, 48, 46), (3, 2048, 1)])
+def test_large_transforms_agree_with_double_precision(lengths):
+    real = np.random.default_rng(0).standard_normal((4, 3, 48, 45)[: 4 - len(lengths)] + lengths).astype(np.float32)
+    z, axes = real + 1j * real[::-1], range(-len(lengths), 0)
+    half = z[..., : lengths[-1] // 2 + 1]
+    for kind, x in (("FFT", z), ("IFFT", z), ("RFFT", real), ("IRFFT", half)):
+        result = interpret(lambda p, kind=kind: ops.fft(p, kind, lengths), x)
+        expected = getattr(np.fft, f"{kind.lower()}n")(x * np.ones(1), lengths, axes)
+        assert np.abs(result - expected).max() < 1e-6 * np.abs(expected).max()
