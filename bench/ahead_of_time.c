@@ -16,14 +16,16 @@ static void openmp_for(void *pool, xlacore_task task, void *closure, int64_t cou
     }
 }
 
-/* Memory like the JIT's own, which puts large buffers on huge pages. */
+/* Memory like the JIT's own: large buffers lie on huge pages, and each begins in another set of the caches. */
 static void *allocate(size_t size) {
-    size_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : 64, rounded = (size / alignment + 1) * alignment;
-    void *memory = aligned_alloc(alignment, rounded);
+    static size_t buffers;
+    size_t offset = ++buffers % 16 * (4096 + 256), alignment = size >= HUGE_PAGE ? HUGE_PAGE : 64;
+    size_t rounded = ((offset + size) / alignment + 1) * alignment;
+    char *memory = aligned_alloc(alignment, rounded);
 #ifdef MADV_HUGEPAGE
     if (size >= HUGE_PAGE) madvise(memory, rounded, MADV_HUGEPAGE);
 #endif
-    return memory;
+    return memory + offset;
 }
 
 static int ascending(const void *a, const void *b) {
