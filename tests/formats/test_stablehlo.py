@@ -284,6 +284,23 @@ def test_what_jax_exports():
         np.testing.assert_allclose(actual, expected, 1e-6)
 
 
-def test_a_long_chain_needs_no_recursion():
+def test_a_long_chain_needs_no_recursion_and_its_repeated_form_is_read_once():
     body = "\n".join(f"%{k + 1} = stablehlo.negate %{k} : {F32}" for k in range(20_000)).replace("%20000", "%r")
-    assert len(parse_stablehlo(function(f"%0: {F32}", body, F32)).entry.instructions) == 20_001
+    instructions = parse_stablehlo(function(f"%0: {F32}", body, F32)).entry.instructions
+    assert len(instructions) == 20_001
+    assert len({id(instruction.attributes) for instruction in instructions[1:]}) == 1
+
+
+def test_lines_that_look_alike_keep_their_own_meaning():
+    text = f"""func.func @main(%a: {F32}, %b: {F32}) -> ({F32}, {F32}, {F32}) {{
+        %0 = stablehlo.subtract %a, %a : {F32}
+        %1 = stablehlo.subtract %b, %a : {F32}
+        %2 = stablehlo.reduce(%a init: %a) applies stablehlo.maximum across dimensions = [] : ({F32}, {F32}) -> {F32}
+        %3 = chlo.square %1 : {F32}
+        %4 = chlo.square %3 : {F32}
+            -> {F32}
+        return %1, %2, %4 : {F32}, {F32}, {F32}
+    }}"""
+    assert run(text, np.float32(1), np.float32(3)) == (2, 1, 16)
+    with pytest.raises(xc.InvalidArgumentError, match="line 3.*takes 2 operand"):
+        parse_stablehlo(text.replace("%b, %a :", "%b :"))

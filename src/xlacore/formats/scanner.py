@@ -127,7 +127,7 @@ class Scanner:
     def fail(self, message: str, position: int | None = None, kind: type[XlaError] = InvalidArgumentError) -> NoReturn:
         position = self.position if position is None else position
         line, column = self.text.count("\n", 0, position) + 1, position - self.text.rfind("\n", 0, position)
-        self._located = kind(f"line {line}, column {column}: {message}")
+        self._located = kind(f"line {line}, column {column}: {message:.1000}")
         raise self._located from None
 
     def reraise(self, error: XlaError, position: int, context: str = "") -> NoReturn:

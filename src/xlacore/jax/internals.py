@@ -39,4 +39,5 @@ def key_data(key: Any) -> Any:
 
 def key_maker(data: Any, dtype: Any) -> Callable[[Any], Any]:
     """What `jax.random.wrap_key_data` does with data like this, without its dispatch."""
-    return functools.partial(type(jax.random.wrap_key_data(data, impl=dtype._impl)), dtype._impl)
+    key_class: Callable[..., Any] = type(jax.random.wrap_key_data(data, impl=dtype._impl))
+    return functools.partial(key_class, dtype._impl)

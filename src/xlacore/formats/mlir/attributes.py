@@ -140,7 +140,7 @@ class AttributeReader(Scanner):
         if word in self._attribute_aliases:
             return self._attribute_aliases[word]
         while self.text.startswith(("<", "(", "["), self.position):
-            word += self.skip_group()[:80]
+            self.skip_group()
             if word.startswith(("sparse", "opaque", "#")) and self.take(":"):
                 self._type_text()
         return word

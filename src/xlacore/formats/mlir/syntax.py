@@ -129,14 +129,17 @@ class Reader(AttributeReader):
                 break
             else:
                 operations.append(operation := self._read_operation())
-                fills_line = line and self.position <= line.end() and not text[self.position : line.end()].strip()
-                if fills_line and not operation.regions and operation.operands == operands:
+                if line and not operation.regions and operation.operands == operands and self._is_at(line.end()):
                     forms[key] = operation.form
             self._count += 1
             if self._count > MAX_INSTRUCTIONS:
                 self._refuse_size()
         self._depth -= 1
         return Region(arguments or {}, operations)
+
+    def _is_at(self, position: int) -> bool:
+        """Whether only white space lies between the cursor and that position."""
+        return not self.text[min(position, self.position) : max(position, self.position)].strip()
 
     def _read_arguments(self) -> tuple[dict[str, Shape], list[Dictionary]]:
         arguments: dict[str, Shape] = {}
