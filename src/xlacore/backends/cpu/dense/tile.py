@@ -88,7 +88,8 @@ def call_tile(tile: Tile, *pointers: Pointer) -> None:
 
 def _name(form: Tile, pointers: int) -> str:
     """A symbol that spells out the whole form."""
-    words = [f"{form.rows}x{form.columns}", form.product.name, form.lanes, pointers, form.row_stride, *form.counts]
+    words: list[object] = [f"{form.rows}x{form.columns}", form.product.name, form.lanes, pointers]
+    words += [form.row_stride, *form.counts]
     words += [flag for flag in ("sums_lanes", "is_ragged", "may_be_empty", "is_general") if getattr(form, flag)]
     for factor in form.factors:
         words += [*factor.conversions, factor.row, factor.column, *factor.loops, *["prefetches"] * factor.prefetches]
