@@ -78,6 +78,21 @@ def test_each_kind_of_kernel_uses_its_mechanism():
     assert ptx_of(build(lambda x: ops.exp(x - ops.reduce(x, 0, MAX, [1])[:, None]), shape)).count(".entry") == 1
 
 
+def test_only_generated_kernels_have_schedules_to_try():
+    compiler = xc.Compiler.get_for_platform("cuda")
+    for function, shape, is_generated in (
+        (ops.exp, "f32[512,512]", True),
+        (ops.sort, "f32[512,512]", True),
+        (lambda x: x @ x, "s32[512,512]", True),
+        (lambda x: x @ x, "f32[512,512]", False),
+        (lambda x: x, "f32[512,512]", False),
+    ):
+        root = build(function, shape).hlo.root
+        configs = compiler.compute_backend_configs(root, 0)
+        assert (len(set(configs)) > 2) == is_generated
+        assert compiler.compute_default_backend_config(root, 0) == (configs[0] if is_generated else None)
+
+
 def test_every_stage_is_shown_and_an_unknown_architecture_is_refused():
     compiler, computation = xc.Compiler.get_for_platform("cuda"), build(lambda x: -x, "f32[100]")
     for stage, word in {"hlo": "negate", "optimized": "fusion", "llvm": "ptx_kernel", "dot": "digraph"}.items():

@@ -9,6 +9,7 @@ from typing import Any
 
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 from xlacore.backends.compiler import Compiler
+from xlacore.backends.cuda.contractions import lower_contraction
 from xlacore.backends.cuda.kernels import EMITTERS
 from xlacore.backends.cuda.kernels.kernel import MAX_WIDTH, Schedule
 from xlacore.backends.cuda.planning import generate
@@ -17,7 +18,7 @@ from xlacore.backends.cuda.rewrites import policy
 from xlacore.backends.cuda.runtime import driver, libraries
 from xlacore.backends.cuda.runtime.executable import CudaExecutable
 from xlacore.codegen.target import Target
-from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.ir import HloModule, Instruction, post_order
 from xlacore.passes.fusion.rules import is_fusible
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
@@ -50,7 +51,11 @@ def _kind(instruction: Instruction) -> str | None:
         return str(opcode)
     if opcode in ("topk", "sort-values"):
         return "order"
-    is_loop = opcode == "reduce" or (is_fusible(instruction) and opcode != "constant")
+    if opcode == "dot":  # One for cuBLAS stays a dot, and one that is generated becomes a reduction.
+        lowered = lower_contraction(instruction, functools.partial(_has_library, "cublas"))
+        added = post_order([lowered], lambda i: () if i in instruction.operands else i.operands) if lowered else []
+        return "loops" if any(i.opcode == "reduce" and i not in instruction.operands for i in added) else None
+    is_loop = opcode in ("reduce", "convolution") or (is_fusible(instruction) and opcode != "constant")
     return "loops" if is_loop else None
 
 

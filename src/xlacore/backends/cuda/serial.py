@@ -21,10 +21,10 @@ from xlacore.passes.buffers import VIEWS
 from xlacore.passes.fusion.rules import operation_cost, updated_operands
 from xlacore.passes.simplify.control import trip_count
 
-KERNEL_SECONDS = 0.05
+KERNEL_SECONDS = 0.02
 # A block gets through this many elements in about the time of a launch.
 BLOCK_ELEMENTS = 1 << 15
-_SECONDS_PER_OPERATION, _SECONDS_PER_FUSION, _SECONDS_PER_ELEMENT = 2e-9, 5e-7, 1e-10
+_SECONDS_PER_OPERATION, _SECONDS_PER_LOAD, _SECONDS_PER_FUSION, _SECONDS_PER_ELEMENT = 2e-9, 2e-7, 5e-7, 1e-10
 # These bound the assembler's time, and a kernel's parameters.
 _MOST_INSTRUCTIONS, _MOST_ARRAYS = 1000, 200
 _RUN_STATE = ("rng-state", "replica-id")
@@ -130,6 +130,8 @@ class _Outliner:
             if any(phase.scalars or phase.entry.peak_shared_bytes > FUSION_SHARED_BYTES for phase in phases):
                 return math.inf
             return len(phases) * _SECONDS_PER_FUSION + work_of(instruction) * _SECONDS_PER_ELEMENT
+        if opcode == "dynamic-slice":
+            return _SECONDS_PER_LOAD
         if _is_small_step(instruction):
             return min(instruction.shape.size, 16) * (1 + operation_cost(instruction)) * _SECONDS_PER_OPERATION
         return 0 if opcode in _FREE else math.inf
@@ -175,7 +177,9 @@ class _Outliner:
             body, trips = _stretch(control, steps), trips and -(-trips // steps)
         else:
             body = self.region(control["body"] if trips is None else _without_counting(control, users))
-        return _with(control, condition=self.region(control["condition"]), body=body, trips=trips)
+        # The host counts without the condition, so that needs no code.
+        condition = self.region(control["condition"]) if trips is None else body
+        return _with(control, condition=condition, body=body, trips=trips)
 
     def region(self, region: HloComputation) -> HloComputation:
         if region in self._regions:
