@@ -114,6 +114,8 @@ def broadcast_sizes(opcode: str, first: Dimensions, second: Dimensions) -> Dimen
     """The dimensions that two arrays broadcast to, as in NumPy."""
     if len(first) < len(second):
         first, second = second, first
+    if not second:
+        return first
     extra = len(first) - len(second)
     sizes = list(first)
     for position, size in enumerate(second, extra):
@@ -154,7 +156,7 @@ def lift_together(values: Sequence[Any], opcode: str) -> list[Instruction]:
         typed = [lift(value, None, opcode).shape.element_type for value in values if not _scalar_kind(value)]
         alone = [kind[1] for kind in map(_scalar_kind, values) if kind]
         element_type = typed[0] if typed else max(alone, key=lambda t: "bifc".index(t.kind))
-    return [lift(value, element_type, opcode) for value in values]
+    return [value if type(value) is Instruction else lift(value, element_type, opcode) for value in values]
 
 
 def elementwise(opcode: str, /, *values: Any, **attributes: Any) -> Instruction:
