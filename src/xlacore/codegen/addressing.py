@@ -16,6 +16,9 @@ from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol,
 MAX_SHUFFLED_VECTORS = 8
 MAX_INTERLEAVED_STRIDE = 4
 _LINE_BYTES, _PAGE_BYTES = 64, 4096
+# Larger arrays are likely to come from beyond the core's own caches.
+NEAR_BYTES = 256 * 1024
+_PREFETCHED_BYTES = 2048
 
 
 def bound(value: Value, low: int, high: int) -> Index:
@@ -170,7 +173,14 @@ class Array:
         if start.low < -page or start.high > self.size + page:
             # A load from a page that is not mapped is very slow, even with every lane off.
             pointer = self.pointer + minimum(maximum(evaluate(function, start), -span), self.size)
+        self._prefetch_beyond(pointer, span)
         return _shuffled(pointer, pattern, span, mask_of(function, guard))
+
+    def _prefetch_beyond(self, pointer: Pointer, span: int) -> None:
+        """Masked accesses do not train AMD's prefetchers: without this they stream four times slower."""
+        if self.size * pointer.type.itemsize > NEAR_BYTES and pointer.function.target.is_x86:
+            for line in range(0, span * pointer.type.itemsize, _LINE_BYTES):
+                (pointer.to(U8) + (_PREFETCHED_BYTES + line)).prefetch()
 
     def store(self, point: Point, value: Value, guard: Guard = ()) -> None:
         """Writes each lane's element where the guard holds, in the order of the lanes."""
@@ -186,6 +196,8 @@ class Array:
                 for is_aligned in function.cases(self.pointer.address() & (_LINE_BYTES - 1) == 0, 2):
                     pointer.store(value, alignment=_LINE_BYTES if is_aligned else None, streaming=bool(is_aligned))
             else:
+                if mask is not None and mask.lanes > 1:
+                    self._prefetch_beyond(pointer, lanes)
                 pointer.store(value, mask.any() if mask is not None and lanes == 1 else mask)
             return
         pointer = advance(self.pointer, shared)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from xlacore.backends.cpu.loops.tiles import Span, block_at, steps
 from xlacore.codegen import values
-from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array, advance, evaluate, mask_of, split_lanes
+from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, NEAR_BYTES, Array, advance, evaluate, mask_of, split_lanes
 from xlacore.codegen.axes import Access
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Scope
@@ -94,8 +94,9 @@ class _Squares:
             pointer = corner + number * stride
             vector = pointer.load(lanes, mask)
             vectors.append(vector.cast(U8) if vector.type is PRED else vector)
-            if abs(stride) > 8 * lanes:  # The hardware does not follow so many streams.
-                (pointer + 128 // corner.type.itemsize).prefetch()
+            if self._array.size * corner.type.itemsize > NEAR_BYTES:
+                # The hardware follows neither so many streams nor masked loads. Short columns lie in one stream.
+                (pointer + (128 // corner.type.itemsize if abs(stride) > 8 * lanes else 2 * lanes * stride)).prefetch()
         square = function.stack(corner.type, lanes * lanes)
         for number, vector in enumerate(values.transpose(vectors)[: self._rows.count.high]):
             (square + number * lanes).store(vector)

@@ -10,7 +10,7 @@ from xlacore.backends.cpu.loops.nest import Nest
 from xlacore.backends.cpu.loops.pointwise import PointwiseNest
 from xlacore.backends.cpu.loops.reduction import ReduceNest
 from xlacore.backends.cpu.loops.tiles import Span, block_near, tiles
-from xlacore.codegen.addressing import Array
+from xlacore.codegen.addressing import NEAR_BYTES, Array
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.target import Target
 from xlacore.hlo.index import ZERO, Point, flatten
@@ -24,8 +24,6 @@ from xlacore.shape import Dimensions
 # What a tile of the largest stage may take, so that the next nest finds it in the first-level cache.
 _TILE_BYTES = 16 * 1024
 _LOCAL_BYTES = 128 * 1024
-# Arrays larger than this come from beyond the core's own caches.
-_NEAR_BYTES = 1024 * 1024
 
 
 def emit_loops(kernel: Kernel) -> None:
@@ -123,7 +121,7 @@ def _emit_tiled(kernel: Kernel, runs: Sequence[Sequence[Instruction]], results: 
                     outputs[stage] = Array(
                         function.stack(stage.shape.element_type, size), sizes, flatten(origin, sizes), size
                     )
-            if nest is heaviest and isinstance(nest, PointwiseNest) and largest > _NEAR_BYTES:
+            if nest is heaviest and isinstance(nest, PointwiseNest) and largest > 4 * NEAR_BYTES:
                 nest.prefetched = _wanted_soon(kernel, run, results, math.prod(box(run[0])))
             own = [Span.whole(size) for size in nest.axes.sizes[: nest.axes.first_group]]
             if is_ragged:
