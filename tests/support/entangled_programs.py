@@ -1,4 +1,4 @@
-"""Random programs whose values all have related shapes and many users, which is what strains fusion and memory planning.
+"""Random programs whose values all have related shapes and many users, to strain fusion and memory planning.
 
 They compute in integers, so every order of evaluation gives the same bits.
 """

@@ -113,7 +113,7 @@ def advance(pointer: Pointer, index: Index) -> Pointer:
 
 
 class Array:
-    """Row-major elements in memory, addressed by symbolic points. `origin` is the flat position of the first one held."""
+    """Row-major elements in memory, addressed by symbolic points. The first is at the flat position `origin`."""
 
     def __init__(self, pointer: Pointer, dimensions: Sequence[int], origin: Index = ZERO, size: int = 0) -> None:
         self.pointer = pointer

@@ -311,7 +311,7 @@ class Function:
         self.scope.lines += [*scope.lines, f"br label %{name}.done\n{name}.done:"]
 
     def cases(self, selector: Value, count: int) -> Iterator[int]:
-        """Yields each case's number inside its branch. The last takes every other value, so a pred has cases 0 and 1."""
+        """Yields each case's number inside its branch. The last takes every other value; a pred is 0 or 1."""
         name = self._label()
         lines: list[str] = []
         for case in range(count):

@@ -217,7 +217,7 @@ class Planner:
 
 
 def _overwritable(fusion: Instruction) -> dict[int, set[int]]:
-    """For each result of a "loops" kernel, the parameters that it reads only at the point, or in the slice, being written."""
+    """For each result of a "loops" kernel, the parameters that are read only where it is about to be written."""
     computation: HloComputation = fusion["computation"]
     stages = [computation.instructions[position] for position in fusion["stages"]]
     reads = {parameter: {parameter["number"]} for parameter in computation.parameters}

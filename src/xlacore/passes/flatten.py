@@ -111,7 +111,7 @@ class _Body:
             return from_leaves(shape, map(_empty, shape.leaves()))
         instruction = instruction.with_operands(map(_pack, operands))
         replacement = None
-        if not all([operand.shape.size for operand in instruction.operands]):
+        if 0 in [operand.shape.size for operand in instruction.operands]:
             replacement = without_empty_operands(instruction)
         replacement = replacement or expand(instruction)
         if replacement is None:

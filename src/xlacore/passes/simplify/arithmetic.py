@@ -72,7 +72,7 @@ def under_broadcast(instruction: Instruction) -> Instruction | None:
 
 
 def under_transpose(instruction: Instruction) -> Instruction | None:
-    """Computes before transposing, where the operands are transposed alike or uniform; the transpose may then cancel."""
+    """Computes before transposing, where the operands are transposed alike or uniform. It may then cancel."""
     moved = [x for x in instruction.operands if x.opcode != "broadcast" or x["dimensions"]]
     if not moved or any(x.opcode != "transpose" or x["dimensions"] != moved[0]["dimensions"] for x in moved):
         return None
