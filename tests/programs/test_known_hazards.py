@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.arrays import assert_matches, edge_values, types_of
-from support.platforms import build, run
+from support.platforms import build, client_for, run
 
 import xlacore as xc
 from xlacore import ops
@@ -245,3 +245,13 @@ def test_a_power_of_one_half_is_no_square_root(platform, element_type):
     x = np.array([-np.inf, -0.0], element_type.dtype)
     for result in run(platform, lambda p: [y**0.5 for y in (p, p.builder.constant(x))], x):
         assert result.tolist() == [np.inf, 0] and not np.signbit(result).any()
+
+
+@pytest.mark.parametrize("donate", [(), range(0, 450, 2)])
+def test_hundreds_of_buffers_pass_through(platform, donate):
+    client = client_for(platform)
+    xs = [np.arange((3, 100, 1001)[k % 3], dtype=np.int32) + k for k in range(450)]
+    computation = build(lambda *ps: [p + 1 if k % 5 == 0 else p for k, p in enumerate(ps)], *map(xc.Shape.of, xs))
+    results = client.transfer(client.compile(computation, donate=donate).run(list(map(client.transfer_to_server, xs))))
+    for k, (result, x) in enumerate(zip(results, xs, strict=True)):
+        assert_matches(result, x + (k % 5 == 0))

@@ -113,8 +113,11 @@ class ProgramEmitter(abc.ABC):
             with self.writing():
                 source.store(destination)
         elif source.text != destination.text:
-            with self.function.when(source.address() != destination.address()):
-                self.copy_bytes(destination, source, size)
+            self.copy_unless_same(destination, source, size)
+
+    def copy_unless_same(self, destination: Pointer, source: Pointer, size: int) -> None:
+        with self.function.when(source.address() != destination.address()):
+            self.copy_bytes(destination, source, size)
 
     def _step(
         self,

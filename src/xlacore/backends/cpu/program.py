@@ -27,6 +27,7 @@ from xlacore.passes.buffers import Planner
 
 _POLL_CYCLES = 2_000_000
 _OPTIMISED_SIZE = 20_000
+_OPTIMISED_BUFFERS = 400  # All are live at once, and optimising around them takes quadratic time.
 _COPY_CHUNK = 128 * 1024
 
 
@@ -72,10 +73,12 @@ class _CpuProgramEmitter(ProgramEmitter):
         self._constant_numbers: dict[int, int] = {}
         self._budget = Variable(self.function.constant(_POLL_CYCLES, S64))
         self._is_unbounded = False
+        self._has_many_buffers = False
 
     def emit_entry(self, hlo: HloModule) -> None:
         function, entry, program = self.function, hlo.entry, self._program
         argument_table, result_table, scratch, _ = function.parameters
+        self._has_many_buffers = len(entry.parameters) + len(entry.root.shape.elements) > _OPTIMISED_BUFFERS
         arguments: list[Held] = []
         for number, parameter in enumerate(entry.parameters):
             pointer = slot(argument_table, number).load_pointer()
@@ -88,7 +91,7 @@ class _CpuProgramEmitter(ProgramEmitter):
             self._poll()
         function.return_(function.constant(Status.OK, S32))
         function.is_cold = not function.has_loop and (
-            self.cycles > 20 * function.size or function.size > _OPTIMISED_SIZE
+            self.cycles > 20 * function.size or function.size > _OPTIMISED_SIZE or self._has_many_buffers
         )
         plan = self.planner.plan(entry)
         program.scratch_size, program.aliases = plan.scratch_size, plan.donations()
@@ -196,6 +199,13 @@ class _CpuProgramEmitter(ProgramEmitter):
         task = next((f for name, f in module.functions.items() if name.startswith("copy_chunks.")), None)
         captured: list[Value | Pointer] = [destination, source, self.function.constant(size, S64)]
         parallel_for(self._context, task or _copy_task(module), captured, -(-size // _COPY_CHUNK))
+
+    def copy_unless_same(self, destination: Pointer, source: Pointer, size: int) -> None:
+        if self._has_many_buffers and size < 2 * _COPY_CHUNK:  # No branch: LLVM's time is blocks times live buffers.
+            self.cycles += size / 32
+            destination.to(U8).copy_from(source, (source.address() != destination.address()).cast(S64) * size)
+        else:
+            super().copy_unless_same(destination, source, size)
 
     def end_step(self, cycles: float) -> None:
         function, budget = self.function, self._budget
