@@ -220,3 +220,8 @@ def test_memory_is_counted_and_returned(local):
     assert local.memory_stats()["bytes_in_use"] - before == 1 << 20
     del data
     assert local.memory_stats()["bytes_in_use"] == before <= local.memory_stats()["peak_bytes_in_use"] - (1 << 20)
+
+
+def test_a_scalar_on_the_device_converts_to_a_python_number(client):
+    data = client.transfer_to_server(np.float32(2.5))
+    assert (float(data), int(data)) == (2.5, 2)

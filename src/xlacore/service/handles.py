@@ -46,6 +46,12 @@ class GlobalData(Handle):
             raise InvalidArgumentError("this data is not in the host's memory, so it cannot be read without a copy")
         return np.asarray(self._service.transfer(self, None, None), dtype)
 
+    def __float__(self) -> float:
+        return float(self.__array__())
+
+    def __int__(self) -> int:
+        return int(self.__array__())
+
     def __dlpack__(self, **options: Any) -> Any:
         self._check_is_array()
         return self._service.to_dlpack(self, options)
