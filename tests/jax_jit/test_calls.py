@@ -53,6 +53,23 @@ def test_dtypes_follow_jax(x64, jitted=jit(lambda x, y: (x, x * y))):  # noqa: B
                 np.testing.assert_array_equal(actual, np.asarray(expected), strict=True)
 
 
+def test_a_call_like_the_last_one_still_sees_every_difference():
+    jitted = jit(lambda x, y=0: jax.tree.leaves(x)[0] * np.float16(2) + y + jnp.zeros((), float).itemsize)
+    one = np.ones((), np.float32)
+    for x, keywords, expected in [
+        (1.0, {}, np.float16(6)),
+        (one, {"y": 1}, np.float32(7)),
+        ((one,), {}, np.float32(6)),
+    ]:
+        assert jitted(one) == 6
+        np.testing.assert_array_equal(jitted(x, **keywords), expected, strict=True)
+    for x in (1.0, one, 1.0, np.ones(()), np.ones((), int), np.ones(()), 1):
+        np.testing.assert_array_equal(jitted(x), np.asarray(jax.jit(jitted.__wrapped__)(x)), strict=True)
+    with jax.enable_x64():
+        assert jitted(one) == 10
+    assert jitted(one) == 6
+
+
 def test_what_jax_refuses_is_refused():
     jitted = jit(lambda x: x + 1)
     jitted(1)

@@ -30,6 +30,11 @@ from xlacore.service.program import Program
 from xlacore.shape import ProgramShape, Shape
 
 
+class _Attempt(CallPath):
+    def _call(self, literals: Sequence[Any], out: Any, seed: int) -> None:
+        return None
+
+
 class LocalExecutable(CallPath):
     """A program compiled for one device. Call it with literals, or `run` it on `GlobalData`, from any thread."""
 
@@ -38,6 +43,9 @@ class LocalExecutable(CallPath):
         self._device = device
         self._programs = {False: program}  # By whether they time their kernels.
         self._route = service.route(program, device)
+        # Calls as this does if the direct path takes exactly those arguments. Else it gives None, and nothing has run.
+        self.attempt: CallPath = _Attempt()
+        self.attempt._route = self._route
         self.program_shape: ProgramShape = program.signature
 
     def hlo_text(self) -> str:
@@ -90,7 +98,7 @@ class LocalExecutable(CallPath):
         return programs[per_kernel]
 
     def _unload(self) -> None:
-        self._route, self._programs = None, {}
+        self._route, self.attempt._route, self._programs = None, None, {}
 
 
 class LocalClient(ExecutePath, Client):

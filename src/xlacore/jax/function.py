@@ -22,6 +22,11 @@ from xlacore.jax.internals import is_outside_transformations, trace_context
 _MAX_SIGNATURES = 4096  # For each function, as in JAX.
 _flatten = jax.tree_util.default_registry.flatten
 _ndarray = np.ndarray
+_PLAIN_KINDS = (np.ndarray, bool, int, float, complex)
+
+# Gives the result, or None without running anything if the arguments are not of its program's signature.
+_Attempt = Callable[..., Any] | None
+_Callers = dict[Hashable, tuple[Callable[..., Any], _Attempt]]  # By the kinds of the leaves.
 
 
 def jit(
@@ -79,15 +84,36 @@ class _Program:
                 results[position] = convert(results[position])
         return self._unflatten(results)
 
-    def caller(self, arguments: Sequence[Any]) -> Callable[..., Any]:
-        """What runs the program on leaves of the same kinds as these."""
+    def caller(self, arguments: Sequence[Any], is_flat: bool) -> tuple[Callable[..., Any], _Attempt]:
+        """What runs the program on leaves of the same kinds as these; and, if it can, on arguments of any kind."""
         run, parameters = self.run, self.executable.program_shape.parameters
         plan = [
             (k, leaves.argument_converter(arguments[k], p)) for k, p in zip(self.kept_leaves, parameters, strict=True)
         ]
-        if len(plan) == len(arguments) and not any(convert for _, convert in plan):
-            return run
-        return lambda *given: run(*[convert(given[k]) if convert else given[k] for k, convert in plan])
+        conversions = [(k, type(arguments[k]), getattr(arguments[k], "dtype", None), c) for k, c in plan if c]
+        attempt: _Attempt = None
+        if len(plan) == len(arguments):
+            # JAX's own types can be weak or not, which only a full key tells apart.
+            if is_flat and run is self.executable and all(kind in _PLAIN_KINDS for _, kind, _, _ in conversions):
+                attempt = _converting(self.executable.attempt, conversions, len(plan))
+            if not conversions:
+                return run, attempt
+        return lambda *given: run(*[convert(given[k]) if convert else given[k] for k, convert in plan]), attempt
+
+
+def _converting(attempt: Callable[..., Any], conversions: Sequence[tuple[int, Any, Any, Any]], count: int) -> _Attempt:
+    def convert_and_attempt(*given: Any) -> Any:
+        if len(given) != count:
+            return None
+        values = list(given)
+        for position, kind, dtype, convert in conversions:
+            value = values[position]
+            if type(value) is not kind or (dtype is not None and value.dtype is not dtype):
+                return None
+            values[position] = convert(value)
+        return attempt(*values)
+
+    return convert_and_attempt if conversions else attempt
 
 
 class Jitted:
@@ -116,8 +142,9 @@ class Jitted:
         self._platform = platform
         self._keep_on_device = keep_on_device
         # JAX's options seldom change, and comparing them is much cheaper than hashing them.
-        self._latest: tuple[Hashable, dict[Hashable, Callable[..., Any]]] = (None, {})
-        self._callers: dict[Hashable, dict[Hashable, Callable[..., Any]]] = {}  # By options, then by kinds of leaves.
+        self._latest: tuple[Hashable, _Callers] = (None, {})
+        self._callers: dict[Hashable, _Callers] = {}  # By options.
+        self._direct: tuple[Hashable, _Attempt] = (None, None)
         self._programs: dict[Hashable, _Program] = {}  # By options and types.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -128,6 +155,10 @@ class Jitted:
             context = trace_context()
             callers = self._callers.setdefault(context, {})
             self._latest = context, callers
+        # Most calls are like the last one, and the executable checks arrays faster than a key can be made of them.
+        direct_context, direct = self._direct
+        if direct and direct_context is context and not kwargs and (result := direct(*args)) is not None:
+            return result
         arguments: Sequence[Any]
         if kwargs or self._has_static:
             dynamic, static = self._split(args, kwargs)
@@ -138,10 +169,13 @@ class Jitted:
             key = [tree, None]
         for leaf in arguments:
             key.append((leaf.shape, leaf.dtype) if type(leaf) is _ndarray else leaves.kind_of(leaf))
-        caller = callers.get(signature := tuple(key))
-        if caller is None:
-            caller = self._program((context, *key[:2]), args, kwargs, arguments).caller(arguments)
-            _remember(callers, signature, caller)
+        entry = callers.get(signature := tuple(key))
+        if entry is None:
+            is_flat = key[1] is None and tree == jax.tree.structure((0,) * len(args))
+            entry = self._program((context, *key[:2]), args, kwargs, arguments).caller(arguments, is_flat)
+            _remember(callers, signature, entry)
+        caller, attempt = entry
+        self._direct = context, attempt
         try:
             return caller(*arguments)
         except FailedPreconditionError:
@@ -159,6 +193,7 @@ class Jitted:
     def clear_cache(self) -> None:
         """Forgets what was traced and compiled."""
         self._latest, self._callers, self._programs = (None, {}), {}, {}
+        self._direct = (None, None)
         self._tracer.clear_cache()
 
     def __reduce__(self) -> tuple[Any, ...]:

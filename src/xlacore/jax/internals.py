@@ -6,15 +6,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 from jax._src import config, core
 from jax._src.interpreters import mlir
+from jax._src.random import prng
 
 from xlacore.errors import UnimplementedError
 
 # The values of all the options that change what a function traces to.
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
 is_outside_transformations: Callable[[], bool] = core.trace_ctx.is_top_level
+KeyArray: Any = prng.PRNGKeyArray
 
 
 class Lowering(NamedTuple):
@@ -37,7 +38,6 @@ def key_data(key: Any) -> Any:
     return key._base_array
 
 
-def key_maker(data: Any, dtype: Any) -> Callable[[Any], Any]:
-    """What `jax.random.wrap_key_data` does with data like this, without its dispatch."""
-    key_class: Callable[..., Any] = type(jax.random.wrap_key_data(data, impl=dtype._impl))
-    return functools.partial(key_class, dtype._impl)
+def key_maker(dtype: Any) -> Callable[[Any], Any]:
+    """What `jax.random.wrap_key_data` does, without its dispatch."""
+    return functools.partial(KeyArray, dtype._impl)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +25,8 @@ def kind_of(leaf: Any) -> Any:
         return leaf.shape
     if kind in _PYTHON_SCALARS:
         return kind
+    if kind is internals.KeyArray:  # Its own aval is worked out anew each time.
+        return leaf.dtype, internals.key_data(leaf).aval
     if (aval := getattr(leaf, "aval", None)) is not None:
         return kind, aval
     if isinstance(leaf, np.ndarray | np.generic):
@@ -63,12 +64,13 @@ def argument_converter(leaf: Any, parameter: Shape) -> Converter | None:
         return lambda zeros: np.zeros(zeros.shape, bool)
     if dtype is not None and dtype == parameter.dtype:
         return None if type(leaf) in (np.ndarray, GlobalData) else np.asarray
-    return functools.partial(np.asarray, dtype=parameter.dtype)
+    wanted = parameter.dtype
+    return lambda value: np.asarray(value, wanted)
 
 
 def result_converter(aval: Any) -> Converter | None:
     if is_key(aval.dtype):
-        make_key = internals.key_maker(np.zeros(physical_shape(aval).dimensions, np.uint32), aval.dtype)
+        make_key = internals.key_maker(aval.dtype)
         return lambda data: make_key(np.asarray(data))
     if aval.dtype == jax.dtypes.float0:
         return lambda _: np.zeros(aval.shape, aval.dtype)
