@@ -231,7 +231,7 @@ cdef class Plan:
             covered[index] = self.axes[index].extent
         if min(row_bytes, column_bytes) < VECTOR or row_bytes < 4 * size or (size < 16 and column_bytes < 4 * size):
             return False
-        self.kernel = kernels.transpose if kernels.transpose and (size == 1 or size == 2 or size == 4) else move
+        self.kernel = kernels.transpose if kernels.transpose else move
         self.pattern.rows = self.table(order, rows, NULL, &self.pattern.row_count)
         self.pattern.columns = self.table(self.by_source, columns, NULL, &self.pattern.column_count)
         self.place_spots(covered)

@@ -83,8 +83,6 @@ XLA_INLINE void xla_move_as(char *restrict to, const char *restrict from, const 
 
 static void xla_move(char *to, const char *from, const xla_pattern *p) {
     const ptrdiff_t size = p->size;
-    if (size == 3) return xla_move_as(to, from, p, 3, 2);
-    if (size == 6) return xla_move_as(to, from, p, 6, 4);
 #define XLA_CASE(width) \
     if (size == width) return xla_move_as(to, from, p, width, width); \
     if (size < 2 * width) return xla_move_as(to, from, p, size, width);
@@ -100,11 +98,37 @@ XLA_INLINE xla_vector xla_load_vector(const void *from) {
     return vector;
 }
 
+/* Elements of 3 and 6 bytes, such as pixels, are widened to lanes of 4 and 8 on the way in, and narrowed again. */
+static const uint8_t xla_widen[2][16] = {{0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0},
+                                         {0, 1, 2, 3, 4, 5, 0, 0, 6, 7, 8, 9, 10, 11, 0, 0}};
+static const uint8_t xla_narrow[2][16] = {{0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14},
+                                          {0, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13}};
+typedef uint32_t xla_words __attribute__((vector_size(16)));
+typedef uint64_t xla_halves __attribute__((vector_size(16)));
+
+XLA_WITH("ssse3") XLA_INLINE xla_vector xla_load_side(const char *from, const int size) {
+    if (size % 3) return xla_load_vector(from);
+    uint64_t low;
+    uint32_t high;
+    memcpy(&low, from, 8), memcpy(&high, from + 8, 4);
+    xla_words words = (xla_words)(xla_halves){low, 0};
+    words[2] = high;
+    return XLA_SELECT((xla_vector)words, xla_load_vector(xla_widen[size / 6]));
+}
+
+XLA_WITH("ssse3") XLA_INLINE void xla_store_side(char *to, xla_vector side, const int size) {
+    if (size % 3) return (void)memcpy(to, &side, 16);
+    side = XLA_SELECT(side, xla_load_vector(xla_narrow[size / 6]));
+    const uint64_t low = ((xla_halves)side)[0];
+    const uint32_t high = ((xla_words)side)[2];
+    memcpy(to, &low, 8), memcpy(to + 8, &high, 4);
+}
+
 /* Transposes squares of one vector a side. The last of each row and column overlaps the one before. */
-XLA_INLINE void xla_transpose_as(char *restrict to, const char *restrict from, const xla_pattern *pattern,
-                                 const int size) {
+XLA_WITH("ssse3") XLA_INLINE void xla_transpose_as(char *restrict to, const char *restrict from,
+                                                   const xla_pattern *pattern, const int size) {
     const xla_pattern p = *pattern;
-    const int side = 16 / size;
+    const int lane = size % 3 ? size : size / 3 * 4, side = 16 / lane;
     for (const xla_offsets *spot = p.spots; spot < p.spots + p.spot_count; spot++) {
         for (ptrdiff_t i = 0; i < p.row_count; i += side) {
             if (i + side > p.row_count) i = p.row_count - side;
@@ -113,15 +137,15 @@ XLA_INLINE void xla_transpose_as(char *restrict to, const char *restrict from, c
                 const char *source = from + spot->from + j * size;
                 char *target = to + spot->to + i * size;
                 xla_vector square[16], next[16];
-                XLA_UNROLL for (int k = 0; k < side; k++) square[k] = xla_load_vector(source + p.rows[i + k].from);
+                XLA_UNROLL for (int k = 0; k < side; k++) square[k] = xla_load_side(source + p.rows[i + k].from, size);
                 XLA_UNROLL for (int round = 1; round < side; round *= 2) {
                     XLA_UNROLL for (int k = 0; k < side / 2; k++) {
-                        next[2 * k] = XLA_ZIP_LOW(size, square[k], square[k + side / 2]);
-                        next[2 * k + 1] = XLA_ZIP_HIGH(size, square[k], square[k + side / 2]);
+                        next[2 * k] = XLA_ZIP_LOW(lane, square[k], square[k + side / 2]);
+                        next[2 * k + 1] = XLA_ZIP_HIGH(lane, square[k], square[k + side / 2]);
                     }
                     XLA_UNROLL for (int k = 0; k < side; k++) square[k] = next[k];
                 }
-                XLA_UNROLL for (int k = 0; k < side; k++) memcpy(target + p.columns[j + k].to, &square[k], 16);
+                XLA_UNROLL for (int k = 0; k < side; k++) xla_store_side(target + p.columns[j + k].to, square[k], size);
             }
         }
     }
@@ -131,7 +155,10 @@ XLA_INLINE void xla_transpose_as(char *restrict to, const char *restrict from, c
     attributes static void name(char *to, const char *from, const xla_pattern *p) { \
         if (p->size == 1) xla_transpose_as(to, from, p, 1); \
         else if (p->size == 2) xla_transpose_as(to, from, p, 2); \
-        else xla_transpose_as(to, from, p, 4); \
+        else if (p->size == 3) xla_transpose_as(to, from, p, 3); \
+        else if (p->size == 4) xla_transpose_as(to, from, p, 4); \
+        else if (p->size == 6) xla_transpose_as(to, from, p, 6); \
+        else xla_move(to, from, p); \
     }
 
 #define XLA_SHUFFLE(name, attributes, vector, merge) \
@@ -156,7 +183,7 @@ XLA_INLINE void xla_transpose_as(char *restrict to, const char *restrict from, c
         else name##_as(to, from, p, p->depth); \
     }
 
-XLA_TRANSPOSE(xla_transpose, )
+XLA_TRANSPOSE(xla_transpose, XLA_WITH("ssse3"))
 XLA_SHUFFLE(xla_shuffle16, XLA_WITH("ssse3"), xla_vector, result | XLA_SELECT(bytes, selector))
 #endif
 
@@ -183,8 +210,9 @@ static inline void xla_finish_streaming(void) { _mm_sfence(); }
 /* Level 0 is plain C, 1 has 128-bit vectors, and 2 all that there is. */
 static xla_kernels xla_choose_kernels(int level) {
     xla_kernels kernels = {0};
-    if (level >= 1) kernels.transpose = xla_transpose, kernels.stream = xla_stream;
-    if (level >= 1 && __builtin_cpu_supports("ssse3")) kernels.shuffle16 = xla_shuffle16;
+    if (level >= 1) kernels.stream = xla_stream;
+    if (level >= 1 && __builtin_cpu_supports("ssse3"))
+        kernels.transpose = xla_transpose, kernels.shuffle16 = xla_shuffle16;
     if (level >= 2 && __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vl"))
         kernels.transpose = xla_transpose_avx512, kernels.shuffle64 = xla_shuffle64, kernels.stream = xla_stream_avx512;
     return kernels;
