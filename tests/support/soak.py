@@ -99,9 +99,7 @@ def main():
         resident, mappings, threads = growth(scenario, steps)
         allowed = 8 * MIB + (LOST_BYTES_PER_COMPILE * steps if scenario in (programs, clients) else 0)
         is_flat &= resident < allowed and mappings < 30 and threads <= 0
-        print(
-            f"{steps} {scenario.__name__}: {resident / MIB:+.1f} MiB, {mappings:+} mappings, {threads:+} threads"
-        )
+        print(f"{steps} {scenario.__name__}: {resident / MIB:+.1f} MiB, {mappings:+} mappings, {threads:+} threads")
     sys.exit(0 if is_flat else "the footprint grew")
 
 
