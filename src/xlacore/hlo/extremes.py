@@ -25,10 +25,9 @@ def finds_extreme(reduce: Instruction) -> bool:
     reducer: HloComputation = reduce["to_apply"]
     position_type = positions.shape.element_type
     if (
-        positions.opcode != "iota"
-        or (positions["dimension"],) != reduce["dimensions"]
+        (dimension := _counted_dimension(positions)) != reduce["dimensions"][0]
         or not position_type.is_integer
-        or positions.shape.dimensions[positions["dimension"]] > np.iinfo(position_type.dtype).max
+        or positions.shape.dimensions[dimension] > np.iinfo(position_type.dtype).max
         or not _keeps_roles_apart(reducer)
     ):
         return False
@@ -42,6 +41,14 @@ def finds_extreme(reduce: Instruction) -> bool:
         if same_value and np.array_equal(position, np.where(keeps, i, j)):
             return True
     return False
+
+
+def _counted_dimension(positions: Instruction) -> int:
+    """The dimension along which an iota counts, or else -1. HLO text spells one as a broadcast vector."""
+    source = positions.operands[0] if positions.opcode == "broadcast" else positions
+    if source.opcode != "iota":
+        return -1
+    return int(source["dimension"] if source is positions else positions["dimensions"][source["dimension"]])
 
 
 def _keeps_roles_apart(reducer: HloComputation) -> bool:
