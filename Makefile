@@ -17,9 +17,11 @@ demo: $(VENV)/has-base
 test: $(VENV)/has-dev
 	$(BIN)/python -m pytest -q -n 2 $(TESTS)
 
-bench: $(VENV)/has-dev
+bench: $(VENV)/has-bench
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python bench/programs.py
+	$(BIN)/python bench/programs.py --peers
+	$(BIN)/python bench/programs.py --set unseen
+	$(BIN)/python bench/startup.py
 	$(BIN)/python bench/runtime.py
 	$(BIN)/python bench/remote.py
 	$(BIN)/mpiexec -n 2 $(BIN)/python bench/mpi.py

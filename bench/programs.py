@@ -1,11 +1,12 @@
 """Times whole programs beside jaxlib: the same StableHLO, the same cores, one run.
 
-    python bench/programs.py [--set workloads|unseen] [--avx2] [--profile] [NAME_OR_FAMILY ...]
+    python bench/programs.py [--set workloads|unseen] [--avx2] [--peers] [--profile] [NAME_OR_FAMILY ...]
 
 Results are compared before anything is timed. Arguments are already on each side's device.
 """
 
 import argparse
+import functools
 import importlib
 import os
 import statistics
@@ -46,6 +47,21 @@ def least_times(actions, rounds):
     return [min(samples[side :: len(actions)]) for side in range(len(actions))]
 
 
+def beside_peers(name, executable, arguments, rounds):
+    """Our time and each peer's, all with NumPy arrays in and out."""
+    import peers
+
+    times = {}
+    for label, functions in (("NumPy", peers.NUMPY), ("Numba", peers.NUMBA)):
+        if name in functions:
+            sides = [functools.partial(side, *arguments) for side in (executable, functions[name])]
+            result = sides[1]()
+            check(f"{name} in {label}", sides[0](), result if isinstance(result, tuple) else [result])
+            times[label] = timing.in_turn(sides, rounds=rounds)
+            time.sleep(0.3)  # Lets their threads stop spinning.
+    return times
+
+
 def measure(name, function, inputs, options):
     import jax
     from jax.extend import backend
@@ -77,6 +93,7 @@ def measure(name, function, inputs, options):
             client.execute(computation, on_our_device, profile=profile)
         print(profile)
     return {
+        **(beside_peers(name, ours, arguments, options.rounds) if options.peers else {}),
         "run": run,
         "compile": least_times([compile_ours, compile_theirs], (options.rounds + 1) // 3),
         "scratch": [scratch, theirs.memory_analysis().temp_size_in_bytes],
@@ -97,6 +114,11 @@ def report(label, rows):
     print(
         f"{label:24}{times[0][0]:>10}{times[0][1]:>10}{run:8.2f}×"
         f"{times[1][0]:>12}{times[1][1]:>10}{compiling:8.2f}×{scratch:10.2f}×",
+        *(
+            f" {peer} {mean_ratio(rows, peer):.2f}×"
+            for peer in ("NumPy", "Numba")
+            if len(rows) == 1 and peer in rows[0]
+        ),
         flush=True,
     )
 
@@ -106,6 +128,7 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--set", default="workloads", help="the module that holds WORKLOADS")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--peers", action="store_true", help="add NumPy and Numba, where they can express a program")
     parser.add_argument("--profile", action="store_true", help="print the time of each kernel")
     parser.add_argument("--check", action="store_true", help="compare results, and time nothing")
     parser.add_argument("--rounds", type=int, default=7)
