@@ -9,10 +9,11 @@ from xlacore.codegen.function import Module, PointerTo
 from xlacore.codegen.llvm import LoadedCode, emit_object, host_target
 from xlacore.codegen.target import Target
 from xlacore.element_type import S64, U8, ElementType
-from xlacore.hlo.compose import Term, parameter
+from xlacore.hlo.compose import parameter
 from xlacore.hlo.ir import HloComputation
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import make_complex
+from xlacore.hlo.term import Term
 from xlacore.passes.expand.complex import split_complex
 from xlacore.shape import Shape
 

@@ -14,6 +14,7 @@ from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
+from xlacore.hlo.term import Term
 from xlacore.hlo.values import copy_of
 from xlacore.literal import as_array
 from xlacore.service.tracker import ComputationTracker
@@ -25,7 +26,7 @@ class _HasTracker(Protocol):
     def computation_tracker(self) -> ComputationTracker: ...
 
 
-class Op(compose.Term):
+class Op(Term):
     """A value in a computation being built. It has `.shape`, Python's operators and NumPy's basic slicing."""
 
     __slots__ = ("builder",)

@@ -16,6 +16,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
+from xlacore.hlo.term import Term
 from xlacore.limits import MAX_RANK
 from xlacore.shape import Shape
 
@@ -105,10 +106,10 @@ def multiply_high(*operands: Instruction) -> Instruction:
     """The upper half of the full product of two integers."""
     element_type = make("multiply", *operands).shape.element_type
     require(element_type.is_integer, "mulhi: the operands must be integers; got {}", element_type)
-    x, y = compose.Term(operands[0]), compose.Term(operands[1])
+    x, y = Term(operands[0]), Term(operands[1])
     if element_type.bits < 64:
         wide = ElementType.of(f"{str(element_type)[0]}{2 * element_type.bits}")
-        product: compose.Term = x.astype(wide) * y.astype(wide)
+        product: Term = x.astype(wide) * y.astype(wide)
         return (product >> element_type.bits).astype(element_type).instruction
     # Long multiplication in halves. `>>` extends the sign of a signed type, which makes this right for both.
     mask = (1 << 32) - 1
@@ -136,7 +137,7 @@ def compare(operands: Sequence[Instruction], direction: str, order: str) -> Inst
         raise UnimplementedError(f"the order {order:.40} is not supported")
     is_float = all(x.shape.element_type.is_float for x in operands)
     if is_float and order == "WEAK":  # The zeros are equal, and so are all NaNs, which come last.
-        operands = [(x != x).select(math.nan, (x == 0).select(0, x)).instruction for x in map(compose.Term, operands)]
+        operands = [(x != x).select(math.nan, (x == 0).select(0, x)).instruction for x in map(Term, operands)]
     return make("compare", *operands, direction=direction, total_order=is_float and order in ("TOTAL", "WEAK"))
 
 

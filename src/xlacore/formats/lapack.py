@@ -17,6 +17,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
+from xlacore.hlo.term import Term
 from xlacore.shape import Shape
 
 TARGET = re.compile(r"lapack_[sdcz](\w+)")
@@ -44,7 +45,7 @@ def _potrf(operands: Operands, config: Dictionary) -> Results:
     factor = make("cholesky", *operands, lower=_is(config, "uplo", "L"))
     if not factor.shape.size:
         return [factor]
-    corner = compose.Term(factor)[..., 0, 0]
+    corner = Term(factor)[..., 0, 0]
     return factor, (corner != corner).astype(S32).instruction
 
 
@@ -57,7 +58,7 @@ def _trsm(operands: Operands, config: Dictionary) -> Results:
         "lower": _is(config, "uplo", "L"),
         "unit_diagonal": _is(config, "diag", "U"),
     }
-    solution = compose.Term(make("triangular-solve", *operands[:2], transpose_a=operation, **flags))
+    solution = Term(make("triangular-solve", *operands[:2], transpose_a=operation, **flags))
     return [(solution * operands[2] if len(operands) > 2 else solution).instruction]  # Older versions pass a scale.
 
 

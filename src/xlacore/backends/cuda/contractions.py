@@ -14,12 +14,12 @@ from xlacore.backends.cuda.plan import Gemm
 from xlacore.codegen.registers import runs_in_registers
 from xlacore.element_type import F32, PRED, S32, S64
 from xlacore.hlo import compose
-from xlacore.hlo.compose import Term
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.term import Term
 from xlacore.shape import Shape
 
 # A library's call pays from this many products, if neither operand is nearly a vector.

@@ -12,6 +12,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import DEFINITIONS, make
 from xlacore.hlo.ops.rules import require
+from xlacore.hlo.term import Term
 
 # StableHLO and CHLO spell these as HLO does, with "_" for "-".
 _PLAIN = [name for name, definition in DEFINITIONS.items() if definition.elementwise and not definition.attributes]
@@ -55,7 +56,7 @@ def _broadcasting(op: Application) -> Instruction:
 
 
 def _is_infinite(op: Application) -> Instruction:
-    x = compose.Term(op.take(1)[0])
+    x = Term(op.take(1)[0])
     if op.name == "is_inf":
         return (abs(x) == math.inf).instruction
     return (x == (math.inf if op.name == "is_pos_inf" else -math.inf)).instruction

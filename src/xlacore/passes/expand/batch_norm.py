@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from xlacore.element_type import F32
-from xlacore.hlo.compose import Term
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.rules import other_dimensions
+from xlacore.hlo.term import Term
 from xlacore.passes.expand.tracing import as_call, fold
 
 _Sum = Callable[[Term], Term]

@@ -14,9 +14,9 @@ import numpy as np
 
 from xlacore.errors import InternalError
 from xlacore.hlo import compose
-from xlacore.hlo.compose import Term
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
 from xlacore.hlo.ops import make
+from xlacore.hlo.term import Term
 from xlacore.passes.expand import complex_parts
 from xlacore.passes.expand.complex_functions import FUNCTIONS
 from xlacore.passes.expand.complex_parts import Parts

@@ -6,7 +6,8 @@ import math
 from typing import NamedTuple
 
 from xlacore.element_type import F32, F64
-from xlacore.hlo.compose import Term, scalar
+from xlacore.hlo.compose import scalar
+from xlacore.hlo.term import Term
 
 
 class Parts(NamedTuple):

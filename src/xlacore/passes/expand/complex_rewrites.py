@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 from xlacore.element_type import S64
 from xlacore.hlo import compose
-from xlacore.hlo.compose import Term
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.term import Term
 
 
 def _from_real(real: Instruction) -> Instruction:

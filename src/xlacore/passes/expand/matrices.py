@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 
 from xlacore.element_type import F32, S32
 from xlacore.hlo import compose
-from xlacore.hlo.compose import Term
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
+from xlacore.hlo.term import Term
 from xlacore.passes.expand.tracing import as_call, repeat
 
 Position: TypeAlias = int | Term

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from xlacore.element_type import F32, F64, U32, U64, ElementType
 from xlacore.hlo import compose
-from xlacore.hlo.compose import Term
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.random import (
@@ -17,6 +16,7 @@ from xlacore.hlo.ops.random import (
     THREEFRY_ROTATIONS,
     paired_dimension,
 )
+from xlacore.hlo.term import Term
 from xlacore.passes.expand.tracing import as_call, join
 from xlacore.shape import Shape
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from xlacore.element_type import S32, S64
 from xlacore.hlo import compose
-from xlacore.hlo.compose import Term
 from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order
 from xlacore.hlo.ops import make
+from xlacore.hlo.term import Term
 from xlacore.shape import Shape
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from xlacore.hlo.compose import Term
+from xlacore.hlo.term import Term
 from xlacore.passes.expand.matrices import (
     BLOCK,
     COLUMNS,

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 
 from xlacore.element_type import S64, U64
 from xlacore.hlo import compose
-from xlacore.hlo.compose import Term
 from xlacore.hlo.indexing import reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import monoids
+from xlacore.hlo.term import Term
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS, is_unrolled
 from xlacore.passes.simplify.folding import splat_value
 

@@ -10,6 +10,7 @@ from xlacore.element_type import BF16, F32, S8, S16, S32, U8, U16, U32, ElementT
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
+from xlacore.hlo.term import Term
 
 # bf16 numbers of at least 2^-56 end at 2^-63 or above, so no sum of their products can be subnormal.
 _LEAST_SAFE_BF16 = (127 - 56) << 7
@@ -42,7 +43,7 @@ def in_pairs(operand: Instruction, dimension: int) -> Instruction:
     for first in (0, 1):
         half = compose.slice_in_dim(operand, first, size, dimension, 2)
         bits = make("bitcast-convert", half, element_type=U16) if is_float else compose.convert(half, U16)
-        halves.append(compose.Term(compose.convert(bits, U32)))
+        halves.append(Term(compose.convert(bits, U32)))
     return make("bitcast-convert", (halves[0] | halves[1] << 16).instruction, element_type=F32 if is_float else S32)
 
 
