@@ -81,6 +81,27 @@ def slice_in_dim(x: Instruction, start: int, limit: int, dimension: int, stride:
     return x if result.shape == x.shape else result
 
 
+def pad_in_dim(
+    x: Instruction, value: Instruction, dimension: int, low: int, high: int, interior: int = 0
+) -> Instruction:
+    if not (low or high or interior):
+        return x
+    lows, highs, interiors = ([n * (d == dimension) for d in range(x.shape.rank)] for n in (low, high, interior))
+    return make("pad", x, value, low=lows, high=highs, interior=interiors)
+
+
+def variadic(arrays: Sequence[Instruction]) -> Instruction:
+    """The value of a variadic op: one array bare, and several as a tuple."""
+    return arrays[0] if len(arrays) == 1 else make("tuple", *arrays)
+
+
+def arrays_of(value: Instruction) -> list[Instruction]:
+    """The inverse of `variadic`."""
+    if value.shape.is_array:
+        return [value]
+    return [make("get-tuple-element", value, index=k) for k in range(len(value.shape.elements))]
+
+
 def broadcast_in_dim(x: Instruction, sizes: Iterable[int], dimensions: Iterable[int]) -> Instruction:
     """StableHLO's broadcast: `dimensions` may come in any order, and a size of 1 stretches."""
     sizes, dimensions = tuple(sizes), tuple(dimensions)

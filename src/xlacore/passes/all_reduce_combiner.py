@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.collectives import reducer_opcode
@@ -27,10 +28,9 @@ def combine_all_reduces(computation: HloComputation) -> HloComputation:
         if old in joined:
             batch = joined[old]
             effect = make("all-reduce", *(new[x] for member in batch for x in member.operands), **old.attributes)
-            results = (make("get-tuple-element", effect, index=i) for i in range(len(effect.operands)))
+            results = iter(compose.arrays_of(effect))
             for member in batch:
-                own = [next(results) for _ in member.operands]
-                new[member] = make("tuple", *own) if member.shape.is_tuple else own[0]
+                new[member] = compose.variadic([next(results) for _ in member.operands])
         else:
             effect = new[old] = old.with_operands(new[operand] for operand in old.operands)
         if old.has_effect:

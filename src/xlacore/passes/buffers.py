@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.reducers import results_of
 from xlacore.passes.fusion.rules import is_long_reduce, is_pointwise, updated_operands
 from xlacore.shape import Shape
 
@@ -234,7 +235,6 @@ def _overwritable(fusion: Instruction) -> dict[int, set[int]]:
         if instruction in stages:
             last_reader.update(dict.fromkeys(numbers, stages.index(instruction)))
             reads[instruction] = set()
-    root = computation.root
     return {
         result: {
             number
@@ -244,7 +244,7 @@ def _overwritable(fusion: Instruction) -> dict[int, set[int]]:
             and computation.parameters[number].shape.dimensions == stage.shape.dimensions
             and computation.parameters[number].shape.nbytes == stage.shape.nbytes
         }
-        for result, stage in enumerate(root.operands if root.opcode == "tuple" else (root,))
+        for result, stage in enumerate(results_of(computation))
         if not is_long_reduce(stage)
     }
 

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
-
-
-def _bare_or_tuple(results: Sequence[Instruction]) -> Instruction:
-    return results[0] if len(results) == 1 else make("tuple", *results)
 
 
 def without_empty_operands(instruction: Instruction) -> Instruction | None:
@@ -26,10 +20,10 @@ def without_empty_operands(instruction: Instruction) -> Instruction | None:
     if opcode == "dynamic-update-slice":
         return operands[0]
     if opcode == "scatter" and not operands[-1].shape.size:
-        return _bare_or_tuple(operands[:count])
+        return compose.variadic(operands[:count])
     if opcode == "reduce":
         sizes = next(shape.leaves()).dimensions
-        return _bare_or_tuple([compose.broadcast_to(initial, sizes) for initial in operands[count:]])
+        return compose.variadic([compose.broadcast_to(initial, sizes) for initial in operands[count:]])
     if opcode == "reduce-window":
         # Every window holds nothing but padding, so one of them gives them all.
         window, sizes = instruction["window_dimensions"], next(shape.leaves()).dimensions
@@ -37,6 +31,5 @@ def without_empty_operands(instruction: Instruction) -> Instruction | None:
         one = make(
             "reduce", *padding, *operands[count:], dimensions=range(len(window)), to_apply=instruction["to_apply"]
         )
-        totals = [one] if count == 1 else [make("get-tuple-element", one, index=k) for k in range(count)]
-        return _bare_or_tuple([compose.broadcast_to(total, sizes) for total in totals])
+        return compose.variadic([compose.broadcast_to(total, sizes) for total in compose.arrays_of(one)])
     return None

@@ -7,7 +7,7 @@ entry takes and gives its array leaves as they lie in memory.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ def _check_inlined_size(module: HloModule) -> None:
 def _unpack(instruction: Instruction) -> _Tree:
     shape = instruction.shape
     if shape.is_tuple:
-        return tuple([_unpack(make("get-tuple-element", instruction, index=k)) for k in range(len(shape.elements))])
+        return tuple(map(_unpack, compose.arrays_of(instruction)))
     return instruction if shape.is_array else None
 
 
@@ -145,8 +145,7 @@ class _Body:
         return HloComputation.reaching(computation.name, parameters, root, body.effects)
 
     def _results(self, original: Instruction, lowered: Instruction) -> _Tree:
-        leaves: Iterator[Instruction] = iter(self._emit(lowered))
-        return from_leaves(original.shape, leaves)
+        return from_leaves(original.shape, iter(self._emit(lowered)))
 
     def _while(self, instruction: Instruction, initial: _Tree) -> _Tree:
         state = list(leaves_of(initial))

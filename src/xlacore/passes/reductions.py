@@ -50,7 +50,7 @@ def split_reduction(
         while (block := (block_terms or _block_terms)(x, dimensions, opcode)) is not None:
             x, dimensions = _reduce_blocks(x, dimensions, opcode, block)
         results.append(compose.convert(_reduce(x, initial, dimensions, opcode), own_type))
-    return results[0] if len(results) == 1 else make("tuple", *results)
+    return compose.variadic(results)
 
 
 def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:
@@ -90,9 +90,8 @@ def _reduce_blocks(x: Instruction, dimensions: list[int], opcode: str, block: in
         n for n in range(max(wanted // 2, 2), 2 * wanted + 1) if sizes[cut] % n == 0 and (n % 16 == 0 or n < 64)
     ]
     length = min(divisors, key=lambda n: abs(n - wanted), default=wanted)
-    if missing := -sizes[cut] % length:
-        nothing = [0] * len(sizes)
-        x = make("pad", x, neutral, low=nothing, high=[*nothing[:cut], missing, *nothing[cut + 1 :]], interior=nothing)
+    missing = -sizes[cut] % length
+    x = compose.pad_in_dim(x, neutral, cut, 0, missing)
     sizes[cut : cut + 1] = [(sizes[cut] + missing) // length, length]
     blocks = _reduce(compose.reshape(x, sizes), neutral, [d + 1 for d in dimensions[position:]], opcode)
     return blocks, dimensions[: position + 1]

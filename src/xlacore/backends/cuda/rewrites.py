@@ -11,11 +11,11 @@ from xlacore.backends.cuda.plan import Fft
 from xlacore.codegen.registers import runs_in_registers
 from xlacore.element_type import S32
 from xlacore.hlo import compose
+from xlacore.hlo.compose import pad_in_dim
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.reducers import is_order_free
 from xlacore.hlo.term import Term
-from xlacore.passes.algorithms.scalars import pad_in_dim
 from xlacore.passes.algorithms.sorts import values_by_order
 from xlacore.passes.expand.matrices import conjugate
 from xlacore.passes.fusion.rules import HeroRule, Policy

@@ -23,21 +23,3 @@ def over_arrays(expressions: Sequence[Instruction], arguments: Sequence[Instruct
         else:
             new[old] = make(old.opcode, *[new[operand] for operand in old.operands], **old.attributes)
     return [new[expression] for expression in expressions]
-
-
-def results(instruction: Instruction) -> list[Instruction]:
-    """The arrays of a variadic op."""
-    if instruction.shape.is_array:
-        return [instruction]
-    return [make("get-tuple-element", instruction, index=k) for k in range(len(instruction.shape.elements))]
-
-
-def variadic(arrays: Sequence[Instruction]) -> Instruction:
-    return arrays[0] if len(arrays) == 1 else make("tuple", *arrays)
-
-
-def pad_in_dim(
-    x: Instruction, value: Instruction, dimension: int, low: int, high: int, interior: int = 0
-) -> Instruction:
-    low_, high_, interior_ = ([n * (d == dimension) for d in range(x.shape.rank)] for n in (low, high, interior))
-    return make("pad", x, value, low=low_, high=high_, interior=interior_) if low or high or interior else x

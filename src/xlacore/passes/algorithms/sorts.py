@@ -7,13 +7,14 @@ from collections.abc import Collection, Sequence
 
 from xlacore.element_type import PRED, U8
 from xlacore.hlo import compose
+from xlacore.hlo.compose import pad_in_dim, variadic
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import identity
 from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.comparators import sort_keys
-from xlacore.passes.algorithms.scalars import over_arrays, pad_in_dim, variadic
+from xlacore.passes.algorithms.scalars import over_arrays
 
 _SHORTEST_GROUP = 16
 

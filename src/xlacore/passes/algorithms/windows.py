@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from xlacore.element_type import F32, S32, S64
 from xlacore.hlo import compose
+from xlacore.hlo.compose import arrays_of, pad_in_dim, variadic
 from xlacore.hlo.elementwise import is_elementwise
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -16,7 +17,7 @@ from xlacore.hlo.ops.reduction import DILATED_WINDOW
 from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import identity, is_order_free, monoids, results_of
 from xlacore.hlo.term import Term
-from xlacore.passes.algorithms.scalars import over_arrays, pad_in_dim, results, variadic
+from xlacore.passes.algorithms.scalars import over_arrays
 
 Arrays = Sequence[Instruction]  # One for each input.
 
@@ -225,7 +226,7 @@ class _Slider:
         sizes = arrays[0].shape.dimensions
         size, stride, low, _, base_dilation, dilation = (field[dimension] for field in window)
         if size <= MAX_ORDERED_TERMS or _suits_taps(window, sizes):
-            return results(_reduce_window(arrays, self._initials, self._reducer, window))
+            return arrays_of(_reduce_window(arrays, self._initials, self._reducer, window))
         span = (window.counts(sizes)[dimension] - 1) * stride + 1  # From the first window's start to the last's.
         direction, first = _cumulative_direction(window, sizes, dimension), 0
         if _leaps(window) and size <= _MOST_OVERLAP_ALONG_ONE * stride:
@@ -234,7 +235,7 @@ class _Slider:
                 _rows(window_base(window, x, x0), starts.instruction, size)
                 for x, x0 in zip(arrays, self._initials, strict=True)
             ]
-            return results(make("reduce", *rows, *self._initials, dimensions=[len(sizes)], to_apply=self._reducer))
+            return arrays_of(make("reduce", *rows, *self._initials, dimensions=[len(sizes)], to_apply=self._reducer))
         if direction > 0:
             end = size - 1 - low  # Of the first window.
             first = max(end, 0)
@@ -252,7 +253,7 @@ class _Slider:
         return [_resized(x, filler, dimension, size, start) for x, filler in zip(arrays, self._initials, strict=True)]
 
     def _scan(self, arrays: Arrays, dimension: int, reverse: bool) -> Arrays:
-        return results(
+        return arrays_of(
             make("scan", *arrays, *self._initials, dimension=dimension, reverse=reverse, to_apply=self._reducer)
         )
 

@@ -117,7 +117,7 @@ class _Splitter:
         if x.opcode == "tuple":
             return [leaf for element in x.operands for leaf in self._leaves(element)]
         if x.shape.is_tuple:
-            return self._leaves(make("tuple", *(Term(x)[k].instruction for k in range(len(x.shape.elements)))))
+            return self._leaves(make("tuple", *compose.arrays_of(x)))
         if not x.shape.element_type.is_complex:
             return [x]
         if x not in self._edges:

@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 from xlacore.element_type import F32, S32
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
-from xlacore.hlo.ops import make
 from xlacore.hlo.term import Term
 from xlacore.passes.expand.tracing import as_call, repeat
 
@@ -44,8 +43,7 @@ def matrix_expansion(algorithm: Callable[..., Sequence[Term]]) -> Callable[[Inst
         leaves = list(instruction.shape.leaves())
         if leaves[0].size:
             return as_traced_call(instruction)
-        empty = [compose.full(0, leaf) for leaf in leaves]
-        return make("tuple", *empty) if instruction.shape.is_tuple else empty[0]
+        return compose.variadic([compose.full(0, leaf) for leaf in leaves])
 
     return expansion
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, Instruction, post_order
+from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.structure import Interner
 from xlacore.passes.fusion.groups import Group
@@ -54,9 +54,9 @@ def _fusion(
         if instruction is last:
             operands[: len(updated)] = parameters[: len(updated)]
         clones[instruction] = instruction.with_operands(operands)
-    root = clones[outputs[0]] if len(outputs) == 1 else make("tuple", *[clones[output] for output in outputs])
+    root = compose.variadic([clones[output] for output in outputs])
     members = [clones[stage] for stage in group.stages]
-    order = post_order([*parameters, *members, root], lambda instruction: instruction.operands)
+    order = post_order([*parameters, *members, root], operands_of)
     positions = {instruction: position for position, instruction in enumerate(order)}
     name = "_".join(list(dict.fromkeys(stage.opcode for stage in group.stages))[-3:])
     return make(
