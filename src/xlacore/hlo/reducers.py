@@ -9,7 +9,7 @@ import numpy as np
 from xlacore.element_type import PRED, ElementType
 from xlacore.hlo.ir import HloComputation, Instruction
 
-_MONOIDS = frozenset({"add", "multiply", "maximum", "minimum", "and", "or", "xor"})
+MONOIDS = frozenset({"add", "multiply", "maximum", "minimum", "and", "or", "xor"})
 
 
 def results_of(computation: HloComputation) -> tuple[Instruction, ...]:
@@ -23,9 +23,20 @@ def monoids(reducer: HloComputation) -> tuple[str, ...] | None:
     if 2 * len(results) != len(parameters):
         return None
     for result, left, right in zip(results, parameters, parameters[len(results) :], strict=False):
-        if result.opcode not in _MONOIDS or {*result.operands} != {left, right}:
+        if result.opcode not in MONOIDS or {*result.operands} != {left, right}:
             return None
     return tuple([result.opcode for result in results])
+
+
+def reducer_opcode(reducer: HloComputation) -> str | None:
+    """The op, if all that the reducer does is apply one to its two parameters, in order."""
+    root = reducer.root
+    return root.opcode if root.operands == reducer.parameters and not root.attributes else None
+
+
+def is_plain_sum(reducer: HloComputation) -> bool:
+    """Whether it takes one input, and adds."""
+    return monoids(reducer) == ("add",)
 
 
 def is_float_sum(reducer: HloComputation) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
-from xlacore.hlo.ops.collectives import reducer_opcode
+from xlacore.hlo.reducers import reducer_opcode
 
 _SMALL_BYTES = 256 << 10  # Beyond this, packing an operand costs more than a meeting does.
 _JOINED_BYTES = 4 << 20

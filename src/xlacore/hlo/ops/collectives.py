@@ -14,8 +14,8 @@ import numpy as np
 from xlacore.element_type import U32, ElementType
 from xlacore.hlo.definition import Attribute, Attributes, Cost, Kind, OpDefinition
 from xlacore.hlo.environment import Collective
-from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.hlo.ops.arithmetic import Array
+from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array
 from xlacore.hlo.ops.attributes import COMPUTATION, INT
 from xlacore.hlo.ops.rules import (
     bare_or_tuple,
@@ -25,6 +25,7 @@ from xlacore.hlo.ops.rules import (
     require_reducer,
     require_same_type,
 )
+from xlacore.hlo.reducers import reducer_opcode
 from xlacore.shape import Shape, array_shape
 
 if TYPE_CHECKING:
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 
 Groups = tuple[tuple[int, ...], ...]
 Members = Sequence[Sequence[Array]]  # Each member's operands.
-
-_LONGEST_EXACT_SUM = 16  # Longer sums of f16 and bf16 accumulate in f32.
 
 
 def groups_of(instruction: Instruction, replica_count: int) -> Groups:
@@ -124,12 +123,6 @@ def _infer_broadcast(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     return require_array(shapes[0])
 
 
-def reducer_opcode(reducer: HloComputation) -> str | None:
-    """The op, if all that the reducer does is apply one to its two parameters, in order."""
-    root = reducer.root
-    return root.opcode if root.operands == reducer.parameters and not root.attributes else None
-
-
 def _fold(evaluator: Evaluator, instruction: Instruction, arrays: Sequence[Array], out: Array | None) -> Array:
     """Combines the arrays in order."""
     reducer = instruction["to_apply"]
@@ -137,7 +130,7 @@ def _fold(evaluator: Evaluator, instruction: Instruction, arrays: Sequence[Array
     out = np.empty(total.shape, total.dtype) if out is None else out
     element_type: ElementType = reducer.root.shape.element_type
     is_sum = reducer_opcode(reducer) == "add"
-    widened = is_sum and element_type.is_half and len(arrays) > _LONGEST_EXACT_SUM
+    widened = is_sum and element_type.is_half and len(arrays) > MAX_ORDERED_TERMS
     partial = np.empty(out.shape, np.float32) if widened else out
     with np.errstate(all="ignore"):
         for array in rest:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from xlacore.hlo.definition import Attribute, Attributes, Kind, OpDefinition
 from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops.attributes import FLAG, INT, SHAPE, STRING
 from xlacore.hlo.ops.rules import require
 from xlacore.shape import TOKEN_SHAPE, Shape
 
@@ -69,27 +70,26 @@ def _trace(evaluator: Evaluator, instruction: Instruction, operands: Sequence[An
 
 
 def _effect(
-    name: str, infer: Callable[..., Shape], evaluate: Callable[..., Any], arity: int, **kinds: Kind
+    name: str, infer: Callable[..., Shape], evaluate: Callable[..., Any], arity: int, **attributes: Attribute
 ) -> OpDefinition:
-    attributes = {attribute: Attribute(kind) for attribute, kind in kinds.items()}
     return OpDefinition(name, infer, evaluate, attributes, arity, effectful=True, on_host=True)
 
 
 DEFINITIONS = (
     OpDefinition("after-all", _infer_after_all, lambda *_: None),
-    _effect("infeed", _infer_input, _infeed, 1, shape=Kind.SHAPE),
+    _effect("infeed", _infer_input, _infeed, 1, shape=SHAPE),
     _effect("outfeed", _infer_output, _outfeed, 2),
-    _effect("send", _infer_output, _send, 2, channel_id=Kind.INT),
-    _effect("recv", _infer_input, _recv, 1, shape=Kind.SHAPE, channel_id=Kind.INT),
-    _effect("trace", lambda *_: Shape.tuple(), _trace, 1, tag=Kind.STRING),
+    _effect("send", _infer_output, _send, 2, channel_id=INT),
+    _effect("recv", _infer_input, _recv, 1, shape=SHAPE, channel_id=INT),
+    _effect("trace", lambda *_: Shape.tuple(), _trace, 1, tag=STRING),
     OpDefinition(
         "custom-call",
         _infer_custom_call,
         lambda evaluator, instruction, operands: evaluator.environment.custom_call(instruction, operands),
         {
-            "target": Attribute(Kind.STRING),
-            "shape": Attribute(Kind.SHAPE),
-            "has_side_effect": Attribute(Kind.BOOL, False),
+            "target": STRING,
+            "shape": SHAPE,
+            "has_side_effect": FLAG,
             "backend_config": Attribute(Kind.STRING, ""),
         },
         reads_run_state=True,  # The target may be replaced after compiling, so it is never folded.

@@ -16,7 +16,6 @@ from xlacore.hlo.ops.movement import flatten_groups
 from xlacore.hlo.ops.rules import (
     INTEGER,
     bare_or_tuple,
-    is_plain_sum,
     other_dimensions,
     pick,
     require,
@@ -27,6 +26,7 @@ from xlacore.hlo.ops.rules import (
     require_same_type,
     variadic_value,
 )
+from xlacore.hlo.reducers import is_plain_sum
 from xlacore.shape import Dimensions, Shape
 
 if TYPE_CHECKING:

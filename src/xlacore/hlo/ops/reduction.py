@@ -20,7 +20,6 @@ from xlacore.hlo.ops.indexing import combine_at
 from xlacore.hlo.ops.movement import flatten_groups
 from xlacore.hlo.ops.rules import (
     bare_or_tuple,
-    is_plain_sum,
     other_dimensions,
     pick,
     require,
@@ -36,7 +35,7 @@ from xlacore.hlo.ops.rules import (
     variadic_value,
 )
 from xlacore.hlo.ops.windows import Window
-from xlacore.hlo.reducers import monoids
+from xlacore.hlo.reducers import is_plain_sum, monoids
 from xlacore.shape import Shape
 
 if TYPE_CHECKING:

@@ -117,8 +117,3 @@ def other_dimensions(rank: int, *taken: Sequence[int]) -> tuple[int, ...]:
 def variadic_value(arrays: Sequence[Any]) -> Any:
     """The value that goes with `bare_or_tuple`."""
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
-
-
-def is_plain_sum(computation: HloComputation) -> bool:
-    root = computation.root
-    return root.opcode == "add" and len(computation.parameters) == 2 and {*root.operands} == {*computation.parameters}

@@ -55,10 +55,6 @@ def add(z: Parts, w: Parts) -> Parts:
     return z.like(z.real + w.real, z.imag + w.imag)
 
 
-def subtract(z: Parts, w: Parts) -> Parts:
-    return z.like(z.real - w.real, z.imag - w.imag)
-
-
 def multiply(z: Parts, w: Parts) -> Parts:
     return z.like(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
 

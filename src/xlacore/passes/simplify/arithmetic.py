@@ -10,7 +10,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import other_dimensions
-from xlacore.hlo.reducers import identity
+from xlacore.hlo.reducers import MONOIDS, identity
 from xlacore.passes.simplify.folding import splat_value
 
 
@@ -101,7 +101,7 @@ def _dot(instruction: Instruction) -> Instruction | None:
 
 
 RULES: dict[str, Callable[[Instruction], Instruction | None]] = {
-    **dict.fromkeys(("add", "multiply", "maximum", "minimum", "and", "or", "xor"), _commutative),
+    **dict.fromkeys(MONOIDS, _commutative),
     **dict.fromkeys(("subtract", "shift-left", "shift-right-logical", "shift-right-arithmetic"), _right_zero),
     "divide": _divide,
     "dot": _dot,
