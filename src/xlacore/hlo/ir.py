@@ -7,7 +7,7 @@ program's boundary.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -54,6 +54,10 @@ class Instruction:
         if operands == self.operands:
             return self
         return Instruction(self.definition, operands, self.attributes, self.shape)
+
+    def remapped(self, new: Mapping[Instruction, Instruction]) -> Instruction:
+        """This instruction over what each of its operands has become."""
+        return self.with_operands([new[operand] for operand in self.operands])
 
     def with_called(self, rewrite: Callable[[HloComputation], HloComputation]) -> Instruction:
         """This instruction calling other computations of the same signatures."""

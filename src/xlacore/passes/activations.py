@@ -22,10 +22,10 @@ def compare_after_maximum(computation: HloComputation) -> HloComputation:
     for old in computation.instructions:
         if old in maxima:
             maximum = maxima[old]
-            new.setdefault(maximum, maximum.with_operands([new[operand] for operand in maximum.operands]))
+            new.setdefault(maximum, maximum.remapped(new))
             new[old] = old.with_operands([new[maximum], new[old.operands[1]]])
         elif old not in new:
-            new[old] = old.with_operands([new[operand] for operand in old.operands])
+            new[old] = old.remapped(new)
     return HloComputation(computation.name, new.values(), new[computation.root])
 
 

@@ -32,7 +32,7 @@ def combine_all_reduces(computation: HloComputation) -> HloComputation:
             for member in batch:
                 new[member] = compose.variadic([next(results) for _ in member.operands])
         else:
-            effect = new[old] = old.with_operands(new[operand] for operand in old.operands)
+            effect = new[old] = old.remapped(new)
         if old.has_effect:
             effects.append(effect)
     return HloComputation.reaching(computation.name, computation.parameters, new[computation.root], effects)

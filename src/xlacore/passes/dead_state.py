@@ -46,7 +46,7 @@ def _narrowed(loop: Instruction, operands: list[Instruction], kept: list[int]) -
         clones = {region.parameters[old]: compose.parameter(new, operands[old].shape) for new, old in enumerate(kept)}
         for instruction in post_order([*region.effects, root], operands_of):
             if instruction not in clones:
-                clones[instruction] = instruction.with_operands([clones[operand] for operand in instruction.operands])
+                clones[instruction] = instruction.remapped(clones)
         return HloComputation(region.name, clones.values(), clones[root])
 
     results = [loop["body"].root.operands[number] for number in kept if number < loop["carried"]]

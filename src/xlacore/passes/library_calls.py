@@ -20,7 +20,7 @@ def use_lapack(module: HloModule) -> HloModule:
     for computation in module.computations:
         new: dict[Instruction, Instruction] = {}
         for old in computation.instructions:
-            current = old.with_operands([new[operand] for operand in old.operands])
+            current = old.remapped(new)
             if _is_large(old):
                 current = make(f"lapack-{old.opcode}", *current.operands, **old.attributes)
             new[old] = current.with_called(rewritten.__getitem__) if old.called else current

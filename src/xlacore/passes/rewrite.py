@@ -16,9 +16,7 @@ def rewrite_instructions(
     new: dict[Instruction, Instruction] = {}
     changed = False
     for instruction in computation.instructions:
-        result = (
-            instruction.with_operands([new[operand] for operand in instruction.operands]) if changed else instruction
-        )
+        result = instruction.remapped(new) if changed else instruction
         if not result.has_effect and (replacement := rule(result)) is not None:
             result, changed = replacement, True
         new[instruction] = result
@@ -38,7 +36,7 @@ def in_every_region(computation: HloComputation, rewrite: Callable[[HloComputati
             if any(instruction.opcode in CONTROL_FLOW for instruction in region.instructions):
                 new: dict[Instruction, Instruction] = {}
                 for instruction in region.instructions:
-                    result = instruction.with_operands([new[operand] for operand in instruction.operands])
+                    result = instruction.remapped(new)
                     new[instruction] = result.with_called(visit) if result.opcode in CONTROL_FLOW else result
                 inner = HloComputation(region.name, new.values(), new[region.root])
             done[region] = rewrite(inner)

@@ -52,7 +52,7 @@ def cut_straight_lines(computation: HloComputation, is_small: Callable[[Instruct
     for run, size in _stretches(computation.instructions, is_small):
         if size < _SHORTEST:
             for instruction in run:
-                new[instruction] = instruction.with_operands([new[operand] for operand in instruction.operands])
+                new[instruction] = instruction.remapped(new)
                 order.append(new[instruction])
             continue
         inside = set(run)
@@ -60,7 +60,7 @@ def cut_straight_lines(computation: HloComputation, is_small: Callable[[Instruct
         inputs = [operand for operand in clones if operand.opcode != "constant"]
         clones.update({operand: compose.parameter(number, operand.shape) for number, operand in enumerate(inputs)})
         for instruction in run:
-            clones[instruction] = instruction.with_operands([clones[operand] for operand in instruction.operands])
+            clones[instruction] = instruction.remapped(clones)
         outputs = [i for i in run if i is computation.root or not inside.issuperset(users[i])]
         root = make("tuple", *[clones[output] for output in outputs])
         callee = intern(HloComputation("straight_line", [*clones.values(), root], root))

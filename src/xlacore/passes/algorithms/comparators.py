@@ -101,7 +101,7 @@ def _canonicalised(expression: Instruction) -> Instruction | None:
     renumbered = Instruction(parameters[0].definition, (), {**parameters[0].attributes, "number": 0}, expression.shape)
     clones = {parameters[0]: renumbered}
     for step in steps:
-        clones.setdefault(step, step.with_operands([clones[operand] for operand in step.operands]))
+        clones.setdefault(step, step.remapped(clones))
     (values,) = Evaluator().map(HloComputation("key", clones.values(), clones[expression]), [samples])
     zero, nan = (samples[0], samples[2])
     wanted = np.array([zero, zero, nan, nan, *samples[4:]], samples.dtype)

@@ -105,9 +105,7 @@ class _Splitter:
         effects: list[Instruction] = []
         for instruction in computation.instructions:
             if instruction not in new:
-                new[instruction] = self._split(
-                    instruction.with_operands(map(new.__getitem__, instruction.operands)), effects
-                )
+                new[instruction] = self._split(instruction.remapped(new), effects)
         return HloComputation.reaching(computation.name, parameters, finish(new[computation.root]), effects)
 
     def _leaves(self, x: Instruction) -> Sequence[Instruction]:
@@ -188,7 +186,7 @@ class _Splitter:
             new = {operand: operand for operand in operands}
             for old in post_order([replacement], lambda i: () if i in new else i.operands):
                 if old not in new:
-                    new[old] = self._split(old.with_operands(map(new.__getitem__, old.operands)), effects)
+                    new[old] = self._split(old.remapped(new), effects)
             return new[replacement]
         if not instruction.called:
             raise InternalError(f"{opcode} has no rule for complex numbers")

@@ -83,7 +83,7 @@ def _selector(select: HloComputation) -> HloComputation:
     earlier, later = i.apply("minimum", j), i.apply("maximum", j)
     new = dict(zip(select.parameters, (first.instruction, second.instruction), strict=True))
     for old in select.instructions:
-        new.setdefault(old, old.with_operands(map(new.__getitem__, old.operands)))
+        new.setdefault(old, old.remapped(new))
     keep = Term(new[select.root]) & (earlier >= 0)
     root = make("tuple", keep.select(first, second).instruction, keep.select(earlier, later).instruction)
     return HloComputation.reaching(select.name, parameters, root)

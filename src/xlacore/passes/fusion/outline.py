@@ -34,7 +34,7 @@ def outline(
                 new[output] = fusion if len(outputs) == 1 else make("get-tuple-element", fusion, index=index)
             order += [new[output] for output in outputs if len(outputs) > 1]
         elif instruction in stages.direct or instruction in wanted or instruction.opcode == "parameter":
-            new[instruction] = instruction.with_operands([new[operand] for operand in instruction.operands])
+            new[instruction] = instruction.remapped(new)
             order.append(new[instruction])
     return HloComputation(computation.name, order, new[computation.root])
 

@@ -57,7 +57,7 @@ def _close(
         clones = {outer: compose.parameter(number, outer.shape) for number, outer in enumerate(inputs)}
         for instruction in order:
             if instruction not in clones:
-                clones[instruction] = instruction.with_operands([clones[operand] for operand in instruction.operands])
+                clones[instruction] = instruction.remapped(clones)
         computations.append(graph.intern(HloComputation(region.name, clones.values(), clones[region.root])))
     return computations, inputs[len(given) :]
 
