@@ -15,6 +15,7 @@ import numpy as np
 
 from xlacore.element_type import BF16, F16, F32, F64, PRED, ElementType
 from xlacore.errors import InternalError
+from xlacore.rounding import floor_power_of_two
 
 if TYPE_CHECKING:
     from xlacore.codegen.function import Function, Scope
@@ -323,7 +324,7 @@ def concatenate(vectors: Sequence[Value]) -> Value:
         return vectors[0]
     if all(vector.lanes == 1 for vector in vectors):
         return pack(vectors)
-    middle = 1 << (len(vectors) - 1).bit_length() - 1
+    middle = floor_power_of_two(len(vectors) - 1)
     low, high = concatenate(vectors[:middle]), concatenate(vectors[middle:])
     width = max(low.lanes, high.lanes)
     first, second = (half.shuffle([*range(half.lanes), *[-1] * (width - half.lanes)]) for half in (low, high))

@@ -16,6 +16,7 @@ from typing import TypeVar
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.reducers import results_of
 from xlacore.passes.fusion.rules import is_long_reduce, is_pointwise, updated_operands
+from xlacore.rounding import round_up
 from xlacore.shape import Shape
 
 Leaf = TypeVar("Leaf")
@@ -258,7 +259,7 @@ def _pack(buffers: list[Buffer]) -> int:
     total = 0
     for _, ends, _, number in sorted(events):
         buffer = buffers[number]
-        size = -(-buffer.size // ALIGNMENT) * ALIGNMENT
+        size = round_up(buffer.size, ALIGNMENT)
         if not size:
             continue
         if ends:

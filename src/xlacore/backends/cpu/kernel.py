@@ -15,6 +15,7 @@ from xlacore.codegen.values import Value
 from xlacore.element_type import S64, ElementType
 from xlacore.hlo.index import Index
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.rounding import round_up
 
 Carried = TypeVar("Carried", Value, Pointer)
 
@@ -85,7 +86,7 @@ class Kernel:
     def temporary(self, element_type: ElementType, count: int) -> Pointer:
         """Uninitialised, 64-byte aligned scratch that all threads share. Inside `parallel`, reach it by `here`."""
         offset = self.workspace_bytes
-        self.workspace_bytes += -(-count * element_type.itemsize // 64) * 64
+        self.workspace_bytes += round_up(count * element_type.itemsize, 64)
         workspace: Pointer = self._outer.parameters[-2]
         return (self.here(workspace) + offset).to(element_type)
 

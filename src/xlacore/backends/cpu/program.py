@@ -24,6 +24,7 @@ from xlacore.errors import UnimplementedError
 from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.passes.buffers import Planner
+from xlacore.rounding import ceil_div
 
 _POLL_CYCLES = 2_000_000
 _OPTIMISED_SIZE = 20_000
@@ -198,7 +199,7 @@ class _CpuProgramEmitter(ProgramEmitter):
         module = self.function.module
         task = next((f for name, f in module.functions.items() if name.startswith("copy_chunks.")), None)
         captured: list[Value | Pointer] = [destination, source, self.function.constant(size, S64)]
-        parallel_for(self._context, task or _copy_task(module), captured, -(-size // _COPY_CHUNK))
+        parallel_for(self._context, task or _copy_task(module), captured, ceil_div(size, _COPY_CHUNK))
 
     def copy_unless_same(self, destination: Pointer, source: Pointer, size: int) -> None:
         if self._has_many_buffers and size < 2 * _COPY_CHUNK:  # No branch: LLVM's time is blocks times live buffers.

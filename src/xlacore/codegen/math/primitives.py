@@ -18,6 +18,7 @@ from xlacore.codegen.values import (
     unify,
 )
 from xlacore.element_type import F32, F64, PRED, S32, U8, U16
+from xlacore.rounding import ceil_power_of_two
 
 
 class Format(NamedTuple):
@@ -171,7 +172,7 @@ def _avx512(name: str, *operands: Value, immediate: int | None = None) -> Value:
     """A masked AVX-512 intrinsic, on as many registers as the lanes need."""
     operands = tuple(unify(*operands))
     function, element_type, lanes = operands[0].function, operands[0].type, operands[0].lanes
-    width = max(128, min(512, 1 << (lanes * element_type.bits - 1).bit_length()))
+    width = max(128, min(512, ceil_power_of_two(lanes * element_type.bits)))
     step = width // element_type.bits
     full_name = f"llvm.x86.avx512.{name}.{'ps' if element_type is F32 else 'pd'}.{width}"
 

@@ -15,6 +15,7 @@ from xlacore.hlo.ops.arithmetic import Array, convert
 from xlacore.hlo.ops.attributes import SHAPE, STRING
 from xlacore.hlo.ops.rules import FLOATING, ORDERED, require, require_array, require_choice, require_scalar_of
 from xlacore.hlo.ops.special import erf_inv
+from xlacore.rounding import ceil_div
 from xlacore.shape import Dimensions, Shape, array_shape
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def _evaluate_bit_generator(_: object, instruction: Instruction, operands: Seque
     key, wide = state[0], shape.element_type.bits == 64
     if instruction["algorithm"] != "THREE_FRY":
         counter = state[1] | state[2 % len(state)] << 64  # A state of two words lends its key as the high one.
-        count = -(-shape.size * (1 + wide) // 4)
+        count = ceil_div(shape.size * (1 + wide), 4)
         words = _philox(key, counter, count).ravel()[: shape.size * (1 + wide)]
     elif wide:
         counter, count = state[1], shape.size

@@ -18,6 +18,7 @@ from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import identity, is_order_free, monoids, results_of
 from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.scalars import over_arrays
+from xlacore.rounding import ceil_div
 
 Arrays = Sequence[Instruction]  # One for each input.
 
@@ -261,7 +262,7 @@ class _Slider:
         """Cut into blocks as long as the window, a window is the end of one block and the start of the next (van Herk,
         and Gil and Werman). Nothing is subtracted, so any reducer will do, and an infinity spoils only its windows.
         """
-        sizes, blocks = arrays[0].shape.dimensions, -(-span // (size * dilation))
+        sizes, blocks = arrays[0].shape.dimensions, ceil_div(span, size * dilation)
         length = blocks * size * dilation
         blocked = (*sizes[:dimension], blocks, size, dilation, *sizes[dimension + 1 :])
 

@@ -18,6 +18,7 @@ from xlacore.hlo.ops.random import (
 )
 from xlacore.hlo.term import Term
 from xlacore.passes.expand.tracing import as_call, join
+from xlacore.rounding import ceil_div
 from xlacore.shape import Shape
 
 
@@ -70,7 +71,7 @@ def _philox_bits(state: Term, shape: Shape) -> tuple[list[Term], Term]:
         return [low, state[2 % state.shape.size] + (low < state[1]).astype(U64)]
 
     per_block = 2 if shape.element_type.bits == 64 else 4
-    count = -(-shape.size // per_block)
+    count = ceil_div(shape.size, per_block)
     low, high = advanced(_positions((count, 1)))
     words = _philox(_words(state[0]), _words(low) + _words(high))
     if per_block == 2:

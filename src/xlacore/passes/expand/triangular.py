@@ -26,6 +26,7 @@ from xlacore.passes.expand.matrices import (
     zeros,
 )
 from xlacore.passes.expand.tracing import join, repeat
+from xlacore.rounding import ceil_div
 
 # A loop multiplies by what it has not reached too. From this size on, the outermost level is cut
 # into a few unrolled parts, whose products have exact sizes.
@@ -37,7 +38,7 @@ def _build_up(like: Term, dimension: int, outermost: bool, next_block: Callable[
     length = size_of(like, dimension)
     block, looped = (1 if length <= BLOCK else BLOCK), not is_unrolled(length, like)
     if outermost and length >= _SPLIT_FROM:
-        block, looped = -(-length // (_PARTS * BLOCK)) * BLOCK, False
+        block, looped = ceil_div(length, _PARTS * BLOCK) * BLOCK, False
     count = length // block if looped and length >= 2 * block else 0
     done = zeros(like, take(like, dimension, 0, count * block).shape.dimensions)
     if count:

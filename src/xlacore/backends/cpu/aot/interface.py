@@ -9,13 +9,14 @@ from typing import NamedTuple
 from xlacore.backends.cpu.program import Program
 from xlacore.element_type import U64
 from xlacore.hlo.ir import HloModule
+from xlacore.rounding import round_up
 from xlacore.shape import Shape, array_shape
 
 SCRATCH_ALIGNMENT = 64
 
 
 def aligned(size: int) -> int:
-    return -(-size // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+    return round_up(size, SCRATCH_ALIGNMENT)
 
 
 class Leaf(NamedTuple):

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, overlap, volume
 from xlacore.backends.cpu.dense.staging import Extents, padded_row, shared_windows
-from xlacore.backends.cpu.dense.tile import power_of_two_above
 from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, Tiling, copy_cycles
 from xlacore.backends.cpu.kernel import PARALLEL_CYCLES, STACK_BYTES
 from xlacore.codegen.target import Target
+from xlacore.rounding import ceil_div, ceil_power_of_two, round_up
 
 # The most terms that one register adds in a row. Longer sums add up such chains, which bounds their error.
 MAX_CHAIN = 384
@@ -44,9 +44,9 @@ class Blocking(NamedTuple):
 
 def even_piece(extent: int, most: int, unit: int = 1) -> int:
     """The length of the fewest equal pieces, of whole units and about `most` at most, that cover an extent."""
-    units = -(-extent // unit)
-    count = -(-units // max(most // unit, 1))
-    return min(-(-units // count) * unit, extent)
+    units = ceil_div(extent, unit)
+    count = ceil_div(units, max(most // unit, 1))
+    return min(ceil_div(units, count) * unit, extent)
 
 
 class _Traffic:
@@ -106,7 +106,7 @@ class _Planner:
         self.cache_bytes = 768 * 1024 if target.has_avx512 else 384 * 1024
         self.tile_bytes = tiling.rows * max(tiling.columns, tiling.sum_lanes) * contraction.type.itemsize
         self.tile_bytes *= volume(contraction.pooled)
-        self.tiles = math.prod(-(-axis.size // self.units[axis]) for axis in self.kept)
+        self.tiles = math.prod(ceil_div(axis.size, self.units[axis]) for axis in self.kept)
         self.terms = volume(self.summed)
         self.chain = MAX_CHAIN * (tiling.lanes if tiling.lane_axis.is_summed else 1)
         room = max(sum(operand.bytes for operand in self.operands) // 8, _MIN_WORKSPACE_BYTES)
@@ -124,11 +124,11 @@ class _Planner:
 
     def estimate(self, block: Extents) -> tuple[float, int, _Traffic]:
         """The cycles, or infinity if the block does not fit; the splits; and the operand to keep between items."""
-        counts = {axis: -(-axis.size // extent) for axis, extent in block.items()}
+        counts = {axis: ceil_div(axis.size, extent) for axis, extent in block.items()}
         items = depth = tiles = 1
         for axis in self.kept:
             items *= counts[axis]
-            tiles *= -(-block[axis] // self.units[axis])
+            tiles *= ceil_div(block[axis], self.units[axis])
         for axis in self.summed:
             depth *= counts[axis]
         cycles = self.tiling.cycles + items * depth * _BLOCK_CYCLES
@@ -163,8 +163,8 @@ class _Planner:
         many = 8 if cycles > 8 * _THREAD_CYCLES else 4 if cycles > 4 * _THREAD_CYCLES else 2
         options: list[tuple[float, int]] = []
         while not options or (splits <= most and items * splits <= 2 * many):
-            share = largest * (1 if splits == 1 else min(-(-depth // splits) * self._terms(block) / self.terms, 1))
-            spans = [min(-(-items * splits // n) * n * share, 1 + n * share) for n in (2, 2, many)]
+            share = largest * (1 if splits == 1 else min(ceil_div(depth, splits) * self._terms(block) / self.terms, 1))
+            spans = [min(round_up(items * splits, n) * share, 1 + n * share) for n in (2, 2, many)]
             adding = _SECTION_CYCLES + splits * self.tiles * self.tile_bytes * 2 * _FETCH_CYCLES_PER_BYTE
             options.append((cycles * (sum(spans) / 3 + _IMBALANCE * share) + adding * (splits > 1), splits))
             splits *= 2
@@ -180,7 +180,7 @@ class _Planner:
         while growing:
             trials = []
             for axis in list(growing):
-                count = -(-axis.size // block[axis])
+                count = ceil_div(axis.size, block[axis])
                 trial = block | {axis: even_piece(axis.size, self._piece(axis, count // 2), self.units[axis])}
                 trials.append((self.estimate(trial)[0], trial))
                 if trials[-1][0] == math.inf:
@@ -194,7 +194,7 @@ class _Planner:
 
     def _piece(self, axis: Axis, count: int) -> int:
         unit = self.units[axis]
-        return -(-axis.size // (unit * count)) * unit
+        return ceil_div(axis.size, unit * count) * unit
 
     def plan(self) -> Blocking:
         whole = {axis: axis.size for axis in self.units}
@@ -202,7 +202,7 @@ class _Planner:
         block = whole
         if self.estimate(whole)[0] >= PARALLEL_CYCLES:
             starts = [self.terms] if self.least_splits == 1 else []
-            starts += [power_of_two_above(self.chain) // 2] if self.terms > self.chain else []
+            starts += [ceil_power_of_two(self.chain) // 2] if self.terms > self.chain else []
             options = [self.grown(one_tile | self.innermost(whole, terms)) for terms in starts]
             terms = min(self.terms, self.chain)
             while min(cycles for cycles, _ in options) == math.inf:
@@ -213,7 +213,7 @@ class _Planner:
         order = sorted(self.kept, key=lambda axis: axis not in resident.axes)
         if not any(block[axis] < axis.size for axis in self.kept if axis not in resident.axes):
             order = self.kept
-        blocks = {axis: -(-axis.size // extent) for axis, extent in block.items()}
+        blocks = {axis: ceil_div(axis.size, extent) for axis, extent in block.items()}
         staging_cycles = sum(
             math.prod([blocks[axis] for axis in (operand.axes if operand is resident else blocks)])
             * (operand.elements(block) * operand.copy_cycles)

@@ -22,6 +22,7 @@ from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import ZERO, Index, Symbol, flatten, lane_index, unflatten, within
 from xlacore.hlo.indexing import Read
+from xlacore.rounding import ceil_div
 
 # A rough price of one instruction of the epilogue, for one vector.
 _EPILOGUE_CYCLES = 2
@@ -52,7 +53,7 @@ class Nest:
         )
         self.kept = [axis for axis in self.tile if not axis.is_summed]
         self.summed = [axis for axis in self.tile if axis.is_summed]
-        self.blocks = {axis: -(-axis.size // self.block[axis]) for axis in self.tile}
+        self.blocks = {axis: ceil_div(axis.size, self.block[axis]) for axis in self.tile}
         self.depth = math.prod(self.blocks[axis] for axis in self.summed)
         self.stages = [
             Stage(access, self.block, tiling.lane_axis, tiling.lanes) if is_staged else None
@@ -63,7 +64,7 @@ class Nest:
         self.row_stride = max(tiling.columns, tiling.sum_lanes)
         self.member_size = tiling.rows * self.row_stride
         self.tile_size = self.member_size * volume(contraction.pooled)  # A pooled tile has a member for each term.
-        self.tiles = {axis: -(-self.block[axis] // self.tile[axis]) for axis in self.kept}  # In a block.
+        self.tiles = {axis: ceil_div(self.block[axis], self.tile[axis]) for axis in self.kept}  # In a block.
         self.block_size = self.tile_size * math.prod(self.tiles.values())
         self.items = math.prod(self.blocks[axis] for axis in self.kept)
         self._has_tiny: list[Variable] = []

@@ -15,6 +15,7 @@ from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.rounding import ceil_div
 
 # Pairs must be staged, which pays if each element is then multiplied this often.
 _PAIRING_REUSE = 24
@@ -95,7 +96,7 @@ class _Slide:
             first = -(low // spacing)
             last = (outputs - 1 - low + (spacing - 1) * gap) // spacing
             phase, place = Axis(spacing), Axis(last - first + 1)
-            tap = Axis(-(-taps // spacing), is_summed=True, limit=Limit(phase, taps) if taps % spacing else None)
+            tap = Axis(ceil_div(taps, spacing), is_summed=True, limit=Limit(phase, taps) if taps % spacing else None)
             self.axes = [place, phase, tap]
             self.kernel = Coordinate({tap: spacing, phase: 1})
             self.output = self.result = Coordinate({place: spacing, phase: -gap}, low + first * spacing)

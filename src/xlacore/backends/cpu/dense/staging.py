@@ -15,6 +15,7 @@ from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, minimum, transpose
 from xlacore.hlo.index import ZERO, Index, lane_index, unflatten
+from xlacore.rounding import ceil_div, floor_power_of_two
 
 Extents = Mapping[Axis, int]
 
@@ -35,7 +36,7 @@ def piece_start(function: Function, number: Index, piece: int, extent: int) -> I
 @contextmanager
 def pieces(function: Function, piece: int, extent: int) -> Iterator[Index]:
     """A loop over the starts of the pieces."""
-    with counted(function, -(-extent // piece)) as number:
+    with counted(function, ceil_div(extent, piece)) as number:
         yield piece_start(function, number, piece, extent)
 
 
@@ -46,7 +47,7 @@ def shared_windows(access: Access, lane_axis: Axis) -> list[Window]:
 
 def padded_row(extent: int, lanes: int) -> int:
     """The room for a stage's row of vectors."""
-    vectors = -(-extent // lanes)
+    vectors = ceil_div(extent, lanes)
     return (vectors + (vectors % _CONFLICT_VECTORS == 0)) * lanes
 
 
@@ -99,11 +100,11 @@ class Stage:
         runs = self._runs or [_Run((), (), 0, 1)]
         last = runs[0]
         across = next((run for run in runs[1:] if run.source_stride == self.access.unit and run.extent >= 4), None)
-        lanes = min(function.target.lanes(memory.type), 1 << last.extent.bit_length() - 1) if last.stride == 1 else 1
+        lanes = min(function.target.lanes(memory.type), floor_power_of_two(last.extent)) if last.stride == 1 else 1
         if across is None or lanes == 1 or abs(last.source_stride) <= self.access.unit:
             across = None
         else:
-            lanes = min(lanes, _MAX_TRANSPOSED, 1 << across.extent.bit_length() - 1)
+            lanes = min(lanes, _MAX_TRANSPOSED, floor_power_of_two(across.extent))
             runs = [across, *(run for run in runs if run is not across)]
 
         def element(indices: Sequence[Index]) -> Value:

@@ -15,6 +15,7 @@ from xlacore.codegen.routines import require
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import lane_index, within
+from xlacore.rounding import ceil_power_of_two
 
 _LINE_BYTES = 64
 # A count or a stride.
@@ -54,10 +55,6 @@ class Tile(NamedTuple):
         return self._replace(
             factors=tuple(factors), counts=tuple(map(change, self.counts)), row_stride=change(self.row_stride)
         )
-
-
-def power_of_two_above(count: int) -> int:
-    return 1 << (count - 1).bit_length()
 
 
 def vector_starts(extent: int, lanes: int) -> list[int]:
@@ -191,7 +188,7 @@ class _TileEmitter:
 
 def _lane_totals(vectors: Sequence[Value], product: Product) -> Value:
     """A vector whose first lanes are the totals of each of these."""
-    count = power_of_two_above(len(vectors))
+    count = ceil_power_of_two(len(vectors))
     level = [*vectors, *[vectors[-1]] * (count - len(vectors))]
     while len(level) > 1:
         even, odd = (range(first, 2 * level[0].lanes, 2) for first in (0, 1))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, overlap, volume
 from xlacore.backends.cpu.dense.staging import shared_windows
-from xlacore.backends.cpu.dense.tile import power_of_two_above
 from xlacore.codegen.addressing import MAX_INTERLEAVED_STRIDE
 from xlacore.codegen.target import Target
+from xlacore.rounding import ceil_div, ceil_power_of_two, floor_power_of_two
 
 # Costs are in cycles of a core that starts two loads and two multiply-adds in each.
 _LATENCY = 5
@@ -45,11 +45,11 @@ class Tiling(NamedTuple):
     @property
     def sum_lanes(self) -> int:
         """The length of the vectors that the sums are stored in."""
-        return power_of_two_above(self.columns) if self.lane_axis.is_summed else self.lanes
+        return ceil_power_of_two(self.columns) if self.lane_axis.is_summed else self.lanes
 
     @property
     def registers(self) -> int:
-        return self.rows * (self.columns if self.lane_axis.is_summed else -(-self.columns // self.lanes))
+        return self.rows * (self.columns if self.lane_axis.is_summed else ceil_div(self.columns, self.lanes))
 
 
 def choose_tiling(contraction: Contraction, target: Target) -> Tiling:
@@ -118,13 +118,13 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
     outputs, terms = volume(contraction.kept), volume(contraction.summed)
     if lane.is_summed:
         # A lone sum takes vectors of several registers, to keep several additions under way.
-        lanes = min(width * (4 if outputs == 1 else 1), 1 << lane.size.bit_length() - 1)
-        steps, most, per_column = terms // lane.size * -(-lane.size // lanes), min(column.size, lanes, MAX_ROWS), 1
+        lanes = min(width * (4 if outputs == 1 else 1), floor_power_of_two(lane.size))
+        steps, most, per_column = terms // lane.size * ceil_div(lane.size, lanes), min(column.size, lanes, MAX_ROWS), 1
     else:
-        lanes = min(width, power_of_two_above(lane.size))
+        lanes = min(width, ceil_power_of_two(lane.size))
         if lane.size < lanes and target.vector_bytes == 16:  # Without masked loads, two halves are cheaper.
             lanes //= 2
-        steps, most, per_column = terms, min(-(-column.size // lanes), 16), lanes
+        steps, most, per_column = terms, min(ceil_div(column.size, lanes), 16), lanes
     product_cycles = 0.5 if contraction.type.is_float and target.has_fma else 1.0
     store_cycles = _store_cycles(contraction, target, column, per_column) + 1.0 * lane.is_summed
     spare = target.vector_registers - (1 if product_cycles < 1 else 2)
@@ -151,7 +151,7 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
         best = None
         for vectors in range(1, most + 1):
             columns = min(vectors * per_column, column.size)
-            across = planes * -(-column.size // columns)
+            across = planes * ceil_div(column.size, columns)
             tallest = max((spare - vectors) // vectors, min(spare // (vectors + 1), vectors))
             tallest = min(tallest, row.size, MAX_ROWS if vectors > 1 else _MAX_NARROW_ROWS)
             for rows in range(tallest, tallest // 2, -1):
@@ -160,7 +160,9 @@ def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: 
                     loads += (rows if by_row else 1) * (vectors if by_column else 1) * cost
                 step = max(rows * vectors * product_cycles, loads, _LATENCY) + loads / 5
                 step *= _STANDARD_BONUS if (rows, columns) == standard else 1
-                cycles = across * -(-row.size // rows) * (steps * step + rows * vectors * store_cycles + CALL_CYCLES)
+                cycles = (
+                    across * ceil_div(row.size, rows) * (steps * step + rows * vectors * store_cycles + CALL_CYCLES)
+                )
                 if best is None or cycles < best[0]:
                     best = cycles, rows, columns
         assert best is not None
@@ -177,7 +179,7 @@ def _gains_from_staging(contraction: Contraction, access: Access, tiling: Tiling
     reuse = volume(axis for axis in contraction.kept if axis not in access.strides)
     for axis, extent in ((tiling.row_axis, tiling.rows), (tiling.column_axis, tiling.columns)):
         if axis not in access.strides:
-            reuse = -(-reuse // extent)
+            reuse = ceil_div(reuse, extent)
     is_vector = access.strides.get(tiling.lane_axis, 0) != 0
     if len(access.conversions) > 1:
         return reuse >= 3 or not is_vector

@@ -22,6 +22,7 @@ from xlacore.codegen.values import Value, concatenate, maximum, minimum, select
 from xlacore.element_type import PRED, S64, U8
 from xlacore.hlo.index import ZERO, Index, flatten, lane_index
 from xlacore.passes.algorithms.sorts import is_short_selection
+from xlacore.rounding import ceil_div, floor_power_of_two, round_up
 
 _UNROLLED_LENGTH = 8
 _NETWORK_LENGTH = 256
@@ -130,8 +131,8 @@ class _RowSort:
         self.coding, self.kernel, self.rows, self.count = coding, coding.kernel, coding.rows, coding.hero["count"]
         self.sorter = Quicksort(self.kernel.target, coding.word, self.rows.length)
         self.lanes = self.kernel.target.lanes(coding.word)
-        self.step = min(self.lanes, 1 << self.rows.length.bit_length() - 1)
-        self.strips = -(-self.rows.length // self.step)
+        self.step = min(self.lanes, floor_power_of_two(self.rows.length))
+        self.strips = ceil_div(self.rows.length, self.step)
         self.cycles = self.rows.count * (self.rows.length * (8 + 8 * self.count.bit_length()) // self.lanes + 50)
 
     def _encode(self, words: Pointer, row: Index, strip: Index, lost: Pointer | None) -> None:
@@ -146,9 +147,9 @@ class _RowSort:
     def emit_on_stack(self) -> None:
         """Short rows go through each phase in batches, so that no load waits for a store of another width."""
         kernel, rows = self.kernel, self.rows
-        pitch = -(-rows.length // self.lanes) * self.lanes
+        pitch = round_up(rows.length, self.lanes)
         batch = max(min(_BATCH_WORDS // pitch, rows.count // 4), 1)
-        with kernel.parallel(-(-rows.count // batch), self.cycles) as item:
+        with kernel.parallel(ceil_div(rows.count, batch), self.cycles) as item:
             function, lost = kernel.function, _cleared_flag(self.coding)
             buffer = function.stack(self.coding.word, batch * pitch + self.lanes)
             first = overlapping(function, item, batch, rows.count)
@@ -157,8 +158,8 @@ class _RowSort:
             with counted(function, batch) as member:
                 whole = Range.of(advance(buffer, member * pitch), function.constant(rows.length, S64))
                 self._sort(whole, first + member, function.constant(self.count, S64))
-            lanes = min(self.lanes, 1 << self.count.bit_length() - 1)
-            with counted(function, batch) as member, counted(function, -(-self.count // lanes)) as strip:
+            lanes = min(self.lanes, floor_power_of_two(self.count))
+            with counted(function, batch) as member, counted(function, ceil_div(self.count, lanes)) as strip:
                 start = overlapping(function, strip, lanes, self.count)
                 self._decode(advance(buffer, member * pitch), first + member, start, lanes)
             if lost:

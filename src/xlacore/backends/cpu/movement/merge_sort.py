@@ -14,6 +14,7 @@ from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, minimum, select
 from xlacore.element_type import S64
 from xlacore.hlo.index import Index
+from xlacore.rounding import ceil_div
 
 _PIECE = 4096  # The elements that one item sorts by itself.
 
@@ -38,7 +39,7 @@ def emit_sort(kernel: Kernel) -> None:
             end = minimum(begin + span, rows.length)
             kernel.function.call(merge.name, *pointers, begin, end, number.like(1) << number, kernel.context())
 
-    pieces, local = -(-rows.length // _PIECE), min(passes, _PIECE.bit_length() - 1)
+    pieces, local = ceil_div(rows.length, _PIECE), min(passes, _PIECE.bit_length() - 1)
     with kernel.parallel(rows.count * pieces, cycles * local) as item:
         function, elements, (row, piece) = kernel.function, kernel.elements(), divmod(item, pieces)
         begin = evaluate(function, piece * _PIECE)

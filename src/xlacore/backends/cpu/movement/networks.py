@@ -13,6 +13,7 @@ from xlacore.codegen.routines import require
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, concatenate, maximum, minimum, select
 from xlacore.element_type import S64, ElementType
+from xlacore.rounding import ceil_power_of_two
 
 Comparison = tuple[int, int]  # Two positions; the smaller element goes to the first.
 
@@ -84,7 +85,7 @@ def _halving(size: int) -> list[int]:
 def bitonic_sort(words: Pointer, count: Value, most: int) -> None:
     """Sorts 1 to `most` signed words, no more than a leaf, in units of two registers."""
     word, function = words.type, words.function
-    unit = min(2 * function.target.lanes(word), max(1 << (most - 1).bit_length(), 4))
+    unit = min(2 * function.target.lanes(word), max(ceil_power_of_two(most), 4))
     name = f"xlacore.bitonic.{word}.{unit if most <= unit else 'leaf'}"
 
     def define(module: Module, linkage: str) -> None:

@@ -20,6 +20,7 @@ from xlacore.codegen.values import Value, minimum, select
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.reducers import is_float_sum, is_order_free, monoids
+from xlacore.rounding import ceil_div
 
 _BLOCK = 8  # Rows that a strip goes down before its total is put away and the next strip follows.
 _SUM_BLOCK = 16  # Vectors that a float sum adds up before it carries.
@@ -48,16 +49,16 @@ class _Scan:
         in_order = self.length <= MAX_ORDERED_TERMS and not is_order_free(self.hero["to_apply"])
         self.depth = 1 if in_order else min(lanes // self.width, self.length)  # Steps in a vector.
         self.vectors = self.length // self.depth
-        self.strips = -(-self.inner // self.width)
-        self.tiles = -(-self.strips * kernel.target.vector_bytes // _TILE_BYTES)
+        self.strips = ceil_div(self.inner, self.width)
+        self.tiles = ceil_div(self.strips * kernel.target.vector_bytes, _TILE_BYTES)
         if math.prod(self.before) * self.tiles < _ENOUGH_LINES:
             self.tiles = max(self.tiles, min(_ENOUGH_LINES, self.strips // 8))
-        self.tile_strips = -(-self.strips // self.tiles)
-        self.tiles = -(-self.strips // self.tile_strips)
+        self.tile_strips = ceil_div(self.strips, self.tiles)
+        self.tiles = ceil_div(self.strips, self.tile_strips)
         self.lines = math.prod(self.before) * self.tiles
         chunks = min(self.vectors * self.tile_strips // _CHUNK_VECTORS, _MOST_CHUNKS, self.vectors)
-        self.chunk_vectors = -(-self.vectors // (chunks if self.lines < _ENOUGH_LINES and chunks >= 4 else 1))
-        self.chunks = -(-self.vectors // self.chunk_vectors)
+        self.chunk_vectors = ceil_div(self.vectors, chunks if self.lines < _ENOUGH_LINES and chunks >= 4 else 1)
+        self.chunks = ceil_div(self.vectors, self.chunk_vectors)
         self.is_sum = is_float_sum(self.hero["to_apply"]) and not in_order
         self.commutes = monoids(self.hero["to_apply"]) is not None
         self.streams = kernel.target.is_x86 and 2 * kernel.fusion.shape.nbytes > CACHED_BYTES

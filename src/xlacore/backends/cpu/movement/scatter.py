@@ -20,6 +20,7 @@ from xlacore.element_type import PRED, S32, S64
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import identity, is_order_free, monoids
+from xlacore.rounding import ceil_div, floor_power_of_two, round_up
 
 _BLOCK = 384  # Windows whose offsets are worked out together.
 _UNROLLED = 4
@@ -58,11 +59,11 @@ class _Scatter:
         self.offset_type = S32 if self.shape.size < 2**31 else S64
         self.itemsize = max(update.shape.element_type.itemsize for update in self.updates)
         widest = max(self.offset_type.itemsize, 1 if self.window else self.itemsize)
-        self.lanes = min(kernel.target.vector_bytes // widest, 1 << self.count.bit_length() - 1)
+        self.lanes = min(kernel.target.vector_bytes // widest, floor_power_of_two(self.count))
 
     def emit(self) -> None:
         kernel, rows = self.kernel, math.prod(pick(self.sizes, self.rows))
-        vectors = -(-self.window_size * self.itemsize // kernel.target.vector_bytes)
+        vectors = ceil_div(self.window_size * self.itemsize, kernel.target.vector_bytes)
         cycles = rows * self.count * (2 + (vectors * work(kernel) if self.window else 0))
         is_narrow = rows < _ENOUGH_ROWS
         copies = min(self.updates[0].shape.size // (8 * self.shape.size), self.count // _BLOCK, _MOST_PARTS)
@@ -72,14 +73,14 @@ class _Scatter:
         if is_narrow and copies > 1 and cycles > 100_000 and is_order_free(self.hero["to_apply"]):
             self._emit_with_copies(copies, cycles)
         elif is_narrow and self.hero["unique_indices"]:
-            parts = -(-self.count // (share := max(_BLOCK // vectors, self.lanes)))
+            parts = ceil_div(self.count, (share := max(_BLOCK // vectors, self.lanes)))
             with kernel.parallel(rows * parts, cycles) as item:
                 row, part = divmod(item, parts)
                 self._apply(self._results(), row, *self._share(part, share))
         elif rows == 1 and owners > 1 and all(self.extents.get(d, 1) == 1 for d in self.indexed):
             # Windows either coincide or are disjoint, so each thread can take those that start in its own range.
             with kernel.parallel_range(owners, cycles) as (begin, end):
-                span = -(-self.shape.size // (owners * 64)) * 64
+                span = ceil_div(self.shape.size, owners * 64) * 64
                 owned = (minimum(begin * span, self.shape.size), minimum(end * span, self.shape.size))
                 self._apply(self._results(), ZERO, 0, self.count, owned)
         else:
@@ -96,7 +97,7 @@ class _Scatter:
     def _emit_with_copies(self, copies: int, cycles: float) -> None:
         """Each part of the batch goes into a blank copy of the result, and the copies are combined."""
         kernel, size, reducer = self.kernel, self.shape.size, self.hero["to_apply"]
-        stride = -(-size // 128) * 128  # Keeps threads off one another's cache lines.
+        stride = round_up(size, 128)  # Keeps threads off one another's cache lines.
         tables = [kernel.temporary(update.shape.element_type, copies * stride) for update in self.updates]
         lanes = kernel.target.vector_bytes // self.itemsize
         with kernel.parallel(copies, cycles) as part:
@@ -106,7 +107,7 @@ class _Scatter:
                 for table, opcode in zip(own, monoids(reducer) or (), strict=True):
                     (table + position).store(function.constant(identity(opcode, table.type), table.type, lanes))
             with nested(function, [math.prod(pick(self.sizes, self.rows))]) as (row,):
-                self._apply(own, row, *self._share(part, -(-self.count // copies)))
+                self._apply(own, row, *self._share(part, ceil_div(self.count, copies)))
         function = kernel.function
         with function.loop(0, copies * stride, stride) as start:
             for first, width in strips(function, size, lanes):

@@ -18,6 +18,7 @@ from xlacore.codegen.memory import Variable
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import PRED, S32, S64
 from xlacore.hlo.index import Index, lane_index
+from xlacore.rounding import ceil_div, ceil_power_of_two, floor_power_of_two
 
 _TILE = 64
 
@@ -32,8 +33,8 @@ def emit_selection(kernel: Kernel) -> None:
     hero = kernel.hero
     rows, count, key = Rows(hero), hero["count"], hero.operands[0]
     word = S64 if key.shape.element_type.bits == 64 else S32
-    size = min(_TILE, 1 << rows.length.bit_length() - 1)
-    tiles, classes, most = -(-rows.length // size), 1 << (count - 1).bit_length(), greatest(word)
+    size = min(_TILE, floor_power_of_two(rows.length))
+    tiles, classes, most = ceil_div(rows.length, size), ceil_power_of_two(count), greatest(word)
     with kernel.parallel(rows.count, rows.count * (rows.length // 4 + 40 * count)) as row:
         function, elements = kernel.function, kernel.elements()
 

@@ -15,6 +15,7 @@ from xlacore.element_type import PRED, S64, U32, ElementType
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.reducers import results_of
+from xlacore.rounding import ceil_div, ceil_power_of_two, floor_power_of_two
 
 # Loops join the parallel one, at the price of a division for each, until it has this many items.
 _ENOUGH_ITEMS = 64
@@ -47,14 +48,14 @@ def strips(function: Function, size: int, lanes: int) -> Iterator[tuple[Index, i
         with counted(function, whole) as strip:
             yield strip * lanes, lanes
     while rest:
-        lanes = 1 << rest.bit_length() - 1
+        lanes = floor_power_of_two(rest)
         yield Index.of(size - rest), lanes
         rest -= lanes
 
 
 def mask_bits(mask: Value) -> Value:
     """A mask as an s64 with a bit for each lane."""
-    integer = ElementType.of(f"u{max(1 << (mask.lanes - 1).bit_length(), 8)}")
+    integer = ElementType.of(f"u{max(ceil_power_of_two(mask.lanes), 8)}")
     if 1 < mask.lanes < integer.bits:
         nothing = mask.like(False).spread(mask.lanes)
         mask = mask.shuffle([min(lane, mask.lanes) for lane in range(integer.bits)], nothing)
@@ -88,9 +89,9 @@ class Tiling:
             self.dimension -= 1
         self.step = min(lanes // self.block, self.sizes[self.dimension])
         if self.step < self.sizes[self.dimension] and self.block == 1:
-            self.step = 1 << self.step.bit_length() - 1
+            self.step = floor_power_of_two(self.step)
         self.lanes = self.step * self.block
-        self.counts = (*self.sizes[: self.dimension], -(-self.sizes[self.dimension] // self.step))
+        self.counts = (*self.sizes[: self.dimension], ceil_div(self.sizes[self.dimension], self.step))
 
     def start(self, function: Function, tile: Point) -> Index:
         """The first position along the split dimension. The last vector overlaps the one before it."""

@@ -29,6 +29,7 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.windows import Window
 from xlacore.passes.algorithms.windows import window_base
+from xlacore.rounding import ceil_div
 
 # The most instructions that the unrolled taps of a window should come to.
 _UNROLLED_WORK = 48
@@ -107,7 +108,7 @@ def _inside_or_not(kernel: Kernel, window: Window, tiling: Tiling, start: Index)
         return
     size, stride, low, high, base_dilation, dilation = (field[tiling.dimension] for field in window)
     extent = kernel.hero.operands[0].shape.dimensions[tiling.dimension]
-    first = max(-(-low // stride), 0)
+    first = max(ceil_div(low, stride), 0)
     last = min((extent + low - 1 - (size - 1) * dilation) // stride - tiling.step + 1, start.high)
     # AVX-512 masks a contiguous load for nearly nothing.
     least = tiling.step * (8 if kernel.target.has_avx512 and stride == 1 else 1)
@@ -181,7 +182,7 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
 
 def _fill(function: Function, array: Array, plane: Index, size: int, value: Value) -> None:
     lanes = min(function.target.lanes(value.type), size)
-    with nested(function, [-(-size // lanes)]) as (strip,):
+    with nested(function, [ceil_div(size, lanes)]) as (strip,):
         position = plane * size + overlapping(function, strip, lanes, size) + lane_index(lanes)
         Array(array.pointer, [array.size]).store((position,), value)
 

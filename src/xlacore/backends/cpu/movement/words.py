@@ -16,6 +16,7 @@ from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import Index, Point
+from xlacore.rounding import ceil_div
 
 # With more bits of position than this, so few of a 32-bit word are left for the key that ties would be common.
 _MOST_NARROW_POSITION_BITS = 11
@@ -53,7 +54,7 @@ class Positions(Coding):
         nearly_fits = breaks_ties_lazily and key_bits <= 32 and self.position_bits <= _MOST_NARROW_POSITION_BITS
         self.word = S32 if key_bits + self.position_bits <= 32 or nearly_fits else S64
         self._digit_bits = self.word.bits - self.position_bits
-        self.levels = -(-key_bits // self._digit_bits)
+        self.levels = ceil_div(key_bits, self._digit_bits)
 
     def encode(self, elements: Elements, point: Point, level: int = 0, lost: Pointer | None = None) -> Value:
         parts, start = [], -level * self._digit_bits  # Where each key begins, from the top of the word.
