@@ -15,7 +15,7 @@ from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol,
 # Elements this many vectors apart are still cheaper to load whole and shuffle than to gather.
 MAX_SHUFFLED_VECTORS = 8
 MAX_INTERLEAVED_STRIDE = 4
-_LINE_BYTES, _PAGE_BYTES = 64, 4096
+LINE_BYTES, PAGE_BYTES = 64, 4096
 # Larger arrays are likely to come from beyond the core's own caches.
 NEAR_BYTES = 256 * 1024
 _PREFETCHED_BYTES = 2048
@@ -169,7 +169,7 @@ class Array:
                 return function.constant(0, self.pointer.type)  # The guard cannot hold.
             clamped = minimum(evaluate(function, start).bitcast(U64), self.size - span)
             return _shuffled(self.pointer + clamped, pattern, span, None)
-        pointer, page = advance(self.pointer, start), _PAGE_BYTES // self.pointer.type.itemsize
+        pointer, page = advance(self.pointer, start), PAGE_BYTES // self.pointer.type.itemsize
         if start.low < -page or start.high > self.size + page:
             # A load from a page that is not mapped is very slow, even with every lane off.
             pointer = self.pointer + minimum(maximum(evaluate(function, start), -span), self.size)
@@ -179,7 +179,7 @@ class Array:
     def _prefetch_beyond(self, pointer: Pointer, span: int) -> None:
         """Masked accesses do not train AMD's prefetchers: without this they stream four times slower."""
         if self.size * pointer.type.itemsize > NEAR_BYTES and pointer.function.target.is_x86:
-            for line in range(0, span * pointer.type.itemsize, _LINE_BYTES):
+            for line in range(0, span * pointer.type.itemsize, LINE_BYTES):
                 (pointer.to(U8) + (_PREFETCHED_BYTES + line)).prefetch()
 
     def store(self, point: Point, value: Value, guard: Guard = ()) -> None:
@@ -192,9 +192,9 @@ class Array:
         if pattern == list(range(lanes)):
             pointer, value = advance(self.pointer, shared), value.spread(lanes)
             steps = (lanes, shared.offset, *shared.terms.values())
-            if self.streams and mask is None and math.gcd(*steps) * pointer.type.itemsize % _LINE_BYTES == 0:
-                for is_aligned in function.cases(self.pointer.address() & (_LINE_BYTES - 1) == 0, 2):
-                    pointer.store(value, alignment=_LINE_BYTES if is_aligned else None, streaming=bool(is_aligned))
+            if self.streams and mask is None and math.gcd(*steps) * pointer.type.itemsize % LINE_BYTES == 0:
+                for is_aligned in function.cases(self.pointer.address() & (LINE_BYTES - 1) == 0, 2):
+                    pointer.store(value, alignment=LINE_BYTES if is_aligned else None, streaming=bool(is_aligned))
             else:
                 if mask is not None and mask.lanes > 1:
                     self._prefetch_beyond(pointer, lanes)

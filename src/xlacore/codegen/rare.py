@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from xlacore.codegen.function import Module, PointerTo
 from xlacore.codegen.memory import Variable
-from xlacore.codegen.routines import require
+from xlacore.codegen.routines import require_routine
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S64
 
@@ -42,5 +42,5 @@ def replace_by_call(mask: Value, usual: Value, name: str, body: Callable[[Value]
         function.call(name_for_lanes, slots, wanted, function.constant(lanes, S64))
         return slots.load(lanes)
 
-    require(function.module, name, define)
+    require_routine(function.module, name, define)
     return replace_where(mask, usual, call)

@@ -15,7 +15,7 @@ from xlacore.codegen.target import Target
 _loaded: dict[tuple[Target, str], llvm.LoadedCode] = {}
 
 
-def require(module: Module, name: str, define: Callable[[Module, str], None]) -> None:
+def require_routine(module: Module, name: str, define: Callable[[Module, str], None]) -> None:
     """Lets the module call a routine. `define(module, linkage)` makes the function of that name, and perhaps others."""
     if module.routines is not None:
         module.routines[name] = define

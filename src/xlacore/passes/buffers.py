@@ -21,7 +21,7 @@ from xlacore.shape import Shape
 
 Leaf = TypeVar("Leaf")
 
-ALIGNMENT = 64
+SCRATCH_ALIGNMENT = 64
 VIEWS = frozenset({"reshape", "bitcast-convert"})
 
 
@@ -259,7 +259,7 @@ def _pack(buffers: list[Buffer]) -> int:
     total = 0
     for _, ends, _, number in sorted(events):
         buffer = buffers[number]
-        size = round_up(buffer.size, ALIGNMENT)
+        size = round_up(buffer.size, SCRATCH_ALIGNMENT)
         if not size:
             continue
         if ends:

@@ -7,15 +7,16 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from xlacore.backends.cpu.abi import parallel_for, slot
-from xlacore.codegen.addressing import Array, bound
+from xlacore.codegen.addressing import Array, bound, evaluate
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.values import Value
+from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S64, ElementType
-from xlacore.hlo.index import Index
+from xlacore.hlo.index import ZERO, Index
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.rounding import round_up
+from xlacore.passes.buffers import SCRATCH_ALIGNMENT
+from xlacore.rounding import ceil_div, round_up
 
 Carried = TypeVar("Carried", Value, Pointer)
 
@@ -84,9 +85,9 @@ class Kernel:
         return Elements(self.function, {**self.sources(), **(known or {})})
 
     def temporary(self, element_type: ElementType, count: int) -> Pointer:
-        """Uninitialised, 64-byte aligned scratch that all threads share. Inside `parallel`, reach it by `here`."""
+        """Uninitialised, aligned scratch that all threads share. Inside `parallel`, reach it by `here`."""
         offset = self.workspace_bytes
-        self.workspace_bytes += round_up(count * element_type.itemsize, 64)
+        self.workspace_bytes += round_up(count * element_type.itemsize, SCRATCH_ALIGNMENT)
         workspace: Pointer = self._outer.parameters[-2]
         return (self.here(workspace) + offset).to(element_type)
 
@@ -140,3 +141,18 @@ def counted(function: Function, count: int) -> Iterator[Index]:
     """A loop over `range(count)`, as an index."""
     with function.loop(0, count) as step:
         yield bound(step, 0, count - 1)
+
+
+def piece_start(function: Function, number: Index, piece: int, extent: int) -> Index:
+    """Where one of the equal pieces that cover an extent begins. The last overlaps the one before it."""
+    start = number * piece
+    if start.high <= extent - piece:
+        return start
+    return bound(minimum(evaluate(function, start), extent - piece), 0, extent - piece) if start.terms else ZERO
+
+
+@contextmanager
+def pieces(function: Function, piece: int, extent: int) -> Iterator[Index]:
+    """A loop over the starts of the pieces."""
+    with counted(function, ceil_div(extent, piece)) as number:
+        yield piece_start(function, number, piece, extent)

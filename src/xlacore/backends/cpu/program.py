@@ -10,8 +10,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from xlacore.backends.cpu.abi import Field, Status, parallel_for, slot, words
+from xlacore.backends.cpu.emitters import emit_kernel
 from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.cpu.kernels import emit_kernel
 from xlacore.codegen import subroutines
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable

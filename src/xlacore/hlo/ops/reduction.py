@@ -16,7 +16,7 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, view_at
 from xlacore.hlo.ops.attributes import COMPUTATION, INTS
 from xlacore.hlo.ops.control import PREDICATE
-from xlacore.hlo.ops.indexing import combine_at
+from xlacore.hlo.ops.gather_scatter import combine_at
 from xlacore.hlo.ops.movement import flatten_groups
 from xlacore.hlo.ops.rules import (
     bare_or_tuple,

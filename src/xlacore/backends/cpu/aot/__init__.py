@@ -8,15 +8,17 @@ import hashlib
 from xlacore.backends.aot import AotCompilationResult, require_c_name
 from xlacore.backends.cpu.aot.entry import define_entries
 from xlacore.backends.cpu.aot.header import write_header
-from xlacore.backends.cpu.aot.interface import Interface, aligned
+from xlacore.backends.cpu.aot.interface import Interface
 from xlacore.backends.cpu.program import Program, generate
 from xlacore.codegen import llvm
 from xlacore.codegen.target import Target
 from xlacore.errors import InternalError, InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from xlacore.hlo.custom_calls import is_python_target
 from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.passes.buffers import SCRATCH_ALIGNMENT
 from xlacore.passes.fusion import Policy
 from xlacore.passes.pipeline import dump, optimize
+from xlacore.rounding import round_up
 
 # Code reaches data by 32-bit distances, which the rest of the user's program has to share.
 MAX_CONSTANT_BYTES = 2**31 - 2**27
@@ -71,7 +73,7 @@ def _reserve_constants(program: Program) -> list[int]:
     offsets, size = [], 0
     for constant in program.constants:
         offsets.append(size)
-        size += aligned(max(constant.nbytes, 1))
+        size += round_up(max(constant.nbytes, 1), SCRATCH_ALIGNMENT)
     if size > MAX_CONSTANT_BYTES:
         raise ResourceExhaustedError(
             f"an object holds at most {MAX_CONSTANT_BYTES} bytes of constants; got {size}. Pass some as arguments"

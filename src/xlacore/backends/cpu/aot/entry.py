@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from xlacore.backends.cpu.abi import Field, Status, slot, words
-from xlacore.backends.cpu.aot.interface import SCRATCH_ALIGNMENT, Interface
+from xlacore.backends.cpu.aot.interface import Interface
 from xlacore.backends.cpu.program import Program
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
 from xlacore.element_type import S32, S64
+from xlacore.passes.buffers import SCRATCH_ALIGNMENT
 
 _POINTER = PointerTo()
 _DEFAULT_MXCSR, _MXCSR_FLAGS = 0x1F80, 0x3F

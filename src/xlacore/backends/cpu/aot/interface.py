@@ -9,14 +9,9 @@ from typing import NamedTuple
 from xlacore.backends.cpu.program import Program
 from xlacore.element_type import U64
 from xlacore.hlo.ir import HloModule
+from xlacore.passes.buffers import SCRATCH_ALIGNMENT
 from xlacore.rounding import round_up
 from xlacore.shape import Shape, array_shape
-
-SCRATCH_ALIGNMENT = 64
-
-
-def aligned(size: int) -> int:
-    return round_up(size, SCRATCH_ALIGNMENT)
 
 
 class Leaf(NamedTuple):
@@ -47,7 +42,7 @@ class Interface:
             self.arguments.append(Leaf("the seed of the random numbers", array_shape(U64, ())))
         self.results = list(_leaves("result", config.result_layout))
         self.custom_calls = program.sites
-        self.scratch_size = aligned(program.scratch_size)
+        self.scratch_size = round_up(program.scratch_size, SCRATCH_ALIGNMENT)
 
         # Pairs go in order, whichever the buffers would favour, so that a state can be passed as its own next value.
         waiting: dict[Shape, deque[int]] = {}
@@ -61,4 +56,4 @@ class Interface:
                 self.donations[number] = waiting[shape].popleft()
                 if not program.may_share(self.donations[number], number):
                     self.spares[number] = self.scratch_size
-                    self.scratch_size += aligned(shape.nbytes)
+                    self.scratch_size += round_up(shape.nbytes, SCRATCH_ALIGNMENT)

@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 from xlacore.backends.cpu.dense.blocking import choose_blocking
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Position, locate, volume
 from xlacore.backends.cpu.dense.products import Product, add, has_tiny_half
-from xlacore.backends.cpu.dense.staging import Stage, piece_start, pieces
+from xlacore.backends.cpu.dense.staging import Stage
 from xlacore.backends.cpu.dense.tile import Factor, Size, Tile, call_tile
 from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, MAX_ROWS, choose_tiling, gains_from_prefetching
-from xlacore.backends.cpu.kernel import Kernel, counted
+from xlacore.backends.cpu.kernel import Kernel, counted, piece_start, pieces
 from xlacore.codegen.addressing import advance, bound, evaluate, mask_of
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elements import Elements, Known

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Position, Window, overlap
-from xlacore.backends.cpu.kernel import counted
-from xlacore.codegen.addressing import advance, bound, evaluate
+from xlacore.backends.cpu.kernel import pieces
+from xlacore.codegen.addressing import advance
 from xlacore.codegen.elements import Elements
-from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.values import Value, minimum, transpose
-from xlacore.hlo.index import ZERO, Index, lane_index, unflatten
+from xlacore.codegen.values import Value, transpose
+from xlacore.hlo.index import Index, lane_index, unflatten
 from xlacore.rounding import ceil_div, floor_power_of_two
 
 Extents = Mapping[Axis, int]
@@ -23,21 +22,6 @@ _MAX_TRANSPOSED = 8
 _MAX_LANE_RATIO = 2
 # Rows that are a multiple of this many vectors apart would compete for a few sets of the cache.
 _CONFLICT_VECTORS = 16
-
-
-def piece_start(function: Function, number: Index, piece: int, extent: int) -> Index:
-    """Where one of the equal pieces that cover an extent begins. The last overlaps the one before it."""
-    start = number * piece
-    if start.high <= extent - piece:
-        return start
-    return bound(minimum(evaluate(function, start), extent - piece), 0, extent - piece) if start.terms else ZERO
-
-
-@contextmanager
-def pieces(function: Function, piece: int, extent: int) -> Iterator[Index]:
-    """A loop over the starts of the pieces."""
-    with counted(function, ceil_div(extent, piece)) as number:
-        yield piece_start(function, number, piece, extent)
 
 
 def shared_windows(access: Access, lane_axis: Axis) -> list[Window]:

@@ -7,17 +7,16 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from xlacore.backends.cpu.dense.products import Product, add, add_product
-from xlacore.codegen.addressing import Array
+from xlacore.codegen.addressing import LINE_BYTES, Array
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
-from xlacore.codegen.routines import require
+from xlacore.codegen.routines import require_routine
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import lane_index, within
 from xlacore.rounding import ceil_power_of_two
 
-_LINE_BYTES = 64
 # A count or a stride.
 Size = int | Value
 
@@ -77,7 +76,7 @@ def call_tile(tile: Tile, *pointers: Pointer) -> None:
         emitter.emit(*function.parameters[: len(types)])
 
     if tile.is_general:
-        require(caller.module, name, define)
+        require_routine(caller.module, name, define)
     elif name not in caller.module.functions:
         define(caller.module, "private")
     caller.call(name, *pointers, *passed)
@@ -150,7 +149,7 @@ class _TileEmitter:
     def _add_products(self, pointers: Sequence[Pointer], mask: Value | None = None) -> None:
         for pointer, factor in zip(pointers, self.tile.factors, strict=True):
             if factor.prefetches:
-                for start in range(0, self.tile.columns, _LINE_BYTES // pointer.type.itemsize):
+                for start in range(0, self.tile.columns, LINE_BYTES // pointer.type.itemsize):
                     (pointer + (self.tile.columns + start)).prefetch()
         loaded: dict[str, Value] = {}
         for (row, start), variable in self.sums.items():

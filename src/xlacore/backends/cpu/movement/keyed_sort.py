@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from xlacore.backends.cpu.kernel import Kernel, counted
+from xlacore.backends.cpu.kernel import Kernel, counted, piece_start, pieces
 from xlacore.backends.cpu.movement.networks import comparisons
 from xlacore.backends.cpu.movement.quicksort import Quicksort, Range
 from xlacore.backends.cpu.movement.rows import Rows
 from xlacore.backends.cpu.movement.selection import emit_selection
-from xlacore.backends.cpu.movement.strips import Tiling, lowest_bit, mask_bits, overlapping, parallel_nest
+from xlacore.backends.cpu.movement.strips import VectorTiling, lowest_bit, mask_bits, parallel_nest
 from xlacore.backends.cpu.movement.words import Coding, Positions, Values
 from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.function import Function
@@ -80,7 +80,7 @@ def _emit_across_lanes(coding: Coding) -> None:
     kernel, rows, count = coding.kernel, coding.rows, coding.hero["count"]
     network, unrolled = comparisons(rows.length, count), rows.length <= _UNROLLED_LENGTH
     sizes = (rows.count // rows.stride, rows.stride)
-    tiling = Tiling(sizes, kernel.target.lanes(coding.word))
+    tiling = VectorTiling(sizes, kernel.target.lanes(coding.word))
     lanes, cycles = tiling.lanes, rows.count * (3 * len(network) + 12 * rows.length) // tiling.lanes
     with parallel_nest(kernel, tiling.counts, cycles) as tile:
         function, elements, lost = kernel.function, kernel.elements(), _cleared_flag(coding)
@@ -136,7 +136,7 @@ class _RowSort:
         self.cycles = self.rows.count * (self.rows.length * (8 + 8 * self.count.bit_length()) // self.lanes + 50)
 
     def _encode(self, words: Pointer, row: Index, strip: Index, lost: Pointer | None) -> None:
-        start = overlapping(self.kernel.function, strip, self.step, self.rows.length)
+        start = piece_start(self.kernel.function, strip, self.step, self.rows.length)
         point = self.rows.point(row, start + lane_index(self.step))
         advance(words, start).store(self.coding.encode(self.kernel.elements(), point, 0, lost).spread(self.step))
 
@@ -152,15 +152,14 @@ class _RowSort:
         with kernel.parallel(ceil_div(rows.count, batch), self.cycles) as item:
             function, lost = kernel.function, _cleared_flag(self.coding)
             buffer = function.stack(self.coding.word, batch * pitch + self.lanes)
-            first = overlapping(function, item, batch, rows.count)
+            first = piece_start(function, item, batch, rows.count)
             with counted(function, batch) as member, counted(function, self.strips) as strip:
                 self._encode(advance(buffer, member * pitch), first + member, strip, lost)
             with counted(function, batch) as member:
                 whole = Range.of(advance(buffer, member * pitch), function.constant(rows.length, S64))
                 self._sort(whole, first + member, function.constant(self.count, S64))
             lanes = min(self.lanes, floor_power_of_two(self.count))
-            with counted(function, batch) as member, counted(function, ceil_div(self.count, lanes)) as strip:
-                start = overlapping(function, strip, lanes, self.count)
+            with counted(function, batch) as member, pieces(function, lanes, self.count) as start:
                 self._decode(advance(buffer, member * pitch), first + member, start, lanes)
             if lost:
                 with function.when(lost.load(), unlikely=True), counted(function, batch) as member:

@@ -9,7 +9,7 @@ import numpy as np
 
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
-from xlacore.codegen.routines import require
+from xlacore.codegen.routines import require_routine
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, concatenate, maximum, minimum, select
 from xlacore.element_type import S64, ElementType
@@ -91,7 +91,7 @@ def bitonic_sort(words: Pointer, count: Value, most: int) -> None:
     def define(module: Module, linkage: str) -> None:
         _emit_bitonic(module.function(name, [PointerTo(word), S64], prefix=linkage), unit, most <= unit)
 
-    require(function.module, name, define)
+    require_routine(function.module, name, define)
     function.call(name, words, count)
 
 

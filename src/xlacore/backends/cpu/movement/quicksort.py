@@ -9,7 +9,7 @@ from xlacore.backends.cpu.movement.networks import bitonic_sort, greatest, leaf_
 from xlacore.backends.cpu.movement.strips import compressed, mask_bits
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
-from xlacore.codegen.routines import require
+from xlacore.codegen.routines import require_routine
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, intrinsic, maximum, minimum, select
 from xlacore.element_type import S32, S64, ElementType
@@ -65,7 +65,7 @@ class Quicksort:
         return f"xlacore.quicksort.{role}.{self.word}"
 
     def _required(self, role: str, caller: Function) -> str:
-        require(caller.module, self._name("sort"), self._define)
+        require_routine(caller.module, self._name("sort"), self._define)
         return self._name(role)
 
     def _define(self, module: Module, linkage: str) -> None:

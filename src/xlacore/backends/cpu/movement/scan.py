@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cpu.kernel import CACHED_BYTES, Kernel, counted
-from xlacore.backends.cpu.movement.strips import overlapping, store_results, vector_lanes, work
+from xlacore.backends.cpu.kernel import CACHED_BYTES, Kernel, counted, piece_start
+from xlacore.backends.cpu.movement.strips import store_results, vector_lanes, work
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
@@ -97,7 +97,7 @@ class _Scan:
             function.loop(first, last, block, at_least_once=True) as begin,
             counted(function, self.tile_strips) as strip,
         ):
-            column_start = overlapping(function, tile * self.tile_strips + strip, self.width, self.inner)
+            column_start = piece_start(function, tile * self.tile_strips + strip, self.width, self.inner)
             places = [place + evaluate(function, strip * self.width) for place in carried]
             bases = self._totals(places)
             # A float sum starts each block afresh. Where only the total is wanted and order is free, lanes stay apart.

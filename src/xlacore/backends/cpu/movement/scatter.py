@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.movement.strips import compressed, mask_bits, nested, strips, work
-from xlacore.codegen.addressing import advance, bound, evaluate
+from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.memory import Pointer, Variable
@@ -26,7 +26,6 @@ _BLOCK = 384  # Windows whose offsets are worked out together.
 _UNROLLED = 4
 _PREFETCH_DISTANCE = 12
 _CACHED_BYTES = 512 * 1024  # A larger target is worth prefetching.
-_LINE_BYTES = 64
 _ENOUGH_ROWS = 4
 _MOST_PARTS = 16
 
@@ -68,7 +67,7 @@ class _Scatter:
         is_narrow = rows < _ENOUGH_ROWS
         copies = min(self.updates[0].shape.size // (8 * self.shape.size), self.count // _BLOCK, _MOST_PARTS)
         # Every owner reads all the indices, which is cheap beside a wide window, or with an instruction to list them.
-        owners = max(self.window_size * self.itemsize // (2 * _LINE_BYTES), 1 + kernel.target.has_avx512)
+        owners = max(self.window_size * self.itemsize // (2 * LINE_BYTES), 1 + kernel.target.has_avx512)
         owners = min(owners, self.shape.size * self.itemsize // 1024, _MOST_PARTS) if cycles > 100_000 else 1
         if is_narrow and copies > 1 and cycles > 100_000 and is_order_free(self.hero["to_apply"]):
             self._emit_with_copies(copies, cycles)
@@ -188,7 +187,7 @@ class _Scatter:
         if self.shape.size // math.prod(pick(self.sizes, self.rows)) * self.itemsize > _CACHED_BYTES:
             ahead = (entry[0] + _PREFETCH_DISTANCE).load()
             for target in targets:
-                for line in range(0, min(self.window_size * target.type.itemsize, 8 * _LINE_BYTES), _LINE_BYTES):
+                for line in range(0, min(self.window_size * target.type.itemsize, 8 * LINE_BYTES), LINE_BYTES):
                     (target + ahead + line // target.type.itemsize).prefetch(for_writing=True)
         # The last dimensions of a window make one run, as far as they are contiguous in the result.
         split, run = len(self.window), 1

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xlacore.backends.cpu.kernel import Kernel, counted
+from xlacore.backends.cpu.kernel import Kernel, counted, piece_start
 from xlacore.backends.cpu.movement.networks import greatest
 from xlacore.backends.cpu.movement.rows import Rows
-from xlacore.backends.cpu.movement.strips import lowest_bit, mask_bits, overlapping
+from xlacore.backends.cpu.movement.strips import lowest_bit, mask_bits
 from xlacore.codegen.addressing import advance, evaluate
 from xlacore.codegen.memory import Variable
 from xlacore.codegen.values import Value, maximum, minimum, select
@@ -40,7 +40,7 @@ def emit_selection(kernel: Kernel) -> None:
 
         def keys_of(tile: Index) -> tuple[Value, Value]:
             """A tile's keys as signed words, and its start."""
-            start = overlapping(function, tile, size, rows.length)
+            start = piece_start(function, tile, size, rows.length)
             keys = elements.at(key, rows.point(row, start + lane_index(size))).spread(size).cast(word)
             return keys ^ ~most, evaluate(function, start)
 

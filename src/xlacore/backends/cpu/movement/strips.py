@@ -6,11 +6,10 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from xlacore.backends.cpu.kernel import Kernel, counted
-from xlacore.codegen.addressing import bound, evaluate
+from xlacore.backends.cpu.kernel import Kernel, counted, piece_start
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.function import Function
-from xlacore.codegen.values import Value, mangled, minimum
+from xlacore.codegen.values import Value, mangled
 from xlacore.element_type import PRED, S64, U32, ElementType
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import Instruction
@@ -31,14 +30,6 @@ def work(kernel: Kernel) -> int:
     """Roughly the instructions that it takes to compute a vector of the hero's operands and to combine it."""
     computations = (kernel.computation, *kernel.hero.called)
     return sum(20 if i.definition.transcendental else bool(i.operands) for c in computations for i in c.instructions)
-
-
-def overlapping(function: Function, strip: Index, step: int, size: int) -> Index:
-    """Where a strip starts, when the last is moved back to end with the array. The step is at most the size."""
-    start = strip * step
-    if start.high <= size - step:
-        return start
-    return bound(minimum(evaluate(function, start), size - step), 0, size - step)
 
 
 def strips(function: Function, size: int, lanes: int) -> Iterator[tuple[Index, int]]:
@@ -77,7 +68,7 @@ def compressed(vector: Value, mask: Value, rest: Value | None = None) -> Value:
     return vector.function.intrinsic(name, own, vector.lanes, vector, mask, vector if rest is None else rest)
 
 
-class Tiling:
+class VectorTiling:
     """Vectors over an array. Each has `step` positions of one dimension, and the whole of the later ones."""
 
     def __init__(self, sizes: Sequence[int], lanes: int) -> None:
@@ -95,7 +86,7 @@ class Tiling:
 
     def start(self, function: Function, tile: Point) -> Index:
         """The first position along the split dimension. The last vector overlaps the one before it."""
-        return overlapping(function, tile[-1], self.step, self.sizes[self.dimension])
+        return piece_start(function, tile[-1], self.step, self.sizes[self.dimension])
 
     def point(self, tile: Point, start: Index) -> Point:
         first, *rest = unflatten(lane_index(self.lanes), (self.step, *self.sizes[self.dimension + 1 :]))

@@ -7,16 +7,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.cpu.movement.strips import (
-    Tiling,
-    nested,
-    overlapping,
-    parallel_nest,
-    store_results,
-    vector_lanes,
-    work,
-)
+from xlacore.backends.cpu.kernel import Kernel, piece_start
+from xlacore.backends.cpu.movement.strips import VectorTiling, nested, parallel_nest, store_results, vector_lanes, work
 from xlacore.codegen.addressing import Array, bound, evaluate, mask_of
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
@@ -73,7 +65,7 @@ def emit_reduce_window(kernel: Kernel) -> None:
     if sizes and (2 * sizes[-1] <= lanes or window.strides[-1] > 2 or window.base_dilations[-1] > 1):
         lanes = min(lanes, 16)  # Lanes that are not neighbours in memory may each cost instructions of their own.
     doubles = _suits_doubling(window, sizes, lanes)
-    tiling = Tiling(sizes, lanes * _DOUBLED_VECTORS if doubles else lanes)
+    tiling = VectorTiling(sizes, lanes * _DOUBLED_VECTORS if doubles else lanes)
     with parallel_nest(kernel, tiling.counts, math.prod(tiling.counts + window.sizes) * work(kernel)) as tile:
         function = kernel.function
         for start in _inside_or_not(kernel, window, tiling, tiling.start(function, tile)):
@@ -101,7 +93,7 @@ def _add_tap(
     return apply_computation(reducer, [*totals, *(elements.at(base, _under(window, point, tap)) for base in bases)])
 
 
-def _inside_or_not(kernel: Kernel, window: Window, tiling: Tiling, start: Index) -> Iterator[Index]:
+def _inside_or_not(kernel: Kernel, window: Window, tiling: VectorTiling, start: Index) -> Iterator[Index]:
     """Yields a vector's start. Where it pays, it does so in two branches: one knows that no lane meets padding."""
     if not window.sizes:
         yield start
@@ -155,7 +147,7 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
     """Windows choose their element a vector at a time, and then add to it one by one, which keeps their order."""
     hero = kernel.hero
     (_, source, initial), window, sizes = hero.operands, Window.of(hero.attributes), hero.shape.dimensions
-    tiling = Tiling(source.shape.dimensions, min(vector_lanes(kernel), kernel.target.lanes(S32)))
+    tiling = VectorTiling(source.shape.dimensions, min(vector_lanes(kernel), kernel.target.lanes(S32)))
     # Leading dimensions that the window neither spans nor moves in separate the array into independent planes.
     geometry = list(zip(window.sizes, window.strides, window.low, window.high, strict=True))
     leading = next((d for d in range(tiling.dimension) if geometry[d] != (1, 1, 0, 0)), tiling.dimension)
@@ -183,7 +175,7 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
 def _fill(function: Function, array: Array, plane: Index, size: int, value: Value) -> None:
     lanes = min(function.target.lanes(value.type), size)
     with nested(function, [ceil_div(size, lanes)]) as (strip,):
-        position = plane * size + overlapping(function, strip, lanes, size) + lane_index(lanes)
+        position = plane * size + piece_start(function, strip, lanes, size) + lane_index(lanes)
         Array(array.pointer, [array.size]).store((position,), value)
 
 
