@@ -109,6 +109,7 @@ def conv_general_dilated(
     return apply(
         opcode,
         *(lhs, rhs),
+        builder=lhs.builder,
         element_type=lhs.element_type if preferred_element_type is None else preferred_element_type,
         input_dimensions=layouts[0],
         kernel_dimensions=layouts[1],
