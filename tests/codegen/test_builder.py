@@ -14,7 +14,7 @@ def run(emit, *arrays):
     module = Module(host_target())
     function = module.function("f", [PointerTo(ElementType.of(a.dtype)) for a in arrays], prefix="")
     emit(function, *function.parameters)
-    code = LoadedCode(emit_object(module.text(), module.target), "f", {})
+    code = LoadedCode([emit_object(module.text(), module.target)], "f", {})
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arrays))(code.address)(*[a.ctypes.data for a in arrays])
     return module.text()
 

@@ -133,6 +133,31 @@ def test_products_of_a_scans_inputs_are_made_at_once(product):
     agrees(program, *shapes)
 
 
+@pytest.mark.parametrize(("steps", "peeks", "is_skipped"), [(30, False, True), (29, False, False), (30, True, False)])
+def test_an_array_that_a_loop_fills_needs_no_initial_value(steps, peeks, is_skipped):
+    def step(i, rows, row):
+        rows = ops.dynamic_update_slice(rows, row[None], [i, 0])
+        return rows, row + (rows[-1] if peeks else 1)
+
+    def program(rows, row):
+        return counted(steps, step, rows, row)
+
+    assert opcodes(compiled(program, "f32[30,20]", "f32[20]")[0].entry)["undefined"] == is_skipped
+    agrees(program, "f32[30,20]", "f32[20]")
+
+
+def test_a_stencil_is_one_kernel():
+    def step(_, u):
+        return [ops.dynamic_update_slice(u, u[2:, 1:-1] - u[1:-1, :-2], [1, 1])]
+
+    def program(u):
+        return counted(9, step, u)
+
+    module, _ = compiled(program, "f32[50,99]")
+    assert sum(instruction.opcode == "fusion" for instruction in module.instructions()) == 1
+    agrees(program, "f32[50,99]")
+
+
 def test_state_that_nothing_reads_is_dropped():
     def program(x, y):
         return counted(20, lambda _, x, y: (x * 2, y @ y + x), x, y)[0]

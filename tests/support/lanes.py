@@ -44,7 +44,7 @@ class Kernel:
         self.code = None
 
     def __call__(self, *arrays):
-        self.code = self.code or LoadedCode(emit_object(self.module.text(), self.module.target), "f", {})
+        self.code = self.code or LoadedCode([emit_object(self.module.text(), self.module.target)], "f", {})
         size = len(arrays[0])
         count = -(-size // self.lanes) * self.lanes
         inputs = [np.resize(array, count) for array in arrays]

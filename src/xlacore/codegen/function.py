@@ -6,6 +6,7 @@ conditional. That leaves LLVM's optimiser, which costs more than its code genera
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from xlacore.codegen.values import Value, constant_text, llvm_type
 from xlacore.element_type import S32, S64, U8, ElementType
 
 _MAX_VECTOR_BYTES = 2048
+_LOCAL_LINKAGE = re.compile("^define (internal|private)")
+_LEAST_PART_EFFORT = 50  # About two milliseconds, which repay a thread.
 
 
 @dataclass(frozen=True)
@@ -72,10 +75,32 @@ class Module:
             self.globals[name] = f"declare {result} @{name}({', '.join(parameters)})"
 
     def text(self) -> str:
-        parts = [f'target triple = "{self.target.triple}"', *self.globals.values()]
-        parts += [function.text() for function in self.functions.values()]
-        parts.append(f"attributes #0 = {{ {' '.join(self.attributes)} }}\n")
-        return "\n".join(parts)
+        return self._around([function.text() for function in self.functions.values()])
+
+    def parts(self, most: int) -> list[str]:
+        """The text as modules of about equal work, which link into one library. A small module stays whole."""
+        functions = sorted(self.functions.values(), key=Function.effort, reverse=True)
+        total = sum(map(Function.effort, functions))
+        # No part is done sooner than the one with the largest function.
+        count = min(most, 1 + (total - functions[0].effort()) // _LEAST_PART_EFFORT)
+        if count == 1:
+            return [self.text()]
+        parts: list[list[Function]] = [[] for _ in range(count)]
+        efforts = [0] * count
+        for function in functions:
+            lightest = efforts.index(min(efforts))
+            parts[lightest].append(function)
+            efforts[lightest] += function.effort()
+        texts = [[_LOCAL_LINKAGE.sub("define hidden", function.text(), 1) for function in part] for part in parts]
+        declared = [[f"declare hidden {function.signature}" for function in part] for part in parts]
+        return [
+            self._around([line for k in range(count) for line in (texts if k == own else declared)[k]])
+            for own in range(count)
+        ]
+
+    def _around(self, functions: Sequence[str]) -> str:
+        attributes = f"attributes #0 = {{ {' '.join(self.attributes)} }}\n"
+        return "\n".join([f'target triple = "{self.target.triple}"', *self.globals.values(), *functions, attributes])
 
 
 class Function:
@@ -108,15 +133,21 @@ class Function:
             for number, kind in enumerate(parameters)
         ]
 
-    def text(self) -> str:
+    @property
+    def signature(self) -> str:
         result = llvm_type(self.result) if self.result else "void"
+        return f"{result} @{self.name}({', '.join(parameter.typed for parameter in self.parameters)})"
+
+    def effort(self) -> int:
+        """Proportional to the time that LLVM will take."""
+        return self.size // 4 if self.is_cold else self.size
+
+    def text(self) -> str:
         # Unoptimised, narrow lanes can become a word blend that aborts LLVM 22. Before AVX-512, masks have such lanes.
         narrow = [" x i16>", " x i8>"] + [" x i1>"] * (not self.target.has_avx512)
         is_cold = self.is_cold and not any(lanes in line for line in self._root.lines for lanes in narrow)
         attributes = "#0 noinline optnone" if is_cold else "#0"
-        head = (
-            f"define {self.prefix} {result} @{self.name}({', '.join(p.typed for p in self.parameters)}) {attributes} {{"
-        )
+        head = f"define {self.prefix} {self.signature} {attributes} {{"
         return "\n".join([head, *self._slots, *self._root.lines, "unreachable" if self.result else "ret void", "}"])
 
     # Instructions

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -38,18 +39,29 @@ def _initialize(everything: bool) -> None:
 
 
 @functools.lru_cache(maxsize=16)
-def _machine(target: Target, level: int) -> Any:
-    _initialize(target.triple != host_target().triple)
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.feature_string, opt=level, reloc=target.relocation, codemodel="small"
-    )
+def _idle_machines(target: Target, level: int) -> list[Any]:
+    return []
 
 
 @contextmanager
-def _prepared(text: str, target: Target, level: int) -> Iterator[tuple[Any, Any]]:
+def _machine(target: Target, level: int) -> Iterator[Any]:
+    """A target machine that no other thread is using."""
+    idle = _idle_machines(target, level)
+    try:
+        machine = idle.pop()
+    except IndexError:
+        _initialize(target.triple != host_target().triple)
+        machine = llvm.Target.from_triple(target.triple).create_target_machine(
+            target.cpu, target.feature_string, opt=level, reloc=target.relocation, codemodel="small"
+        )
+    yield machine
+    idle.append(machine)
+
+
+@contextmanager
+def _prepared(text: str, target: Target, level: int = 2) -> Iterator[tuple[Any, Any]]:
     """The target's machine and the parsed module, in a context of its own so that its constants are freed."""
-    machine = _machine(target, level)
-    with llvm.create_context() as context:
+    with _machine(target, level) as machine, llvm.create_context() as context:
         try:
             module = llvm.parse_assembly(text, context)
         except RuntimeError as error:
@@ -76,6 +88,29 @@ def emit_object(text: str, target: Target, level: int = 2) -> bytes:
         return bytes(machine.emit_object(module))
 
 
+def _emit_without_lock(text: str, target: Target) -> bytes:
+    """`emit_object`, past llvmlite's global lock. LLVM needs none while the context and the machine are our own."""
+    library = llvm.ffi.lib
+    with _prepared(text, target) as (machine, module), llvm.ffi.OutputString() as error:
+        buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        if not buffer:
+            raise InternalError(f"LLVM cannot generate code: {error}")
+        object_data = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
+        return object_data
+
+
+def emit_objects(texts: Sequence[str], target: Target) -> list[bytes]:
+    """An object for each text, generated side by side."""
+    if len(texts) == 1:
+        return [emit_object(texts[0], target)]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(len(texts) - 1, "xlacore-compile") as threads:
+        others = [threads.submit(_emit_without_lock, text, target) for text in texts[1:]]
+        return [_emit_without_lock(texts[0], target), *(other.result() for other in others)]
+
+
 def emit_assembly(text: str, target: Target, level: int = 2) -> str:
     """Assembly text; for a GPU, PTX."""
     with _prepared(text, target, level) as (machine, module):
@@ -90,10 +125,14 @@ def _linker(generation: int) -> Any:
 
 
 class LoadedCode:
-    """An object linked into this process. Its memory is freed with this."""
+    """Objects linked into this process. Their memory is freed with this."""
 
-    def __init__(self, object_data: bytes, entry: str, imports: Mapping[str, int], others: Iterable[str] = ()) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(object_data).add_current_process()
+    def __init__(
+        self, objects: Iterable[bytes], entry: str, imports: Mapping[str, int], others: Iterable[str] = ()
+    ) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for object_data in objects:
+            builder.add_object_img(object_data)
         exports = {entry, *others}
         for name in exports:
             builder.export_symbol(name)

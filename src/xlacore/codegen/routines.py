@@ -30,7 +30,7 @@ def imports_of(module: Module) -> dict[str, int]:
         if (module.target, name) not in _loaded:
             own = Module(module.target, links_routines=True)
             define(own, "")
-            code = llvm.LoadedCode(llvm.emit_object(own.text(), own.target), name, imports_of(own), own.functions)
+            code = llvm.LoadedCode([llvm.emit_object(own.text(), own.target)], name, imports_of(own), own.functions)
             _loaded.setdefault((module.target, name), code)
         addresses |= _loaded[module.target, name].addresses
     return addresses

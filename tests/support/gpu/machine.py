@@ -175,7 +175,7 @@ def load_kernels(text):
     imports = {
         name: ctypes.cast(getattr(_machine(), name), c_void_p).value for name in ("sim_access", *_INTRINSICS.values())
     }
-    code = llvm.LoadedCode(llvm.emit_object(_for_host(text, kernels), llvm.host_target(), 0), "dispatch", imports)
+    code = llvm.LoadedCode([llvm.emit_object(_for_host(text, kernels), llvm.host_target(), 0)], "dispatch", imports)
     for kernel in kernels:
         kernel.code = code
     return {kernel.name: kernel for kernel in kernels}

@@ -15,6 +15,7 @@ from xlacore.codegen import llvm
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.codegen.routines import imports_of
 from xlacore.hlo.ir import HloModule
+from xlacore.host import default_threads
 from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
@@ -39,12 +40,11 @@ class CpuCompiler(Compiler):
 
     def run_backend(self, module: HloModule) -> CpuExecutable:
         program = _generate(module)
-        text = program.module.text()
         if module.config.debug_options.dump_to is not None:
-            dump(module, "ll", text)
+            dump(module, "ll", program.module.text())
             dump(module, "s", _assembly(module))
-        object_data = llvm.emit_object(text, program.module.target)
-        library = llvm.LoadedCode(object_data, program.entry.name, imports_of(program.module))
+        objects = llvm.emit_objects(program.module.parts(default_threads()), program.module.target)
+        library = llvm.LoadedCode(objects, program.entry.name, imports_of(program.module))
         code = MachineCode(
             entry_address=library.address,
             scratch_size=program.scratch_size,
@@ -54,7 +54,7 @@ class CpuCompiler(Compiler):
             kernel_names=tuple(program.kernel_names),
             work=program.cycles,
             uses_seed=program.uses_seed,
-            size_in_bytes=len(object_data) + sum(constant.nbytes for constant in program.constants),
+            size_in_bytes=sum(map(len, objects)) + sum(constant.nbytes for constant in program.constants),
             assembly=functools.partial(_assembly, module),
             library=library,
         )

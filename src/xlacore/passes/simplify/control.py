@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,6 +34,12 @@ class _Region(NamedTuple):
     effects: list[Instruction]
 
 
+def _is_free(instruction: Instruction) -> bool:
+    if instruction.opcode == "pad":
+        return splat_value(instruction.operands[0]) is not None
+    return instruction.opcode in _FREE
+
+
 def _open(graph: Graph, computation: HloComputation, arguments: Sequence[Instruction]) -> _Region:
     outer, graph.effects = graph.effects, []
     region = _Region(computation.name, graph.inline(computation, arguments), graph.effects)
@@ -47,7 +54,7 @@ def _close(
 
     def is_outside(instruction: Instruction) -> bool:
         if hoist:
-            return graph.levels[instruction] < graph.level and instruction.opcode not in _FREE
+            return graph.levels[instruction] < graph.level and not _is_free(instruction)
         return instruction.opcode == "parameter"
 
     orders = [post_order([*r.effects, r.root], lambda i: () if is_outside(i) else i.operands) for r in regions]
@@ -103,6 +110,28 @@ def _is_worth_unrolling(body: HloComputation, steps: int) -> bool:
     )
 
 
+def _overwritten(
+    test: _Region, step: _Region, state: Sequence[Instruction], initial: Sequence[Instruction], steps: int, counter: int
+) -> set[int]:
+    """The state of a counted loop that only collects a row in each step, so that its initial value is never seen."""
+    if splat_value(initial[counter]) != 0:
+        return set()
+    roots, outside = [*test.effects, test.root, *step.effects, step.root], set(initial)
+    uses = collections.Counter(
+        x for i in post_order(roots, lambda i: () if i in outside else i.operands) for x in i.operands
+    )
+    return {
+        k
+        for k, result in enumerate(step.root.operands)
+        if result.opcode == "dynamic-update-slice"
+        and result.operands[0] is state[k]
+        and uses[state[k]] == uses[result] == 1
+        and result.operands[2:3] == (state[counter],)
+        and result.shape.dimensions == (steps, *result.operands[1].shape.dimensions[1:])
+        and result.shape.size > FOLDED_ELEMENTS
+    }
+
+
 def add_loop(graph: Graph, loop: Instruction, operands: Sequence[Instruction]) -> Instruction:
     body: HloComputation = loop["body"]
     state, captured = list(operands[: loop["carried"]]), operands[loop["carried"] :]
@@ -119,10 +148,16 @@ def add_loop(graph: Graph, loop: Instruction, operands: Sequence[Instruction]) -
     for k in changing:
         arguments[k] = _stand_in(graph, operands[k])
     test, step = _open(graph, loop["condition"], arguments), _open(graph, body, arguments)
+    initial = [operands[k] for k in changing]
+    if steps is not None:
+        overwritten = _overwritten(test, step, arguments, operands, steps, loop["condition"].root.operands[0]["number"])
+        initial = [
+            graph.pin(make("undefined", shape=x.shape)) if k in overwritten else x
+            for k, x in zip(changing, initial, strict=True)
+        ]
     step = step._replace(root=graph.pin(make("tuple", *[step.root.operands[k] for k in changing])))
     (condition, body), invariants = _close(graph, [test, step], [arguments[k] for k in changing], hoist=True)
     graph.level -= 1
-    initial = [operands[k] for k in changing]
     # Pinned, since it might never end, and so must not leave a loop that runs no step.
     loop = graph.pin(make("loop", *initial, *invariants, condition=condition, body=body, carried=len(changing)))
     for index, k in enumerate(changing):

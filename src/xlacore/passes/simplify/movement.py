@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from xlacore.element_type import S64, U64
+from xlacore.element_type import PRED, S64, U64
 from xlacore.hlo import compose
 from xlacore.hlo.indexing import reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -17,6 +17,7 @@ from xlacore.hlo.reducers import monoids
 from xlacore.hlo.term import Term
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS, is_unrolled
 from xlacore.passes.simplify.folding import splat_value
+from xlacore.shape import Shape
 
 
 def _wide(sizes: Sequence[int]) -> list[int]:
@@ -124,20 +125,39 @@ def _concatenate(instruction: Instruction) -> Instruction | None:
     return instruction.operands[0] if len(instruction.operands) == 1 else None
 
 
-def _dynamic_slice(instruction: Instruction) -> Instruction | None:
-    x, *starts = instruction.operands
+def _known_window(x: Instruction, starts: Sequence[Instruction], window: Shape) -> tuple[list[int], list[int]] | None:
+    """Where a dynamic slice or update begins and ends, if that is constant."""
     origin = []
-    for start, size, extent in zip(starts, x.shape.dimensions, instruction.shape.dimensions, strict=True):
+    for start, size, extent in zip(starts, x.shape.dimensions, window.dimensions, strict=True):
         value = 0 if size == extent else splat_value(start)
         if value is None:
-            return _of_uniform(instruction)
+            return None
         origin.append(min(max(int(value), 0), size - extent))
-    limits = [start + extent for start, extent in zip(origin, instruction.shape.dimensions, strict=True)]
-    return make("slice", x, starts=origin, limits=limits, strides=[1] * len(origin))
+    return origin, [start + extent for start, extent in zip(origin, window.dimensions, strict=True)]
+
+
+def _dynamic_slice(instruction: Instruction) -> Instruction | None:
+    x, *starts = instruction.operands
+    if (window := _known_window(x, starts, instruction.shape)) is None:
+        return _of_uniform(instruction)
+    return make("slice", x, starts=window[0], limits=window[1], strides=[1] * len(starts))
 
 
 def _dynamic_update_slice(instruction: Instruction) -> Instruction | None:
-    return instruction.operands[1] if instruction.operands[1].shape == instruction.shape else None
+    """An update of nearly everything, such as a stencil's interior, is a choice at each element, which fuses."""
+    x, update, *starts = instruction.operands
+    if update.shape == x.shape:
+        return update
+    if 4 * update.shape.size < 3 * x.shape.size or (window := _known_window(x, starts, update.shape)) is None:
+        return None
+    high = [size - limit for size, limit in zip(x.shape.dimensions, window[1], strict=True)]
+    inside, placed = (
+        make(
+            "pad", part, compose.scalar(0, part.shape.element_type), low=window[0], high=high, interior=[0] * len(high)
+        )
+        for part in (compose.full(True, update.shape.with_type(PRED)), update)
+    )
+    return make("select", inside, placed, x)
 
 
 def _lone_starts(indices: Instruction, dimensions: Sequence[int], rank: int) -> list[Instruction] | None:

@@ -31,7 +31,7 @@ _UNROLLED_OPERATIONS = 600
 _PEELED_OPERATIONS = 60
 # A chain of this many operations outruns the processor's reordering, so several vectors are taken side by side:
 # if there are enough elements to repay compiling it, and up to a size of body.
-_LONG_CHAIN, _INTERLEAVED_ELEMENTS, _INTERLEAVED_OPERATIONS = 16, 1 << 14, 1000
+_LONG_CHAIN, _INTERLEAVED_ELEMENTS, _INTERLEAVED_OPERATIONS = 24, 1 << 14, 1000
 
 
 def _shifted(origin: Point, point: Point) -> Point:
