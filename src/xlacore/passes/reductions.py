@@ -19,6 +19,7 @@ from xlacore.hlo.reducers import identity, is_order_free, monoids
 
 # The most terms that one accumulator takes in turn.
 SEQUENTIAL_TERMS = 128
+_STREAMS = 32
 _ROW_TERMS = 4096
 _CACHED_BYTES = 256 * 1024
 _PAGE_BYTES = 4096
@@ -57,14 +58,14 @@ def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int 
     """How many terms to reduce first, or None if they can all go at once."""
     shape, sizes = x.shape, x.shape.dimensions
     terms = math.prod(sizes[d] for d in dimensions)
-    if terms <= 2 * MAX_ORDERED_TERMS:
+    if terms <= SEQUENTIAL_TERMS:
         return None
     last = max(d for d in dimensions if sizes[d] > 1)
     column = math.prod(sizes[last + 1 :])
     if column >= 8:
         # Each term of a wide column lies on another page, and the prefetcher follows only so many.
         scattered = shape.nbytes > _CACHED_BYTES and column * shape.element_type.itemsize >= _PAGE_BYTES
-        block = MAX_ORDERED_TERMS if scattered else SEQUENTIAL_TERMS // 2
+        block = _STREAMS if scattered else SEQUENTIAL_TERMS // 2
     elif is_order_free(compose.binary_computation(opcode, shape.element_type)) and shape.size >= 16 * terms * column:
         return None
     else:

@@ -21,6 +21,7 @@ from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
 
 POLICY = Policy(runs_directly=runs_in_registers, is_straight_line=stays_in_registers, selects_directly=True)
+_compile_threads = functools.cache(default_threads)
 
 
 def _generate(module: HloModule, for_reading: bool = False) -> Program:
@@ -43,7 +44,7 @@ class CpuCompiler(Compiler):
         if module.config.debug_options.dump_to is not None:
             dump(module, "ll", program.module.text())
             dump(module, "s", _assembly(module))
-        objects = llvm.emit_objects(program.module.parts(default_threads()), program.module.target)
+        objects = llvm.emit_objects(program.module.parts(_compile_threads()), program.module.target)
         library = llvm.LoadedCode(objects, program.entry.name, imports_of(program.module))
         code = MachineCode(
             entry_address=library.address,
