@@ -41,7 +41,9 @@ def _shift(opcode: str, x: Value, amount: Value) -> Value:
     bits = x.type.bits
     if amount.constant is not None:
         return x.binary(opcode, amount) if 0 <= amount.constant < bits else x.like(0)
-    return select(amount.bitcast(x.type.unsigned) < bits, x.binary(opcode, amount), 0)
+    # LLVM 22 would leave the test to a GPU's own shift, which sees only the low 32 bits of the amount.
+    shifted = x.binary(opcode, amount & bits - 1 if x.function.target.is_gpu and bits > 32 else amount)
+    return select(amount.bitcast(x.type.unsigned) < bits, shifted, 0)
 
 
 def _shift_right_arithmetic(x: Value, amount: Value) -> Value:

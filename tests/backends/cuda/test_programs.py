@@ -3,13 +3,19 @@
 import os
 import random
 
+import numpy as np
 import pytest
 from support.arrays import ELEMENT_TYPES
 from support.elementwise_cases import elementwise_program
+from support.gpu import machine
+from support.gpu.cases import program_of
+from support.platforms import run
 from support.random_programs import random_program, structural_program
 
+from xlacore import ops
 from xlacore.backends.cuda import contractions, plan, planning, serial
 from xlacore.backends.cuda.kernels import kernel, sort
+from xlacore.element_type import BF16, F16, F32, F64, S8, S64
 
 COUNT = int(os.environ.get("XLACORE_RANDOM_PROGRAMS", "30"))
 # Each threshold, and values that send small programs down the paths of large ones.
@@ -29,6 +35,35 @@ THRESHOLDS = [
 @pytest.mark.parametrize("table", [elementwise_program, structural_program])
 def test_every_op(table, element_type):
     table(element_type).check("cuda")
+
+
+@pytest.fixture
+def from_ptx(monkeypatch):
+    """Has the simulator run the PTX, in which LLVM may have changed the meaning of the IR."""
+    monkeypatch.setattr(machine, "RUNS_PTX", True)
+
+
+@pytest.mark.parametrize("element_type", [S8, S64, F16], ids=str)
+def test_the_ptx_of_elementwise_ops(element_type, from_ptx):
+    elementwise_program(element_type).check("cuda")
+
+
+def test_the_ptx_of_threads_that_work_together(from_ptx):
+    program_of("stages").check("cuda")
+
+
+@pytest.mark.parametrize("element_type", [F16, BF16, F32, F64], ids=str)
+def test_changing_the_sign_of_a_nan_keeps_its_payload(element_type, from_ptx):
+    word, sign = element_type.unsigned, 1 << element_type.bits - 1
+    bits = np.full(100, np.inf, element_type.dtype).view(word.dtype) | np.arange(100, dtype=word.dtype)
+    bits[::2] |= sign
+
+    def program(x):
+        flipped = ops.bitcast_convert_type(x, word) ^ word.dtype.type(sign)
+        return [-x, ops.abs(x), ops.bitcast_convert_type(flipped, element_type)]
+
+    results = run("cuda", program, bits.view(element_type.dtype))
+    np.testing.assert_array_equal([x.view(word.dtype) for x in results], [bits ^ sign, bits & sign - 1, bits ^ sign])
 
 
 @pytest.mark.parametrize("seed", range(COUNT))

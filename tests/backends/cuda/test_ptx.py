@@ -30,7 +30,7 @@ def check(computation, folder, architecture="sm_90"):
     ptx = ptx_of(computation, architecture)
     assert f".target {architecture}" in ptx
     inexact = r"\b(?:add|sub|mul)\.(?:b?f16|f32|f64)|\.approx|\.ftz|\.full|\b(?:atom|red)\S*\.b?f\d+|\.extern"
-    assert re.findall(inexact, ptx) == []
+    assert re.findall(inexact + r"|\b(?:neg|abs)\.b?f", ptx) == []
     if shutil.which("ptxas"):
         (folder / "test.ptx").write_text(ptx)
         command = ["ptxas", "-O0", "--warning-as-error", f"-arch={architecture}", "test.ptx"]

@@ -148,6 +148,18 @@ def test_a_full_device_gives_up_its_cache_and_then_refuses(client):
     assert client.memory_stats()["bytes_cached"] == 0
 
 
+def test_loading_a_program_takes_room_from_the_cache(client, calls):
+    client.reset_device()
+    open_gpu(0).memory.allocate(1 << 20)
+    with open_gpu(0).owning():
+        rest = packages.DeviceAllocation(driver.MEMORY_BYTES - sum(driver._allocated[0].values()) - 256)
+        try:
+            executable = client.compile(build(lambda x: x * 7 - 3, "f32[100]"))
+        finally:
+            rest.free()
+    assert_array_equal(executable(X[0, :100]), X[0, :100] * 7 - 3)
+
+
 def test_a_program_that_is_dropped_gives_everything_back(client, calls):
     def use():
         executable = client.compile(build(lambda x: ops.fft(x + x.builder.constant(X), "RFFT", [256]), "f32[256,256]"))

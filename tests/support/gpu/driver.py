@@ -84,7 +84,7 @@ def load_module(ptx):
         raise Fault("PTX must end with a zero byte")
     code, _, constants = ptx[:-1].decode().partition("\n.visible .global")
     words = [int(word, 16) for word in re.findall("0x[0-9a-f]+", constants)]
-    return machine.load_kernels(sources[code]), np.array(words, np.uint64).view(np.uint8)
+    return machine.load_kernels(sources[code], code), np.array(words, np.uint64).view(np.uint8)
 
 
 class Stream:

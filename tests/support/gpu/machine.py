@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import os
 import re
 import subprocess
 import tempfile
@@ -11,8 +12,12 @@ from ctypes import c_char_p, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
+from support.gpu import ptx
 
 from xlacore.codegen import llvm
+
+# Whether kernels run from their PTX instead, which is closer to a GPU and slower to load.
+RUNS_PTX = os.environ.get("XLACORE_SIMULATE") == "ptx"
 
 _DEVICE_BIT, _OFFSET_BITS = 1 << 62, 40
 _POISON = 0xCD
@@ -169,13 +174,15 @@ class Kernel:
             raise Fault(f"{self.name}: {reason.decode()}")
 
 
-def load_kernels(text):
+def load_kernels(text, assembly=None):
     """The kernels of a module of LLVM IR for NVPTX, by name."""
     kernels = [Kernel(number, definition, text) for number, definition in enumerate(_KERNEL.finditer(text))]
-    imports = {
-        name: ctypes.cast(getattr(_machine(), name), c_void_p).value for name in ("sim_access", *_INTRINSICS.values())
-    }
-    code = llvm.LoadedCode([llvm.emit_object(_for_host(text, kernels), llvm.host_target(), 0)], "dispatch", imports)
+    if RUNS_PTX and assembly:
+        code = ptx.load(assembly, _machine())
+    else:
+        routines = ("sim_access", *_INTRINSICS.values())
+        imports = {name: ctypes.cast(getattr(_machine(), name), c_void_p).value for name in routines}
+        code = llvm.LoadedCode([llvm.emit_object(_for_host(text, kernels), llvm.host_target(), 0)], "dispatch", imports)
     for kernel in kernels:
         kernel.code = code
     return {kernel.name: kernel for kernel in kernels}

@@ -126,6 +126,8 @@ class Function:
         return self
 
     def prepared_async_call(self, grid, block, stream, *arguments):
+        if any(type(size) is not int for size in (*grid, *block)):
+            raise Fault("pycuda takes only Python's own integers for a grid and a block")
         stream.launch(self._kernel, grid, block, struct.pack(self._format, *arguments))
 
 
@@ -134,6 +136,7 @@ class Module(_Owned):
 
     def __init__(self, buffer):
         super().__init__()
+        DeviceAllocation(len(buffer)).free()  # Code needs room on the device too.
         self._kernels, self._constants = driver.load_module(buffer)
 
     def get_global(self, name):

@@ -19,6 +19,7 @@ if __name__ == "__main__":
 from support.gpu import driver, libraries, machine, packages
 
 from xlacore.backends.cuda import runtime
+from xlacore.backends.cuda.ptx import keeping_nans
 from xlacore.backends.cuda.runtime import driver as real_driver
 from xlacore.backends.cuda.runtime.memory import MemoryPool
 from xlacore.codegen import llvm
@@ -35,7 +36,7 @@ def _module(name, members=None):
 def _remembering(emit_assembly):
     def emit(text, target, *level):
         assembly = emit_assembly(text, target, *level)
-        driver.sources[assembly] = text
+        driver.sources[keeping_nans(assembly)] = text
         return assembly
 
     return emit

@@ -97,7 +97,8 @@ class CudaExecutable(Executable):
             if gpu not in self._loaded:
                 gpu.collect()
                 slots = FIRST_ARGUMENT + len(self.module.entry.parameters) + len(self._result_bytes)
-                program = self._loaded[gpu] = LoadedProgram(gpu, self._ptx, self.plan, slots)
+                program = gpu.memory.making_room(lambda: LoadedProgram(gpu, self._ptx, self.plan, slots))
+                self._loaded[gpu] = program
                 gpu.resources.add(program)
                 weakref.finalize(self, gpu.retired.append, program)
             return self._loaded[gpu]

@@ -21,7 +21,8 @@ _GEMM_DEFAULT = -1
 _WORKSPACE_BYTES = 32 << 20  # What NVIDIA recommends for Hopper. Without one, cuBLAS would allocate inside graphs.
 _FORWARD = -1
 _TRANSFORMS = {F32: (0x2A, "R2C"), C64: (0x29, "C2C"), F64: (0x6A, "D2Z"), C128: (0x69, "Z2Z")}
-_ALLOC_FAILED = {"cublas": 3, "cufft": 2}
+# cuBLAS also reports a full device as a failure to initialise.
+_OUT_OF_MEMORY = {"cublas": (1, 3), "cufft": (2,)}
 
 
 @functools.cache
@@ -40,7 +41,7 @@ def is_found(name: str) -> bool:
 def _call(library: str, function: str, *arguments: Any) -> None:
     """A Python integer is passed as a C int, so everything wider must come wrapped."""
     if status := getattr(_library(library), library + function)(*arguments):
-        kind = ResourceExhaustedError if status == _ALLOC_FAILED[library] else InternalError
+        kind = ResourceExhaustedError if status in _OUT_OF_MEMORY[library] else InternalError
         raise kind(f"{library}{function} failed with status {status}")
 
 
@@ -50,7 +51,11 @@ class Blas:
     def __init__(self, gpu: Gpu) -> None:
         self._workspace = gpu.memory.new_block(_WORKSPACE_BYTES)
         self._handle, self._stream = c_void_p(), None
-        _call("cublas", "Create_v2", byref(self._handle))
+        try:
+            _call("cublas", "Create_v2", byref(self._handle))
+        except BaseException:
+            self._workspace.free()  # While its context is current.
+            raise
         _call("cublas", "SetMathMode", self._handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
 
     def run(self, gemm: Gemm, addresses: Sequence[int], stream: Any) -> None:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from xlacore.errors import ResourceExhaustedError
 
 if TYPE_CHECKING:
     from xlacore.backends.cuda.runtime.driver import Gpu
+
+_Made = TypeVar("_Made")
 
 _LEAST_BYTES, _PAGE_BYTES = 512, 2 << 20
 _CACHED_SHARE = 4  # The pool grows only while it holds less than this fraction of the device unused.
@@ -77,15 +81,20 @@ class MemoryPool:
 
     def new_block(self, nbytes: int) -> Any:
         """Memory straight from the driver, inside `Gpu.owning`."""
-        for _ in range(2 if nbytes <= self.limit else 0):
-            try:
-                return self.gpu.cuda.mem_alloc(nbytes)
-            except self.gpu.cuda.MemoryError:
-                gc.collect()
-                self.release()
+        if nbytes <= self.limit:
+            with contextlib.suppress(self.gpu.cuda.MemoryError):
+                return self.making_room(lambda: self.gpu.cuda.mem_alloc(nbytes))
         raise ResourceExhaustedError(
             f"cannot allocate {nbytes} bytes on GPU {self.gpu.ordinal}; xlacore uses {self.in_use} of its {self.limit}"
         )
+
+    def making_room(self, make: Callable[[], _Made]) -> _Made:
+        """Makes something that takes device memory. If there is too little, the pool gives back what it can spare."""
+        with contextlib.suppress(self.gpu.cuda.MemoryError, ResourceExhaustedError):
+            return make()
+        gc.collect()
+        self.release()
+        return make()
 
     def _take_back(self) -> None:
         if count := len(self.returned):

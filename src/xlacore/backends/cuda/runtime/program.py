@@ -133,7 +133,7 @@ class LoadedProgram:
                 outcome = bindings.cuStreamEndCapture(handle)
             graph = checked(outcome)
             try:
-                return checked(bindings.cuGraphInstantiate(graph, 0))
+                return self.gpu.memory.making_room(lambda: checked(bindings.cuGraphInstantiate(graph, 0)))
             finally:
                 bindings.cuGraphDestroy(graph)
         except (XlaError, self.gpu.cuda.Error) as error:  # As when another thread waits for the whole device.
