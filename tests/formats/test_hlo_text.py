@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import shutil
 import subprocess
@@ -193,3 +194,9 @@ def test_a_graph_has_every_instruction_and_escapes_names():
     assert "μ" not in re.sub(r'"(?:[^"\\\n]|\\.)*"', "", graph)
     if shutil.which("dot"):
         assert "&amp;lt; &lt;i&gt;" in subprocess.check_output(["dot", "-Tsvg"], input=graph, text=True)
+
+
+def test_a_new_elementwise_op_needs_no_spelling(monkeypatch):
+    monkeypatch.setitem(DEFINITIONS, "truncate", dataclasses.replace(DEFINITIONS["floor"], name="truncate"))
+    x = make("parameter", number=0, shape="f32[2]")
+    assert "xlacore.truncate" in assert_round_trips(module_of(make("truncate", x), x)).to_string()

@@ -16,17 +16,24 @@ from xlacore.hlo.definition import Kind
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.rules import require
 
-# HLO has no opcode for these. They, and any instruction that `is_native` rejects, are written as custom calls.
-_NOT_IN_HLO = frozenset({
-    "atan", "erfc", "erf-inv", "lgamma", "digamma", "bessel-i1e", "square", "next-after", "zeta", "polygamma", "trace",
-    "lu", "qr", "householder-product", "eigh", "eig", "svd", "pivoted-qr",
-    "fma", "exp2", "log2",  # Only recent versions have these.
+# The elementwise ops that every version of XLA reads, and the other ops that none does. An instruction that
+# `is_native` rejects is written as a custom call, as a new elementwise op then is.
+_ELEMENTWISE_IN_HLO = frozenset({
+    "abs", "acos", "acosh", "add", "and", "asin", "asinh", "atan2", "atanh", "cbrt", "ceil", "clamp", "compare",
+    "complex", "convert", "copy", "cosh", "cosine", "count-leading-zeros", "divide", "erf", "exponential",
+    "exponential-minus-one", "floor", "imag", "is-finite", "log", "log-plus-one", "logistic", "maximum", "minimum",
+    "multiply", "negate", "not", "or", "popcnt", "power", "real", "reduce-precision", "remainder", "round-nearest-afz",
+    "round-nearest-even", "rsqrt", "select", "shift-left", "shift-right-arithmetic", "shift-right-logical", "sign",
+    "sine", "sinh", "sqrt", "subtract", "tan", "tanh", "xor",
 })  # fmt: skip
+_OTHERS_NOT_IN_HLO = frozenset({"trace", "lu", "qr", "householder-product", "eigh", "eig", "svd", "pivoted-qr"})
 OWN_PREFIX = "xlacore."
 
 
 def is_native(instruction: Instruction) -> bool:
     """Whether HLO's own spelling can express this instruction."""
+    if instruction.definition.elementwise and instruction.opcode not in _ELEMENTWISE_IN_HLO:
+        return False
     match instruction.opcode:
         case "pad":
             return bool(instruction.shape.rank)
@@ -38,7 +45,7 @@ def is_native(instruction: Instruction) -> bool:
             )
         case "custom-call":
             return not (instruction["target"].startswith(OWN_PREFIX) or foreign.is_known(instruction["target"]))
-    return instruction.opcode not in _NOT_IN_HLO
+    return instruction.opcode not in _OTHERS_NOT_IN_HLO
 
 
 class Spelling(NamedTuple):
