@@ -41,7 +41,7 @@ def test_operators_follow_numpy():
                 x * np.sqrt(4.0).item(),
             ),
             *(x < row, x >= 3, 3 == x, x != row, (x > 2) & (x < 9) | ~(x < 20)),  # noqa: SIM300
-            *(n & 6, 1 | n, n ^ n, n << 2, -n >> 1, n**2),
+            *(n & 6, 1 | n, n ^ n, n << 2, -n >> 1, -256 >> (n & 7), n**2),
             *(x @ row, row @ row, x @ X[0].T, X[0].T @ x, row[:3] @ x, x[:, None] @ x.transpose((0, 2, 1))),
         ]
 
@@ -225,3 +225,8 @@ def test_every_function_is_documented_and_typed():
     for function in functions:
         assert function.__doc__, function
         assert function.__annotations__["return"] == "Op", function
+
+
+def test_a_call_needs_a_computation(builder):
+    with pytest.raises(xc.InvalidArgumentError, match="call: needs a computation"):
+        ops.call(builder)

@@ -86,7 +86,14 @@ class Term:
         return self.apply("not")
 
     def __rshift__(self, amount: Any) -> Self:
-        return self.apply("shift-right-arithmetic" if self.element_type.is_signed else "shift-right-logical", amount)
+        return self.apply(self._right_shift, amount)
+
+    def __rrshift__(self, other: Any) -> Self:
+        return self._wrap(elementwise(self._right_shift, self._unwrap(other), self.instruction))
+
+    @property
+    def _right_shift(self) -> str:
+        return "shift-right-arithmetic" if self.element_type.is_signed else "shift-right-logical"
 
     def __bool__(self) -> NoReturn:
         raise InvalidArgumentError("an op has no value until it runs; branch on it with select or conditional")

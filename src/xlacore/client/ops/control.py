@@ -43,7 +43,9 @@ def call(computation: Computation, /, *operands: Operand) -> Op: ...
 def call(builder: ComputationBuilder, computation: Computation, /, *operands: Operand) -> Op: ...
 def call(*arguments: Any) -> Op:
     """`call(computation, *operands)` runs that version of it. With no op among the operands, pass the builder first."""
-    builder, (computation, *operands) = split_builder(arguments)
+    builder, rest = split_builder(arguments)
+    require(rest, "call: needs a computation")
+    computation, *operands = rest
     called = callee("call", computation)
     return apply("call", *_arguments("call", called, operands), builder=builder, to_apply=called)
 
