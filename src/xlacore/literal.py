@@ -16,7 +16,7 @@ from xlacore._ext.memory import ArrayType
 from xlacore._ext.pool import ThreadPool
 from xlacore.errors import InvalidArgumentError, XlaError
 from xlacore.host import default_threads
-from xlacore.limits import MAX_TUPLE_NESTING
+from xlacore.limits import check_tuple_depth
 from xlacore.shape import Shape
 
 Array: TypeAlias = NDArray[Any]
@@ -54,8 +54,7 @@ def as_literal(value: Any, depth: int = 0) -> Any:
     """The same tree, with an ndarray at each leaf."""
     if not isinstance(value, tuple):
         return as_array(value)
-    if depth >= MAX_TUPLE_NESTING:
-        raise InvalidArgumentError(f"tuples nest at most {MAX_TUPLE_NESTING} deep")
+    check_tuple_depth(depth)
     return tuple([as_literal(element, depth + 1) for element in value])
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from xlacore.element_type import TOKEN, ElementType
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
-from xlacore.limits import MAX_ARRAY_BYTES, MAX_RANK, MAX_TUPLE_NESTING, MAX_TUPLE_NODES
+from xlacore.limits import MAX_ARRAY_BYTES, MAX_RANK, MAX_TUPLE_NODES, check_tuple_depth
 
 Dimensions = tuple[int, ...]
 
@@ -89,8 +89,7 @@ class Shape:
     def tuple(*shapes: Shape | str) -> Shape:
         """The shape of a tuple of values."""
         shape = Shape(TOKEN, (), (), tuple(map(as_shape, shapes)))
-        if shape._depth > MAX_TUPLE_NESTING:
-            raise InvalidArgumentError(_TOO_DEEP)
+        check_tuple_depth(shape._depth - 1)
         if shape._nodes > MAX_TUPLE_NODES:
             raise ResourceExhaustedError(f"a tuple holds at most {MAX_TUPLE_NODES} values, at all its depths together")
         return shape
@@ -218,13 +217,11 @@ def array_shape(element_type: ElementType, dimensions: Dimensions, minor_to_majo
 
 
 TOKEN_SHAPE = array_shape(TOKEN, ())
-_TOO_DEEP = f"tuples nest at most {MAX_TUPLE_NESTING} deep"
 
 
 def _shape_of(literal: Any, depth: int) -> Shape:
     if isinstance(literal, tuple):
-        if depth >= MAX_TUPLE_NESTING:
-            raise InvalidArgumentError(_TOO_DEEP)
+        check_tuple_depth(depth)
         return Shape.tuple(*(_shape_of(element, depth + 1) for element in literal))
     dlpack_only = hasattr(literal, "__dlpack__") and not hasattr(literal, "__array__")
     try:
@@ -248,8 +245,7 @@ _NARROW_TYPE = re.compile(r"[su][124]|f[468]e\w+")
 def read_shape(text: str, start: int = 0, depth: int = 0) -> tuple[Shape, int]:
     """Reads the shape that begins at `start`, and returns it with the position after it."""
     if opened := _OPEN.match(text, start):
-        if depth >= MAX_TUPLE_NESTING:
-            raise InvalidArgumentError(_TOO_DEEP)
+        check_tuple_depth(depth)
         elements: list[Shape] = []
         position = opened.end()
         while not (closed := _CLOSE.match(text, position)):

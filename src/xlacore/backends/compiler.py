@@ -61,9 +61,7 @@ class Compiler(abc.ABC):
             from xlacore.formats.graphviz import print_graph
 
             return print_graph(self.run_hlo_passes(module))
-        from xlacore.formats.hlo_text import print_hlo
-
-        return print_hlo(module if stage == "hlo" else self.run_hlo_passes(module))
+        return str(module if stage == "hlo" else self.run_hlo_passes(module))
 
     @staticmethod
     def register_compiler_factory(platform_id: Platform | str, factory: Callable[[], Compiler]) -> None:

@@ -29,9 +29,7 @@ class Computation:
 
     def to_hlo_text(self) -> str:
         """The program as written, in XLA's text format."""
-        from xlacore.formats.hlo_text import print_hlo
-
-        return print_hlo(HloModule(self.name, self.hlo))
+        return str(HloModule(self.name, self.hlo))
 
     def __repr__(self) -> str:
         return f"<Computation {self.name}{self.hlo.program_shape}, version {self.version}>"

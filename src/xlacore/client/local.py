@@ -50,9 +50,7 @@ class LocalExecutable(CallPath):
 
     def hlo_text(self) -> str:
         """The optimised program."""
-        from xlacore.formats.hlo_text import print_hlo
-
-        return print_hlo(self._program().executable.module)
+        return str(self._program().executable.module)
 
     def assembly(self) -> str:
         """The machine code, or PTX."""

@@ -16,8 +16,8 @@ from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import Index, Point
 from xlacore.hlo.indexing import window_origin
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.passes.buffers import VIEWS, Buffer, Planner, element_leaves
-from xlacore.passes.fusion.rules import operation_cost, updated_operands
+from xlacore.passes.buffers import Buffer, Planner, element_leaves
+from xlacore.passes.fusion.rules import VIEWS, operation_cost, updated_operands
 from xlacore.shape import Shape
 
 # An array while the program runs: in registers, or in memory.

@@ -37,6 +37,10 @@ def fits_registers(shape: Shape) -> bool:
     return shape.size <= REGISTER_ELEMENTS and shape.is_array and not shape.element_type.is_complex
 
 
+def needs_memory(shape: Shape) -> bool:
+    return not fits_registers(shape)
+
+
 def runs_in_registers(instruction: Instruction, is_stored: Callable[[Instruction], bool]) -> bool:
     """Whether the instruction needs no kernel. Small windows of arrays in memory are read and written directly."""
     opcode, operands = instruction.opcode, instruction.operands

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.program import ProgramEmitter
-from xlacore.codegen.registers import Small, fits_registers
+from xlacore.codegen.registers import REGISTER_ELEMENTS, Small, fits_registers, needs_memory
 from xlacore.codegen.values import Value
 from xlacore.element_type import S32, U8
 from xlacore.errors import UnimplementedError
@@ -17,7 +17,7 @@ from xlacore.passes.buffers import Planner
 
 def _refusal(instruction: Instruction) -> UnimplementedError:
     return UnimplementedError(
-        f"a reducer or comparator may compute, loop and branch over arrays of up to 16 elements; "
+        f"a reducer or comparator may compute, loop and branch over arrays of up to {REGISTER_ELEMENTS} elements; "
         f"{instruction.opcode} to {instruction.shape} is not supported in one"
     )
 
@@ -50,7 +50,7 @@ def _subroutine(module: Module, computation: HloComputation, polls: bool) -> Fun
         count = len(shapes) + sum(1 for _ in computation.root.shape.leaves())
         function = module.subroutines[computation] = module.function("small", [PointerTo()] * (count + polls))
         function.context = (lambda: function.parameters[-1]) if polls else None
-        planner = Planner(lambda shape: not fits_registers(shape), lambda _: 0)
+        planner = Planner(needs_memory, lambda _: 0)
         pending = [computation]
         for region in pending:
             for instruction in region.instructions:

@@ -15,14 +15,13 @@ from typing import TypeVar
 
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.reducers import results_of
-from xlacore.passes.fusion.rules import is_long_reduce, is_pointwise, updated_operands
+from xlacore.passes.fusion.rules import VIEWS, is_long_reduce, is_pointwise, updated_operands
 from xlacore.rounding import round_up
 from xlacore.shape import Shape
 
 Leaf = TypeVar("Leaf")
 
 SCRATCH_ALIGNMENT = 64
-VIEWS = frozenset({"reshape", "bitcast-convert"})
 
 
 @dataclass(eq=False)

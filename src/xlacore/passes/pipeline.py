@@ -90,9 +90,7 @@ def optimize(module: HloModule, policy: Policy) -> HloModule:
 def _inspect(module: HloModule, number: int, name: str) -> None:
     options = module.config.debug_options
     if options.dump_to is not None:
-        from xlacore.formats.hlo_text import print_hlo
-
-        dump(module, f"{number}.{name}.hlo", print_hlo(module))
+        dump(module, f"{number}.{name}.hlo", str(module))
     if options.verify_passes:
         try:
             verify(module, allow_internal=True)

@@ -6,7 +6,7 @@ import heapq
 import itertools
 
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.passes.fusion.rules import updated_operands
+from xlacore.passes.fusion.rules import VIEWS, updated_operands
 
 
 def schedule(computation: HloComputation) -> HloComputation:
@@ -19,7 +19,7 @@ def schedule(computation: HloComputation) -> HloComputation:
     owner: dict[Instruction, Instruction] = {}
     unread = dict.fromkeys(instructions, 0)
     for instruction in instructions:
-        is_alias = instruction.opcode in ("reshape", "bitcast-convert")
+        is_alias = instruction.opcode in VIEWS
         owner[instruction] = owner[instruction.operands[0]] if is_alias else instruction
         for array in {owner[operand] for operand in instruction.operands}:
             unread[array] += instruction is not computation.root

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError
-from xlacore.limits import MAX_TUPLE_NESTING
+from xlacore.limits import check_tuple_depth
 from xlacore.literal import Array, array_type, as_array, copy_as, default_pool
 from xlacore.remote.protocol import MAX_MESSAGE_BYTES
 from xlacore.service.handles import GlobalData
@@ -50,7 +50,7 @@ class Outgoing:
 
     def _describe(self, value: Any, add: Callable[..., Any], depth: int) -> None:
         if isinstance(value, tuple):
-            _check_depth(depth)
+            check_tuple_depth(depth)
             add(tuple=len(value))
             for element in value:
                 self._describe(element, add, depth + 1)
@@ -97,7 +97,7 @@ class Incoming:
             self._pieces.append(_bytes_of(array, shape))
             return array
         if kind == "tuple":
-            _check_depth(depth)
+            check_tuple_depth(depth)
             return tuple([self._allocate(next(rest, None), rest, depth + 1) for _ in range(described.tuple)])
         if kind == "data" and self._find_data is not None:
             return self._find_data(described.data)
@@ -123,11 +123,6 @@ def _bytes_of(array: Array, shape: Shape) -> Array:
     if not shape.is_row_major:
         array = array.transpose(shape.minor_to_major[::-1])
     return array.reshape(-1).view(np.uint8)
-
-
-def _check_depth(depth: int) -> None:
-    if depth >= MAX_TUPLE_NESTING:
-        raise InvalidArgumentError(f"tuples nest at most {MAX_TUPLE_NESTING} deep")
 
 
 def _frame(size: int) -> bytes:

@@ -11,7 +11,7 @@ from xlacore._ext.handles import HandleMap
 from xlacore.backends.devices import Buffer, Devices
 from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.hlo.values import from_leaves
-from xlacore.limits import MAX_TUPLE_NESTING
+from xlacore.limits import check_tuple_depth
 from xlacore.literal import Array, array_type, as_array
 from xlacore.service.handles import DeviceHandle, GlobalData
 from xlacore.service.program import Program
@@ -166,8 +166,7 @@ class Allocations:
 
     def _put(self, literal: Any, ordinal: int, buffers: list[Buffer], depth: int) -> Shape:
         if isinstance(literal, tuple):
-            if depth >= MAX_TUPLE_NESTING:
-                raise InvalidArgumentError(f"tuples nest at most {MAX_TUPLE_NESTING} deep")
+            check_tuple_depth(depth)
             return Shape.tuple(*[self._put(element, ordinal, buffers, depth + 1) for element in literal])
         if type(literal) is not np.ndarray and (foreign := self.devices.copy_foreign(literal, ordinal)):
             buffers.append(foreign[1])

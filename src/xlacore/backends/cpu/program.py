@@ -16,7 +16,7 @@ from xlacore.codegen import subroutines
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.program import Held, ProgramEmitter
-from xlacore.codegen.registers import Small, fits_registers
+from xlacore.codegen.registers import Small, fits_registers, needs_memory
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S32, S64, U8, U32, U64
@@ -63,7 +63,7 @@ def generate(
 
 class _CpuProgramEmitter(ProgramEmitter):
     def __init__(self, program: Program, profiles: bool, standalone: bool) -> None:
-        planner = Planner(lambda shape: not fits_registers(shape), self._workspace_bytes)
+        planner = Planner(needs_memory, self._workspace_bytes)
         super().__init__(program.entry, planner)
         self._program = program
         self._profiles = profiles

@@ -17,8 +17,7 @@ from xlacore.element_type import S32
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
 from xlacore.hlo.ops import make
-from xlacore.passes.buffers import VIEWS
-from xlacore.passes.fusion.rules import operation_cost, updated_operands
+from xlacore.passes.fusion.rules import VIEWS, operation_cost, updated_operands
 from xlacore.passes.simplify.control import trip_count
 
 KERNEL_SECONDS = 0.02

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from xlacore.hlo.indexing import Read, Trace, free_point, reduced_point, reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
-from xlacore.passes.fusion.rules import Policy, is_long_reduce, is_pointwise, updated_operands
+from xlacore.passes.fusion.rules import Policy, is_long_reduce, is_pointwise, is_small_part, updated_operands
 from xlacore.passes.fusion.stages import MAX_STAGE_SIZE, Stages
 from xlacore.shape import Dimensions
 
@@ -72,7 +72,7 @@ def _alone(stage: Instruction, stages: Stages, policy: Policy) -> Group:
 
     order = post_order([stage], lambda i: i.operands if is_inside(i) else ())
     inputs = dict.fromkeys(i for i in order if not is_inside(i))
-    reads_little = any(x in stages.updated and stage.shape.size * 8 <= x.shape.size for x in inputs)
+    reads_little = any(x in stages.updated and is_small_part(stage, x) for x in inputs)
     is_open = policy.enabled and stages.kinds[stage] == "loops" and stage.shape.is_array and not reads_little
     body = dict.fromkeys(filter(is_inside, order))
     return Group([stage], body, inputs, stage_dimensions(stage), is_open, not is_long_reduce(stage))

@@ -12,6 +12,8 @@ from xlacore.hlo.ops.windows import Window
 
 _INLINED_TERMS = 4
 _POOLED_TERMS = 16
+# The ops whose result can be their operand's memory.
+VIEWS = frozenset({"reshape", "bitcast-convert"})
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,11 @@ def can_pool(convolution: Instruction, pooling: Instruction) -> bool:
     return batch == feature == 1 and all(1 in pair for pair in zip(spatial, convolution["lhs_dilation"], strict=True))
 
 
+def is_small_part(part: Instruction, whole: Instruction) -> bool:
+    """Whether storing it costs little beside a copy of the whole."""
+    return part.shape.size * 8 <= whole.shape.size
+
+
 def is_long_reduce(instruction: Instruction) -> bool:
     return instruction.opcode == "reduce" and not is_short_reduce(instruction)
 
@@ -102,7 +109,7 @@ def is_pointwise(instruction: Instruction) -> bool:
 
 def is_view(instruction: Instruction) -> bool:
     """Whether it can only be had by reading its operand's memory as another type."""
-    if instruction.opcode not in ("bitcast-convert", "reshape"):
+    if instruction.opcode not in VIEWS:
         return False
     before, after = instruction.operands[0].shape.element_type, instruction.shape.element_type
     return before.bits != after.bits or before.is_complex or after.is_complex

@@ -16,6 +16,7 @@ from xlacore.passes.fusion.rules import (
     is_long_reduce,
     is_pointwise,
     is_pooling,
+    is_small_part,
     operation_cost,
     updated_operands,
 )
@@ -160,7 +161,7 @@ class _Chooser:
     def _reads_little_of_updated(self, instruction: Instruction) -> bool:
         """Such a read is done early: fused into a later kernel, it would force a copy of the whole array."""
         source = _beneath_reshapes(instruction.operands[0])
-        return source in self.stages.updated and instruction.shape.size * 8 <= source.shape.size
+        return source in self.stages.updated and is_small_part(instruction, source)
 
     def _takes_epilogue(self, instruction: Instruction, uses: _Uses) -> bool:
         rule = self._policy.heroes.get(instruction.opcode)

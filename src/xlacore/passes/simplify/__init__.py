@@ -3,6 +3,9 @@
 No rewrite here changes a value.
 """
 
-from xlacore.passes.simplify.graph import simplify
+from xlacore.hlo.ir import HloComputation
+from xlacore.passes.simplify.graph import Graph
 
-__all__ = ["simplify"]
+
+def simplify(computation: HloComputation) -> HloComputation:
+    return Graph().simplified(computation)

@@ -12,10 +12,6 @@ from xlacore.passes.simplify.folding import fold
 _RULES = {**movement.RULES, **arithmetic.RULES}
 
 
-def simplify(computation: HloComputation) -> HloComputation:
-    return Graph().simplified(computation)
-
-
 class Graph:
     """Simplified instructions of a computation and of the regions inside it.
 

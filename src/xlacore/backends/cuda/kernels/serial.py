@@ -17,7 +17,7 @@ from xlacore.backends.cuda.plan import CONSTANTS, REPLICA_ID, SCRATCH, SEED, VEC
 from xlacore.codegen.function import Module
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.program import Held, ProgramEmitter
-from xlacore.codegen.registers import Small, fits_registers
+from xlacore.codegen.registers import Small, fits_registers, needs_memory
 from xlacore.codegen.target import Target
 from xlacore.element_type import U8, U32, U64
 from xlacore.hlo.ir import HloModule, Instruction
@@ -59,7 +59,7 @@ class SerialKernel(ProgramEmitter):
         regions = HloModule("serial", computation).instructions()
         threads = Schedule().threads if any(i.opcode == "fusion" for i in regions) else 1
         entry = self.entry = Entry(module, fusion["kind"], len(fusion.operands) + len(shapes) + 1, threads)
-        super().__init__(entry, Planner(lambda shape: not fits_registers(shape), self._workspace_bytes))
+        super().__init__(entry, Planner(needs_memory, self._workspace_bytes))
         self._constants = constants
 
         *pointers, workspace = (entry.resolve(place) for place in entry.parameters[1:])
