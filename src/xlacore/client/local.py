@@ -74,7 +74,8 @@ class LocalExecutable(CallPath):
         return out
 
     def _run(self, arguments: Sequence[Any], seed: int, profile: ExecutionProfile | None, wait: bool) -> GlobalData:
-        per_kernel = profile is not None and checked_profile(profile) is not None and profile.per_kernel
+        profile = checked_profile(profile)
+        per_kernel = profile is not None and profile.per_kernel
         values = with_typed_scalars(checked_list("arguments", arguments), lambda: self.program_shape.parameters)
         seed = checked_seed(seed)
         is_new = per_kernel not in self._programs

@@ -19,16 +19,12 @@ def convert(value: Value, element_type: ElementType) -> Value:
         return value
     if source.is_half:
         return convert(widen(value), element_type)
-    if element_type.is_half:
-        if source is PRED:
-            return select(value, value.function.constant(1, element_type), 0)
-        return narrow(
-            _to_f32_without_false_ties(value, element_type), element_type, source is not F32 and source is not F64
-        )
-    if source.is_float and element_type.is_integer:
-        return _saturate(value, element_type)
     if source is PRED and element_type.is_float:
         return select(value, value.function.constant(1, element_type), 0)
+    if element_type.is_half:
+        return narrow(_to_f32_without_false_ties(value, element_type), element_type, has_short_nans=source.is_integer)
+    if source.is_float and element_type.is_integer:
+        return _saturate(value, element_type)
     return value.cast(element_type)
 
 

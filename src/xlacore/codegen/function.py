@@ -305,11 +305,8 @@ class Function:
         self.has_loop = True
         name = self._label()
         # A test for equality lets LLVM count with an address alone. It is safe where the end is sure to be met.
-        comparison = (
-            "ne"
-            if step == 1 and None not in (first.constant, last.constant) and first.constant < last.constant
-            else "slt"
-        )
+        meets_end = step == 1 and None not in (first.constant, last.constant) and first.constant < last.constant
+        comparison = "ne" if meets_end else "slt"
         with self._nested(False) as scope:
             yield Value(self, S64, 1, f"%{name}.i", scope)
         self.scope.lines += [

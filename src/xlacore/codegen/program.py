@@ -137,8 +137,10 @@ class ProgramEmitter(abc.ABC):
         if registers.computes(instruction) and len(smalls) == len(operands):
             self.cycles += operation_cost(instruction)
             return [*registers.compute(self.function, instruction, smalls)]
+        # For a window, which is read or written where it lies: all its operands but the array are in registers.
+        after_array = smalls[len(smalls) - len(operands) + 1 :]
         if opcode in ("slice", "dynamic-slice"):
-            return [self._read_window(instruction, operands[0], smalls[len(smalls) - len(operands) + 1 :])]
+            return [self._read_window(instruction, operands[0], after_array)]
         results = [
             self.small_result(shape) if place is None else place for shape, place in zip(shapes, places, strict=True)
         ]
@@ -147,7 +149,7 @@ class ProgramEmitter(abc.ABC):
             self._copy(results[number], operands[number], shapes[number].nbytes)
             operands[number] = results[number]
         if opcode == "dynamic-update-slice":
-            update, *starts = smalls[len(smalls) - len(operands) + 1 :]
+            update, *starts = after_array
             origin = self._origin(instruction.operands[2:], starts, shapes[0], update.shape)
             target = Array(results[0].to(shapes[0].element_type), shapes[0].dimensions)
             with self.writing():

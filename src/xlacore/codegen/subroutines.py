@@ -58,14 +58,11 @@ def _subroutine(module: Module, computation: HloComputation, polls: bool) -> Fun
                 is_computed = instruction.opcode not in ("constant", "parameter", "reshape")
                 if is_computed and instruction.shape.is_array and not fits_registers(instruction.shape):
                     raise _refusal(instruction)
-        arguments, results = (
-            list(map(Small.load, function.parameters, shapes)),
-            function.parameters[len(shapes) : count],
-        )
+        arguments = list(map(Small.load, function.parameters, shapes))
+        results = function.parameters[len(shapes) : count]
         scratch = function.stack(U8, planner.plan(computation).scratch_size)
-        for value, result in zip(
-            _InRegisters(function, planner).emit(computation, arguments, results, scratch), results, strict=True
-        ):
+        values = _InRegisters(function, planner).emit(computation, arguments, results, scratch)
+        for value, result in zip(values, results, strict=True):
             assert isinstance(value, Small)
             value.store(result)
     return module.subroutines[computation]

@@ -69,9 +69,9 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
-            return (
-                Index(self.terms, self.offset + other)._within(self.low + other, self.high + other) if other else self
-            )
+            if not other:
+                return self
+            return Index(self.terms, self.offset + other)._within(self.low + other, self.high + other)
         terms = dict(self.terms)
         for atom, coefficient in other.terms.items():
             if total := terms.get(atom, 0) + coefficient:

@@ -118,9 +118,8 @@ class Planner:
             self._assign(plan, instruction, values, 2 * position + 1)
         plan.parameters = [values[parameter][0].buffer for parameter in computation.parameters]
         end = 2 * len(computation.instructions)
-        for number, (value, shape) in enumerate(
-            zip(values[computation.root], computation.root.shape.leaves(), strict=True)
-        ):
+        results = zip(values[computation.root], computation.root.shape.leaves(), strict=True)
+        for number, (value, shape) in enumerate(results):
             buffer = value.buffer if self._in_memory(shape) else None
             if self._in_memory(shape) and (buffer is None or buffer.given or buffer.result is not None):
                 replaced = {buffer} if buffer and buffer.last == end + number else set()
@@ -158,9 +157,8 @@ class Planner:
     def _assign(self, plan: Plan, instruction: Instruction, values: dict[Instruction, list[_Value]], now: int) -> None:
         opcode = instruction.opcode
         made = [value for value in values[instruction] if value.buffer is None and self._in_memory(value.shape)]
-        if opcode in ("tuple", "get-tuple-element") or (
-            opcode in VIEWS and values[instruction] is values[instruction.operands[0]]
-        ):
+        shares_memory = opcode in VIEWS and values[instruction] is values[instruction.operands[0]]
+        if shares_memory or opcode in ("tuple", "get-tuple-element"):
             return
         updated = updated_operands(instruction)
         replaceable = self._replaceable(instruction, values) if made and not updated else {}
@@ -251,9 +249,9 @@ def _overwritable(fusion: Instruction) -> dict[int, set[int]]:
 
 def _pack(buffers: list[Buffer]) -> int:
     """Gives each buffer an offset, in the first gap that fits when its life begins; returns the size of them all."""
-    events = [(b.first, 0, -b.size, k) for k, b in enumerate(buffers)] + [
-        (b.last, 1, 0, k) for k, b in enumerate(buffers)
-    ]
+    # At one time, lives begin before any ends, and the largest begins first.
+    events = [(b.first, False, -b.size, k) for k, b in enumerate(buffers)]
+    events += [(b.last, True, 0, k) for k, b in enumerate(buffers)]
     gaps: list[tuple[int, float]] = [(0, math.inf)]
     total = 0
     for _, ends, _, number in sorted(events):

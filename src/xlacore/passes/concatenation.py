@@ -11,6 +11,7 @@ from xlacore.hlo.ops import make
 
 # Kernels unroll an innermost stretch this short, so which part an element comes from is known at compile time.
 UNROLLED_ELEMENTS = 8
+# Up to this many parts that compute nothing, or this many elements, choosing per element costs less.
 _CHOSEN_PARTS = 3
 _CHOSEN_ELEMENTS = 16
 
@@ -23,9 +24,8 @@ def assemble_in_place(instruction: Instruction) -> Instruction | None:
     shape, parts = instruction.shape, instruction.operands
     if instruction.opcode != "concatenate" or shape.size <= _CHOSEN_ELEMENTS or is_unrolled(instruction):
         return None
-    if len(parts) <= _CHOSEN_PARTS and all(
-        part.opcode == "negate" or not part.definition.elementwise for part in parts
-    ):
+    computes = any(part.definition.elementwise and part.opcode != "negate" for part in parts)
+    if len(parts) <= _CHOSEN_PARTS and not computes:
         return None
     dimension, offset = instruction["dimension"], 0
     rows = math.prod(shape.dimensions[:dimension])

@@ -50,8 +50,6 @@ def _narrowed(loop: Instruction, operands: list[Instruction], kept: list[int]) -
         return HloComputation(region.name, clones.values(), clones[root])
 
     results = [loop["body"].root.operands[number] for number in kept if number < loop["carried"]]
-    condition, body = (
-        narrowed(loop["condition"], loop["condition"].root),
-        narrowed(loop["body"], make("tuple", *results)),
-    )
+    condition = narrowed(loop["condition"], loop["condition"].root)
+    body = narrowed(loop["body"], make("tuple", *results))
     return make("loop", *[operands[number] for number in kept], condition=condition, body=body, carried=len(results))

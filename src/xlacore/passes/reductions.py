@@ -43,9 +43,8 @@ def split_reduction(
     for number, opcode in enumerate(opcodes):
         x, initial = reduce.operands[number :: len(opcodes)]
         own_type = x.shape.element_type
-        if own_type.is_half and (
-            terms > MAX_ORDERED_TERMS or is_order_free(compose.binary_computation(opcode, own_type))
-        ):
+        may_widen = terms > MAX_ORDERED_TERMS or is_order_free(compose.binary_computation(opcode, own_type))
+        if own_type.is_half and may_widen:
             x, initial = compose.convert(x, F32), compose.convert(initial, F32)
         dimensions = list(reduce["dimensions"])
         while (block := (block_terms or _block_terms)(x, dimensions, opcode)) is not None:
@@ -69,9 +68,8 @@ def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int 
     elif is_order_free(compose.binary_computation(opcode, shape.element_type)) and shape.size >= 16 * terms * column:
         return None
     else:
-        run = math.prod(
-            sizes[max((d + 1 for d in range(last) if d not in dimensions and sizes[d] > 1), default=0) : last + 1]
-        )
+        first = max((d + 1 for d in range(last) if d not in dimensions and sizes[d] > 1), default=0)
+        run = math.prod(sizes[first : last + 1])  # The terms that lie side by side.
         block = min(_ROW_TERMS, run * SEQUENTIAL_TERMS // 2)
     return block if terms > 2 * block else None
 

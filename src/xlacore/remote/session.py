@@ -164,10 +164,8 @@ class Session:
             if len(self._waiting) > MAX_WAITING_CALLS:
                 raise ResourceExhaustedError(f"a client has at most {MAX_WAITING_CALLS} calls waiting at once")
         elif name == "load_snapshot":
-            size, most = (
-                sum(Shape.parse(value.array).nbytes for value in request.values),
-                self._policy.max_program_bytes,
-            )
+            size = sum(Shape.parse(value.array).nbytes for value in request.values)
+            most = self._policy.max_program_bytes
             if size > most:
                 raise ResourceExhaustedError(f"this server takes programs of at most {most} bytes; got {size}")
 

@@ -186,17 +186,17 @@ def less(x: Array, y: Array, *, or_equal: bool = False) -> Any:
 def maximum(x: Array, y: Array) -> Any:
     if x.dtype.kind == "c":
         return np.where(less(y, x), x, y)
-    return (
-        np.where(x == y, np.where(np.signbit(x), y, x), np.maximum(x, y)) if x.dtype.kind == "f" else np.maximum(x, y)
-    )
+    if x.dtype.kind == "f":  # NumPy does not order the zeros.
+        return np.where(x == y, np.where(np.signbit(x), y, x), np.maximum(x, y))
+    return np.maximum(x, y)
 
 
 def minimum(x: Array, y: Array) -> Any:
     if x.dtype.kind == "c":
         return np.where(less(x, y), x, y)
-    return (
-        np.where(x == y, np.where(np.signbit(x), x, y), np.minimum(x, y)) if x.dtype.kind == "f" else np.minimum(x, y)
-    )
+    if x.dtype.kind == "f":  # NumPy does not order the zeros.
+        return np.where(x == y, np.where(np.signbit(x), x, y), np.minimum(x, y))
+    return np.minimum(x, y)
 
 
 def total_order_key(x: Array) -> Array:

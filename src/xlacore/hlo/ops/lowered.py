@@ -1,8 +1,8 @@
 """The operations that only passes make.
 
-In the lowered form there are no calls, and parameters are arrays. A tuple is only a root, an operand of a
-host op, or the result of an op with several, read through get-tuple-element. Tokens connect nothing:
-effects run in the order of the instruction list.
+In the lowered form parameters are arrays, and there are no calls until `passes.straight_lines` makes some. A tuple is
+only a root, an operand of a host op, or the result of an op with several, read through get-tuple-element. Tokens
+connect nothing: effects run in the order of the instruction list.
 """
 
 from __future__ import annotations

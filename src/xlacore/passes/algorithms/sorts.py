@@ -59,9 +59,8 @@ def rewrite_topk(topk: Instruction, used: Collection[int], selects_directly: boo
     positions = _order([_integer_key(x, topk["largest"], False)], dimension, count, selects_directly)
     if 1 in used or _is_selection(x.shape.dimensions[-1], count):
         return make("tuple", _take(x, positions, dimension), positions)
-    return make(
-        "tuple", make("sort-values", x, dimension=dimension, count=count, descending=topk["largest"]), positions
-    )
+    values = make("sort-values", x, dimension=dimension, count=count, descending=topk["largest"])
+    return make("tuple", values, positions)
 
 
 def values_by_order(instruction: Instruction) -> Instruction | None:
@@ -82,7 +81,8 @@ def _integer_key(array: Instruction, descending: bool, canonical: bool) -> Instr
         x = bits ^ (bits >> own.bits - 1 | sign)
     elif own.is_signed:
         x ^= sign
-    x = x.astype(U8) if own is PRED else x if own.kind == "u" else x.bitcast(own.unsigned)
+    if own.kind != "u":
+        x = x.astype(U8) if own is PRED else x.bitcast(own.unsigned)
     return (~x if descending else x).instruction
 
 

@@ -8,7 +8,7 @@ from xlacore.element_type import F32
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.term import Term
-from xlacore.passes.expand.tracing import as_call, fold
+from xlacore.passes.expand.tracing import as_call, reduce_by
 
 _Sum = Callable[[Term], Term]
 
@@ -24,7 +24,7 @@ def _expansion(formula: Callable[..., Sequence[Term]]) -> Callable[[Instruction]
         if shape.element_type.is_half:
             terms = [x.astype(F32) for x in terms]
         count = shape.size // max(features, 1)
-        results = formula(lambda x: fold(x, "add", 0, samples), count, epsilon, *terms)
+        results = formula(lambda x: reduce_by(x, "add", 0, samples), count, epsilon, *terms)
         whole, *statistics = (x.astype(shape.element_type) for x in results)
         return [whole, *(x.reshape([features]) for x in statistics)] if statistics else whole
 

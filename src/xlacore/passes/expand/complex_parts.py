@@ -115,7 +115,7 @@ def divide(z: Parts, w: Parts) -> Parts:
 
 
 def compare(z: Parts, w: Parts, direction: str, total_order: bool = False) -> Term:
-    """Orders by the real parts, then by the imaginary parts."""
+    """Orders by the real parts, then by the imaginary parts. The shape rule refuses `total_order`."""
     second = z.imag.apply("compare", w.imag, direction=direction)
     if direction == "NE":
         return (z.real != w.real) | second

@@ -24,7 +24,7 @@ from xlacore.passes.expand.matrices import (
     take,
     zeros,
 )
-from xlacore.passes.expand.tracing import fold
+from xlacore.passes.expand.tracing import reduce_by
 from xlacore.passes.expand.triangular import solve_lower
 
 
@@ -63,7 +63,9 @@ def _lu_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
         if panel.element_type.is_complex:
             sizes = sizes + abs(candidates.apply("imag"))
         sizes = (row < top + j).select(-1, (sizes == sizes).select(sizes, math.inf))
-        chosen = fold((sizes == fold(sizes, "maximum", 0, [ROWS])).select(row, height), "minimum", height, [ROWS])
+        chosen = reduce_by(
+            (sizes == reduce_by(sizes, "maximum", 0, [ROWS])).select(row, height), "minimum", height, [ROWS]
+        )
         leading = _rows_at(panel, chosen)
         pivot, panel = take(leading, COLUMNS, j, 1), _swap_rows(panel, top + j, chosen)
         multipliers = take(panel, COLUMNS, j, 1) / (pivot == 0).select(1, pivot)
@@ -116,10 +118,10 @@ def _qr_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
     def annihilate(j: Position, _: int, panel: Term, taus: Term) -> list[Term]:
         x = take(panel, COLUMNS, j, 1)
         alpha, sizes = take(x, ROWS, top + j, 1), (row > top + j).select(abs(x), 0)
-        largest = fold(sizes, "maximum", 0, [ROWS])
+        largest = reduce_by(sizes, "maximum", 0, [ROWS])
         done = (largest == 0) & (alpha.apply("imag") == 0)
         scale = largest.apply("maximum", abs(alpha))  # Keeps the squares from overflowing.
-        squares = (abs(alpha) / scale).apply("square") + fold((sizes / scale).apply("square"), "add", 0, [ROWS])
+        squares = (abs(alpha) / scale).apply("square") + reduce_by((sizes / scale).apply("square"), "add", 0, [ROWS])
         length = scale * squares.apply("sqrt")
         signed_length = (real(alpha).bitcast(length.element_type.signed) < 0).select(length, -length)
         beta = signed_length.astype(x.element_type)

@@ -68,7 +68,7 @@ def repeat(count: int, step: Callable[..., Sequence[Term]], *state: Term) -> lis
     return [final[1 + number] for number in range(len(state))]
 
 
-def fold(x: Term, opcode: str, initial: complex, dimensions: Sequence[int]) -> Term:
+def reduce_by(x: Term, opcode: str, initial: complex, dimensions: Sequence[int]) -> Term:
     """Reduces by one op, and keeps the dimensions with a size of 1."""
     reducer = compose.binary_computation(opcode, x.element_type)
     total = x.apply("reduce", compose.scalar(initial, x.element_type), dimensions=dimensions, to_apply=reducer)

@@ -110,9 +110,8 @@ class _Alignment:
 
 
 def _common_rank(first: Dimensions, second: Dimensions) -> int:
-    return next(
-        (d for d, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
-    )
+    rank = min(len(first), len(second))
+    return next((d for d in range(rank) if first[d] != second[d]), rank)
 
 
 def _join(

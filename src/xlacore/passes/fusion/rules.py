@@ -122,9 +122,9 @@ def is_fusible(instruction: Instruction) -> bool:
         return True
     if opcode == "constant":
         return instruction.shape.size == 1 and not instruction.shape.element_type.is_complex
-    return ((opcode in MOVEMENT or opcode == "bitcast-convert") and not is_view(instruction)) or is_short_reduce(
-        instruction
-    )
+    if opcode in MOVEMENT or opcode == "bitcast-convert":
+        return not is_view(instruction)
+    return is_short_reduce(instruction)
 
 
 _DIVISIONS = frozenset({"divide", "remainder", "sqrt", "rsqrt"})
@@ -153,6 +153,8 @@ def updated_operands(instruction: Instruction) -> Sequence[Instruction]:
         count = sum(1 for _ in instruction.shape.leaves()) if kind in ("dynamic-update-slice", "scatter", "loop") else 0
     elif opcode == "loop":
         count = instruction["carried"]
+    elif opcode == "scatter":
+        count = len(instruction.operands) // 2
     else:
-        count = 1 if opcode == "dynamic-update-slice" else len(instruction.operands) // 2 if opcode == "scatter" else 0
+        count = int(opcode == "dynamic-update-slice")
     return instruction.operands[:count]

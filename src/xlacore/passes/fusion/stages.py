@@ -237,11 +237,8 @@ class _Chooser:
             if is_start or (updated and self._may_read(operand, set(map(_beneath_reshapes, updated)))):
                 self._needed.add(operand)
             else:
-                self._use(
-                    operand,
-                    hero,
-                    {(stage, self._way(0, hero, position)): operand.shape.size if reads_once else math.inf},
-                )
+                count = operand.shape.size if reads_once else math.inf
+                self._use(operand, hero, {(stage, self._way(0, hero, position)): count})
 
     def _may_read(self, instruction: Instruction, arrays: set[Instruction]) -> bool:
         """Whether fusing it could make a kernel read one of the arrays."""

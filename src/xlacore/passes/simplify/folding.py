@@ -24,9 +24,9 @@ def splat_value(instruction: Instruction) -> Any:
 def _is_known(instruction: Instruction) -> bool:
     if instruction.opcode == "broadcast":
         return instruction.shape.size <= FOLDED_ELEMENTS and instruction.operands[0].opcode == "constant"
-    return instruction.opcode == "constant" or (
-        instruction.opcode == "iota" and instruction.shape.size <= FOLDED_ELEMENTS
-    )
+    if instruction.opcode == "iota":
+        return instruction.shape.size <= FOLDED_ELEMENTS
+    return instruction.opcode == "constant"
 
 
 def _value(evaluator: Evaluator, instruction: Instruction) -> Any:

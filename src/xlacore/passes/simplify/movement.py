@@ -105,12 +105,8 @@ def _pad(instruction: Instruction) -> Instruction | None:
 
 def _pad_whole_rows(instruction: Instruction) -> Instruction | None:
     """Merges short, unpadded inner dimensions into the last padded one, so that vectors can run along it."""
-    (x, filler), low, high, interior = (
-        instruction.operands,
-        instruction["low"],
-        instruction["high"],
-        instruction["interior"],
-    )
+    x, filler = instruction.operands
+    low, high, interior = instruction["low"], instruction["high"], instruction["interior"]
     last = max(d for d in range(len(low)) if low[d] or high[d] or interior[d])
     row = math.prod(x.shape.dimensions[last + 1 :])
     if interior[last] or not 1 < row < 16:
@@ -185,9 +181,8 @@ def _scatter(instruction: Instruction) -> Instruction | None:
     x, indices, updates = instruction.operands
     starts = _lone_starts(indices, instruction["scatter_dims_to_operand_dims"], x.shape.rank)
     combine: HloComputation = instruction["to_apply"]
-    if starts is None or not all(
-        i.definition.elementwise or not (i.operands or i.shape.rank) for i in combine.instructions
-    ):
+    is_expression = all(i.definition.elementwise or not (i.operands or i.shape.rank) for i in combine.instructions)
+    if starts is None or not is_expression:
         return None
     spanned = other_dimensions(x.shape.rank, instruction["inserted_window_dims"], instruction["input_batching_dims"])
     extents = dict(zip(spanned, pick(updates.shape.dimensions, instruction["update_window_dims"]), strict=True))

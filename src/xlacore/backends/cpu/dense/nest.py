@@ -84,11 +84,8 @@ class Nest:
     def emit(self) -> None:
         kernel, element_type = self.kernel, self.contraction.type
         vectors = self.hero.shape.size / self.tiling.sum_lanes
-        epilogue_cycles = (
-            vectors
-            * _EPILOGUE_CYCLES
-            * sum(instruction.definition.elementwise for instruction in kernel.computation.instructions)
-        )
+        operations = sum(instruction.definition.elementwise for instruction in kernel.computation.instructions)
+        epilogue_cycles = vectors * _EPILOGUE_CYCLES * operations
         tiles = self.hero.shape.size / (self.tiling.rows * self.tiling.columns)
         around = epilogue_cycles + self.staging_cycles + tiles * CALL_CYCLES
         around += 0 if self.writes_result else tiles * self.tiling.registers * self.tiling.store_cycles
