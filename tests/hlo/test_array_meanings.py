@@ -9,9 +9,9 @@ import scipy.linalg
 import scipy.stats
 from jax import lax
 from support import program_steps as steps
-from support.arrays import assert_matches, random_array, types_of
+from support.arrays import assert_matches, sample, types_of
 from support.jaxlib_runs import run_in_jaxlib
-from support.platforms import build, interpret
+from support.platforms import build, interpret, reducer
 from support.random_programs import structural_program
 
 import xlacore as xc
@@ -19,14 +19,6 @@ from xlacore import ops
 from xlacore.element_type import BF16, C64, F16, F32, F64, S32, U8, U32, U64
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def sample(element_type, *sizes):
-    return random_array(np.random.default_rng(sizes), element_type, sizes)
-
-
-def binary(function, element_type):
-    return build(function, f"{element_type}[]", f"{element_type}[]")
 
 
 @pytest.mark.parametrize(
@@ -56,7 +48,7 @@ def test_pad(config):
 
 @pytest.mark.parametrize("element_type", types_of("f"), ids=str)
 def test_short_sums_go_in_index_order_from_the_initial_value(element_type):
-    x, add, initial = sample(element_type, 50, 4, 4), binary(ops.add, element_type), element_type.dtype.type(100)
+    x, add, initial = sample(element_type, 50, 4, 4), reducer(ops.add, element_type), element_type.dtype.type(100)
     expected = functools.reduce(np.add, x.reshape(50, 16).T, initial)
     assert_matches(interpret(lambda x: ops.reduce(x, 100, add, [2, 1]), x), expected)
     assert_matches(interpret(lambda x: ops.reduce_window(x, 100, add, [1, 4, 4]), x), expected.reshape(50, 1, 1))
@@ -64,7 +56,7 @@ def test_short_sums_go_in_index_order_from_the_initial_value(element_type):
 
 @pytest.mark.parametrize("element_type", [F16, BF16], ids=str)
 def test_long_sums_of_halves_accumulate_in_f32(element_type):
-    x, add = sample(element_type, 5000), binary(ops.add, element_type)
+    x, add = sample(element_type, 5000), reducer(ops.add, element_type)
     expected = x.astype(float).sum().astype(x.dtype)
     results = interpret(
         lambda x: [ops.reduce_all(x, 0, add), ops.reduce_window(x, 0, add, [5000])[0], x @ (x * 0 + 1)], x
@@ -74,7 +66,7 @@ def test_long_sums_of_halves_accumulate_in_f32(element_type):
 
 @pytest.mark.parametrize("length", [0, 1, 16, 17, 45])
 def test_a_reducer_need_not_commute(length):
-    first_positive = binary(lambda a, b: ops.select(a > 0, a, b), S32)
+    first_positive = reducer(lambda a, b: ops.select(a > 0, a, b), S32)
     x = sample(S32, 9, length)
     expected = [next((v for v in row if v > 0), row[-1] if length else 0) for row in x]
     assert interpret(lambda x: ops.reduce(x, 0, first_positive, [1]), x).tolist() == expected
@@ -83,7 +75,7 @@ def test_a_reducer_need_not_commute(length):
 @pytest.mark.parametrize("sizes", [(2, 3), (5, 7), (1, 21)])
 def test_windows_with_strides_padding_and_dilations(sizes):
     x, geometry = sample(S32, 11, 50), {"base_dilation": (2, 1), "window_dilation": (1, 2)}
-    padding, add = [(2, 1), (-1, 3)], binary(ops.add, S32)
+    padding, add = [(2, 1), (-1, 3)], reducer(ops.add, S32)
     result = interpret(
         lambda x: ops.reduce_window_with_general_padding(x, 0, add, sizes, (2, 3), *geometry.values(), padding), x
     )
@@ -91,18 +83,20 @@ def test_windows_with_strides_padding_and_dilations(sizes):
 
 
 def test_padding_holds_the_initial_value():
-    result = interpret(lambda x: ops.reduce_window(x, 100, binary(ops.add, S32), [2], None, [(1, 0)]), np.int32([1, 2]))
+    result = interpret(
+        lambda x: ops.reduce_window(x, 100, reducer(ops.add, S32), [2], None, [(1, 0)]), np.int32([1, 2])
+    )
     assert result.tolist() == [201, 103]
 
 
 def test_a_cumulative_sum_of_a_long_array():
-    x, add = sample(S32, 50_000), binary(ops.add, S32)
+    x, add = sample(S32, 50_000), reducer(ops.add, S32)
     result = interpret(lambda x: ops.reduce_window(x, 0, add, [50_000], None, [(49_999, 0)]), x)
     assert_matches(result, x.cumsum(dtype=np.int32))
 
 
 def test_scatter_goes_in_index_order_and_drops_whole_windows():
-    digits = binary(lambda old, new: old * 10 + new, S32)
+    digits = reducer(lambda old, new: old * 10 + new, S32)
     numbers = ops.ScatterDimensionNumbers([1], [], [0])
     arguments = np.zeros(3, np.int32), np.int8([[1], [0], [2], [-1], [1]]), np.arange(10, dtype=np.int32).reshape(5, 2)
     assert interpret(lambda x, at, new: ops.scatter(x, at, new, digits, numbers), *arguments).tolist() == [2, 38, 19]
@@ -110,14 +104,14 @@ def test_scatter_goes_in_index_order_and_drops_whole_windows():
 
 def test_a_comparator_with_control_flow_runs_element_by_element():
     keep, flip = build(ops.copy, "s32[]"), build(ops.neg, "s32[]")
-    by_size = binary(lambda *xs: ops.lt(*(ops.conditional(x < 0, x, flip, x, keep) for x in xs)), S32)
+    by_size = reducer(lambda *xs: ops.lt(*(ops.conditional(x < 0, x, flip, x, keep) for x in xs)), S32)
     x = sample(S32, 13)
     assert interpret(lambda x: ops.sort(x, by_size, is_stable=True), x).tolist() == sorted(x.tolist(), key=abs)
 
 
 def test_an_inconsistent_comparator_still_permutes():
     x = sample(S32, 37)
-    result = interpret(lambda x: ops.sort(x, binary(lambda a, b: (a * 3 + b) & 2 == 0, S32)), x)
+    result = interpret(lambda x: ops.sort(x, reducer(lambda a, b: (a * 3 + b) & 2 == 0, S32)), x)
     assert sorted(result.tolist()) == sorted(x.tolist())
 
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from support import program_steps as steps
-from support.arrays import ELEMENT_TYPES, assert_matches, random_array
+from support.arrays import ELEMENT_TYPES, assert_matches, sample
 from support.platforms import build, client_for
 from support.program_control import map_
 from support.random_programs import structural_program
@@ -40,10 +40,6 @@ def check(function, *arguments):
     computation = build(function, *map(Shape.of, arguments))
     expected = Evaluator().run(computation.hlo, arguments)
     assert_matches(run_expanded(computation, arguments), expected, 200, scaled=True)
-
-
-def sample(element_type, *sizes):
-    return random_array(np.random.default_rng(sizes), element_type, sizes)
 
 
 def dominant(element_type, *sizes):

@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 import pytest
-from support.platforms import build, client_for, interpret
+from support.platforms import build, client_for, counted_loop, interpret
 
 import xlacore as xc
 from xlacore import ops
@@ -22,19 +22,6 @@ def compiled(function, *shapes, **config):
 
 def opcodes(computation):
     return collections.Counter(instruction.opcode for instruction in computation.instructions)
-
-
-def counted(steps, step, *state):
-    """A loop of `step(i, *state)`."""
-    initial = ops.tuple(state[0].builder.constant(np.int32(0)), *state)
-
-    def body(whole):
-        i, *values = (ops.get_tuple_element(whole, k) for k in range(len(state) + 1))
-        return i + 1, *step(i, *values)
-
-    condition = build(lambda whole: ops.get_tuple_element(whole, 0) < steps, initial.shape)
-    final = ops.while_(condition, build(body, initial.shape), initial)
-    return [ops.get_tuple_element(final, k + 1) for k in range(len(state))]
 
 
 def agrees(function, *shapes, **options):
@@ -97,7 +84,7 @@ def mark_if_odd(i, x):
 @pytest.mark.parametrize("step", [swap_ends, mark_if_odd])
 def test_a_carried_array_is_updated_in_place(step):
     def program(x):
-        return counted(100, step, x)
+        return counted_loop(100, step, x)
 
     assert compiled(program, "f32[1000,40]")[1].scratch_size < 1000
     agrees(program, "f32[1000,40]")
@@ -106,13 +93,15 @@ def test_a_carried_array_is_updated_in_place(step):
 @pytest.mark.parametrize("steps", [0, 1, 3, 10, 11])
 def test_state_that_cannot_be_updated_in_place_alternates(steps):
     def program(x, y):
-        return counted(steps, lambda _, x, y, z: (x[::-1] + y, z, y), x, y, x)
+        return counted_loop(steps, lambda _, x, y, z: (x[::-1] + y, z, y), x, y, x)
 
     agrees(program, "f32[500]", "f32[500]")
 
 
 def test_invariants_leave_a_loop():
-    module, _ = compiled(lambda x, w: counted(20, lambda _, x, w: (x + w @ w, w), x, w), "f32[32,32]", "f32[32,32]")
+    module, _ = compiled(
+        lambda x, w: counted_loop(20, lambda _, x, w: (x + w @ w, w), x, w), "f32[32,32]", "f32[32,32]"
+    )
     (loop,) = (instruction for instruction in module.entry.instructions if instruction.opcode == "loop")
     assert loop["carried"] == 2
     assert [i["kind"] for i in loop["body"].instructions if i.opcode == "fusion"] == ["loops"]
@@ -125,7 +114,7 @@ def test_products_of_a_scans_inputs_are_made_at_once(product):
         return total * 2 + ops.reshape(product(row, w), [40]), xs, w
 
     def program(*state):
-        return counted(12, step, *state)[0]
+        return counted_loop(12, step, *state)[0]
 
     shapes = "f32[40]", "f32[12,2,20]", "f32[20,20]"
     module, _ = compiled(program, *shapes)
@@ -140,7 +129,7 @@ def test_an_array_that_a_loop_fills_needs_no_initial_value(steps, peeks, is_skip
         return rows, row + (rows[-1] if peeks else 1)
 
     def program(rows, row):
-        return counted(steps, step, rows, row)
+        return counted_loop(steps, step, rows, row)
 
     assert opcodes(compiled(program, "f32[30,20]", "f32[20]")[0].entry)["undefined"] == is_skipped
     agrees(program, "f32[30,20]", "f32[20]")
@@ -151,7 +140,7 @@ def test_a_stencil_is_one_kernel():
         return [ops.dynamic_update_slice(u, u[2:, 1:-1] - u[1:-1, :-2], [1, 1])]
 
     def program(u):
-        return counted(9, step, u)
+        return counted_loop(9, step, u)
 
     module, _ = compiled(program, "f32[50,99]")
     assert sum(instruction.opcode == "fusion" for instruction in module.instructions()) == 1
@@ -160,7 +149,7 @@ def test_a_stencil_is_one_kernel():
 
 def test_state_that_nothing_reads_is_dropped():
     def program(x, y):
-        return counted(20, lambda _, x, y: (x * 2, y @ y + x), x, y)[0]
+        return counted_loop(20, lambda _, x, y: (x * 2, y @ y + x), x, y)[0]
 
     module, _ = compiled(program, "f32[32,32]", "f32[32,32]")
     assert not any(instruction.opcode == "dot" for instruction in module.instructions())
@@ -168,12 +157,14 @@ def test_state_that_nothing_reads_is_dropped():
 
 
 def test_a_short_loop_over_large_arrays_is_unrolled_and_fused():
-    module, _ = compiled(lambda x: counted(5, lambda i, x: [x * x + i.astype("f32")], x), "f32[5000]")
+    module, _ = compiled(lambda x: counted_loop(5, lambda i, x: [x * x + i.astype("f32")], x), "f32[5000]")
     assert (opcodes(module.entry)["loop"], opcodes(module.entry)["fusion"]) == (0, 1)
 
 
 def test_a_loop_over_small_arrays_has_no_kernel():
-    module, code = compiled(lambda x: counted(50, lambda _, x: [x @ ops.transpose(x, (1, 0)) * 0.1], x), "f32[4,4]")
+    module, code = compiled(
+        lambda x: counted_loop(50, lambda _, x: [x @ ops.transpose(x, (1, 0)) * 0.1], x), "f32[4,4]"
+    )
     assert not any(instruction.opcode == "fusion" for instruction in module.instructions())
     assert code.scratch_size == 0
 
@@ -201,7 +192,7 @@ def test_calls_that_would_inline_without_end_are_refused():
 
 
 def several_things(x):
-    (y,) = counted(12, swap_ends, x)
+    (y,) = counted_loop(12, swap_ends, x)
     return ops.concat_in_dim([y + k for k in range(4)], 1), y - ops.reduce(y * 1, 0, ADD, [1])[:, None]
 
 

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.arrays import assert_matches, edge_values, types_of
-from support.platforms import build, client_for, run
+from support.platforms import build, client_for, reducer, run
 
 import xlacore as xc
 from xlacore import ops
@@ -15,10 +15,6 @@ from xlacore.element_type import F32, F64, S32
 
 pytestmark = pytest.mark.parametrize("platform", ["interpreter", "cpu", "cuda"])
 FLOATS = types_of("f")
-
-
-def binary(function, element_type):
-    return build(function, f"{element_type}[]", f"{element_type}[]")
 
 
 def each(platform, function, cases):
@@ -34,7 +30,7 @@ def each(platform, function, cases):
 @pytest.mark.parametrize("length", [4, 1001, 300_000])
 def test_an_update_that_reads_its_own_target(platform, length):
     numbers = ops.ScatterDimensionNumbers([0], [], [0], 0)
-    replace = binary(lambda old, new: ops.copy(new), S32)
+    replace = reducer(lambda old, new: ops.copy(new), S32)
 
     def updates(x, one):
         y = [x + k for k in range(1, 6)]
@@ -70,9 +66,9 @@ def test_nan_survives_max_and_min(platform, as_constant):
     def extremes(x):
         x, size = x.builder.constant(given[x.shape]) if as_constant else x, x.shape.dimensions[0]
         for function, initial in ((ops.max, -np.inf), (ops.min, np.inf)):
-            reducer = binary(function, x.element_type)
-            yield from (ops.reduce(x, initial, reducer, [d]) for d in range(2))
-            yield ops.reduce_window(x, initial, reducer, [1, size])
+            combine = reducer(function, x.element_type)
+            yield from (ops.reduce(x, initial, combine, [d]) for d in range(2))
+            yield ops.reduce_window(x, initial, combine, [1, size])
             yield function(x[0], x[1])[:2]
         yield ops.clamp(0, x[0, 0], 2)
 
@@ -130,7 +126,7 @@ def test_bounded_functions_keep_their_bounds(platform):
 
 
 def test_long_sums_stay_accurate(platform):
-    add, count = binary(ops.add, F32), 1_000_000
+    add, count = reducer(ops.add, F32), 1_000_000
 
     def sums(x, columns):
         running = ops.reduce_window(x, 0, add, [count], None, [(count - 1, 0)])
@@ -139,7 +135,7 @@ def test_long_sums_stay_accurate(platform):
     for total in run(platform, sums, np.full(count, 0.1, np.float32), np.full((count, 3), 0.1, np.float32)):
         assert (abs(total - 100_000) < 1).all()
     halves = [(np.ones(4096, t.dtype),) for t in FLOATS[:2]]
-    for _, totals in each(platform, lambda x: [ops.reduce_all(x, 0, binary(ops.add, x.element_type)), x @ x], halves):
+    for _, totals in each(platform, lambda x: [ops.reduce_all(x, 0, reducer(ops.add, x.element_type)), x @ x], halves):
         assert totals == (4096, 4096)
 
 
@@ -151,7 +147,7 @@ def test_integer_division_never_traps(platform):
 
 
 def test_indices_of_every_type_keep_their_value(platform):
-    add, x = binary(ops.add, S32), np.arange(200, dtype=np.int32)
+    add, x = reducer(ops.add, S32), np.arange(200, dtype=np.int32)
     gather, scatter = ops.GatherDimensionNumbers([], [0], [0], 1), ops.ScatterDimensionNumbers([], [0], [0], 1)
 
     def accesses(x, at):
@@ -171,7 +167,7 @@ def test_indices_of_every_type_keep_their_value(platform):
 
 
 def test_empty_arrays_touch_nothing(platform):
-    add, numbers = binary(ops.add, F32), ops.ScatterDimensionNumbers([], [0], [0], 1)
+    add, numbers = reducer(ops.add, F32), ops.ScatterDimensionNumbers([], [0], [0], 1)
 
     def functions(empty, x, at):
         return [
@@ -193,7 +189,7 @@ def test_empty_arrays_touch_nothing(platform):
 
 
 def test_a_product_summed_over_each_axis(platform):
-    sizes, add = (3, 1, 2, 2, 8, 8, 8), binary(ops.add, F32)
+    sizes, add = (3, 1, 2, 2, 8, 8, 8), reducer(ops.add, F32)
     axes = [(3,), (0,), (1,), (2,), (4,), (6,), (0, 3), (1, 5), (2, 4, 6)]
     counting = np.arange(np.prod(sizes), dtype=np.float32).reshape(sizes) % 11
     cases = [(np.ones(sizes, np.float32),) * 2, (counting, counting[::-1])]
@@ -219,7 +215,7 @@ def test_a_mapped_computation_draws_for_each_element(platform):
 
 
 def test_vast_padding_and_strides_cost_nothing(platform):
-    far, add = 1 << 50, binary(ops.add, S32)
+    far, add = 1 << 50, reducer(ops.add, S32)
 
     def functions(x):
         kernel = x[None, None, :2]
@@ -234,9 +230,9 @@ def test_vast_padding_and_strides_cost_nothing(platform):
 
 @pytest.mark.parametrize("length", [17, 1000])
 def test_a_reducer_that_is_not_associative_folds_in_order(platform, length):
-    x, reducer = np.arange(length, dtype=np.int32) ** 2, binary(lambda total, term: total * 3 - term, S32)
+    x, horner = np.arange(length, dtype=np.int32) ** 2, reducer(lambda total, term: total * 3 - term, S32)
     expected = functools.reduce(lambda total, term: (total * 3 - term) % 2**32, x.tolist(), 5)
-    results = run(platform, lambda p: [ops.reduce(y, 5, reducer, [0]) for y in (p, p.builder.constant(x))], x)
+    results = run(platform, lambda p: [ops.reduce(y, 5, horner, [0]) for y in (p, p.builder.constant(x))], x)
     assert [int(result) % 2**32 for result in results] == [expected] * 2
 
 

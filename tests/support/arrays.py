@@ -110,3 +110,8 @@ def assert_matches(actual, expected, ulps=0, scaled=False, name="", inputs=()):
         for at in map(tuple, wrong[:4].tolist())
     ]
     assert not lines, "\n".join([f"{name}: {len(wrong)} of {expected.size} {expected.dtype} values differ", *lines])
+
+
+def sample(element_type, *sizes):
+    """Random values that depend on the arguments alone."""
+    return random_array(np.random.default_rng(sizes), element_type, sizes)

@@ -25,6 +25,19 @@ def build(function, *shapes, name="test"):
     return builder.build(xc.ops.tuple(*result) if isinstance(result, list | tuple) else result)
 
 
+def reducer(function, *types):
+    """The computation of a function over two scalars of each type: the totals, then the terms."""
+    return build(function, *(f"{xc.ElementType.of(t)}[]" for t in types * 2))
+
+
+def counted_loop(steps, step, *state):
+    """The last state of a loop in which `step(k, *state)` gives the next."""
+    shape = xc.Shape.tuple("s32[]", *(x.shape for x in state))
+    body = build(lambda s: [s[0] + 1, *step(s[0], *(s[k + 1] for k in range(len(state))))], shape)
+    final = xc.ops.while_(build(lambda s: s[0] < steps, shape), body, xc.ops.tuple(np.int32(0), *state))
+    return [final[k + 1] for k in range(len(state))]
+
+
 def run(platform, function, *arguments, seed=0):
     """The function's value, with the arguments passed as parameters."""
     return client_for(platform).compile(build(function, *map(xc.Shape.of, arguments)))(*arguments, seed=seed)

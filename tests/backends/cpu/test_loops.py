@@ -2,15 +2,10 @@
 
 import numpy as np
 import pytest
-from support.platforms import PROCESSORS, build, client_for
+from support.platforms import PROCESSORS, build, client_for, reducer
 
 import xlacore as xc
 from xlacore import ops
-
-
-def reducer(function, *types):
-    return build(function, *(f"{t}[]" for t in types * 2))
-
 
 ADD = reducer(ops.add, "f32")
 MAX = reducer(ops.max, "f32")

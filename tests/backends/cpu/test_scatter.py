@@ -9,11 +9,6 @@ from xlacore import ElementType, ops
 ELEMENTS, ROWS = ([], [0], [0], 1), ([1], [0], [0], 1)
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 @pytest.mark.parametrize(
     ("sizes", "count", "update_sizes", "numbers", "options"),
     [

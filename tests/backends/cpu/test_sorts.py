@@ -16,11 +16,6 @@ from support.movement_cases import (
 from xlacore import ElementType, ops
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 @pytest.mark.parametrize(
     ("sizes", "types", "options"),
     [

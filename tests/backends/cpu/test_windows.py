@@ -19,11 +19,6 @@ from support.movement_cases import (
 from xlacore import ElementType, ops
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def cumulative(x, reducer=ops.add, initial=0.0, axis=0):
     window = [size if d == axis else 1 for d, size in enumerate(x.shape.dimensions)]
     return ops.reduce_window(x, initial, binary(reducer, x.element_type), window, None, [(n - 1, 0) for n in window])

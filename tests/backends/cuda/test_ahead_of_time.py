@@ -9,8 +9,7 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint
 import numpy as np
 import pytest
 from support.arrays import assert_matches
-from support.gpu.cases import counted_loop
-from support.platforms import build, client_for
+from support.platforms import build, client_for, counted_loop
 
 import xlacore as xc
 from xlacore import ops

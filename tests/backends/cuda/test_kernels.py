@@ -4,8 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.arrays import assert_matches
-from support.gpu.cases import ADD, CASES, arguments_for, counted_loop, program_of, reducer
-from support.platforms import build, client_for, interpret, run
+from support.gpu.cases import ADD, CASES, arguments_for, program_of
+from support.platforms import build, client_for, counted_loop, interpret, reducer, run
 
 import xlacore as xc
 from xlacore import ops

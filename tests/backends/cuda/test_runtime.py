@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from support.clients import open_client
 from support.gpu import driver, packages
-from support.gpu.cases import ADD, counted_loop
+from support.gpu.cases import ADD
 from support.gpu.simulator import is_simulated
-from support.platforms import build
+from support.platforms import build, counted_loop
 
 import xlacore as xc
 from xlacore import ops

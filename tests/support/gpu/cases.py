@@ -1,14 +1,10 @@
 """Programs that reach each of the GPU's schedules, by family. Each case is its parameters' shapes and a function."""
 
 import numpy as np
-from support.platforms import Output, Program, build
+from support.platforms import Output, Program, build, reducer
 
 import xlacore as xc
 from xlacore import ops
-
-
-def reducer(function, *types):
-    return build(function, *(f"{t}[]" for t in types * 2))
 
 
 def _first_largest(a, i, b, j):
@@ -17,14 +13,6 @@ def _first_largest(a, i, b, j):
 
 
 ADD, MAX = reducer(ops.add, "f32"), reducer(ops.max, "f32")
-
-
-def counted_loop(steps, step, *state):
-    """`step(k, *state)` gives the next state."""
-    shape = xc.Shape.tuple("s32[]", *(x.shape for x in state))
-    body = build(lambda s: [s[0] + 1, *step(s[0], *(s[k + 1] for k in range(len(state))))], shape)
-    final = ops.while_(build(lambda s: s[0] < steps, shape), body, ops.tuple(np.int32(0), *state))
-    return [final[k + 1] for k in range(len(state))]
 
 
 def _total(x, *axes):
