@@ -40,6 +40,31 @@ def test_float_updates_are_added_in_index_order():
     assert_matches(result, expected)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.bool_])
+@pytest.mark.parametrize(("sizes", "axis"), [((4, 33_001), 1), ((2100, 9), 0)])
+def test_a_long_argmax_is_shared_among_blocks(sizes, axis, dtype):
+    rows = np.random.default_rng(0).integers(-5, 5, (sizes[1 - axis], sizes[axis])).astype(np.float32)
+    is_float = dtype is np.float32
+    rows[0], rows[1], rows[2, -1] = (-np.inf, np.inf, 9) if is_float else (-128, 0, 9)
+    rows[3, [700, 2000, -2]] = np.nan if is_float else 7
+    x = (rows if axis else rows.T).astype(dtype, order="C")
+    ends = (-np.inf, np.inf) if is_float else (False, True) if dtype is np.bool_ else (-128, 127)
+
+    def extremes(x):
+        def first(is_better, start):
+            def choose(a, i, b, j):
+                keeps = is_better(a, b) | (a != a)
+                return ops.select(keeps, a, b), ops.select(keeps | ((a == b) & (i < j)), i, j)
+
+            positions = ops.iota(x.builder, xc.Shape.array("s32", sizes), axis)
+            return ops.reduce([x, positions], [start, 0], reducer(choose, x.element_type, "s32"), [axis])[1]
+
+        return [first(lambda a, b: a > b, ends[0]), first(lambda a, b: a < b, ends[1])]
+
+    assert max(launch.blocks for launch in steps_of(build(extremes, xc.Shape.of(x)), Launch)) > 2 * (1 + axis)
+    np.testing.assert_array_equal(run("cuda", extremes, x), [x.argmax(axis), x.argmin(axis)])
+
+
 def test_a_comparator_that_is_no_order_loses_no_element():
     x = np.random.default_rng(0).permutation(5000).astype(np.int32)
     nonsense = reducer(lambda a, b: ((a * 7919 ^ b * 104729) & 64) == 0, "s32")

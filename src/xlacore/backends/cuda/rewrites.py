@@ -6,15 +6,19 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from xlacore.backends.cuda.contractions import lower_contraction
 from xlacore.backends.cuda.plan import Fft
 from xlacore.codegen.registers import runs_in_registers
 from xlacore.element_type import S32
 from xlacore.hlo import compose
 from xlacore.hlo.compose import pad_in_dim
+from xlacore.hlo.evaluator import Evaluator
+from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
-from xlacore.hlo.reducers import is_order_free
+from xlacore.hlo.reducers import identity, is_order_free
 from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.sorts import values_by_order
 from xlacore.passes.expand.matrices import conjugate
@@ -30,7 +34,7 @@ _HEROES = {
     "order": HeroRule(reads_once=True),
 }
 _ROW_TERMS, _COLUMN_TERMS = 4096, 256
-_ENOUGH_BLOCKS = 128
+_ENOUGH_BLOCKS, _MOST_PARTS = 128, 512
 
 
 # Whether "cublas" or "cufft" may be called. Without them, dots are generated and transforms run on the host.
@@ -41,7 +45,7 @@ def policy(has_library: HasLibrary) -> Policy:
     rules: dict[str, Callable[[Instruction], Instruction | None]] = {
         "split-complex": lambda i: _forward_fft(i) if i.opcode == "fft" and has_library("cufft") else None,
         "algorithms": functools.partial(lower_contraction, has_cublas=functools.partial(has_library, "cublas")),
-        "block-reductions": values_by_order,
+        "block-reductions": lambda i: _extreme_in_parts(i) if i.opcode == "reduce" else values_by_order(i),
     }
     return Policy(
         runs_directly=functools.partial(_runs_serially, set()),
@@ -67,17 +71,45 @@ def _runs_serially(
     return is_small
 
 
-def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:
-    """One block reduces all of a result's terms, unless that would leave the GPU idle or a sum inexact."""
+def _sharing(x: Instruction, dimensions: Sequence[int]) -> tuple[int, int, bool]:
+    """A reduction's terms, how many of them suit one block, and whether its results alone keep the GPU busy."""
     sizes = x.shape.dimensions
     terms = math.prod(sizes[d] for d in dimensions)
     is_column = math.prod(sizes[max((d for d in dimensions if sizes[d] > 1), default=0) + 1 :]) >= 8
-    block = _COLUMN_TERMS if is_column else _ROW_TERMS
-    if x.shape.size // terms >= _ENOUGH_BLOCKS * (256 if is_column else 1):
+    is_busy = x.shape.size >= terms * _ENOUGH_BLOCKS * (256 if is_column else 1)
+    return terms, _COLUMN_TERMS if is_column else _ROW_TERMS, is_busy
+
+
+def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:
+    """One block reduces all of a result's terms, unless that would leave the GPU idle or a sum inexact."""
+    terms, block, is_busy = _sharing(x, dimensions)
+    if is_busy:
         if is_order_free(compose.binary_computation(opcode, x.shape.element_type)):
             return None
         block *= 2
     return block if terms > 2 * block else None
+
+
+def _extreme_in_parts(reduce: Instruction) -> Instruction | None:
+    """A long argmax or argmin with few results, as that of each part and then that of the winners, in order."""
+    x, reducer = reduce.operands[0], reduce["to_apply"]
+    terms, block, is_busy = _sharing(x, reduce["dimensions"])
+    if is_busy or terms <= 8 * block or not finds_extreme(reduce):
+        return None
+    (axis,), position_type = reduce["dimensions"], reduce.operands[1].shape.element_type
+    length = block * -(-terms // (block * _MOST_PARTS))
+    zero_then_one = [np.array([k // 2], parameter.shape.dtype) for k, parameter in enumerate(reducer.parameters)]
+    opcode = "maximum" if Evaluator().map(reducer, zero_then_one)[1].item() else "minimum"
+    worst = compose.scalar(identity(opcode, x.shape.element_type), x.shape.element_type)
+    latest = compose.scalar(identity("minimum", position_type), position_type)
+
+    sizes = (*x.shape.dimensions[:axis], -(-terms // length), length, *x.shape.dimensions[axis + 1 :])
+    parts = compose.reshape(compose.pad_in_dim(x, worst, axis, 0, -terms % length), sizes)
+    positions = compose.iota(position_type, sizes, axis + 1)
+    winners = make("reduce", parts, positions, worst, latest, dimensions=[axis + 1], to_apply=reducer)
+    values, within = (make("get-tuple-element", winners, index=k) for k in range(2))
+    overall = Term(compose.iota(position_type, values.shape.dimensions, axis)) * length + Term(within)
+    return reduce.with_operands([values, overall.instruction, *reduce.operands[2:]])
 
 
 def _forward_fft(fft: Instruction) -> Instruction | None:

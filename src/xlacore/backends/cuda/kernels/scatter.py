@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cuda.kernels.arrays import State, counting, value_of
-from xlacore.backends.cuda.kernels.kernel import Kernel
+from xlacore.backends.cuda.kernels.arrays import State, counting, power_above, value_of
+from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
 from xlacore.backends.cuda.kernels.sort import Sorter, keys_precede
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.elements import Elements
@@ -21,7 +21,7 @@ from xlacore.hlo.index import ZERO, Index, Point, unflatten
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import monoids
 
-_FEW_WINDOWS, _WINDOWS_AT_ONCE = 32, 4
+_FEW_WINDOWS, _MOST_AT_ONCE = 32, 16
 _ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "maximum": "max", "minimum": "min"}
 
 
@@ -132,6 +132,9 @@ class _Scatter:
                 (kernel.memory(table) + value_of(kernel.function, position)).store(value)
 
         sorter.sort(keep, count)
+        # A thread takes several windows at a time, so that their loads overlap: more where many must coincide.
+        crowding = power_above(count * self._size / self._shape.size)
+        at_once = max(min(crowding, _MOST_AT_ONCE, UNROLLED_OPERATIONS // kernel.operations), 4)
         with kernel.items(count * self._size) as item:
             function, (position, element) = kernel.function, divmod(item, self._size)
             offsets, windows = (kernel.memory(table) for table in tables)
@@ -140,18 +143,20 @@ class _Scatter:
             with function.when((offset >= 0) & ((first == 0) | (previous != offset))):
                 elements, targets = kernel.elements(), self._targets(offset, element)
                 totals, cursor = [Variable(target.load()) for target in targets], Variable(first)
+                first_window = (windows + first).load()
                 with function.forever() as leave:
-                    # Several windows at a time, so that their loads overlap.
                     start, state = cursor.get(), [total.get() for total in totals]
-                    for k in range(_WINDOWS_AT_ONCE):
+                    for k in range(at_once):
                         current = minimum(start + k, count - 1)
                         is_own = (start + k < count) & ((offsets + current).load() == offset)
-                        terms = self._terms(elements, bound((windows + current).load(), 0, count - 1), element)
+                        # Past its last window, it reads its first again, which is cached.
+                        window = select(is_own, (windows + current).load(), first_window)
+                        terms = self._terms(elements, bound(window, 0, count - 1), element)
                         values = apply_computation(self._hero["to_apply"], [*state, *terms])
                         state = [select(is_own, new, old) for new, old in zip(values, state, strict=True)]
                     for total, value in zip(totals, state, strict=True):
                         total.set(value)
-                    cursor.set(start + _WINDOWS_AT_ONCE)
+                    cursor.set(start + at_once)
                     leave.when(~is_own)
                 for target, total in zip(targets, totals, strict=True):
                     target.store(total.get())
