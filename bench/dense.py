@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from timing import format_seconds, in_turn, save
+from timing import format_seconds, in_turn, save, timed
 
 import xlacore as xc
 
@@ -135,11 +135,10 @@ def inputs(shapes, dtype):
 def measure(client, function, shapes, dtype, in_numpy):
     arguments = inputs(shapes, dtype)
     lowered = jax.jit(function, keep_unused=True).lower(*arguments)
-    text, began = lowered.as_text(), time.perf_counter()
-    ours = client.compile(client.load_stablehlo(text))
-    between = time.perf_counter()
-    theirs = lowered.compile()
-    row = {"compile": between - began, "jaxlib_compile": time.perf_counter() - between}
+    text = lowered.as_text()
+    ours, our_compile = timed(lambda: client.compile(client.load_stablehlo(text)))
+    theirs, their_compile = timed(lowered.compile)
+    row = {"compile": our_compile, "jaxlib_compile": their_compile}
     data, on_device = [client.transfer_to_server(x) for x in arguments], jax.device_put(arguments)
     expected = np.asarray(theirs(*on_device)).astype(complex)
     error = np.abs(ours(*arguments).astype(complex) - expected).max() / np.abs(expected).max()

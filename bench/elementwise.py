@@ -9,13 +9,12 @@ import argparse
 import functools
 import re
 import statistics
-import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from timing import format_seconds, in_turn, save
+from timing import format_seconds, in_turn, save, timed
 
 import xlacore as xc
 from xlacore.element_type import TOKEN, ElementType
@@ -77,14 +76,11 @@ def measure(client, function, operands):
     """Seconds to run and to compile, for xlacore and then jaxlib."""
     lowered = jax.jit(function).lower(*operands)
     computation = client.load_stablehlo(lowered.as_text())
-    start = time.perf_counter()
-    ours = client.compile(computation)
-    middle = time.perf_counter()
-    theirs = lowered.compile()
-    compile_times = [middle - start, time.perf_counter() - middle]
+    ours, our_compile = timed(lambda: client.compile(computation))
+    theirs, their_compile = timed(lowered.compile)
     on_device = jax.device_put(operands)
     calls = [lambda: ours(*operands), lambda: theirs(*on_device).block_until_ready()]
-    return [*in_turn(calls, seconds=0.002, rounds=3), *compile_times]
+    return [*in_turn(calls, seconds=0.002, rounds=3), our_compile, their_compile]
 
 
 def main():

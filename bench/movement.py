@@ -8,13 +8,12 @@ import argparse
 import functools
 import re
 import statistics
-import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from timing import format_seconds, in_turn, save
+from timing import format_seconds, in_turn, save, timed
 
 import xlacore as xc
 
@@ -180,11 +179,6 @@ CASES = {
     "more: moving sum 100/25": only(pool((1, 100), (1, 25), "VALID", lax.add), floats(33, 30_011)),
     "more: gradient of sum pool 2x2 NCHW": only(gradient(pool((1, 1, 2, 2), (1, 1, 2, 2), "VALID", lax.add)), NCHW),
 }
-
-
-def timed(function):
-    start = time.perf_counter()
-    return function(), time.perf_counter() - start
 
 
 def measure(client, options, function, numpy_function, makers):

@@ -4,6 +4,7 @@ import json
 import math
 import pathlib
 import statistics
+import time
 import timeit
 
 RESULTS = pathlib.Path(__file__).parent / "results"
@@ -21,6 +22,12 @@ def in_turn(statements, names=None, *, seconds=0.02, rounds=5):
         counts.append(max(round(count * seconds / elapsed), 1))
     samples = [[timer.timeit(n) / n for timer, n in zip(timers, counts, strict=True)] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def timed(function):
+    """The function's result, and the seconds that the one call took."""
+    start = time.perf_counter()
+    return function(), time.perf_counter() - start
 
 
 def format_seconds(seconds):
