@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from xlacore.hlo.elementwise import IDENTITIES_ON_SCALARS, is_elementwise
 from xlacore.hlo.environment import RunEnvironment
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import Array
+from xlacore.hlo.scalar_functions import IDENTITIES_ON_SCALARS, is_elementwise
 
 # Each instruction, with the values that nothing needs after it.
 _Schedule = list[tuple[Instruction, list[Instruction]]]

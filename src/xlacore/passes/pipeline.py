@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from xlacore.errors import InternalError, InvalidArgumentError, XlaError
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.hlo.verifier import verify
 from xlacore.passes.activations import compare_after_maximum
 from xlacore.passes.algorithms import choose_algorithms
@@ -19,7 +19,7 @@ from xlacore.passes.flatten import flatten
 from xlacore.passes.fusion import Policy, fuse
 from xlacore.passes.fusion.sharing import share_sliced_kernels
 from xlacore.passes.reductions import split_reduction
-from xlacore.passes.rewrite import in_every_region, rewrite_instructions
+from xlacore.passes.rewrite import Rule, in_every_region, rewrite_instructions
 from xlacore.passes.schedule import schedule
 from xlacore.passes.simplify import simplify
 from xlacore.passes.straight_lines import cut_straight_lines
@@ -43,7 +43,7 @@ def _everywhere(rewrite: Pass) -> Pass:
     return functools.partial(in_every_region, rewrite=rewrite)
 
 
-def _each_instruction(rule: Callable[[Instruction], Instruction | None]) -> Pass:
+def _each_instruction(rule: Rule) -> Pass:
     return _everywhere(functools.partial(rewrite_instructions, rule=rule))
 
 

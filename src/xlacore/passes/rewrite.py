@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 from xlacore.hlo.ir import HloComputation, Instruction
 
+# Gives an equal value over the same operands, or None to leave the instruction as it is.
+Rule = Callable[[Instruction], Instruction | None]
+
 CONTROL_FLOW = frozenset({"loop", "switch"})
 
 
-def rewrite_instructions(
-    computation: HloComputation, rule: Callable[[Instruction], Instruction | None]
-) -> HloComputation:
+def rewrite_instructions(computation: HloComputation, rule: Rule) -> HloComputation:
     """Replaces each instruction without effects by what the rule gives for it, if anything."""
     new: dict[Instruction, Instruction] = {}
     changed = False

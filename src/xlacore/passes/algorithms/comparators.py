@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlacore.hlo.elementwise import is_elementwise
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order
+from xlacore.hlo.scalar_functions import is_elementwise
 from xlacore.hlo.structure import attributes_key
 
 _FIRST, _SECOND = 1, 2  # The element of the pair that a value depends on; both bits, if on both.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xlacore.hlo import compose
-from xlacore.hlo.elementwise import IDENTITIES_ON_SCALARS
 from xlacore.hlo.ir import Instruction, operands_of, post_order
 from xlacore.hlo.ops import make
+from xlacore.hlo.scalar_functions import IDENTITIES_ON_SCALARS
 
 
 def over_arrays(expressions: Sequence[Instruction], arguments: Sequence[Instruction]) -> list[Instruction]:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from xlacore.element_type import F32, S32, S64
 from xlacore.hlo import compose
 from xlacore.hlo.compose import arrays_of, pad_in_dim, variadic
-from xlacore.hlo.elementwise import is_elementwise
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
@@ -16,6 +15,7 @@ from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.reduction import DILATED_WINDOW
 from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import identity, is_order_free, monoids, results_of
+from xlacore.hlo.scalar_functions import is_elementwise
 from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.scalars import over_arrays
 from xlacore.rounding import ceil_div

@@ -10,6 +10,7 @@ from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.contraction import DOT_ALGORITHMS
 from xlacore.passes.expand import batch_norm, factorisations, mapping, random, triangular
+from xlacore.passes.rewrite import Rule
 
 
 def _dot_with_algorithm(dot: Instruction) -> Instruction | None:
@@ -20,7 +21,7 @@ def _dot_with_algorithm(dot: Instruction) -> Instruction | None:
     return convert(make("dot", *(convert(x, rounded) for x in dot.operands), **plain), dot.shape.element_type)
 
 
-EXPANSIONS: dict[str, Callable[[Instruction], Instruction | None]] = {
+EXPANSIONS: dict[str, Rule] = {
     "dot": _dot_with_algorithm,
     "partition-id": lambda _: scalar(0, U32),
     **batch_norm.EXPANSIONS,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xlacore.hlo import compose
-from xlacore.hlo.elementwise import IDENTITIES_ON_SCALARS, is_elementwise
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
+from xlacore.hlo.scalar_functions import IDENTITIES_ON_SCALARS, is_elementwise
 from xlacore.hlo.term import Term
 from xlacore.passes.expand.tracing import as_call, repeat
 from xlacore.shape import Dimensions, Shape

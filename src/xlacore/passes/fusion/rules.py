@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from xlacore.hlo.indexing import MOVEMENT, reduced_sizes
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.windows import Window
+from xlacore.passes.rewrite import Rule
 
 _INLINED_TERMS = 4
 _POOLED_TERMS = 16
@@ -62,7 +63,7 @@ class Policy:
     # In place of the CPU's rule, how many terms of a reduction (operand, dimensions, opcode) go first, if not all.
     block_terms: Callable[[Instruction, Sequence[int], str], int | None] | None = None
     # The backend's own rewrites of single instructions, by the name of the pass that each goes before.
-    rules_before: Mapping[str, Callable[[Instruction], Instruction | None]] = field(default_factory=dict)
+    rules_before: Mapping[str, Rule] = field(default_factory=dict)
     # Whether its `order` kernel is fastest alone wherever `passes.algorithms.sorts.is_short_selection` holds.
     selects_directly: bool = False
     # False gives every op a kernel of its own.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from xlacore.element_type import F32, F64
 from xlacore.hlo import compose
@@ -11,6 +10,7 @@ from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import MONOIDS, identity
+from xlacore.passes.rewrite import Rule
 from xlacore.passes.simplify.folding import splat_value
 
 
@@ -100,7 +100,7 @@ def _dot(instruction: Instruction) -> Instruction | None:
     return make("add", make("multiply", *factors), compose.full(0, shape))
 
 
-RULES: dict[str, Callable[[Instruction], Instruction | None]] = {
+RULES: dict[str, Rule] = {
     **dict.fromkeys(MONOIDS, _commutative),
     **dict.fromkeys(("subtract", "shift-left", "shift-right-logical", "shift-right-arithmetic"), _right_zero),
     "divide": _divide,

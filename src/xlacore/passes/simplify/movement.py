@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from xlacore.element_type import PRED, S64, U64
 from xlacore.hlo import compose
@@ -16,6 +16,7 @@ from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import monoids
 from xlacore.hlo.term import Term
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS, is_unrolled
+from xlacore.passes.rewrite import Rule
 from xlacore.passes.simplify.folding import splat_value
 from xlacore.shape import Shape
 
@@ -223,7 +224,7 @@ def _element(instruction: Instruction) -> Instruction | None:
     return whole.operands[int(instruction["index"])] if whole.opcode == "tuple" else None
 
 
-RULES: dict[str, Callable[[Instruction], Instruction | None]] = {
+RULES: dict[str, Rule] = {
     "broadcast": _broadcast,
     "reshape": _reshape,
     "transpose": _transpose,
