@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from xlacore.element_type import U32
 from xlacore.hlo.compose import convert, scalar
 from xlacore.hlo.ir import Instruction
