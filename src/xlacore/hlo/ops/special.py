@@ -135,9 +135,10 @@ def lgamma(x: Array) -> Any:
 
 
 def polygamma(n: Array, x: Array) -> Any:
+    dtype = x.dtype
     n, x = n.astype(np.longdouble), x.astype(np.longdouble)  # For the range of n!.
     higher = np.where(n % 2 == 0, -1, 1) * np.exp(lgamma(n + 1)) * zeta(n + 1, x)
-    return np.where((n < 0) | (n != np.floor(n)), np.nan, np.where(n == 0, digamma(x), higher)).astype(np.float64)
+    return np.where((n < 0) | (n != np.floor(n)), np.nan, np.where(n == 0, digamma(x), higher)).astype(dtype)
 
 
 def _bessel_series(x: Array) -> Any:
