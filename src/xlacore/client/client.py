@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -250,6 +251,6 @@ def _optional_shape(shape: Shape | str | None) -> Shape | None:
 
 
 def _seconds(timeout: float | None) -> float | None:
-    if timeout is not None and not (hasattr(timeout, "__float__") and timeout >= 0):
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
         raise InvalidArgumentError(f"a timeout is None or a number of seconds from 0 up; got {timeout!r}")
     return None if timeout is None else float(timeout)

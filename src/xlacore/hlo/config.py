@@ -29,8 +29,11 @@ class DebugOptions:
 
     def __post_init__(self) -> None:
         passes = self.disable_passes.split(",") if isinstance(self.disable_passes, str) else self.disable_passes
-        object.__setattr__(self, "disable_passes", tuple(filter(None, passes)))
-        object.__setattr__(self, "dump_to", self.dump_to and os.fspath(self.dump_to))
+        try:
+            object.__setattr__(self, "disable_passes", tuple(filter(None, passes)))
+            object.__setattr__(self, "dump_to", self.dump_to and os.fspath(self.dump_to))
+        except TypeError:
+            raise InvalidArgumentError(f"disable_passes lists names, and dump_to is a path; got {self}") from None
 
 
 _XLA_FLAG_NAMES = {"xla_dump_to": "dump_to", "xla_disable_hlo_passes": "disable_passes"}

@@ -14,6 +14,7 @@ from xlacore.codegen.elements import Elements
 from xlacore.codegen.target import Target
 from xlacore.hlo.index import Point
 from xlacore.hlo.ir import Instruction
+from xlacore.rounding import ceil_power_of_two
 
 # From this many operations, a second copy of a loop's body costs more to compile than masks cost to run.
 _HEAVY_OPERATIONS = 8
@@ -23,7 +24,7 @@ _BYTES_PER_CYCLE = 16
 
 
 def lanes_for(size: int, natural: int) -> int:
-    return min(natural, 1 << (size - 1).bit_length())
+    return min(natural, ceil_power_of_two(size))
 
 
 def read_cost(axes: Axes, axis: int, partner: int | None, lanes: int) -> float:

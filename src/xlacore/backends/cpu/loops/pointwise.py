@@ -25,6 +25,7 @@ from xlacore.hlo.index import Guard, Index, Point, flatten, lane_index
 from xlacore.hlo.indexing import Read, Trace
 from xlacore.hlo.ir import Instruction
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS
+from xlacore.rounding import ceil_div
 from xlacore.shape import Dimensions
 
 _UNROLLED_OPERATIONS = 600
@@ -95,7 +96,7 @@ class PointwiseNest(Nest):
         cost += read_cost(axes, axis, partner, lanes)
         # Parts that are chosen along a short axis cost nothing where it is unrolled.
         cost += sum(1 for test in axes.tests if not any(test.strides[k] != 0 for k in inner))
-        per_point = cost * -(-size // lanes) / size
+        per_point = cost * ceil_div(size, lanes) / size
         if per_point < self.instructions_per_point:
             self.instructions_per_point, self.vector_axis, self.lanes = per_point, axis, lanes
             self._partner, self._unrolled = partner, inner

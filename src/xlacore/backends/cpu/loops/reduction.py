@@ -23,6 +23,7 @@ from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.reducers import identity, is_order_free, monoids
 from xlacore.passes.fusion.rules import operation_cost
 from xlacore.passes.reductions import SEQUENTIAL_TERMS
+from xlacore.rounding import ceil_div
 from xlacore.shape import Dimensions
 
 _WIDENED_OPERATIONS = 64
@@ -83,7 +84,7 @@ class ReduceNest(Nest):
             per_result = (1 + combining) * 2 * lanes.bit_length()
             if is_kept:
                 per_result = 1 if axes.writes[0].strides[axis] == 1 else 2
-            per_point = per_vector * -(-size // lanes) / size + per_result / terms
+            per_point = per_vector * ceil_div(size, lanes) / size + per_result / terms
             if per_point < self.instructions_per_point:
                 self.instructions_per_point, self.vector_axis, self.lanes = per_point, axis, lanes
                 self._partner = partner

@@ -19,6 +19,7 @@ from xlacore.hlo.ir import Instruction
 from xlacore.passes.fusion.groups import stage_dimensions
 from xlacore.passes.fusion.rules import is_long_reduce
 from xlacore.passes.fusion.runs import loop_runs
+from xlacore.rounding import ceil_div
 from xlacore.shape import Dimensions
 
 # What a tile of the largest stage may take, so that the next nest finds it in the first-level cache.
@@ -100,7 +101,7 @@ def _emit_tiled(kernel: Kernel, runs: Sequence[Sequence[Instruction]], results: 
 
     nests = []
     sources = set(kernel.computation.parameters)
-    *outer, number = free_point([*shared[:axis], -(-shared[axis] // block)])
+    *outer, number = free_point([*shared[:axis], ceil_div(shared[axis], block)])
     for run in runs:
         origin = padded((*outer, number * block), run[0])
         nests.append(_nest(kernel.target, run, set(sources), origin, box(run[0]), is_ragged))

@@ -13,6 +13,7 @@ from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.function import Function
 from xlacore.codegen.values import minimum
 from xlacore.hlo.index import ZERO, Guard, Index, lane_index, unflatten, within
+from xlacore.rounding import ceil_div, round_up
 
 _MAX_STRETCHES = 5
 
@@ -31,7 +32,7 @@ class Span:
 
 def block_near(size: int, wanted: int, multiple: int = 1) -> int:
     """A block length of about `wanted`; one that divides the size if there is one, since its loops need no tail."""
-    wanted = -(-max(wanted, 1) // multiple) * multiple
+    wanted = round_up(max(wanted, 1), multiple)
     if 2 * size <= 3 * wanted:
         return size
     counts = range(max(size // (2 * wanted), 1), min(2 * size // wanted, size // (2 * wanted) + 1024) + 1)
@@ -53,7 +54,7 @@ def block_at(function: Function, span: Span, number: Index, block: int) -> Span:
 @contextmanager
 def tiles(kernel: Kernel, sizes: Sequence[int], blocks: Sequence[int], cycles: float) -> Iterator[list[Span]]:
     """Runs its body for every tile, in parallel if that pays."""
-    counts = [-(-size // block) for size, block in zip(sizes, blocks, strict=True)]
+    counts = [ceil_div(size, block) for size, block in zip(sizes, blocks, strict=True)]
     with kernel.parallel(math.prod(counts), cycles) as item:
         numbers = unflatten(item, counts)
         yield [block_at(kernel.function, Span.whole(n), k, b) for n, k, b in zip(sizes, numbers, blocks, strict=True)]
@@ -85,7 +86,8 @@ def vectors(
     target, lane, count = function.target, lane_index(lanes), span.count
     whole, rest = divmod(count, lanes)
     cuts = sorted(
-        {0, whole.high} | {cut for edge in edges for cut in (edge // lanes, -(-edge // lanes)) if 0 < cut < whole.high}
+        {0, whole.high}
+        | {cut for edge in edges for cut in (edge // lanes, ceil_div(edge, lanes)) if 0 < cut < whole.high}
     )
     if edges and not (span.start.terms or count.terms) and len(cuts) <= min(_MAX_STRETCHES + 1, whole.high):
         for first, last in itertools.pairwise(cuts):
