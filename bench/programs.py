@@ -47,7 +47,7 @@ def least_times(actions, rounds):
     return [min(samples[side :: len(actions)]) for side in range(len(actions))]
 
 
-def beside_peers(name, executable, arguments, rounds):
+def beside_peers(name, executable, arguments):
     """Our time and each peer's, all with NumPy arrays in and out."""
     import peers
 
@@ -57,8 +57,7 @@ def beside_peers(name, executable, arguments, rounds):
             sides = [functools.partial(side, *arguments) for side in (executable, functions[name])]
             result = sides[1]()
             check(f"{name} in {label}", sides[0](), result if isinstance(result, tuple) else [result])
-            times[label] = timing.in_turn(sides, rounds=rounds)
-            time.sleep(0.3)  # Lets their threads stop spinning.
+            times[label] = timing.in_turn(sides, seconds=0.05, rounds=3, pause=0.15)
     return times
 
 
@@ -93,7 +92,7 @@ def measure(name, function, inputs, options):
             client.execute(computation, on_our_device, profile=profile)
         print(profile)
     return {
-        **(beside_peers(name, ours, arguments, options.rounds) if options.peers else {}),
+        **(beside_peers(name, ours, arguments) if options.peers else {}),
         "run": run,
         "compile": least_times([compile_ours, compile_theirs], (options.rounds + 1) // 3),
         "scratch": [scratch, theirs.memory_analysis().temp_size_in_bytes],

@@ -10,8 +10,11 @@ import timeit
 RESULTS = pathlib.Path(__file__).parent / "results"
 
 
-def in_turn(statements, names=None, *, seconds=0.02, rounds=5):
-    """The median seconds per run of each statement or callable. They take turns, about `seconds` at a time."""
+def in_turn(statements, names=None, *, seconds=0.02, rounds=5, pause=0):
+    """The median seconds per run of each statement or callable. They take turns, about `seconds` at a time.
+
+    A `pause` before each turn lets the threads of the last one stop spinning.
+    """
     timers = [timeit.Timer(statement, globals=names) for statement in statements]
     counts = []
     for timer in timers:
@@ -20,7 +23,10 @@ def in_turn(statements, names=None, *, seconds=0.02, rounds=5):
         while (elapsed := timer.timeit(count)) < seconds / 8:
             count *= 4
         counts.append(max(round(count * seconds / elapsed), 1))
-    samples = [[timer.timeit(n) / n for timer, n in zip(timers, counts, strict=True)] for _ in range(rounds)]
+    samples = [
+        [time.sleep(pause) or timer.timeit(n) / n for timer, n in zip(timers, counts, strict=True)]
+        for _ in range(rounds)
+    ]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 

@@ -10,7 +10,7 @@ from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, maximum, minimum
 from xlacore.element_type import PRED, S32, S64, U8, U64, ElementType
-from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol, flatten
+from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol, flatten, lane_index
 
 # Elements this many vectors apart are still cheaper to load whole and shuffle than to gather.
 MAX_SHUFFLED_VECTORS = 8
@@ -56,6 +56,13 @@ def _lane_pattern(index: Index, lanes: int) -> list[int] | None:
             return None
         pattern = [total + coefficient * value for total, value in zip(pattern, values, strict=True)]
     return pattern
+
+
+def _first_lanes(guard: Guard, lanes: int) -> int | None:
+    """How many lanes the guard leaves on, if they are a fixed number of the first ones."""
+    if len(guard) == 1 and lanes > 1 and not (last := guard[0] + lane_index(lanes)).terms and 0 <= last.offset < lanes:
+        return last.offset + 1
+    return None
 
 
 def _is_interleaved(pattern: list[int]) -> bool:
@@ -195,6 +202,9 @@ class Array:
             if self.streams and mask is None and math.gcd(*steps) * pointer.type.itemsize % LINE_BYTES == 0:
                 for is_aligned in function.cases(self.pointer.address() & (LINE_BYTES - 1) == 0, 2):
                     pointer.store(value, alignment=LINE_BYTES if is_aligned else None, streaming=bool(is_aligned))
+            elif (live := _first_lanes(guard, lanes)) is not None:
+                # A later load that overlaps a masked store waits for it, even where the mask is off.
+                pointer.store(value.shuffle(range(live)))
             else:
                 if mask is not None and mask.lanes > 1:
                     self._prefetch_beyond(pointer, lanes)

@@ -146,7 +146,7 @@ class ReduceNest(Nest):
 
         with points(function, {k: span for k, span in reduced.items() if k not in (axis, self._partner)}) as inner:
             if axis in reduced:
-                is_masked = self.prefers_masks(self._operations // 2)
+                is_masked = self.prefers_masks(self._operations // 2) or axes.sizes[axis] < 4 * self.lanes
                 for index, tail in vectors(function, reduced[axis], self.lanes, is_masked, scalar_tail=False):
                     add(elements, {**inner, axis: index}, tail)
             elif axis is not None and columns is not None and (partner := self._partner) is not None:

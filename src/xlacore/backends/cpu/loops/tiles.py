@@ -95,7 +95,7 @@ def vectors(
                 yield span.start + bound(step, first, last - 1) * lanes + lane, ()
         if rest == ZERO:
             return
-    elif rest == ZERO or whole.high == 0 or (target.has_avx512 and (is_masked or whole.high < 4)):
+    elif rest == ZERO or whole.high == 0 or (target.has_avx512 and is_masked):
         with steps(function, count, lanes) as number:
             index = number * lanes + lane
             yield span.start + index, () if rest == ZERO else within(count - 1 - index, 0, count.high)
