@@ -11,7 +11,6 @@ from xlacore.backends.cpu.loops.tiles import Span, block_near
 from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array
 from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements
-from xlacore.codegen.target import Target
 from xlacore.hlo.index import Point
 from xlacore.hlo.ir import Instruction
 from xlacore.rounding import ceil_power_of_two
@@ -57,11 +56,11 @@ class Nest(abc.ABC):
     ) -> None:
         """Writes the outputs at `origin` plus each point that the spans of the parallel axes cover."""
 
-    def widen(self, target: Target, operations: int, budget: int) -> int:
+    def widen(self, most: int, operations: int, budget: int) -> int:
         """Makes a vector span more registers, while the body stays in budget and little of the last one is wasted."""
         factor = 1
         size = 0 if self.vector_axis is None else self.axes.sizes[self.vector_axis]
-        while factor < target.vector_registers // 8 and 2 * factor * operations <= budget:
+        while factor < most and 2 * factor * operations <= budget:
             if size < 2 * self.lanes or -size % (2 * self.lanes) > size // 8:
                 break
             factor, self.lanes = 2 * factor, 2 * self.lanes

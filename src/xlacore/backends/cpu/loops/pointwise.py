@@ -15,7 +15,7 @@ from xlacore.backends.cpu.loops.squares import (
     rows_of_squares,
 )
 from xlacore.backends.cpu.loops.tiles import Span, points, vectors
-from xlacore.codegen.addressing import Array, advance, mask_of, split_lanes
+from xlacore.codegen.addressing import LINE_BYTES, Array, advance, mask_of, split_lanes
 from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.target import Target
@@ -57,6 +57,7 @@ class PointwiseNest(Nest):
         destination: Dimensions | None = None,
     ) -> None:
         self._stored = stored
+        self._vector_bytes = target.vector_bytes
 
         def visit(trace: Trace, point: Point) -> list[Index]:
             point = _shifted(origin, point)
@@ -78,7 +79,7 @@ class PointwiseNest(Nest):
         self.prefetched: list[Array] = []
         is_latency_bound = axes.operations >= _LONG_CHAIN and stored[0].shape.size >= _INTERLEAVED_ELEMENTS
         if is_latency_bound and self._partner is None and self._is_contiguous():
-            self.widen(target, axes.operations, _INTERLEAVED_OPERATIONS)
+            self.widen(target.vector_registers // 8, axes.operations, _INTERLEAVED_OPERATIONS)
 
     def _consider(self, axis: int, natural: int) -> None:
         axes, size = self.axes, self.axes.sizes[axis]
@@ -91,7 +92,7 @@ class PointwiseNest(Nest):
         partners = [k for k in range(axis) if any(is_transposed(access, axis, k) for access in axes.reads)]
         partner = max(partners, key=axes.sizes.__getitem__) if partners and is_dense and not inner else None
         if partner is not None:
-            lanes = min(lanes, SQUARE_LANES)
+            lanes = lanes_for(size, min(natural * LINE_BYTES // self._vector_bytes, SQUARE_LANES))  # Whole cache lines.
         cost = axes.operations + len(self._stored) * (copies if is_dense else 1.5 * lanes)
         cost += read_cost(axes, axis, partner, lanes)
         # Parts that are chosen along a short axis cost nothing where it is unrolled.

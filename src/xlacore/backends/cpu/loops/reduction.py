@@ -26,7 +26,7 @@ from xlacore.passes.reductions import SEQUENTIAL_TERMS
 from xlacore.rounding import ceil_div
 from xlacore.shape import Dimensions
 
-_WIDENED_OPERATIONS = 64
+_ACCUMULATORS, _WIDENED_OPERATIONS = 4, 64
 
 
 class ReduceNest(Nest):
@@ -89,7 +89,9 @@ class ReduceNest(Nest):
                 self.instructions_per_point, self.vector_axis, self.lanes = per_point, axis, lanes
                 self._partner = partner
         if self._partner is None:
-            self._operations *= self.widen(target, self._operations, _WIDENED_OPERATIONS // (1 if self._monoids else 2))
+            self._operations *= self.widen(
+                _ACCUMULATORS, self._operations, _WIDENED_OPERATIONS // (1 if self._monoids else 2)
+            )
         self.order = sorted(range(axes.first_group), key=lambda axis: axis == self.vector_axis)
         self.bytes_per_point = axes.bytes_read()
 

@@ -11,7 +11,7 @@ from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, NEAR_BYTES, Array, 
 from xlacore.codegen.axes import Access
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Scope
-from xlacore.codegen.memory import Pointer
+from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value
 from xlacore.element_type import PRED, U8
 from xlacore.hlo.index import Guard, Index, Point, Symbol, lane_index, within
@@ -85,19 +85,40 @@ class _Squares:
         return advance(self._squares[start, stride], self._row * lanes).load(lanes)
 
     def _fill(self, corner: Pointer, stride: int) -> Pointer:
-        function, lanes, count = corner.function, self._lanes, self._columns.count
-        mask, last = mask_of(function, lanes_within(self._rows, lanes)), evaluate(function, count - 1)
-        vectors = []
+        function, lanes, rows = corner.function, self._lanes, self._rows.count
+        mask = mask_of(function, lanes_within(self._rows, lanes))
+        square = function.stack(corner.type, lanes * lanes)
+        has_cheap_masks = function.target.has_avx512 or (
+            function.target.vector_bytes > 16 and corner.type.itemsize >= 4
+        )
+        if mask is None or has_cheap_masks:
+            columns = [pointer.load(lanes, mask) for pointer in self._column_starts(corner, stride)]
+        else:
+            # A partial square is copied one element at a time, so that whole ones need no mask.
+            loaded = [Variable(function.constant(0, corner.type, lanes)) for _ in range(lanes)]
+            for is_whole in function.cases(evaluate(function, rows) == lanes, 2):
+                if not is_whole:
+                    last = evaluate(function, self._columns.count - 1)
+                    with function.loop(0, lanes) as column, function.loop(0, evaluate(function, rows)) as row:
+                        element = (corner + values.minimum(last, column) * stride + row).load()
+                        (square + column * lanes + row).store(element)
+                starts = self._column_starts(corner, stride) if is_whole else [square + k * lanes for k in range(lanes)]
+                for variable, pointer in zip(loaded, starts, strict=True):
+                    variable.set(pointer.load(lanes))
+            columns = [variable.get() for variable in loaded]
+        transposed = values.transpose([vector.cast(U8) if vector.type is PRED else vector for vector in columns])
+        for number, vector in enumerate(transposed[: rows.high]):
+            (square + number * lanes).store(vector)
+        return square
+
+    def _column_starts(self, corner: Pointer, stride: int) -> Iterator[Pointer]:
+        lanes, count = self._lanes, self._columns.count
+        last = evaluate(corner.function, count - 1)
         for column in range(lanes):
             # A column past the end repeats the last.
             number = column if column < count.low else values.minimum(last, column) if count.terms else count.offset - 1
             pointer = corner + number * stride
-            vector = pointer.load(lanes, mask)
-            vectors.append(vector.cast(U8) if vector.type is PRED else vector)
             if self._array.size * corner.type.itemsize > NEAR_BYTES:
                 # The hardware follows neither so many streams nor masked loads. Short columns lie in one stream.
                 (pointer + (128 // corner.type.itemsize if abs(stride) > 8 * lanes else 2 * lanes * stride)).prefetch()
-        square = function.stack(corner.type, lanes * lanes)
-        for number, vector in enumerate(values.transpose(vectors)[: self._rows.count.high]):
-            (square + number * lanes).store(vector)
-        return square
+            yield pointer
