@@ -40,7 +40,7 @@ def median_time(action, seconds):
     return statistics.median(times)
 
 
-def measure(text, arguments, timer, threads, seconds=0.05, rounds=3):
+def measure(text, arguments, timer, threads, seconds=0.04, rounds=15):
     """The least of several medians on each side, taken in turn."""
     client = xc.ClientLibrary.get_or_create_local_client(xc.LocalClientOptions("cpu", 1, threads))
     executable = client.compile(client.load_stablehlo(text))
