@@ -58,7 +58,7 @@ def draw(sets):
             ratios = {name: mean_ratio([row], "run") for name, row in results.items() if row["family"] == family}
             panel.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, label=family)
         panel.axvline(1, color="black", linewidth=1)
-        panel.set(title=title, xscale="log", xlim=(0.5, 300), xlabel="times as fast as jaxlib", ymargin=0.01)
+        panel.set(title=title, xscale="log", xlim=(0.7, 600), xlabel="times as fast as jaxlib", ymargin=0.01)
         panel.set_xticks([1, 2, 5, 10, 30, 100], ["1", "2", "5", "10", "30", "100"])
         panel.invert_yaxis()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
@@ -71,4 +71,4 @@ if __name__ == "__main__":
     print_families(first, second, first_avx2, second_avx2)
     print_programs(first, first_avx2)
     print_programs(second, second_avx2)
-    draw({"Workloads": first, "Second set, untuned": second})
+    draw({"Workloads": first, "Second set": second})
