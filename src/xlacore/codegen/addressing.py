@@ -119,6 +119,12 @@ def advance(pointer: Pointer, index: Index) -> Pointer:
     return pointer + index.offset
 
 
+def prefetch_lines(pointer: Pointer, count: int, bytes_ahead: int = 0, locality: int = 3) -> None:
+    """Asks for each cache line of that many elements."""
+    for line in range(0, count * pointer.type.itemsize, LINE_BYTES):
+        (pointer.to(U8) + (bytes_ahead + line)).prefetch(locality=locality)
+
+
 class Array:
     """Row-major elements in memory, addressed by symbolic points. The first is at the flat position `origin`."""
 
@@ -153,8 +159,6 @@ class Array:
             by_lane = lanes > 1 and any(margin.lanes > 1 and margin.low < 0 for margin in guard)
             if span <= MAX_SHUFFLED_VECTORS * lanes and (len(set(pattern)) == lanes or not by_lane):
                 return self._load_pattern(shared + first, [offset - first for offset in pattern], guard, by_lane)
-        if pattern is None and not guard and self.size < 2**31:
-            return self.pointer.gather(evaluate(function, position, S32))
         mask = mask_of(function, guard)
         if mask is None and position.low >= 0 and pattern is not None and pattern[0] == 0:
             return advance(self.pointer, shared).gather(evaluate(function, varying))
@@ -186,8 +190,7 @@ class Array:
     def _prefetch_beyond(self, pointer: Pointer, span: int) -> None:
         """Masked accesses do not train AMD's prefetchers: without this they stream four times slower."""
         if self.size * pointer.type.itemsize > NEAR_BYTES and pointer.function.target.is_x86:
-            for line in range(0, span * pointer.type.itemsize, LINE_BYTES):
-                (pointer.to(U8) + (_PREFETCHED_BYTES + line)).prefetch()
+            prefetch_lines(pointer, span, _PREFETCHED_BYTES)
 
     def store(self, point: Point, value: Value, guard: Guard = ()) -> None:
         """Writes each lane's element where the guard holds, in the order of the lanes."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order
 from xlacore.hlo.ops import make
+from xlacore.passes.rewrite import over_parameters
 
 
 def drop_dead_state(computation: HloComputation) -> HloComputation:
@@ -43,11 +43,8 @@ def _live_operands(loop: Instruction, results: set[int]) -> list[int]:
 
 def _narrowed(loop: Instruction, operands: list[Instruction], kept: list[int]) -> Instruction:
     def narrowed(region: HloComputation, root: Instruction) -> HloComputation:
-        clones = {region.parameters[old]: compose.parameter(new, operands[old].shape) for new, old in enumerate(kept)}
-        for instruction in post_order([*region.effects, root], operands_of):
-            if instruction not in clones:
-                clones[instruction] = instruction.remapped(clones)
-        return HloComputation(region.name, clones.values(), clones[root])
+        inputs = [region.parameters[number] for number in kept]
+        return over_parameters(region.name, inputs, post_order([*region.effects, root], operands_of), root)
 
     results = [loop["body"].root.operands[number] for number in kept if number < loop["carried"]]
     condition = narrowed(loop["condition"], loop["condition"].root)

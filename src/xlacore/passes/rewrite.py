@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
+from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction
 
 # Gives an equal value over the same operands, or None to leave the instruction as it is.
@@ -25,6 +26,17 @@ def rewrite_instructions(computation: HloComputation, rule: Rule) -> HloComputat
         return computation
     effects = [new[effect] for effect in computation.effects]
     return HloComputation.reaching(computation.name, computation.parameters, new[computation.root], effects)
+
+
+def over_parameters(
+    name: str, inputs: Sequence[Instruction], order: Iterable[Instruction], root: Instruction
+) -> HloComputation:
+    """The instructions, which come operands first, as a computation whose parameters stand for the inputs."""
+    clones = {outer: compose.parameter(number, outer.shape) for number, outer in enumerate(inputs)}
+    for instruction in order:
+        if instruction not in clones:
+            clones[instruction] = instruction.remapped(clones)
+    return HloComputation(name, clones.values(), clones[root])
 
 
 def in_every_region(computation: HloComputation, rewrite: Callable[[HloComputation], HloComputation]) -> HloComputation:

@@ -28,6 +28,7 @@ from xlacore.element_type import PRED
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from xlacore.hlo.ir import HloModule
 from xlacore.passes.pipeline import dump, optimize
+from xlacore.rounding import round_up
 from xlacore.shape import Shape
 
 # The constants are text in the PTX, which the driver has to read each time that it loads it.
@@ -120,7 +121,7 @@ def compile_ptx(module: HloModule, options: AotCompilationOptions) -> PtxCompila
     assert config.argument_layouts is not None and config.result_layout is not None
     arguments = [leaf for layout in config.argument_layouts for leaf in layout.leaves()]
     results = list(config.result_layout.leaves())
-    table = -(-plan.scratch_size // VECTOR_BYTES) * VECTOR_BYTES
+    table = round_up(plan.scratch_size, VECTOR_BYTES)
     scratch_size = table + 8 * (FIRST_ARGUMENT + len(arguments) + len(results))
     header = _header(module.name, target.cpu, plan, arguments, results, table, scratch_size)
     sizes = tuple([shape.nbytes for shape in (*arguments, *results)])

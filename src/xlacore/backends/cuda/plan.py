@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from xlacore.element_type import ElementType
 from xlacore.hlo.ir import Instruction
+from xlacore.rounding import round_up
 
 # The table's first slots. The addresses of the arguments' leaves follow, and then those of the results'.
 SCRATCH, CONSTANTS, SEED, REPLICA_ID, FIRST_ARGUMENT = range(5)
@@ -136,9 +137,9 @@ class Constants:
         key = array.tobytes() if array.nbytes <= 256 else id(array)
         if key not in self._offsets:
             alignment = 256 if array.nbytes > 256 else VECTOR_BYTES  # Libraries like the first.
-            offset = self._offsets[key] = -(-self.size // alignment) * alignment
+            offset = self._offsets[key] = round_up(self.size, alignment)
             self.arrays.append((offset, array))
-            self.size = offset + -(-array.nbytes // VECTOR_BYTES) * VECTOR_BYTES
+            self.size = offset + round_up(array.nbytes, VECTOR_BYTES)
         return Place(CONSTANTS, self._offsets[key])
 
 

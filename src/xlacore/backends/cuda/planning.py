@@ -40,6 +40,7 @@ from xlacore.errors import UnimplementedError
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.passes.buffers import Buffer, Planner, element_leaves
 from xlacore.passes.fusion.rules import updated_operands
+from xlacore.rounding import ceil_div
 
 _LAUNCH_SECONDS, _SECONDS_PER_BYTE, _SECONDS_PER_OPERATION = 2e-6, 1e-12, 2e-13
 _COPY_THREADS, _MOST_COPIES = 256, 8
@@ -122,7 +123,7 @@ class _Planning:
         if copies := self._copies:
             if len(copies) not in self._copiers:
                 self._copiers[len(copies)] = emit_copies(self._module, len(copies), _COPY_THREADS)
-            words = [w for c in copies for w in (c.destination.word, c.source.word, -(-c.size // VECTOR_BYTES))]
+            words = [w for c in copies for w in (c.destination.word, c.source.word, ceil_div(c.size, VECTOR_BYTES))]
             seconds = _LAUNCH_SECONDS + sum(copy.size for copy in copies) * _SECONDS_PER_BYTE
             name, blocks = self._copiers[len(copies)].name, -(-max(words[2::3]) // _COPY_THREADS)
             self._steps.append(Batch((Launch("copy", seconds, name, blocks, _COPY_THREADS, tuple(words)),)))

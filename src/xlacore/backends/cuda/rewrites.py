@@ -23,6 +23,7 @@ from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.sorts import values_by_order
 from xlacore.passes.expand.matrices import conjugate
 from xlacore.passes.fusion.rules import HeroRule, Policy
+from xlacore.rounding import ceil_div
 
 _HEROES = {
     "dynamic-update-slice": HeroRule(reads_once=True),
@@ -103,7 +104,7 @@ def _extreme_in_parts(reduce: Instruction) -> Instruction | None:
     worst = compose.scalar(identity(opcode, x.shape.element_type), x.shape.element_type)
     latest = compose.scalar(identity("minimum", position_type), position_type)
 
-    sizes = (*x.shape.dimensions[:axis], -(-terms // length), length, *x.shape.dimensions[axis + 1 :])
+    sizes = (*x.shape.dimensions[:axis], ceil_div(terms, length), length, *x.shape.dimensions[axis + 1 :])
     parts = compose.reshape(compose.pad_in_dim(x, worst, axis, 0, -terms % length), sizes)
     positions = compose.iota(position_type, sizes, axis + 1)
     winners = make("reduce", parts, positions, worst, latest, dimensions=[axis + 1], to_apply=reducer)

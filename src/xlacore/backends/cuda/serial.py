@@ -19,6 +19,7 @@ from xlacore.hlo.ir import HloComputation, Instruction, post_order
 from xlacore.hlo.ops import make
 from xlacore.passes.fusion.rules import VIEWS, operation_cost, updated_operands
 from xlacore.passes.simplify.control import trip_count
+from xlacore.rounding import ceil_div, round_up
 
 KERNEL_SECONDS = 0.02
 # A block gets through this many elements in about the time of a launch.
@@ -148,7 +149,7 @@ class _Outliner:
     def _fits_kernel(self, control: Instruction) -> bool:
         inside = _inlined(control)
         small = sum(
-            -(-leaf.nbytes // VECTOR_BYTES) * VECTOR_BYTES
+            round_up(leaf.nbytes, VECTOR_BYTES)
             for i in inside
             if i.opcode in ("fusion", "dynamic-update-slice", "undefined", *_RUN_STATE, *VIEWS)
             for leaf in i.shape.leaves()
@@ -173,7 +174,7 @@ class _Outliner:
             return _with(_alone(control, "loop"), seconds=trips * seconds)
         if seconds <= KERNEL_SECONDS and not control["condition"].has_effect:
             steps = min(int(KERNEL_SECONDS / seconds), 2**30)
-            body, trips = _stretch(control, steps), trips and -(-trips // steps)
+            body, trips = _stretch(control, steps), trips and ceil_div(trips, steps)
         else:
             body = self.region(control["body"] if trips is None else _without_counting(control, users))
         # The host counts without the condition, so that needs no code.

@@ -14,6 +14,7 @@ from xlacore.hlo.indexing import MOVEMENT
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.control import branch_taken
+from xlacore.passes.rewrite import over_parameters
 from xlacore.passes.simplify.folding import FOLDED_ELEMENTS, splat_value
 
 if TYPE_CHECKING:
@@ -59,13 +60,10 @@ def _close(
 
     orders = [post_order([*r.effects, r.root], lambda i: () if is_outside(i) else i.operands) for r in regions]
     inputs = list(dict.fromkeys([*given, *(i for order in orders for i in order if is_outside(i))]))
-    computations = []
-    for region, order in zip(regions, orders, strict=True):
-        clones = {outer: compose.parameter(number, outer.shape) for number, outer in enumerate(inputs)}
-        for instruction in order:
-            if instruction not in clones:
-                clones[instruction] = instruction.remapped(clones)
-        computations.append(graph.intern(HloComputation(region.name, clones.values(), clones[region.root])))
+    computations = [
+        graph.intern(over_parameters(region.name, inputs, order, region.root))
+        for region, order in zip(regions, orders, strict=True)
+    ]
     return computations, inputs[len(given) :]
 
 

@@ -15,7 +15,7 @@ from xlacore.backends.cpu.loops.squares import (
     rows_of_squares,
 )
 from xlacore.backends.cpu.loops.tiles import Span, points, vectors
-from xlacore.codegen.addressing import LINE_BYTES, Array, advance, mask_of, split_lanes
+from xlacore.codegen.addressing import LINE_BYTES, Array, advance, mask_of, prefetch_lines, split_lanes
 from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.target import Target
@@ -146,9 +146,8 @@ class PointwiseNest(Nest):
         # Every load comes before any store, since a result may lie on an operand.
         computed = [[elements.at(instruction, point, guard) for point in copies] for instruction in self._stored]
         for array in self.prefetched:
-            ahead = advance(array.pointer, split_lanes(array.position(copies[0]))[0]).to(U8)
-            for line in range(0, self.lanes * len(copies) * array.pointer.type.itemsize, 64):
-                (ahead + line).prefetch(locality=2)
+            ahead = advance(array.pointer, split_lanes(array.position(copies[0]))[0])
+            prefetch_lines(ahead, self.lanes * len(copies), locality=2)
         for instruction, parts in zip(self._stored, computed, strict=True):
             (array,) = outputs[instruction]
             start, varying = split_lanes(array.position(copies[0]))

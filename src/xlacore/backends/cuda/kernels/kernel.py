@@ -20,6 +20,7 @@ from xlacore.element_type import ElementType
 from xlacore.hlo.index import Index, Point, unflatten
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.fusion.rules import operation_cost
+from xlacore.rounding import ceil_div
 
 MAX_WIDTH = 8
 # The most operations that unrolling should bring a thread's code to.
@@ -116,7 +117,7 @@ class Kernel(abc.ABC):
     def items(self, count: int, launches: Sequence[tuple[int, ...]] = ((),)) -> Iterator[Index]:
         """A phase with a thread for each item. Its threads cannot work together."""
         with (
-            self.phase(-(-count // self.threads), launches) as block,
+            self.phase(ceil_div(count, self.threads), launches) as block,
             inside(self.function, block * self.threads + self.function.thread, count) as item,
         ):
             yield item

@@ -20,6 +20,7 @@ from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import results_of
 from xlacore.passes.fusion.rules import is_long_reduce
 from xlacore.passes.fusion.runs import loop_runs
+from xlacore.rounding import ceil_div, round_up
 
 _STEPS_PER_THREAD = 8
 _BLOCK_SHARED_BYTES = 16 * 1024  # Teams grow rather than take more, which would leave room for few blocks.
@@ -114,11 +115,11 @@ class _Slices:
     def _room(self, stage: Instruction) -> int:
         """The elements that a team keeps of a stage. Long slices start where a wide access can."""
         size, group = stage.shape.size // self._count, VECTOR_BYTES // stage.shape.element_type.itemsize
-        return size if size <= REGISTER_ELEMENTS else -(-size // group) * group
+        return size if size <= REGISTER_ELEMENTS else round_up(size, group)
 
     def emit(self) -> None:
         kernel, teams = self._kernel, self._kernel.threads // self._size
-        with kernel.phase(-(-self._count // teams)) as block:
+        with kernel.phase(ceil_div(self._count, teams)) as block:
             function = kernel.function
             rank, number = split_rank(function.thread, kernel.threads, self._size, self._stride)
             # A team beyond the end repeats the last slice, so that it meets every barrier, and writes no result.
@@ -154,7 +155,7 @@ class _Slices:
         width = math.gcd(self._width, math.prod(box))
         groups = math.prod(box) // width
         with (
-            counting(function, -(-groups // team.size)) as step,
+            counting(function, ceil_div(groups, team.size)) as step,
             inside(function, step * team.size + team.rank, groups, team.guard) as group,
         ):
             _store(elements, run, [corner + unflatten(group * width + k, box) for k in range(width)], arrays)

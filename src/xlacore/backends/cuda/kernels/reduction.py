@@ -20,6 +20,7 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import identity, is_order_free, monoids
+from xlacore.rounding import ceil_div
 
 _SECTOR_ELEMENTS = 8  # Beyond this stride, each element costs a whole sector of memory.
 _STEPS_ALONG_ROW, _STEPS_DOWN_COLUMN = 8, 64
@@ -150,7 +151,7 @@ class Reduction:
                 after += total
             return after if mask is None else [select(mask, new, old) for new, old in zip(after, state, strict=True)]
 
-        steps = -(-self._units // self._lanes)
+        steps = ceil_div(self._units, self._lanes)
         is_short = (
             steps <= MAX_ORDERED_TERMS and 4 * steps * self.width * self._kernel.operations <= UNROLLED_OPERATIONS
         )

@@ -14,6 +14,7 @@ from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.values import Value, select
 from xlacore.hlo.index import Guard, Index, Point, unflatten
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
+from xlacore.rounding import ceil_div
 
 _RUN = 8  # The elements that a thread scans by itself.
 
@@ -105,7 +106,7 @@ class _Scan:
         """What lies beyond a row's end comes last in its scan, so it may be anything."""
         kernel, chunks = self._kernel, -(-length // (lanes * run))
         together = kernel.threads // lanes
-        with kernel.phase(-(-self._rows // together) * chunks) as block:
+        with kernel.phase(ceil_div(self._rows, together) * chunks) as block:
             function, (band, chunk) = kernel.function, divmod(block, chunks)
             lane, number = split_rank(function.thread, kernel.threads, lanes, self._minor)
             is_row = below(band * together + number, self._rows)

@@ -23,6 +23,7 @@ from xlacore.element_type import U8, U32, U64
 from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.passes.buffers import Planner
 from xlacore.passes.fusion.rules import updated_operands
+from xlacore.rounding import ceil_div, round_up
 from xlacore.shape import Shape
 
 # A block's shared memory goes to one fusion at a time, to the small results of all, and to the arrays between them.
@@ -93,7 +94,7 @@ class SerialKernel(ProgramEmitter):
 
     def small_result(self, shape: Shape) -> Pointer:
         if self.entry.threads == 1:
-            room = -(-shape.nbytes // VECTOR_BYTES) * VECTOR_BYTES  # A view is copied here in whole vectors.
+            room = round_up(shape.nbytes, VECTOR_BYTES)  # A view is copied here in whole vectors.
             return Pointer(self.entry, U8, self.entry.reserve(f"[{room} x i8]", VECTOR_BYTES), self.entry.scope)
         return self.entry.shared(shape.element_type, shape.size)
 
@@ -120,10 +121,10 @@ class SerialKernel(ProgramEmitter):
         return block + self._constants.place(instruction["literal"]).offset
 
     def copy_bytes(self, destination: Pointer, source: Pointer, size: int) -> None:
-        entry, vectors = self.entry, -(-size // VECTOR_BYTES)
+        entry, vectors = self.entry, ceil_div(size, VECTOR_BYTES)
         entry.barrier()
         with (
-            counting(entry, -(-vectors // entry.threads)) as step,
+            counting(entry, ceil_div(vectors, entry.threads)) as step,
             inside(entry, step * entry.threads + entry.thread, vectors) as vector,
         ):
             offset = value_of(entry, vector * VECTOR_BYTES)

@@ -17,6 +17,7 @@ from xlacore.codegen.memory import Pointer, Variable
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import S32, S64, ElementType
 from xlacore.hlo.index import Index, Point, unflatten
+from xlacore.rounding import ceil_div
 
 TILE_ITEMS, _TILE_BYTES = 2048, 32 * 1024
 _MERGED = 8  # The items that a thread merges.
@@ -147,13 +148,13 @@ class Sorter:
     def _sort_tiles(self, write: Callable[[Index, Index, State], None], count: int) -> None:
         """Comparators that reach past a row's end are left out, as if the greatest items lay there."""
         kernel, span, tile = self._kernel, self._span, self._tile
-        together, chunks = tile // span, -(-self.length // span)
-        with kernel.phase(-(-self._rows // together) * chunks) as block:
+        together, chunks = tile // span, ceil_div(self.length, span)
+        with kernel.phase(ceil_div(self._rows, together) * chunks) as block:
             function, (band, chunk) = kernel.function, divmod(block, chunks)
             tables = [function.shared(element_type, tile) for element_type in self._types]
 
             def each_item(limit: int, visit: Callable[[Index, Index, Value], None]) -> None:
-                with counting(function, -(-tile // kernel.threads)) as step:
+                with counting(function, ceil_div(tile, kernel.threads)) as step:
                     slot = step * kernel.threads + function.thread
                     with (
                         inside(function, band * together + slot // span, self._rows, below(slot, tile)) as row,
@@ -194,7 +195,7 @@ class Sorter:
     def _merge(self, launches: Sequence[tuple[int, int, int]]) -> None:
         """Each thread finds by bisection where its part of the output starts in the two runs, and merges from there."""
         kernel, share = self._kernel, min(_MERGED, self._span)
-        parts = -(-self.length // share)
+        parts = ceil_div(self.length, share)
         with kernel.items(self._rows * parts, launches) as item:
             function, (row, part) = kernel.function, divmod(item, parts)
             width, start = (

@@ -15,6 +15,7 @@ from xlacore.codegen.values import Value
 from xlacore.hlo.index import Guard, Index, Point, Symbol, flatten, unflatten
 from xlacore.hlo.indexing import Read, Trace
 from xlacore.hlo.ir import Instruction
+from xlacore.rounding import ceil_div
 
 _SIDE = WARP
 _PITCH = _SIDE + 1  # Puts the elements of a column in different banks.
@@ -40,7 +41,7 @@ def emit_transposed(kernel: Kernel, results: Sequence[Instruction]) -> bool:
     if _SIDE // rows * kernel.operations > 2 * UNROLLED_OPERATIONS:
         return False
 
-    counts = [-(-size // _SIDE) if k in (partner, last) else size for k, size in enumerate(sizes)]
+    counts = [ceil_div(size, _SIDE) if k in (partner, last) else size for k, size in enumerate(sizes)]
     with kernel.phase(math.prod(counts)) as block:
         function, indices = kernel.function, list(unflatten(block, counts))
         squares = _Squares(function, block)

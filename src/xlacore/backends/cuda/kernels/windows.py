@@ -15,6 +15,7 @@ from xlacore.hlo.index import Guard, Index, Point, flatten, never_holds, unflatt
 from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import results_of
 from xlacore.passes.algorithms.windows import window_base
+from xlacore.rounding import ceil_div
 
 
 def _under(window: Window, point: Point, tap: Index) -> Point:
@@ -84,7 +85,7 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
         _, chosen = fold(function, taps, nothing, compare, _is_short(kernel, taps))
         DeviceArray(kernel.memory(choices), [source.shape.size]).store([(item,)], [chosen])
 
-    reach = [-(-size // stride) for size, stride in zip(window.sizes, window.strides, strict=True)]
+    reach = [ceil_div(size, stride) for size, stride in zip(window.sizes, window.strides, strict=True)]
     with kernel.items(hero.shape.size) as item:
         function, elements, point = kernel.function, kernel.elements(), unflatten(item, sizes)
         noted = DeviceArray(kernel.memory(choices), counts).read_only()

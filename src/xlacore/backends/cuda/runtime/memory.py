@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from xlacore.errors import ResourceExhaustedError
+from xlacore.rounding import round_up
 
 if TYPE_CHECKING:
     from xlacore.backends.cuda.runtime.driver import Gpu
@@ -24,7 +25,7 @@ def _room(nbytes: int) -> int:
     if nbytes <= _LEAST_BYTES:
         return _LEAST_BYTES
     step = min(max(1 << (nbytes - 1).bit_length() - 4, _LEAST_BYTES), _PAGE_BYTES)
-    return -(-nbytes // step) * step
+    return round_up(nbytes, step)
 
 
 class DeviceBuffer:
