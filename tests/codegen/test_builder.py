@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from xlacore.codegen import values
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Module, PointerTo
 from xlacore.codegen.llvm import LoadedCode, emit_object, host_target
-from xlacore.codegen.memory import Variable
-from xlacore.element_type import F32, S32, ElementType
+from xlacore.element_type import F32, PRED, S32, S64, ElementType
+from xlacore.errors import InternalError
 
 
 def run(emit, *arrays):
@@ -49,3 +50,37 @@ def test_masked_loop_with_a_variable_and_a_hoisted_load():
     text = run(emit, source, result)
     np.testing.assert_array_equal(result, [*(source * 2 + source[::-1])[:37], 0, 0, 0, 23])
     assert text.index("load float") < text.index("phi")
+
+
+def test_variables_pass_through_nested_loops_branches_and_exits():
+    def collatz_steps(n):
+        return 0 if n == 1 else 1 + collatz_steps(3 * n + 1 if n % 2 else n // 2)
+
+    result = np.zeros(3, np.int64)
+
+    def emit(function, destination):
+        longest, record, previous = (Variable(function.constant(0, S64)) for _ in range(3))
+        with function.loop(1, 30) as start:
+            n, steps = Variable(start), Variable(start.like(0))
+            with function.forever() as leave:
+                leave.when(n.get() == 1)
+                for odd in function.cases((n.get() & 1) != 0, 2):
+                    n.set(n.get() * 3 + 1 if odd else n.get() >> 1)
+                steps.set(steps.get() + 1)
+            with function.when(steps.get() > longest.get()):
+                previous.set(record.get())
+                longest.set(steps.get())
+                record.set(start)
+        for number, variable in enumerate((longest, record, previous)):
+            (destination + number).store(variable.get())
+
+    assert "alloca" not in run(emit, result)
+    assert result.tolist() == [collatz_steps(27), 27, max(range(1, 27), key=collatz_steps)]
+
+
+def test_a_variable_ends_with_its_scope():
+    function = Module(host_target()).function("f", [PRED])
+    with function.when(function.parameters[0]):
+        variable = Variable(function.constant(0, S32))
+    with pytest.raises(InternalError, match="outside the scope"):
+        variable.get()

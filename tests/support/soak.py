@@ -14,8 +14,6 @@ import xlacore as xc
 from xlacore import ops
 
 MIB = 1 << 20
-# llvmlite never frees a pass builder's callbacks, and a builder cannot be used twice.
-LOST_BYTES_PER_COMPILE = 2048
 
 
 def footprint():
@@ -97,8 +95,7 @@ def main():
     for scenario, full in STEPS.items():
         steps = round(full * fraction)
         resident, mappings, threads = growth(scenario, steps)
-        allowed = 8 * MIB + (LOST_BYTES_PER_COMPILE * steps if scenario in (programs, clients) else 0)
-        is_flat &= resident < allowed and mappings < 30 and threads <= 0
+        is_flat &= resident < 8 * MIB and mappings < 30 and threads <= 0
         print(f"{steps} {scenario.__name__}: {resident / MIB:+.1f} MiB, {mappings:+} mappings, {threads:+} threads")
     sys.exit(0 if is_flat else "the footprint grew")
 

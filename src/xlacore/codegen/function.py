@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from xlacore.codegen.flow import Block, Branch, Line, Variable, jump, render
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, constant_text, llvm_type
@@ -33,14 +34,15 @@ class PointerTo:
 class Scope:
     """The body of a function, a loop or a branch. Its values may be used only while it `is_open`."""
 
-    __slots__ = ("depth", "floor", "is_open", "known", "lines")
+    __slots__ = ("changed", "depth", "floor", "is_open", "known", "lines")
 
     def __init__(self, parent: Scope | None, is_conditional: bool) -> None:
         self.depth: int = parent.depth + 1 if parent else 0
         self.floor: Scope = self if is_conditional or parent is None else parent.floor
         self.is_open = True
         self.known: dict[str, str] = {}
-        self.lines: list[str] = []
+        self.lines: list[Line] = []
+        self.changed: dict[Variable, None] = {}  # Set in it, or in a scope inside it.
 
 
 class Module:
@@ -143,14 +145,18 @@ class Function:
         return self.size // 4 if self.is_cold else self.size
 
     def text(self) -> str:
+        end = "unreachable" if self.result else "ret void"
+        body = render([Block("entry"), *self._slots, *self._root.lines, end])
         # Unoptimised, narrow lanes can become a word blend that aborts LLVM 22. Before AVX-512, masks have such lanes.
         narrow = [" x i16>", " x i8>"] + [" x i1>"] * (not self.target.has_avx512)
-        is_cold = self.is_cold and not any(lanes in line for line in self._root.lines for lanes in narrow)
-        attributes = "#0 noinline optnone" if is_cold else "#0"
-        head = f"define {self.prefix} {self.signature} {attributes} {{"
-        return "\n".join([head, *self._slots, *self._root.lines, "unreachable" if self.result else "ret void", "}"])
+        attributes = "#0 noinline optnone" if self.is_cold and not any(lanes in body for lanes in narrow) else "#0"
+        return f"define {self.prefix} {self.signature} {attributes} {{\n{body}\n}}"
 
     # Instructions
+
+    def new_name(self, prefix: str) -> str:
+        self.size += 1
+        return f"{prefix}{self.size}"
 
     def write(self, text: str) -> None:
         """An instruction without a result."""
@@ -158,9 +164,9 @@ class Function:
 
     def define(self, text: str) -> str:
         """An instruction that stays where it is written; returns the name of its result."""
-        self.size += 1
-        self.scope.lines.append(f"%v{self.size} = {text}")
-        return f"%v{self.size}"
+        name = self.new_name("%v")
+        self.scope.lines.append(f"{name} = {text}")
+        return name
 
     def place(self, text: str, operands: Sequence[Value | Pointer]) -> tuple[str, Scope]:
         """An instruction without effects, which is shared and hoisted; returns its name and where it went."""
@@ -173,8 +179,7 @@ class Function:
             scope = self.scope.floor
             name = scope.known.get(text)
         if name is None:
-            self.size += 1
-            name = scope.known[text] = f"%v{self.size}"
+            name = scope.known[text] = self.new_name("%v")
             scope.lines.append(f"{name} = {text}")
         return name, scope
 
@@ -244,21 +249,18 @@ class Function:
         self.module.globals[name] = f"@{name} = private {storage}, align 64"
         return self.symbol(name, element_type, space)
 
-    def reserve(self, storage: str, alignment: int | None = None) -> str:
-        self.size += 1
-        self._slots.append(f"%s{self.size} = alloca {storage}" + (f", align {alignment}" if alignment else ""))
-        return f"%s{self.size}"
+    def reserve(self, size: int, alignment: int) -> str:
+        """The name of some uninitialised bytes in this function's frame."""
+        name = self.new_name("%s")
+        self._slots.append(f"{name} = alloca [{size} x i8], align {alignment}")
+        return name
 
     def stack(self, element_type: ElementType, count: int) -> Pointer:
         """Uninitialised elements in this function's frame."""
         size = count * element_type.itemsize
-        return Pointer(self, element_type, self.reserve(f"[{size} x i8]", 64 if size > 64 else 8), self._root)
+        return Pointer(self, element_type, self.reserve(size, 64 if size > 64 else 8), self._root)
 
     # Control flow
-
-    def _label(self) -> str:
-        self.size += 1
-        return f"b{self.size}"
 
     @contextmanager
     def _nested(self, is_conditional: bool) -> Iterator[Scope]:
@@ -267,6 +269,8 @@ class Function:
         inner = self.scope = Scope(outer, is_conditional)
         yield inner
         inner.is_open = False
+        inner.changed = {variable: None for variable in inner.changed if variable.scope.is_open}
+        outer.changed |= inner.changed
         self.scope = outer
 
     @contextmanager
@@ -303,63 +307,73 @@ class Function:
                 yield counter
             return
         self.has_loop = True
-        name = self._label()
+        name = self.new_name("b")
         # A test for equality lets LLVM count with an address alone. It is safe where the end is sure to be met.
         meets_end = step == 1 and None not in (first.constant, last.constant) and first.constant < last.constant
         comparison = "ne" if meets_end else "slt"
         with self._nested(False) as scope:
             yield Value(self, S64, 1, f"%{name}.i", scope)
+        enter, again, head = Block(f"{name}.enter"), Block(f"{name}.again"), Block(name, scope.changed, True)
         self.scope.lines += [
-            f"br label %{name}.enter\n{name}.enter:",
-            f"br label %{name}",
-            f"{name}:\n%{name}.i = phi i64 [{first.text}, %{name}.enter], [%{name}.next, %{name}.again]",
+            *(jump(enter), enter, jump(head), head),
+            f"%{name}.i = phi i64 [{first.text}, %{enter.name}], [%{name}.next, %{again.name}]",
             *scope.lines,
-            f"br label %{name}.again\n{name}.again:\n%{name}.next = add nsw i64 %{name}.i, {step}",
+            *(jump(again), again),
+            f"%{name}.next = add nsw i64 %{name}.i, {step}",
             f"%{name}.more = icmp {comparison} i64 %{name}.next, {last.text}",
-            f"br i1 %{name}.more, label %{name}, label %{name}.done\n{name}.done:",
+            Branch(f"br i1 %{name}.more, label %{name}, label %{name}.done", [head]),
+            Block(f"{name}.done"),
         ]
 
     @contextmanager
     def forever(self) -> Iterator[Exit]:
         """Repeats its body until that leaves through the exit."""
         self.has_loop = True
-        name = self._label()
+        name = self.new_name("b")
+        done = Block(f"{name}.done")
         with self._nested(False) as scope:
-            yield Exit(self, f"{name}.done")
-        self.scope.lines += [f"br label %{name}\n{name}:", *scope.lines, f"br label %{name}\n{name}.done:"]
+            yield Exit(self, done)
+        head, done.changed = Block(name, scope.changed, True), scope.changed
+        self.scope.lines += [jump(head), head, *scope.lines, jump(head), done]
 
     @contextmanager
     def when(self, condition: Value, unlikely: bool = False) -> Iterator[None]:
         """Runs its body if the scalar condition holds."""
-        name = self._label()
+        name = self.new_name("b")
         with self._nested(True) as scope:
             yield
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if unlikely else ""
-        self.write(f"br {condition.typed}, label %{name}, label %{name}.done{weights}\n{name}:")
-        self.scope.lines += [*scope.lines, f"br label %{name}.done\n{name}.done:"]
+        done = Block(f"{name}.done", scope.changed)
+        branch = Branch(f"br {condition.typed}, label %{name}, label %{done.name}{weights}", [done])
+        self.scope.lines += [branch, Block(name), *scope.lines, jump(done), done]
 
     def cases(self, selector: Value, count: int) -> Iterator[int]:
         """Yields each case's number inside its branch. The last takes every other value; a pred is 0 or 1."""
-        name = self._label()
-        lines: list[str] = []
-        for case in range(count):
+        name = self.new_name("b")
+        changed: dict[Variable, None] = {}
+        starts, done = [Block(f"{name}.{case}", changed) for case in range(count)], Block(f"{name}.done", changed)
+        lines: list[Line] = []
+        for case, start in enumerate(starts):
             with self._nested(True) as scope:
                 yield case
-            lines += [f"{name}.{case}:", *scope.lines, f"br label %{name}.done"]
+            changed |= scope.changed
+            lines += [start, *scope.lines, jump(done)]
         table = " ".join(f"{selector.like(case).typed}, label %{name}.{case}" for case in range(count - 1))
-        self.scope.lines += [f"switch {selector.typed}, label %{name}.{count - 1} [{table}]", *lines, f"{name}.done:"]
+        switch = Branch(f"switch {selector.typed}, label %{starts[-1].name} [{table}]", starts)
+        self.scope.lines += [switch, *lines, done]
 
     def return_(self, value: Value | None = None) -> None:
-        self.write(f"ret {'void' if value is None else value.typed}\n{self._label()}:")
+        self.scope.lines += [f"ret {'void' if value is None else value.typed}", Block(self.new_name("b"))]
 
 
 class Exit:
     """The way out of `Function.forever`."""
 
-    def __init__(self, function: Function, label: str) -> None:
+    def __init__(self, function: Function, target: Block) -> None:
         self._function = function
-        self._label = label
+        self._target = target
 
     def when(self, condition: Value) -> None:
-        onward = self._function._label()
-        self._function.write(f"br {condition.typed}, label %{self._label}, label %{onward}\n{onward}:")
+        onward = Block(self._function.new_name("b"))
+        text = f"br {condition.typed}, label %{self._target.name}, label %{onward.name}"
+        self._function.scope.lines += [Branch(text, [self._target]), onward]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from xlacore.codegen.memory import Variable
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.rare import replace_where
 from xlacore.codegen.values import Value, mangled, maximum, minimum, select, unify
 from xlacore.element_type import F32, F64, PRED, S32

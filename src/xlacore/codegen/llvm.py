@@ -72,14 +72,6 @@ def _prepared(text: str, target: Target, level: int = 2) -> Iterator[tuple[Any, 
                 module.verify()
             except RuntimeError as error:
                 raise InternalError(f"the generated code is not valid: {error}") from None
-            with (
-                llvm.create_pipeline_tuning_options(speed_level=level) as tuning,
-                llvm.create_pass_builder(machine, tuning) as builder,
-                llvm.create_new_module_pass_manager() as passes,
-            ):
-                passes.add_sroa_pass()
-                passes.add_dead_code_elimination_pass()
-                passes.run(module, builder)
             yield machine, module
 
 

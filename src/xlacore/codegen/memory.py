@@ -165,21 +165,3 @@ class Pointer:
         """Hints that this address, which need not be valid, is wanted soon: locality 3 is the nearest cache."""
         hints = (self.function.constant(number, S32) for number in (for_writing, locality, 1))
         self.function.call(f"llvm.prefetch.p{self.space}", self, *hints)
-
-
-class Variable:
-    """A mutable value, which LLVM keeps in a register."""
-
-    def __init__(self, initial: Value) -> None:
-        self._function = initial.function
-        self.type, self.lanes = initial.type, initial.lanes
-        self._slot = self._function.reserve(initial.llvm_type)
-        self.set(initial)
-
-    def get(self) -> Value:
-        return self._function.ordered(
-            f"load {llvm_type(self.type, self.lanes)}, ptr {self._slot}", self.type, self.lanes
-        )
-
-    def set(self, value: Value) -> None:
-        self._function.write(f"store {value.spread(self.lanes).typed}, ptr {self._slot}")

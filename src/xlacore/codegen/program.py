@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from xlacore.codegen import registers
 from xlacore.codegen.addressing import Array
 from xlacore.codegen.elements import clamped_index
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.registers import REGISTER_ELEMENTS, Small, SmallVariable, fits_registers
 from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import Index, Point

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Module, PointerTo
-from xlacore.codegen.memory import Variable
 from xlacore.codegen.routines import require_routine
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S64

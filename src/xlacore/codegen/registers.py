@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from xlacore.codegen.addressing import Array
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elementwise import apply_computation, lower_elementwise
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, multiply_add, pack
 from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import Index, Point, lane_index

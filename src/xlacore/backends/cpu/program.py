@@ -13,8 +13,9 @@ from xlacore.backends.cpu.abi import Field, Status, parallel_for, slot, words
 from xlacore.backends.cpu.emitters import emit_kernel
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.codegen import subroutines
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.program import Held, ProgramEmitter
 from xlacore.codegen.registers import Small, fits_registers, needs_memory
 from xlacore.codegen.target import Target

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.integers import whole_power
 from xlacore.codegen.math import coefficients
 from xlacore.codegen.math.exponential import exp_of_pair
@@ -25,7 +26,6 @@ from xlacore.codegen.math.primitives import (
     square_root,
     truncate,
 )
-from xlacore.codegen.memory import Variable
 from xlacore.codegen.values import Value, multiply_add, select, unify
 from xlacore.element_type import F32, F64
 

@@ -17,7 +17,8 @@ from xlacore.codegen.addressing import advance, bound, evaluate, mask_of
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.elementwise import apply_computation
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.flow import Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import ZERO, Index, Symbol, flatten, lane_index, unflatten, within

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from xlacore.backends.cpu.dense.products import Product, add, add_product
 from xlacore.codegen.addressing import LINE_BYTES, Array
 from xlacore.codegen.conversion import convert
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.routines import require_routine
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S32, S64, ElementType

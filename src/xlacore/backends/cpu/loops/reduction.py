@@ -12,7 +12,7 @@ from xlacore.codegen.addressing import Array, mask_of
 from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
-from xlacore.codegen.memory import Variable
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, select
 from xlacore.hlo.extremes import finds_extreme

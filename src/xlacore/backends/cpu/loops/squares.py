@@ -10,8 +10,9 @@ from xlacore.codegen import values
 from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, NEAR_BYTES, Array, advance, evaluate, mask_of, split_lanes
 from xlacore.codegen.axes import Access
 from xlacore.codegen.elements import Elements, Source
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Scope
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
 from xlacore.element_type import PRED, U8
 from xlacore.hlo.index import Guard, Index, Point, Symbol, lane_index, within

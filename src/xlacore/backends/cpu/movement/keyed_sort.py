@@ -16,8 +16,9 @@ from xlacore.backends.cpu.movement.selection import emit_selection
 from xlacore.backends.cpu.movement.strips import VectorTiling, lowest_bit, mask_bits, parallel_nest
 from xlacore.backends.cpu.movement.words import Coding, Positions, Values
 from xlacore.codegen.addressing import advance, bound, evaluate
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, concatenate, maximum, minimum, select
 from xlacore.element_type import PRED, S64, U8
 from xlacore.hlo.index import ZERO, Index, flatten, lane_index

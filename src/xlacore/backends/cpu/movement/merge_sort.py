@@ -9,8 +9,9 @@ from xlacore.backends.cpu.movement.rows import Rows
 from xlacore.backends.cpu.movement.strips import work
 from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.elementwise import apply_computation
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, PointerTo
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, minimum, select
 from xlacore.element_type import S64
 from xlacore.hlo.index import Index

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.routines import require_routine
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, concatenate, maximum, minimum, select

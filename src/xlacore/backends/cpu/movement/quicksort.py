@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.movement.networks import bitonic_sort, greatest, leaf_size, movable_lanes
 from xlacore.backends.cpu.movement.strips import compressed, mask_bits
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.routines import require_routine
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, intrinsic, maximum, minimum, select

@@ -15,7 +15,8 @@ from xlacore.backends.cpu.movement.strips import store_results, vector_lanes, wo
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.flow import Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, minimum, select
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS

@@ -14,7 +14,8 @@ from xlacore.backends.cpu.movement.strips import compressed, mask_bits, nested, 
 from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.flow import Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, intrinsic, minimum
 from xlacore.element_type import PRED, S32, S64
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten

@@ -14,7 +14,7 @@ from xlacore.backends.cpu.movement.networks import greatest
 from xlacore.backends.cpu.movement.rows import Rows
 from xlacore.backends.cpu.movement.strips import lowest_bit, mask_bits
 from xlacore.codegen.addressing import advance, evaluate
-from xlacore.codegen.memory import Variable
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import PRED, S32, S64
 from xlacore.hlo.index import Index, lane_index

@@ -12,8 +12,8 @@ from xlacore.backends.cpu.movement.strips import VectorTiling, nested, parallel_
 from xlacore.codegen.addressing import Array, bound, evaluate, mask_of
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
-from xlacore.codegen.memory import Variable
 from xlacore.codegen.values import Value, concatenate, select
 from xlacore.element_type import S32, S64
 from xlacore.hlo.index import Guard, Index, Point, flatten, lane_index, never_holds, unflatten, within

@@ -12,7 +12,8 @@ from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.conversion import widen
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import total_order_key
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.flow import Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import Index, Point

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from xlacore.backends.cuda.plan import VECTOR_BYTES
 from xlacore.codegen.addressing import bound, evaluate, mask_of
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.registers import REGISTER_ELEMENTS
 from xlacore.codegen.values import Value, minimum, pack
 from xlacore.element_type import PRED, S32, S64, U8

@@ -95,7 +95,7 @@ class SerialKernel(ProgramEmitter):
     def small_result(self, shape: Shape) -> Pointer:
         if self.entry.threads == 1:
             room = round_up(shape.nbytes, VECTOR_BYTES)  # A view is copied here in whole vectors.
-            return Pointer(self.entry, U8, self.entry.reserve(f"[{room} x i8]", VECTOR_BYTES), self.entry.scope)
+            return Pointer(self.entry, U8, self.entry.reserve(room, VECTOR_BYTES), self.entry.scope)
         return self.entry.shared(shape.element_type, shape.size)
 
     def run(

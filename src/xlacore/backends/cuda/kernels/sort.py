@@ -13,7 +13,8 @@ from xlacore.backends.cuda.kernels.arrays import State, below, counting, holding
 from xlacore.backends.cuda.kernels.kernel import Kernel
 from xlacore.codegen.addressing import evaluate
 from xlacore.codegen.elementwise import apply_computation
-from xlacore.codegen.memory import Pointer, Variable
+from xlacore.codegen.flow import Variable
+from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import S32, S64, ElementType
 from xlacore.hlo.index import Index, Point, unflatten
