@@ -9,13 +9,13 @@ find_package(Threads REQUIRED)
 set(sources ${CMAKE_CURRENT_SOURCE_DIR}/src/xlacore/_ext)
 file(GLOB declarations CONFIGURE_DEPENDS ${sources}/*.pxd)
 
-foreach(name IN ITEMS pool memory layout copying handles transfer dlpack native call)
+function(add_extension name source)
   add_custom_command(
     OUTPUT ${name}.c
     COMMAND Python::Interpreter -m cython -3 -I ${CMAKE_CURRENT_SOURCE_DIR}/src
             -X boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False
-            ${sources}/${name}.pyx -o ${name}.c
-    DEPENDS ${sources}/${name}.pyx ${declarations}
+            --module-name xlacore._ext.${name} ${sources}/${source}.pyx -o ${name}.c
+    DEPENDS ${sources}/${source}.pyx ${declarations}
     VERBATIM)
   python_add_library(${name} MODULE ${name}.c WITH_SOABI)
   set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET hidden)
@@ -28,4 +28,20 @@ foreach(name IN ITEMS pool memory layout copying handles transfer dlpack native 
     target_link_options(${name} PRIVATE -fsanitize=${XLACORE_SANITIZE})
   endif()
   install(TARGETS ${name} DESTINATION xlacore/_ext)
+endfunction()
+
+# The loops of copies, for vectors of one width. Only those that the processor can run are imported.
+function(add_kernels width)
+  add_extension(kernels${width} kernels)
+  target_compile_options(kernels${width} PRIVATE ${ARGN} "-DCYTHON_INLINE=inline __attribute__((always_inline))"
+                         $<$<C_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000>)
+endfunction()
+
+foreach(name IN ITEMS pool memory boxes layout copying handles transfer dlpack native call)
+  add_extension(${name} ${name})
 endforeach()
+add_kernels(16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(32 -mavx2)
+  add_kernels(64 -mavx512vbmi -mavx512bw)
+endif()

@@ -4,6 +4,7 @@ Usage: python bench/runtime.py [SECTION ...] [--largest BYTES]. Writes bench/res
 """
 
 import argparse
+import itertools
 import math
 import random
 import statistics
@@ -33,6 +34,12 @@ LAYOUTS = [
     ((0, 0, 3, 0, 0, 3), (2, 0, 5, 4, 1, 3)),
 ]
 ELEMENTS = [np.uint8, np.float16, np.float32, np.float64, np.complex128]
+LAYOUT_SIZES = {
+    "64 bytes to 4 KiB": (64, 256, 1024, 4096),
+    "16 to 256 KiB": (16 << 10, 64 << 10, 256 << 10),
+    "1 to 64 MiB": (MIB, 4 * MIB, 16 * MIB, 64 * MIB),
+    "256 MiB to 1 GiB": (256 * MIB, 1024 * MIB),
+}
 
 
 class Table:
@@ -54,7 +61,8 @@ class Table:
     def finish(self):
         print()
         for name, speedup, wanted in map(dict.values, self.targets):
-            print(f"{name:70} {speedup:7.2f}x  target {wanted:5.2f}x  {'met' if speedup >= wanted else 'MISSED'}")
+            verdict = f"target {wanted:5.2f}x  {'met' if speedup >= wanted else 'MISSED'}" if wanted else ""
+            print(f"{name:70} {speedup:7.2f}x  {verdict}")
         save("runtime", vars(self))
 
 
@@ -116,29 +124,47 @@ def odd_dimensions(pattern, elements):
     return tuple(dimensions)
 
 
+def layout_cases(sizes):
+    """Each listed layout at each element size, the sizes of the arrays in rotation; then as many drawn at random."""
+    rng, cases = random.Random(sizes[0]), [(*layout, np.dtype(t)) for layout in LAYOUTS for t in ELEMENTS]
+    for dtype in [case[2] for case in cases]:
+        pattern = [0, *rng.choices([0, 0, 0, 0, 2, 3, 3, 5, 7, 16, 29, 32], k=rng.randint(1, 5))]
+        order = ascending = list(range(len(pattern)))
+        while order == ascending:
+            order = rng.sample(ascending, len(pattern))
+        cases.append((rng.sample(pattern, len(pattern)), tuple(order), dtype))
+    for (pattern, order, dtype), size in zip(cases, itertools.cycle(sizes)):
+        dimensions = odd_dimensions(pattern, size / dtype.itemsize)
+        if math.prod(dimensions) * dtype.itemsize <= 2 * size:
+            yield dimensions, order, dtype
+    side = math.isqrt(sizes[-1] // 4)
+    yield from [((side, side), (1, 0), np.dtype(np.float32)), ((side, 4 * side), (1, 0), np.dtype(np.uint8))]
+
+
 def layouts(client, table, largest):
-    """Each layout at each element size, with the sizes of the arrays taken in rotation."""
-    sizes = [size for size in (MIB, 4 * MIB, 16 * MIB, 64 * MIB) if size <= largest]
-    cases = [(4096, 4096), (1, 0), np.dtype(np.float32)], [(2048, 2048), (1, 0), np.dtype(np.uint8)]
-    cases = [case for case in cases if math.prod(case[0]) * case[2].itemsize <= largest]
-    for index, ((pattern, order), dtype) in enumerate((each, np.dtype(t)) for each in LAYOUTS for t in ELEMENTS):
-        cases.append([odd_dimensions(pattern, sizes[index % len(sizes)] // dtype.itemsize), order, dtype])
-    random_bytes = np.random.default_rng(0).integers(1 << 62, size=sizes[-1] // 4).view(np.uint8)
-    against_numpy, against_copy = [], []
-    for dimensions, order, dtype in cases:
-        array = random_bytes[: math.prod(dimensions) * dtype.itemsize].view(dtype).reshape(dimensions)
-        expected, layout = array.transpose(order).copy(), order[::-1]
-        assert np.array_equal(xc.relayout(array, layout).transpose(order).view(np.uint8), expected.view(np.uint8))
-        names = {**globals(), **locals(), "destination": expected.reshape(dimensions)}
-        statements = ["xc.relayout(array, layout)", "np.copyto(destination, array)"]
-        ours, copy = in_turn(statements, names, seconds=0.004, rounds=3)
-        (theirs,) = in_turn(["array.transpose(order).copy()"], names, seconds=0.004, rounds=1)
-        case = f"{xc.Shape.array(dtype, dimensions, layout)}, {array.nbytes / MIB:.0f} MiB"
-        against_numpy.append(table.add("relayout", case, ours, "NumPy", theirs))
-        against_copy.append(table.add("", "", ours, "np.copyto", copy))
-    table.target("layout conversion against NumPy", 3, *against_numpy)
-    table.target("layout conversion against np.copyto", 0.5, *against_copy)
-    table.target("the worst layout conversion against np.copyto", 0.5, min(against_copy))
+    random_bytes = np.random.default_rng(0).integers(1 << 62, size=min(largest, 1 << 30) // 4).view(np.uint8)
+    every = []
+    for band, sizes in LAYOUT_SIZES.items():
+        against_numpy, against_copy = [], []
+        cases = list(layout_cases(sizes)) if sizes[-1] <= largest else []
+        for dimensions, order, dtype in cases[:: 1 if sizes[0] < 256 * MIB else 11]:
+            array = random_bytes[: math.prod(dimensions) * dtype.itemsize].view(dtype).reshape(dimensions)
+            expected, layout = array.transpose(order).copy(), order[::-1]
+            assert np.array_equal(xc.relayout(array, layout).transpose(order).view(np.uint8), expected.view(np.uint8))
+            names = {**globals(), **locals(), "destination": expected.reshape(dimensions)}
+            statements = ["xc.relayout(array, layout)", "np.copyto(destination, array)"]
+            ours, copy = in_turn(statements, names, seconds=0.004, rounds=7)
+            (theirs,) = in_turn(["array.transpose(order).copy()"], names, seconds=0.004, rounds=1)
+            case = str(xc.Shape.array(dtype, dimensions, layout))
+            against_numpy.append(table.add("relayout", case, ours, "NumPy", theirs))
+            against_copy.append(table.add("", "", ours, "np.copyto", copy))
+        if cases:
+            within = f"{sum(speedup >= 0.5 for speedup in against_copy)} of {len(against_copy)} within twice"
+            table.target(f"layouts, {band}, against NumPy", None, *against_numpy)
+            table.target("    against np.copyto", 0.5, *against_copy)
+            table.target(f"    the worst of them ({within})", 0.5, min(against_copy))
+            every += against_numpy
+    table.target("layouts of every size against NumPy", 3, *every)
 
 
 def handles(client, table, largest):

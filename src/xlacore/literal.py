@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from xlacore._ext.copying import copy_array
 from xlacore._ext.memory import ArrayType
 from xlacore._ext.pool import ThreadPool
+from xlacore._ext.transfer import copy_in_layout
 from xlacore.errors import InvalidArgumentError, XlaError
 from xlacore.host import default_threads
 from xlacore.limits import check_tuple_depth
@@ -67,18 +67,8 @@ def copy_as(array: Array, shape: Shape, pool: ThreadPool) -> Array:
 
 def relayout(array: Any, minor_to_major: Iterable[int]) -> Array:
     """A new array with equal values, whose dimensions lie in memory from fastest to slowest as listed."""
-    if isinstance(array, tuple):
-        raise InvalidArgumentError("relayout takes one array; got a tuple")
-    array = as_array(array)
-    try:
-        layout = tuple(map(operator.index, minor_to_major))
-    except TypeError:
-        raise InvalidArgumentError(f"a layout is a sequence of dimension numbers; got {minor_to_major!r}") from None
-    copy = _laid_out(array.dtype, array.shape, layout).empty()
-    copy_array(copy, array, default_pool())
-    return copy
-
-
-@functools.lru_cache(maxsize=256)
-def _laid_out(dtype: np.dtype[Any], dimensions: tuple[int, ...], minor_to_major: tuple[int, ...]) -> ArrayType:
-    return ArrayType(Shape.array(dtype, dimensions, minor_to_major))
+    if type(array) is not np.ndarray:
+        if isinstance(array, tuple):
+            raise InvalidArgumentError("relayout takes one array; got a tuple")
+        array = as_array(array)
+    return copy_in_layout(array, minor_to_major, default_pool())

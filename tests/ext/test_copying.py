@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 
 import xlacore as xc
-from xlacore._ext.copying import copy_array, limit_vector_level
+from xlacore._ext.copying import copy_array, limit_vector_bytes
 from xlacore._ext.pool import ThreadPool
 
 DTYPES = [np.uint8, np.int16, np.float32, np.int64, np.complex128]
 POOL = ThreadPool(3)
 
 
-@pytest.fixture(params=[0, 1, 2], ids=["plain", "128-bit", "widest"])
-def every_level(request):
-    limit_vector_level(request.param)
+@pytest.fixture(params=[16, 32, 64])
+def every_width(request):
+    limit_vector_bytes(request.param)
     yield
-    limit_vector_level(2)
+    limit_vector_bytes(64)
 
 
 def random_array(rng, dimensions, dtype):
@@ -47,7 +47,7 @@ def random_dimensions(rng, elements):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_random_permutations(every_level, dtype):
+def test_random_permutations(every_width, dtype):
     rng = np.random.default_rng(1)
     for nbytes in [2_000, 30_000, 400_000] * 25:
         array = random_array(rng, random_dimensions(rng, nbytes // np.dtype(dtype).itemsize), dtype)
@@ -55,7 +55,7 @@ def test_random_permutations(every_level, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_sliced_reversed_and_broadcast_sources(every_level, dtype):
+def test_sliced_reversed_and_broadcast_sources(every_width, dtype):
     rng = np.random.default_rng(2)
     for nbytes in [5_000, 400_000] * 20:
         array = random_array(rng, random_dimensions(rng, nbytes // np.dtype(dtype).itemsize), dtype)
@@ -65,15 +65,28 @@ def test_sliced_reversed_and_broadcast_sources(every_level, dtype):
         check_copy(view.transpose(rng.permutation(view.ndim)))
 
 
-@pytest.mark.parametrize("inner", [3, 5, 6, 12, 24, 33, 100, 128, 700])
-def test_an_axis_that_stays_innermost(every_level, inner):
+@pytest.mark.parametrize("inner", [3, 5, 6, 7, 9, 12, 15, 24, 33, 100, 128, 700])
+def test_an_axis_that_stays_innermost(every_width, inner):
     rng = np.random.default_rng(inner)
     check_copy(random_array(rng, (67, 45, inner), np.uint8).transpose(1, 0, 2))
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 1, 0), (2, 0, 1)])
-def test_arrays_large_enough_to_stream(order):
-    check_copy(random_array(np.random.default_rng(3), (1301, 1111, 3), np.float32).transpose(order))
+def test_arrays_large_enough_to_stream(every_width, order):
+    check_copy(random_array(np.random.default_rng(3), (901, 811, 3), np.float32).transpose(order))
+
+
+@pytest.mark.parametrize("dimensions", [(1024, 300), (1023, 2050), (2049, 1025)])
+def test_rows_that_compete_for_cache_sets(every_width, dimensions):
+    check_copy(random_array(np.random.default_rng(4), dimensions, np.uint8).T)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
+@pytest.mark.parametrize("channels", [5, 7, 13])
+def test_short_axes_that_both_sides_share(every_width, dtype, channels):
+    array = random_array(np.random.default_rng(channels), (601, channels, 11, 3), dtype)
+    for order in [(1, 3, 0, 2), (0, 3, 2, 1), (2, 0, 3, 1)]:
+        check_copy(array.transpose(order))
 
 
 def test_overlapping_swapped_and_scattered_operands():

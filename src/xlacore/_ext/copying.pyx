@@ -1,63 +1,59 @@
 """Copies between arrays, on the pool, converting their layouts."""
 
+import importlib
+
 cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from xlacore._ext.layout cimport BEYOND_CACHE_BYTES, MAX_AXES, STAGE_BYTES, Axis, Plan, make_plan, simplify
-from xlacore._ext.moves cimport Kernels, Offsets, choose_kernels, finish_streaming
+from xlacore._ext.boxes cimport BUFFER_BYTES, Axis, Box, Way, divide_up
+from xlacore._ext.layout cimport BEYOND_CACHE_BYTES, STAGE_BYTES, Plan, make_plan, simplify
+from xlacore._ext.machine cimport vector_bytes
+from xlacore._ext.moves cimport CACHE_LINE, Kernels, Neighbours, Offsets
 from xlacore._ext.pool cimport ThreadPool, parallel_for
 
 cnp.import_array()
 
-cdef extern from *:
-    void prefetch "__builtin_prefetch"(const void *address, int write, int locality) nogil
-
 cdef enum:
-    CACHE_LINE = 64
     PAGE = 4096
-    FEW_ELEMENTS = 64  # NumPy moves these sooner than a plan is found.
     RECENT_PLANS = 64
     PARALLEL_BYTES = 256 << 10
 
-cdef Kernels kernels = choose_kernels(2)
+cdef const Kernels *choices[4]  # From the widest, and then NULL.
 cdef list recent_plans = [None] * RECENT_PLANS
 
 
-def limit_vector_level(int level):
-    """For tests: 0 leaves plain C, 1 adds 128-bit vectors, and 2 all that this processor has."""
-    global kernels
-    kernels = choose_kernels(level)
+cpdef limit_vector_bytes(int most):
+    """Uses the kernels of every width that this processor has, up to this one. Tests narrow it."""
+    cdef int count = 0, width
+    for width in (64, 32, 16):
+        if width <= min(most, vector_bytes()):
+            capsule = importlib.import_module(f"xlacore._ext.kernels{width}").table
+            choices[count] = <const Kernels *>PyCapsule_GetPointer(capsule, NULL)
+            count += 1
+    choices[count] = NULL
     recent_plans[:] = [None] * RECENT_PLANS
+
+
+limit_vector_bytes(64)
 
 
 cdef struct Job:
     char *target
     const char *source
     ptrdiff_t size
-    bint streams
     void *plan
-
-
-cdef inline void copy_run(char *target, const char *source, size_t size, bint streams) noexcept nogil:
-    cdef size_t head = -<uintptr_t>target % CACHE_LINE, body
-    if not streams or size < 2 * CACHE_LINE:
-        memcpy(target, source, size)
-        return
-    body = (size - head) // CACHE_LINE * CACHE_LINE
-    if head:
-        memcpy(target, source, head)
-    kernels.stream(target + head, source + head, body)
-    if head + body < size:
-        memcpy(target + head + body, source + head + body, size - head - body)
 
 
 cdef void copy_pages(void *closure, int64_t begin, int64_t end) noexcept nogil:
     cdef Job *job = <Job *>closure
-    cdef ptrdiff_t start = begin * PAGE
-    copy_run(job.target + start, job.source + start, min(end * PAGE, job.size) - start, job.streams)
-    finish_streaming()
+    cdef ptrdiff_t start = begin * PAGE, size = min(end * PAGE, job.size) - start
+    if job.size >= BEYOND_CACHE_BYTES:
+        choices[0].stream(job.target + start, job.source + start, size)
+    else:
+        memcpy(job.target + start, job.source + start, size)
 
 
 cdef inline Offsets box_offsets(Plan plan, int64_t box) noexcept nogil:
@@ -65,10 +61,10 @@ cdef inline Offsets box_offsets(Plan plan, int64_t box) noexcept nogil:
     cdef ptrdiff_t count, position
     cdef int index
     cdef Axis *axis
-    for index in range(plan.rank):
-        axis = &plan.axes[index]
+    for index in range(plan.box.rank):
+        axis = &plan.box.axes[index]
         if axis.extent < axis.size:
-            count = (axis.size + axis.extent - 1) // axis.extent
+            count = divide_up(axis.size, axis.extent)
             position = min(box % count * axis.extent, axis.size - axis.extent)
             box //= count
             offsets.source += position * axis.source
@@ -76,61 +72,55 @@ cdef inline Offsets box_offsets(Plan plan, int64_t box) noexcept nogil:
     return offsets
 
 
+cdef inline char *on_cache_line(char *memory) noexcept nogil:
+    return memory + -<uintptr_t>memory % CACHE_LINE
+
+
+cdef inline void move_box(Way way, char *target, const char *source) noexcept nogil:
+    if way.early.kernel:
+        move_twice(way, target, source)
+    else:
+        way.last.kernel(target, source, &way.last.pattern)
+
+
+cdef void move_twice(Way way, char *target, const char *source) noexcept nogil:
+    cdef char memory[BUFFER_BYTES + CACHE_LINE]
+    way.early.kernel(on_cache_line(memory), source, &way.early.pattern)
+    way.last.kernel(target, on_cache_line(memory), &way.last.pattern)
+
+
 cdef void convert_boxes(void *closure, int64_t begin, int64_t end) noexcept nogil:
     cdef Job *job = <Job *>closure
-    if (<Plan>job.plan).runs:
+    if (<Plan>job.plan).staging.runs.count:
         convert_through_stage(<Plan>job.plan, job, begin, end)
         return
     cdef int64_t box
     cdef Offsets at
     for box in range(begin, end):
         at = box_offsets(<Plan>job.plan, box)
-        (<Plan>job.plan).kernel(job.target + at.target, job.source + at.source, &(<Plan>job.plan).pattern)
+        move_box((<Plan>job.plan).way, job.target + at.target, job.source + at.source)
 
 
 cdef void convert_through_stage(Plan plan, Job *job, int64_t begin, int64_t end) noexcept nogil:
-    cdef char memory[STAGE_BYTES + CACHE_LINE]
-    cdef char *stage = memory + -<uintptr_t>&memory[0] % CACHE_LINE
-    cdef char *target
+    cdef char memory[STAGE_BYTES + 2 * CACHE_LINE]
+    cdef char *stage = on_cache_line(memory) + CACHE_LINE
     cdef int64_t box
-    cdef ptrdiff_t run
+    cdef ptrdiff_t step
+    cdef Neighbours neighbours = Neighbours(False, 0, NULL)
     cdef Offsets at, following = box_offsets(plan, begin)
     for box in range(begin, end):
         at, following = following, box_offsets(plan, box + 1)
-        target = job.target + at.target
-        if job.streams:
-            fetch_run_ends(plan, target)
-        plan.kernel(stage, job.source + at.source, &plan.pattern)
-        for run in range(plan.run_count):
-            if job.streams:
-                fetch_source(plan, job.source + following.source, run, plan.run_count)
-            copy_run(target + plan.runs[run].target, stage + plan.runs[run].source, plan.run_bytes, job.streams)
-    finish_streaming()
-
-
-cdef inline void fetch_source(Plan plan, const char *source, ptrdiff_t part, ptrdiff_t parts) noexcept nogil:
-    """Asks for a part of a box ahead of time. Its runs are too short for the processor to foresee."""
-    cdef ptrdiff_t run, line
-    for run in range(plan.source_run_count * part // parts, plan.source_run_count * (part + 1) // parts):
-        for line in range(plan.source_run_bytes // CACHE_LINE + 1):
-            prefetch(source + plan.source_runs[run].source + line * CACHE_LINE, 0, 2)
-
-
-cdef inline void fetch_run_ends(Plan plan, char *target) noexcept nogil:
-    """Only whole cache lines can be streamed, so those at the ends of runs must be read."""
-    cdef ptrdiff_t run
-    cdef char *start
-    for run in range(plan.run_count):
-        start = target + plan.runs[run].target
-        if <uintptr_t>start % CACHE_LINE:
-            prefetch(start, 1, 2)
-        if <uintptr_t>(start + plan.run_bytes) % CACHE_LINE:
-            prefetch(start + plan.run_bytes, 1, 2)
+        step = following.target - at.target
+        if box + 1 == end or not CACHE_LINE <= step <= plan.staging.runs.size:
+            step = 0
+        neighbours = Neighbours(neighbours.step != 0, step, job.source + following.source)
+        move_box(plan.way, stage, job.source + at.source)
+        choices[0].unstage(job.target + at.target, stage, &plan.staging, neighbours)
 
 
 cdef int copy_bytes(char *target, const char *source, size_t size, ThreadPool pool) except -1:
     """Copies between places that do not overlap."""
-    cdef Job job = Job(target, source, size, should_stream(size), NULL)
+    cdef Job job = Job(target, source, size, NULL)
     if job.size < PARALLEL_BYTES:
         memcpy(target, source, size)
     else:
@@ -139,24 +129,21 @@ cdef int copy_bytes(char *target, const char *source, size_t size, ThreadPool po
     return 0
 
 
-cdef inline bint should_stream(ptrdiff_t size) noexcept:
-    return size >= BEYOND_CACHE_BYTES and kernels.stream
-
-
-cdef Plan plan_for(const Axis *axes, int rank, ptrdiff_t size):
-    cdef size_t slot = size
+cdef Plan plan_for(const Box *whole):
+    cdef size_t slot = whole.size
     cdef int index
-    for index in range(rank):
-        slot = (slot * 31 + axes[index].size * 1021 + axes[index].source) * 0x9E3779B97F4A7C15ULL >> 32
+    for index in range(whole.rank):
+        slot = (slot * 31 + whole.axes[index].size * 1021 + whole.axes[index].source) * 0x9E3779B97F4A7C15ULL >> 32
     cdef Plan plan = <Plan>recent_plans[slot % RECENT_PLANS]
-    if plan is not None and plan.rank == rank and plan.pattern.size == size:
-        for index in range(rank):
-            if plan.axes[index].size != axes[index].size or plan.axes[index].source != axes[index].source:
+    cdef const Axis *axis
+    if plan is not None and plan.box.rank == whole.rank and plan.box.size == whole.size:
+        for index in range(whole.rank):
+            axis = &whole.axes[index]
+            if plan.box.axes[index].size != axis.size or plan.box.axes[index].source != axis.source:
                 break
         else:
             return plan
-    plan = make_plan(axes, rank, size, &kernels)
-    recent_plans[slot % RECENT_PLANS] = plan
+    plan = recent_plans[slot % RECENT_PLANS] = make_plan(whole, choices)
     return plan
 
 
@@ -173,25 +160,19 @@ cdef bint overlaps(cnp.ndarray dense, cnp.ndarray other) noexcept:
 
 cpdef copy_array(cnp.ndarray destination, cnp.ndarray source, ThreadPool pool):
     """As `destination[...] = source`. NumPy does what is unusual: byte swaps, overlaps and scattered targets."""
-    cdef Axis axes[MAX_AXES]
-    cdef ptrdiff_t size
-    cdef int rank = -1
-    if (
+    cdef Box whole
+    if not (
         cnp.PyArray_ISWRITEABLE(destination) and cnp.PyArray_SAMESHAPE(destination, source)
         and cnp.PyArray_SIZE(source) and cnp.PyArray_EquivArrTypes(destination, source)
-    ):
-        rank = simplify(axes, destination, source, &size)
-    if rank < 0 or overlaps(destination, source) or (rank and cnp.PyArray_SIZE(source) <= FEW_ELEMENTS):
+        and simplify(&whole, destination, source)
+    ) or overlaps(destination, source):
         cnp.PyArray_CopyInto(destination, source)
         return
-    if rank == 0:
-        copy_bytes(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), size, pool)
+    if whole.rank == 0:
+        copy_bytes(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), whole.size, pool)
         return
-    cdef Plan plan = plan_for(axes, rank, size)
-    size = cnp.PyArray_NBYTES(destination)
-    cdef Job job = Job(
-        cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), size, should_stream(size), <void *>plan
-    )
+    cdef Plan plan = plan_for(&whole)
+    cdef Job job = Job(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), 0, <void *>plan)
     if plan.box_count == 1:
         convert_boxes(&job, 0, 1)
     else:

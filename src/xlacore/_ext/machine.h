@@ -1,4 +1,4 @@
-/* What Cython cannot say: atomics, the spin hint, the clock and the floating-point mode. */
+/* What Cython cannot say: atomics, the spin hint, the clock, the width of vectors and the floating-point mode. */
 #ifndef XLACORE_MACHINE_H
 #define XLACORE_MACHINE_H
 
@@ -25,6 +25,10 @@ static inline int64_t xla_nanoseconds(void) {
 typedef unsigned xla_float_mode;
 enum { XLA_DEFAULT_MXCSR = 0x1f80, XLA_MXCSR_FLAGS = 0x3f };
 static inline void xla_pause(void) { _mm_pause(); }
+static inline int xla_vector_bytes(void) {
+    if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512bw")) return 64;
+    return __builtin_cpu_supports("avx2") ? 32 : 16;
+}
 static inline xla_float_mode xla_enter_default_mode(void) {
     unsigned found = _mm_getcsr();
     if ((found & ~XLA_MXCSR_FLAGS) != XLA_DEFAULT_MXCSR) _mm_setcsr(XLA_DEFAULT_MXCSR);
@@ -36,6 +40,7 @@ static inline void xla_restore_mode(xla_float_mode found) {
 #elif defined(__aarch64__)
 typedef uint64_t xla_float_mode;
 static inline void xla_pause(void) { __asm__ volatile("isb"); }
+static inline int xla_vector_bytes(void) { return 16; }
 static inline xla_float_mode xla_enter_default_mode(void) {
     uint64_t found;
     __asm__ volatile("mrs %0, fpcr" : "=r"(found));
@@ -48,6 +53,7 @@ static inline void xla_restore_mode(xla_float_mode found) {
 #else
 typedef fenv_t xla_float_mode;
 static inline void xla_pause(void) {}
+static inline int xla_vector_bytes(void) { return 16; }
 static inline xla_float_mode xla_enter_default_mode(void) {
     fenv_t found;
     fegetenv(&found);

@@ -13,3 +13,4 @@ cdef extern from "machine.h" nogil:
     void spin_hint "xla_pause"()
     xla_float_mode enter_default_mode "xla_enter_default_mode"()
     void restore_mode "xla_restore_mode"(xla_float_mode found)
+    int vector_bytes "xla_vector_bytes"()

@@ -57,7 +57,9 @@ def _read(path: Path, number: int, shape: Shape) -> Array:
 def _random(generator: np.random.Generator, shape: Shape) -> Array:
     element_type, sizes = shape.element_type, shape.dimensions
     if element_type.is_integer or element_type is PRED:
-        return generator.integers(2 if element_type is PRED else _RANDOM_INTEGERS, size=sizes, dtype=shape.dtype)
+        return np.asarray(
+            generator.integers(2 if element_type is PRED else _RANDOM_INTEGERS, size=sizes, dtype=shape.dtype)
+        )
     drawn = np.float64 if element_type.real.bits == 64 else np.float32
     if element_type.is_complex:
         return generator.standard_normal((*sizes, 2), drawn).view(shape.dtype).reshape(sizes)

@@ -34,7 +34,7 @@ class Outgoing:
         if self.payload_follows:
             message.payload_follows = True
         elif self._pieces:
-            message.payload = b"".join(self._pieces)  # type: ignore[arg-type]
+            message.payload = b"".join([piece.data for piece in self._pieces])
         self.head: bytes = message.SerializeToString()
         if len(self.head) > MAX_MESSAGE_BYTES:
             raise ResourceExhaustedError(
