@@ -1,9 +1,12 @@
 """Times each workload as an object called from C, beside the JIT on as many threads. Their results must be equal.
 
-python bench/ahead_of_time.py [--threads N] [NAME_OR_FAMILY ...]
+    python bench/ahead_of_time.py [--threads N] [NAME_OR_FAMILY ...]
+
+The C code is loaded into this process, so that both sides work in the same memory and can take short turns.
 """
 
 import argparse
+import ctypes
 import os
 import pathlib
 import statistics
@@ -12,12 +15,13 @@ import tempfile
 import time
 
 import numpy as np
-from timing import format_seconds, save
+from timing import format_seconds, save, timed
 
 import xlacore as xc
 from xlacore.host import usable_cores
 
 TIMER = pathlib.Path(__file__).resolve().with_suffix(".c")
+PAUSE = 0.001  # Between turns, so that the threads of the last one sleep.
 
 
 def build_timer(text, folder):
@@ -26,35 +30,45 @@ def build_timer(text, folder):
     (result,) = client.compile_ahead_of_time([instance], xc.AotCompilationOptions(cpu="native"))
     (folder / "program.o").write_bytes(result.object_file_data)
     (folder / "program.h").write_text(result.header)
-    subprocess.run(["cc", "-O2", "-fopenmp", "-I.", TIMER, "program.o", "-lm", "-o", "timer"], cwd=folder, check=True)
-    return folder / "timer"
+    command = ["cc", "-O2", "-fopenmp", "-shared", "-fPIC", "-I.", TIMER, "program.o", "-lm", "-o", "timer.so"]
+    subprocess.run(command, cwd=folder, check=True)
+    return ctypes.CDLL(folder / "timer.so").time_calls, result.scratch_size
 
 
-def median_time(action, seconds):
-    """As the C program takes it."""
-    times, end = [], time.perf_counter() + seconds
-    while len(times) < 5 or time.perf_counter() < end:
-        began = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+def like_the_jits(array):
+    """A copy in xlacore's own memory: aligned, and on huge pages if it is large."""
+    return xc.relayout(array, range(array.ndim)[::-1])
 
 
-def measure(text, arguments, timer, threads, seconds=0.04, rounds=15):
-    """The least of several medians on each side, taken in turn."""
+def addresses(arrays):
+    return (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays])
+
+
+def measure(text, arguments, folder, threads, seconds=0.01, turns=101):
+    """The median over the turns of each side's median time, and of the ratio between the two."""
     client = xc.ClientLibrary.get_or_create_local_client(xc.LocalClientOptions("cpu", 1, threads))
-    executable = client.compile(client.load_stablehlo(text))
-    data = [client.transfer_to_server(argument) for argument in arguments]
-    results = executable(*arguments)
-    expected = b"".join(x.tobytes() for x in (results if isinstance(results, tuple) else [results]))
-    given, environment = b"".join(x.tobytes() for x in arguments), os.environ | {"OMP_NUM_THREADS": str(threads)}
-    in_c, in_jit = [], []
-    for _ in range(rounds):
-        run = subprocess.run([timer, str(seconds)], input=given, env=environment, capture_output=True, check=True)
-        assert run.stdout == expected, "the object's result differs from the JIT's"
-        in_c.append(float(run.stderr))
-        in_jit.append(median_time(lambda: executable.run(data), seconds))
-    return {"object": min(in_c), "jit": min(in_jit)}
+    executable, arguments = client.compile(client.load_stablehlo(text)), list(map(like_the_jits, arguments))
+    time_calls, scratch_size = build_timer(text, folder)
+    scratch, out = like_the_jits(np.zeros(scratch_size, np.uint8)), executable(*arguments)
+    results = out if isinstance(out, tuple) else [out]
+
+    def in_jit(calls):
+        return [timed(lambda: executable(*arguments, out=out))[1] for _ in range(calls)]
+
+    def in_c(calls):
+        times = (ctypes.c_double * calls)()
+        buffers = addresses(arguments), addresses(results), ctypes.c_void_p(scratch.ctypes.data)
+        assert time_calls(*buffers, threads, calls, times) == 0
+        return times[:]
+
+    expected = [result.tobytes() for result in results]
+    for result in results:
+        result[...] = 0
+    calls = max(5, round(seconds / min(in_c(3))))
+    assert [result.tobytes() for result in results] == expected, "the object's result differs from the JIT's"
+    pairs = [[time.sleep(PAUSE) or statistics.median(side(calls)) for side in (in_c, in_jit)] for _ in range(turns)]
+    from_c, from_jit = map(statistics.median, zip(*pairs, strict=True))
+    return {"object": from_c, "jit": from_jit, "ratio": statistics.median(a / b for a, b in pairs)}
 
 
 def main():
@@ -65,6 +79,7 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--threads", type=int, default=usable_cores())
     options = parser.parse_args()
+    os.environ["GOMP_SPINCOUNT"] = "20000"  # About as long as the JIT's threads spin.
     rows = {}
     print(f"{'':18} {'object':>9} {'JIT':>9} {'ratio':>6}")
     for name, (family, function, inputs) in WORKLOADS.items():
@@ -72,9 +87,11 @@ def main():
             arguments = inputs(np.random.default_rng(0))
             text = jax.jit(function, keep_unused=True).lower(*arguments).as_text()
             with tempfile.TemporaryDirectory() as folder:
-                row = rows[name] = measure(text, arguments, build_timer(text, pathlib.Path(folder)), options.threads)
-            times = " ".join(f"{format_seconds(seconds):>9}" for seconds in row.values())
-            print(f"{name:18} {times} {row['object'] / row['jit']:6.2f}", flush=True)
+                row = rows[name] = measure(text, arguments, pathlib.Path(folder), options.threads)
+            times = " ".join(f"{format_seconds(row[side]):>9}" for side in ("object", "jit"))
+            print(f"{name:18} {times} {row['ratio']:6.2f}", flush=True)
+    ratios = [row["ratio"] for row in rows.values()]
+    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}")
     if not options.names:
         save(f"ahead_of_time_{options.threads}", rows)
 

@@ -150,6 +150,8 @@ class Function:
         # Unoptimised, narrow lanes can become a word blend that aborts LLVM 22. Before AVX-512, masks have such lanes.
         narrow = [" x i16>", " x i8>"] + [" x i1>"] * (not self.target.has_avx512)
         attributes = "#0 noinline optnone" if self.is_cold and not any(lanes in body for lanes in narrow) else "#0"
+        if self.has_loop and not self.target.is_gpu:  # So that a loop's speed does not depend on where it is linked.
+            attributes += " align 64"
         return f"define {self.prefix} {self.signature} {attributes} {{\n{body}\n}}"
 
     # Instructions
@@ -233,6 +235,9 @@ class Function:
     def symbol(self, name: str, element_type: ElementType = U8, space: int = 0) -> Pointer:
         """The address of a global or of a function."""
         return Pointer(self, element_type, f"@{name}", self._root, space)
+
+    def null(self, element_type: ElementType = U8) -> Pointer:
+        return Pointer(self, element_type, "null", self._root)
 
     def table(self, name: str, numbers: Sequence[Any], element_type: ElementType) -> Pointer:
         """A small constant array, defined once for each name."""

@@ -1,5 +1,6 @@
 """Objects and their headers, linked into real C programs."""
 
+import pathlib
 import re
 import shutil
 import struct
@@ -163,6 +164,25 @@ def test_threads_of_the_callers_own(tmp_path):
         printf(" %d", predict(arguments, (void *[]){y[0]}, scratch[0] + 8) == XLACORE_BAD_SCRATCH);
     }"""
     assert HOST.run(tmp_path, source, {"predict": result}, "-fopenmp") == b"1 1 2 1"
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_example_of_a_lasting_openmp_team(tmp_path, threads):
+    result = compiled(lambda x: ops.transpose(x + 1, [1, 0]) * x, "s32[501,501]")
+    source = f"""#include <stdio.h>
+    #include "predict.h"
+    #include "{pathlib.Path(__file__).parents[3] / "examples/openmp_team.h"}"
+    static _Alignas(64) char scratch[PREDICT_SCRATCH_BYTES + 1];
+    static int x[501 * 501], y[501 * 501];
+    int main(void) {{
+        omp_set_num_threads({threads});
+        for (int i = 0; i < 501 * 501; i++) x[i] = i % 1000;
+        for (int call = 0; call < 20; call++)
+            if (call_with_team(predict_parallel, (const void *[]){{x}}, (void *[]){{y}}, scratch)) return 1;
+        fwrite(y, sizeof y, 1, stdout);
+    }}"""
+    x = (np.arange(501 * 501, dtype=np.int32) % 1000).reshape(501, 501)
+    assert HOST.run(tmp_path, source, {"predict": result}, "-fopenmp", "-std=c11") == ((x + 1).T * x).tobytes()
 
 
 @pytest.mark.parametrize("toolchain", TOOLCHAINS)

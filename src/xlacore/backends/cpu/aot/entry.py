@@ -24,8 +24,7 @@ def define_entries(program: Program, interface: Interface, constants: str) -> No
     shared = _define_shared(program, interface, constants)
     for name, count in ((interface.name, 3), (f"{interface.name}_parallel", 5)):
         entry = module.function(name, [_POINTER] * count, S32, prefix="")
-        null = Pointer(entry, _POINTER.element_type, "null", entry.scope)
-        entry.return_(entry.call_for(shared.name, S32, *entry.parameters, *[null] * (5 - count)))
+        entry.return_(entry.call_for(shared.name, S32, *entry.parameters, *[entry.null()] * (5 - count)))
 
 
 def _define_shared(program: Program, interface: Interface, constants: str) -> Function:

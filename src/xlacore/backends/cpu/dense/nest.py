@@ -241,8 +241,8 @@ class Nest:
                 tile = tile.map_sizes(self._passed)._replace(is_general=True)
             pointers.append(sums)
             if tile.is_general or not self.is_one_chain:
-                zeros = function.zeros(sums.type, 0)
-                pointers.append(zeros if self.is_one_chain else zeros.unless(adds, sums))
+                null = function.null(sums.type)
+                pointers.append(null if self.is_one_chain else null.unless(adds, sums))
             if not self._has_tiny:
                 call_tile(tile, *pointers)
                 return

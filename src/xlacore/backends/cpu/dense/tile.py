@@ -174,16 +174,17 @@ class _TileEmitter:
                 yield from zip([row] * len(vectors), self.starts, vectors, strict=True)
 
     def _store(self, sums: Pointer, addends: Pointer | None) -> None:
-        """The addends are a dense tile, which may be the sums themselves, so every load comes before the stores."""
-        tile, totals = self.tile, []
-        for row, column, vector in self._vectors():
-            if addends is not None:
-                addend = (addends + (row * max(tile.columns, vector.lanes) + column)).load(vector.lanes)
-                vector = add(vector, addend, tile.product)
-            totals.append((row, column, vector))
-        for row, column, vector in totals:
+        """The addends are null, or a dense tile. That may be the sums themselves, so loads come before stores."""
+        tile = self.tile
+        totals = [(row, column, Variable(vector)) for row, column, vector in self._vectors()]
+        if addends is not None:
+            with self.function.when(addends.address() != 0):
+                for row, column, total in totals:
+                    addend = (addends + (row * max(tile.columns, total.lanes) + column)).load(total.lanes)
+                    total.set(add(total.get(), addend, tile.product))
+        for row, column, total in totals:
             place = sums + (row and tile.row_stride * row) + column
-            place.store(vector, self._first_lanes(tile.columns, vector.lanes))
+            place.store(total.get(), self._first_lanes(tile.columns, total.lanes))
 
 
 def _lane_totals(vectors: Sequence[Value], product: Product) -> Value:
