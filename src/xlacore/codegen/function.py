@@ -12,6 +12,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from xlacore.codegen.flow import Block, Branch, Line, Variable, jump, render
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.target import Target
@@ -239,12 +242,12 @@ class Function:
     def null(self, element_type: ElementType = U8) -> Pointer:
         return Pointer(self, element_type, "null", self._root)
 
-    def table(self, name: str, numbers: Sequence[Any], element_type: ElementType) -> Pointer:
+    def table(self, name: str, numbers: ArrayLike, element_type: ElementType) -> Pointer:
         """A small constant array, defined once for each name."""
         if name not in self.module.globals:
-            scalar = llvm_type(element_type)
-            items = ", ".join(f"{scalar} {constant_text(number, element_type)}" for number in numbers)
-            self.module.globals[name] = f"@{name} = private constant [{len(numbers)} x {scalar}] [{items}], align 64"
+            data = np.asarray(numbers, element_type.dtype).tobytes()
+            escaped = "\\" + data.hex("\\")
+            self.module.globals[name] = f'@{name} = private constant [{len(data)} x i8] c"{escaped}", align 64'
         return Pointer(self, element_type, f"@{name}", self._root, 0, True)
 
     def zeros(self, element_type: ElementType, space: int) -> Pointer:

@@ -29,7 +29,8 @@ class _InRegisters(ProgramEmitter):
         raise _refusal(instruction)
 
     def constant(self, instruction: Instruction) -> Pointer:
-        return self.function.table(f".table.{len(self.function.module.globals)}", instruction["literal"].tobytes(), U8)
+        name = f".table.{len(self.function.module.globals)}"
+        return self.function.table(name, instruction["literal"], instruction.shape.element_type)
 
     def copy_bytes(self, destination: Pointer, source: Pointer, size: int) -> None:
         destination.to(U8).copy_from(source, size)

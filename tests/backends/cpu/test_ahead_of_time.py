@@ -323,7 +323,7 @@ def _after(effect):
         (_after(ops.outfeed), "outfeed"),
         (_after(lambda x: ops.send(x, client_for("interpreter").create_channel_handle())), "send"),
         (ops.cross_replica_sum, "all-reduce"),
-        (lambda x: ops.fft(x, "RFFT", [4]), "fft needs a library"),
+        (lambda x: x.reshape([2, 2]).apply("eigh", lower=True), "eigh needs a library"),
         (lambda x: ops.custom_call(x.builder, "lapack_sgtsv_ffi", [x], x.shape), "'lapack_sgtsv_ffi' needs a library"),
         (lambda x: ops.custom_call(x.builder, "aot_in_python", [x], x.shape), "'aot_in_python' needs Python"),
     ],

@@ -14,13 +14,27 @@ from xlacore.backends.cpu.targets import jit_target
 from xlacore.codegen import llvm
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.codegen.routines import imports_of
-from xlacore.hlo.ir import HloModule
+from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.host import default_threads
 from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
 
-POLICY = Policy(runs_directly=runs_in_registers, is_straight_line=stays_in_registers, selects_directly=True)
+
+def _expand_fft(instruction: Instruction) -> Instruction | None:
+    if instruction.opcode != "fft":
+        return None
+    from xlacore.passes.expand.fourier import expand_fft
+
+    return expand_fft(instruction)
+
+
+POLICY = Policy(
+    runs_directly=runs_in_registers,
+    is_straight_line=stays_in_registers,
+    selects_directly=True,
+    rules_before={"split-complex": _expand_fft},
+)
 _compile_threads = functools.cache(default_threads)
 
 

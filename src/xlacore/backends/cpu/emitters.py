@@ -13,6 +13,7 @@ _EMITTERS = {
     "dynamic-update-slice": ("loops", "emit_update"),
     "dot": ("dense", "emit_dot"),
     "convolution": ("dense", "emit_convolution"),
+    "dft": ("fourier", "emit_dft"),
     "scatter": ("movement.scatter", "emit_scatter"),
     "reduce-window": ("movement.windows", "emit_reduce_window"),
     "select-and-scatter": ("movement.windows", "emit_select_and_scatter"),

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import importlib.util
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +21,6 @@ if TYPE_CHECKING:
 
 TRANSPOSES = ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
 _TRANSFORMS = {"FFT": "fftn", "IFFT": "ifftn", "RFFT": "rfftn", "IRFFT": "irfftn"}
-_LARGE_FFT = 2048  # Elements. A smaller transform is not worth importing SciPy for.
 
 
 def require_matrices(shape: Shape, *, square: bool = False) -> Shape:
@@ -176,15 +172,8 @@ def _evaluate_fft(_: object, instruction: Instruction, operands: Sequence[Array]
     shape, lengths = instruction.shape, instruction["fft_length"]
     if not shape.size:
         return np.empty(shape.dimensions, shape.dtype)
-    library = _large_fft_library() if shape.size >= _LARGE_FFT else np.fft
-    transform = getattr(library, _TRANSFORMS[instruction["fft_type"]])
+    transform = getattr(np.fft, _TRANSFORMS[instruction["fft_type"]])
     return convert(transform(operands[0], lengths, range(-len(lengths), 0)), shape.element_type)
-
-
-@functools.cache
-def _large_fft_library() -> ModuleType:
-    """SciPy's where it is installed: NumPy's forward transforms widen f32, and are several times slower for it."""
-    return importlib.import_module("scipy.fft") if importlib.util.find_spec("scipy") else np.fft
 
 
 def _fft_cost(instruction: Instruction) -> Cost:

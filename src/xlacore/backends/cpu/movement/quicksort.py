@@ -13,7 +13,7 @@ from xlacore.codegen.memory import Pointer
 from xlacore.codegen.routines import require_routine
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, intrinsic, maximum, minimum, select
-from xlacore.element_type import S32, S64, ElementType
+from xlacore.element_type import S32, S64, U32, ElementType
 
 _HELD_VECTORS = 8  # Read at a time by a partition, which makes room by setting this many aside from each end.
 _SAMPLED_LEAVES = 32  # Above this size, the pivot is the median of a large sample.
@@ -161,7 +161,7 @@ def _lows_first(vector: Value, is_high: Value) -> tuple[Value, Value]:
         for pattern in range(1 << lanes):
             order = sorted(range(8), key=lambda part: pattern >> part // parts & 1)
             entries.append(sum(part << 4 * place for place, part in enumerate(order)))
-        entry = (function.table(f".lows_first.{word}", entries, S32) + bits).load()
+        entry = (function.table(f".lows_first.{word}", entries, U32) + bits).load().bitcast(S32)
         order_of_parts = entry >> function.constants(range(0, 32, 4), S32)
         arranged = function.intrinsic("llvm.x86.avx2.permd", S32, 8, vector.bitcast(S32), order_of_parts).bitcast(word)
     return arranged, intrinsic("ctpop", bits)

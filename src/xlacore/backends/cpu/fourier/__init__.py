@@ -1,0 +1,113 @@
+"""Short Fourier transforms, one in each lane of a vector.
+
+A vector of lines is copied to the stack, where each element is a vector of real parts and one of imaginary parts. The
+stages work on it in place, which leaves the results in digit-reversed order. An inverse is the same with the parts
+exchanged.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from xlacore.backends.cpu.fourier.stages import call_stage, call_transpose
+from xlacore.backends.cpu.kernel import Kernel, counted, piece_start, pieces
+from xlacore.backends.cpu.movement.strips import work
+from xlacore.codegen import values
+from xlacore.codegen.addressing import advance, bound
+from xlacore.codegen.memory import Pointer
+from xlacore.element_type import S32, S64
+from xlacore.hlo.fourier import radices, roots_of_unity
+from xlacore.hlo.index import Index, Point, lane_index, unflatten, within
+from xlacore.rounding import ceil_div, round_up
+
+
+def emit_dft(kernel: Kernel) -> None:
+    _Transforms(kernel).emit()
+
+
+class _Transforms:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.hero = kernel, kernel.hero
+        self.type = self.hero.shape.element_type
+        self.lanes = kernel.target.lanes(self.type)
+        outer, self.length, *inner = self.hero.operands[0].shape.dimensions
+        self.reads_rows = not inner
+        *self.others, self.lines = outer, *inner  # The lanes run along the last of these.
+        self.width = min(self.lanes, self.lines)
+        self.radices = radices(self.length) or []
+        self.slots = (1, 0) if self.hero["inverse"] else (0, 1)  # Of the real and the imaginary part.
+
+    def emit(self) -> None:
+        kernel, counts = self.kernel, [*self.others, ceil_div(self.lines, self.width)]
+        cycles = math.prod(counts) * self.length * (sum(self.radices) + work(kernel) + 8)
+        with kernel.parallel(math.prod(counts), cycles) as item:
+            *others, strip = unflatten(item, counts)
+            first = piece_start(kernel.function, strip, self.width, self.lines)
+            buffer = kernel.function.stack(self.type, 2 * self.lanes * round_up(self.length, self.lanes))
+            (self._read_rows if self.reads_rows else self._read_columns)(buffer, others, first)
+            self._transform(buffer)
+            (self._write_rows if self.reads_rows or self.hero["to_last"] else self._write_columns)(
+                buffer, others, first
+            )
+
+    def _slot(self, buffer: Pointer, element: Index, part: int) -> Pointer:
+        return advance(buffer, (element * 2 + self.slots[part]) * self.lanes)
+
+    def _column(self, others: list[Index], first: Index, element: Index) -> Point:
+        return (others[0], element, *others[1:], first + lane_index(self.width))
+
+    def _read_columns(self, buffer: Pointer, others: list[Index], first: Index) -> None:
+        elements, filled = self.kernel.elements(), [min(lane, self.width - 1) for lane in range(self.lanes)]
+        with counted(self.kernel.function, self.length) as element:
+            for part, operand in enumerate(self.hero.operands):
+                vector = elements.at(operand, self._column(others, first, element))
+                self._slot(buffer, element, part).store(vector.shuffle(filled))
+
+    def _read_rows(self, buffer: Pointer, _: list[Index], first: Index) -> None:
+        """Each line goes to its row of a series of squares, which are then transposed. Spare lanes repeat a line."""
+        function, elements, lanes = self.kernel.function, self.kernel.elements(), self.lanes
+        squares = ceil_div(self.length, lanes)
+        with function.loop(0, lanes) as lane, counted(function, squares) as square:
+            line, row = bound(values.minimum(lane, self.width - 1), 0, self.width - 1), bound(lane, 0, lanes - 1)
+            along = square * lanes + lane_index(lanes)
+            for part, operand in enumerate(self.hero.operands):
+                vector = elements.at(operand, (first + line, along), within(along, 0, self.length - 1))
+                self._slot(buffer, square * lanes + row, part).store(vector.spread(lanes))
+        with counted(function, squares) as square, counted(function, 2) as half:
+            call_transpose(advance(buffer, (square * (2 * lanes) + half) * lanes), 2 * lanes)
+
+    def _transform(self, buffer: Pointer) -> None:
+        roots = roots_of_unity(np.arange(self.length), self.length).view(np.float64)
+        table = self.kernel.function.table(f".roots.{self.length}.{self.type}", roots, self.type)
+        span = self.length
+        for radix in self.radices:
+            call_stage(buffer, table, radix, self.length, span)
+            span //= radix
+
+    def _result(self, buffer: Pointer, frequency: Index) -> list[values.Value]:
+        places = np.arange(self.length).reshape(self.radices).T.ravel()
+        table = self.kernel.function.table(f".digit_reversal.{self.length}", places, S32)
+        element = bound(advance(table, frequency).load().cast(S64), 0, self.length - 1)
+        return [self._slot(buffer, element, part).load(self.lanes) for part in range(2)]
+
+    def _write_columns(self, buffer: Pointer, others: list[Index], first: Index) -> None:
+        with counted(self.kernel.function, self.length) as frequency:
+            real, imag = self._result(buffer, frequency)
+            pairs = real.shuffle([k // 2 + k % 2 * self.lanes for k in range(2 * self.width)], imag)
+            self.kernel.result().pointer_to((others[0], frequency, *others[1:], first, Index.of(0))).store(pairs)
+
+    def _write_rows(self, buffer: Pointer, others: list[Index], first: Index) -> None:
+        """A square of real and imaginary parts in turn, transposed, holds each line's pairs as they lie in memory."""
+        function, lanes = self.kernel.function, self.lanes
+        count, square = min(lanes // 2, self.length), function.stack(self.type, lanes * lanes)
+        with pieces(function, count, self.length) as start:
+            for number in range(count):
+                for part, vector in enumerate(self._result(buffer, start + number)):
+                    (square + (2 * number + part) * lanes).store(vector)
+            call_transpose(square, lanes)
+            corner = self.kernel.result().pointer_to((*others, first, start, Index.of(0)))
+            for line in range(self.width):
+                (corner + line * 2 * self.length + 4 * lanes).prefetch()  # Too many streams for the hardware.
+                (corner + line * 2 * self.length).store((square + line * lanes).load(2 * count))
