@@ -20,6 +20,7 @@ def cases():
     yield "jax.Array arguments", lambda a, b: a * 2 + b, jax.device_put((a, b)), {}
     yield "a tree of 8 leaves", lambda tree: jax.tree.map(lambda x: x + 1, tree), (weights,), {}
     yield "a typed key", lambda key: jax.random.uniform(key, (4,)), (jax.random.key(0),), {}
+    yield "a typed key in and out", lambda key: jax.random.split(key)[0], (jax.random.key(0),), {}
 
 
 def main():
@@ -27,8 +28,10 @@ def main():
     for name, function, arguments, options in cases():
         ours, theirs = xlacore.jax.jit(function, **options), jax.jit(function, **options)
         expected = theirs(*arguments)
-        jax.tree.map(np.testing.assert_array_equal, ours(*arguments), expected)
-        fetch = "asarray({})" if isinstance(expected, jax.Array) else "map(asarray, {})"
+        assert jax.tree.all(jax.tree.map(lambda x, y: (x == y).all(), ours(*arguments), expected))
+        fetch = "map(asarray, {})"
+        if isinstance(expected, jax.Array):
+            fetch = "{}" if jax.dtypes.issubdtype(expected.dtype, jax.dtypes.prng_key) else "asarray({})"
         names = {"ours": ours, "theirs": theirs, "arguments": arguments, "asarray": np.asarray, "map": jax.tree.map}
         timers = [
             timeit.Timer(code, globals=names) for code in ("ours(*arguments)", fetch.format("theirs(*arguments)"))

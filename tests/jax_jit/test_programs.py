@@ -1,7 +1,5 @@
 """Real JAX programs give what they give under `jax.jit`."""
 
-import importlib.util
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -98,13 +96,13 @@ def test_factorisations_inlined_and_on_lapack(size, dtype):
         optimized = xc.Compiler.get_for_platform("cpu").show(
             xc.HloModule("m", xlacore.jax.jit(jnp.linalg.cholesky).lower(arguments[0]).hlo), "optimized"
         )
-    assert ("lapack-cholesky" in optimized) == (size > 3)
+    assert ("potrf" in optimized) == (size > 3)
 
 
 def test_without_scipy_large_factorisations_are_expanded(monkeypatch):
     module = xc.HloModule("m", xlacore.jax.jit(jnp.linalg.inv).lower(normal(99, 99)).hlo)
     assert use_lapack(module) is not module
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr("xlacore.passes.library_calls.has_lapack", lambda: False)
     assert use_lapack(module) is module
 
 

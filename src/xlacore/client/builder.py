@@ -104,6 +104,8 @@ class ComputationBuilder:
 
     def add(self, instruction: Instruction) -> Op:
         """Appends an instruction over this builder's ops. `xlacore.ops` is written with this and `unwrap`."""
+        if instruction.definition.internal:  # These trust their attributes, so they could reach any memory.
+            raise InvalidArgumentError(f"{instruction.opcode}: only the compiler may use this operation")
         self._tracked.append(instruction)
         self._last = instruction
         return Op(self, instruction)

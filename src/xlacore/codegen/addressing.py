@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
@@ -169,23 +169,23 @@ class Array:
         function, lanes, span = self.pointer.function, len(pattern), max(pattern) + 1
         # Taking whole groups lets the reads of interleaved fields, such as x, y and z, share their loads.
         group = pattern[1] if lanes > 1 and span > lanes and pattern[0] == 0 else 0
-        regular = group and pattern == list(range(0, group * lanes, group)) and self.size % group == 0
-        if regular and all(coefficient % group == 0 for coefficient in start.terms.values()):
+        is_field = group > 0 and pattern == list(range(0, group * lanes, group)) and self.size % group == 0
+        if is_field := is_field and all(coefficient % group == 0 for coefficient in start.terms.values()):
             field = start.offset % group
             start, pattern, span = start - field, [offset + field for offset in pattern], group * lanes
-        if not guard:
-            return _shuffled(advance(self.pointer, start), pattern, span, None)
-        if not by_lane:
-            if span > self.size:
-                return function.constant(0, self.pointer.type)  # The guard cannot hold.
-            clamped = minimum(evaluate(function, start).bitcast(U64), self.size - span)
-            return _shuffled(self.pointer + clamped, pattern, span, None)
-        pointer, page = advance(self.pointer, start), PAGE_BYTES // self.pointer.type.itemsize
-        if start.low < -page or start.high > self.size + page:
-            # A load from a page that is not mapped is very slow, even with every lane off.
+        page, mask = PAGE_BYTES // self.pointer.type.itemsize, mask_of(function, guard) if by_lane else None
+        if not guard or (by_lane and start.low >= -page and start.high <= self.size + page):
+            pointer = advance(self.pointer, start)
+        elif by_lane:  # A load from a page that is not mapped is very slow, even with every lane off.
             pointer = self.pointer + minimum(maximum(evaluate(function, start), -span), self.size)
-        self._prefetch_beyond(pointer, span)
-        return _shuffled(pointer, pattern, span, mask_of(function, guard))
+        elif span <= self.size:
+            pointer = self.pointer + minimum(evaluate(function, start).bitcast(U64), self.size - span)
+        else:
+            return function.constant(0, self.pointer.type)  # The guard cannot hold.
+        if by_lane:
+            self._prefetch_beyond(pointer, span)
+        stored = pointer.to(U8) if pointer.type is PRED else pointer  # Bytes shuffle faster than the bits of masks.
+        return (_field if is_field else _shuffled)(stored, pattern, span, mask).cast(pointer.type)
 
     def _prefetch_beyond(self, pointer: Pointer, span: int) -> None:
         """Masked accesses do not train AMD's prefetchers: without this they stream four times slower."""
@@ -230,25 +230,42 @@ class Array:
             (pointer + offsets.lane(number)).store(value.lane(number), mask.cast(U8).lane(number) != 0)
 
 
+def _field(pointer: Pointer, pattern: list[int], span: int, mask: Value | None) -> Value:
+    """One of several interleaved fields. They share their loads, and by halving most of their shuffles too."""
+    lanes, group, field = len(pattern), span // len(pattern), pattern[0]
+    vectors = []
+    for begin in range(0, span, lanes):
+        wanted = None if mask is None else mask.shuffle([(begin + k) // group for k in range(lanes)])
+        vectors.append((pointer + begin).load(lanes, wanted))
+    while len(vectors) % 2 == 0:
+        taken = range(field % 2, 2 * lanes, 2)
+        vectors, field = [a.shuffle(taken, b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)], field // 2
+    return _picked(zip(range(0, span, lanes), vectors, strict=False), range(field, lanes * len(vectors), len(vectors)))
+
+
 def _shuffled(pointer: Pointer, pattern: list[int], span: int, mask: Value | None) -> Value:
     """The elements at the pattern's offsets, from as few whole vectors within the span as hold them."""
     lanes = len(pattern)
-    width = min(lanes, span)
-    result = None
+    width, pieces = min(lanes, span), []
     for begin in range(0, span, width):
         begin = min(begin, span - width)
-        taken = {offset - begin: lane for lane, offset in enumerate(pattern) if begin <= offset < begin + width}
-        if not taken:
-            continue
-        wanted = mask
-        if mask is not None and pattern != list(range(lanes)):
-            nowhere = pointer.function.constant(False, PRED, lanes)
-            wanted = mask.shuffle([taken.get(k, lanes) for k in range(width)], nowhere)
-        piece = (pointer + begin).load(width, wanted)
-        found = [offset - begin if begin <= offset < begin + width else -1 for offset in pattern]
+        if taken := {offset - begin: lane for lane, offset in enumerate(pattern) if begin <= offset < begin + width}:
+            wanted = mask
+            if mask is not None and pattern != list(range(lanes)):
+                nowhere = pointer.function.constant(False, PRED, lanes)
+                wanted = mask.shuffle([taken.get(k, lanes) for k in range(width)], nowhere)
+            pieces.append((begin, (pointer + begin).load(width, wanted)))
+    return _picked(pieces, pattern)
+
+
+def _picked(pieces: Iterable[tuple[int, Value]], pattern: Sequence[int]) -> Value:
+    """The elements at the pattern's offsets, from vectors that each come with the offset of their first lane."""
+    result = None
+    for begin, piece in pieces:
+        found = [offset - begin if begin <= offset < begin + piece.lanes else -1 for offset in pattern]
         if result is None:
             result = piece.shuffle(found)
         else:
-            result = result.shuffle([lane if k < 0 else lanes + k for lane, k in enumerate(found)], piece)
+            result = result.shuffle([lane if k < 0 else len(pattern) + k for lane, k in enumerate(found)], piece)
     assert result is not None
     return result

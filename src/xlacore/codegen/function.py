@@ -37,7 +37,7 @@ class PointerTo:
 class Scope:
     """The body of a function, a loop or a branch. Its values may be used only while it `is_open`."""
 
-    __slots__ = ("changed", "depth", "floor", "is_open", "known", "lines")
+    __slots__ = ("changed", "depth", "floor", "is_open", "known", "lines", "prefetched")
 
     def __init__(self, parent: Scope | None, is_conditional: bool) -> None:
         self.depth: int = parent.depth + 1 if parent else 0
@@ -45,6 +45,7 @@ class Scope:
         self.is_open = True
         self.known: dict[str, str] = {}
         self.lines: list[Line] = []
+        self.prefetched: set[str] = set()
         self.changed: dict[Variable, None] = {}  # Set in it, or in a scope inside it.
 
 
@@ -58,6 +59,7 @@ class Module:
         self.globals: dict[str, str] = {}
         # Of every function. Without the width, LLVM splits 512-bit vectors on processors tuned for narrower ones.
         self.attributes = ["nounwind", '"min-legal-vector-width"="512"', '"prefer-vector-width"="512"']
+        self.imports: dict[str, int] = {}  # The addresses of the library functions that it calls.
         self.subroutines: dict[object, Function] = {}  # By what they compute.
         # How to define each shared routine that it calls, if it links to those instead of holding copies.
         self.routines: dict[str, Callable[[Module, str], None]] | None = {} if links_routines else None

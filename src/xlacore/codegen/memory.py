@@ -163,5 +163,7 @@ class Pointer:
 
     def prefetch(self, for_writing: bool = False, locality: int = 3) -> None:
         """Hints that this address, which need not be valid, is wanted soon: locality 3 is the nearest cache."""
-        hints = (self.function.constant(number, S32) for number in (for_writing, locality, 1))
-        self.function.call(f"llvm.prefetch.p{self.space}", self, *hints)
+        if self.text not in self.function.scope.prefetched:
+            self.function.scope.prefetched.add(self.text)
+            hints = (self.function.constant(number, S32) for number in (for_writing, locality, 1))
+            self.function.call(f"llvm.prefetch.p{self.space}", self, *hints)

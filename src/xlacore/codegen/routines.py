@@ -24,8 +24,8 @@ def require_routine(module: Module, name: str, define: Callable[[Module, str], N
 
 
 def imports_of(module: Module) -> dict[str, int]:
-    """The address of each function in the routines that the module requires."""
-    addresses: dict[str, int] = {}
+    """The address of each function in the libraries and the routines that the module requires."""
+    addresses = dict(module.imports)
     for name, define in (module.routines or {}).items():
         if (module.target, name) not in _loaded:
             own = Module(module.target, links_routines=True)

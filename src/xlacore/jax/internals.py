@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jax._src import config, core
-from jax._src.interpreters import mlir
+from jax._src.interpreters import mlir, pxla
 from jax._src.random import prng
+from jax._src.sharding_impls import make_single_device_sharding
 
 from xlacore.errors import UnimplementedError
 
@@ -38,6 +39,12 @@ def key_data(key: Any) -> Any:
     return key._base_array
 
 
-def key_maker(dtype: Any) -> Callable[[Any], Any]:
-    """What `jax.random.wrap_key_data` does, without its dispatch."""
-    return functools.partial(KeyArray, dtype._impl)
+def key_maker(dtype: Any, data_shape: tuple[int, ...]) -> Callable[[Any], Any]:
+    """What `jax.random.wrap_key_data` does to a NumPy array, without working out its type each time."""
+    aval, sharding_on = core.ShapedArray(data_shape, "uint32"), functools.cache(make_single_device_sharding)
+
+    def make_key(data: Any) -> Any:
+        device = pxla.get_default_device()
+        return KeyArray(dtype._impl, pxla.batched_device_put(aval, sharding_on(device), [data], [device], False))
+
+    return make_key

@@ -70,7 +70,9 @@ def argument_converter(leaf: Any, parameter: Shape) -> Converter | None:
 
 def result_converter(aval: Any) -> Converter | None:
     if is_key(aval.dtype):
-        make_key = internals.key_maker(aval.dtype)
+        make_key = internals.key_maker(
+            aval.dtype, physical_shape(jax.ShapeDtypeStruct(aval.shape, aval.dtype)).dimensions
+        )
         return lambda data: make_key(np.asarray(data))
     if aval.dtype == jax.dtypes.float0:
         return lambda _: np.zeros(aval.shape, aval.dtype)

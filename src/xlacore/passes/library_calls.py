@@ -1,37 +1,40 @@
-"""Hands large factorisations to LAPACK, where the program may call the host and SciPy is installed."""
+"""Hands factorisations to LAPACK, where the program may call the host and SciPy is installed."""
 
 from __future__ import annotations
 
-import importlib.util
-
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
-from xlacore.hlo.ops import make
-from xlacore.hlo.ops.lapack import PREFIXES, TWINS
+from xlacore.hlo.ops.fortran import has_lapack
+from xlacore.hlo.ops.lapack import PREFIXES
 
-# Up to this many rows or columns, an inlined factorisation costs less than the call to the host.
+_ONLY_IN_LAPACK = frozenset({"eigh", "eig", "svd", "pivoted-qr"})
+_EXPANDED_IF_SMALL = frozenset({"cholesky", "triangular-solve", "lu", "qr", "householder-product"})
+# Up to so many rows or columns, generated code is as fast, needs no SciPy, and gives an object file's results.
 _INLINED_SIZE = 64
+_LONG_SIZE = 256  # With a longer side, a quarter as many.
 
 
 def use_lapack(module: HloModule) -> HloModule:
-    """The module with calls of LAPACK in place of its large factorisations. The others are expanded later."""
-    if not any(map(_is_large, module.instructions())) or importlib.util.find_spec("scipy") is None:
+    """With calls of LAPACK for the decompositions and the large factorisations. The others are expanded later."""
+    if not (any(map(_suits_lapack, module.instructions())) and has_lapack()):
         return module
+    from xlacore.passes.expand.lapack import CALLS
+
     rewritten: dict[HloComputation, HloComputation] = {}
     for computation in module.computations:
         new: dict[Instruction, Instruction] = {}
         for old in computation.instructions:
-            current = old.remapped(new)
-            if _is_large(old):
-                current = make(f"lapack-{old.opcode}", *current.operands, **old.attributes)
+            current = CALLS[old.opcode](old.remapped(new)) if _suits_lapack(old) else old.remapped(new)
             new[old] = current.with_called(rewritten.__getitem__) if old.called else current
         root = new[computation.root]
         rewritten[computation] = HloComputation(computation.name, new.values(), root, computation.result_layout)
     return HloModule(module.name, rewritten[module.entry], module.config)
 
 
-def _is_large(instruction: Instruction) -> bool:
-    if instruction.opcode not in TWINS:
+def _suits_lapack(instruction: Instruction) -> bool:
+    opcode, operands = instruction.opcode, instruction.operands
+    if opcode not in _ONLY_IN_LAPACK and opcode not in _EXPANDED_IF_SMALL:
         return False
-    matrices = instruction.operands[0].shape
-    is_large = min(matrices.dimensions[-2:]) > _INLINED_SIZE and all(x.shape.size for x in instruction.operands)
-    return is_large and matrices.element_type in PREFIXES
+    matrices = operands[0].shape
+    shorter, longer = sorted(matrices.dimensions[-2:])
+    is_wanted = opcode in _ONLY_IN_LAPACK or shorter > (_INLINED_SIZE if longer <= _LONG_SIZE else _INLINED_SIZE // 4)
+    return is_wanted and matrices.element_type in PREFIXES and all(x.shape.size for x in operands)

@@ -14,6 +14,7 @@ _EMITTERS = {
     "dot": ("dense", "emit_dot"),
     "convolution": ("dense", "emit_convolution"),
     "dft": ("fourier", "emit_dft"),
+    "lapack": ("lapack", "emit_lapack"),
     "scatter": ("movement.scatter", "emit_scatter"),
     "reduce-window": ("movement.windows", "emit_reduce_window"),
     "select-and-scatter": ("movement.windows", "emit_select_and_scatter"),

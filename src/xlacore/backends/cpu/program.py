@@ -22,8 +22,10 @@ from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S32, S64, U8, U32, U64
 from xlacore.errors import UnimplementedError
+from xlacore.hlo import compose
 from xlacore.hlo.custom_calls import find_custom_call
-from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.ops import make
 from xlacore.passes.buffers import Planner
 from xlacore.rounding import ceil_div
 
@@ -31,6 +33,7 @@ _POLL_CYCLES = 2_000_000
 _OPTIMISED_SIZE = 20_000
 _OPTIMISED_BUFFERS = 400  # All are live at once, and optimising around them takes quadratic time.
 _COPY_CHUNK = 128 * 1024
+_KERNELS = ("fusion", "lapack")
 
 
 @dataclass
@@ -100,15 +103,16 @@ class _CpuProgramEmitter(ProgramEmitter):
         program.may_share = plan.may_share
         program.cycles = math.inf if self._is_unbounded else self.cycles
 
-    def _kernel(self, fusion: Instruction) -> Kernel:
-        key = tuple(fusion.attributes.values())
+    def _kernel(self, instruction: Instruction) -> Kernel:
+        key = tuple(instruction.attributes.values())
         if key not in self._kernels:
+            fusion = instruction if instruction.opcode == "fusion" else _as_fusion(instruction)
             self._kernels[key] = Kernel(self.function.module, fusion)
             emit_kernel(self._kernels[key])
         return self._kernels[key]
 
     def _workspace_bytes(self, instruction: Instruction) -> int:
-        return self._kernel(instruction).workspace_bytes if instruction.opcode == "fusion" else 0
+        return self._kernel(instruction).workspace_bytes if instruction.opcode in _KERNELS else 0
 
     def run(
         self, instruction: Instruction, operands: list[Pointer], results: list[Pointer], workspace: Pointer
@@ -128,7 +132,7 @@ class _CpuProgramEmitter(ProgramEmitter):
             self.cycles += subroutines.call(self.function, instruction["to_apply"], operands + results).size
             return
         began = self._clock() if self._profiles else None
-        if opcode == "fusion":
+        if opcode in _KERNELS:
             kernel = self._kernel(instruction)
             self.function.call(kernel.function.name, *operands, *results, workspace, context)
             self.cycles += kernel.cycles
@@ -220,6 +224,13 @@ class _CpuProgramEmitter(ProgramEmitter):
         self._is_unbounded = True
         poll = slot(self._context, Field.POLL).load_pointer()
         self._return_if_failed(self.function.call_for(poll, S32, self._context))
+
+
+def _as_fusion(instruction: Instruction) -> Instruction:
+    """A kernel of one instruction, with nothing fused into it."""
+    parameters = [compose.parameter(number, operand.shape) for number, operand in enumerate(instruction.operands)]
+    computation = HloComputation.reaching(instruction.opcode, parameters, instruction.with_operands(parameters))
+    return make("fusion", *instruction.operands, computation=computation, kind=instruction.opcode)
 
 
 def _copy_task(module: Module) -> Function:

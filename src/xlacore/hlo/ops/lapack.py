@@ -1,12 +1,10 @@
-"""The operations that LAPACK runs on the host. Where one fails for a matrix, its results are NaN.
+"""The operations that need LAPACK. Where one fails for a matrix, its results are NaN.
 
-Besides those that have no other implementation, each factorisation of `linalg` has an internal twin here,
-which the compiler uses for large matrices.
+These are their meanings, for the interpreter. The compilers call the same routines by `passes.expand.lapack`.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import importlib
 from collections.abc import Callable, Sequence
@@ -26,8 +24,7 @@ from xlacore.shape import Shape
 
 PREFIXES = {F32: "s", F64: "d", C64: "c", C128: "z"}
 _BY_CHARACTER = {element_type.dtype.char: prefix for element_type, prefix in PREFIXES.items()}
-_SMALL = 16
-_WORK_PER_COLUMN = 64  # Room for LAPACK's blocked algorithms.
+WORK_PER_COLUMN = 64  # Room for LAPACK's blocked algorithms.
 
 # The results for one matrix, or None if the routine failed.
 Results = Sequence[Array] | None
@@ -43,28 +40,14 @@ def _scipy() -> Any:
 
 def _routine(a: Array, real_name: str, complex_name: str = "") -> Any:
     name = complex_name if complex_name and a.dtype.kind == "c" else real_name
-    return getattr(_scipy().blas if name == "trsm" else _scipy().lapack, _BY_CHARACTER[a.dtype.char] + name)
+    return getattr(_scipy().lapack, _BY_CHARACTER[a.dtype.char] + name)
 
 
-def _each_matrix(
-    meaning: Callable[..., Results], at_once: Callable[..., Results] | None = None
-) -> Callable[[object, Instruction, Sequence[Array]], Any]:
-    """`at_once` is for a batch of small, finite matrices, where NumPy's loop over LAPACK is much faster than ours."""
-
+def _each_matrix(meaning: Callable[..., Results]) -> Callable[[object, Instruction, Sequence[Array]], Any]:
     def evaluate(_: object, instruction: Instruction, operands: Sequence[Array]) -> Any:
-        a, attributes, shape = operands[0], instruction.attributes, instruction.shape
-        batch, leaves, values = a.shape[:-2], shape.elements or (shape,), None
-        if not (a.size and operands[-1].size):
-            return variadic_value([np.zeros(leaf.dimensions, leaf.dtype) for leaf in leaves])
-        if not batch:
-            values = meaning(*operands, **attributes)
-        elif at_once and max(a.shape[-2:]) <= _SMALL and np.isfinite(a).all():
-            values = at_once(a, **attributes)
-        if values is not None:
-            return variadic_value([np.asarray(x, leaf.dtype) for x, leaf in zip(values, leaves, strict=True)])
-        results = [np.empty(leaf.dimensions, leaf.dtype) for leaf in leaves]
-        for index in np.ndindex(batch):
-            values = meaning(*[x[index] for x in operands], **attributes) if batch else None
+        (a,), results = operands, [np.zeros(leaf.dimensions, leaf.dtype) for leaf in instruction.shape.leaves()]
+        for index in np.ndindex(a.shape[:-2]) if a.size else ():
+            values = meaning(a[index], **instruction.attributes)
             for number, result in enumerate(results):
                 result[index] = np.nan if values is None else values[number]
         return variadic_value(results)
@@ -72,33 +55,8 @@ def _each_matrix(
     return evaluate
 
 
-# LAPACK is column-major, so these two work on the transposes, which need no copy.
-def _cholesky(a: Array, lower: bool) -> Results:
-    factor, info = _routine(a, "potrf")(a.T, lower=not lower)
-    return None if info or np.isnan(factor[-1, -1]) else [factor.T]
-
-
-def _triangular_solve(
-    a: Array, b: Array, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str
-) -> Results:
-    operation = linalg.TRANSPOSES.index(transpose_a)
-    return [_routine(a, "trsm")(1, a.T, b.T, side=left_side, lower=not lower, trans_a=operation, diag=unit_diagonal).T]
-
-
-def _lu(a: Array) -> Results:
-    return list(_routine(a, "getrf")(a)[:2])
-
-
-def _qr(a: Array) -> Results:
-    return list(_routine(a, "geqrf")(a, lwork=_WORK_PER_COLUMN * a.shape[1])[:2])
-
-
-def _householder_product(a: Array, taus: Array) -> Results:
-    return [_routine(a, "orgqr", "ungqr")(a, taus, lwork=_WORK_PER_COLUMN * a.shape[1])[0]]
-
-
 def _pivoted_qr(a: Array) -> Results:
-    factors, order, taus, *_ = _routine(a, "geqp3")(a, lwork=_WORK_PER_COLUMN * (a.shape[1] + 1))
+    factors, order, taus, *_ = _routine(a, "geqp3")(a, lwork=WORK_PER_COLUMN * (a.shape[1] + 1))
     return factors, order - 1, taus
 
 
@@ -110,7 +68,7 @@ def _eigh(a: Array, lower: bool) -> Results:
 def _eig(a: Array, left: bool, right: bool) -> Results:
     if not np.isfinite(a).all():  # LAPACK may never return.
         return None
-    *values, left_vectors, right_vectors, info = _routine(a, "geev")(a, left, right, _WORK_PER_COLUMN * len(a))
+    *values, left_vectors, right_vectors, info = _routine(a, "geev")(a, left, right, WORK_PER_COLUMN * len(a))
     vectors = [left_vectors] * left + [right_vectors] * right
     if info or len(values) == 1:
         return None if info else values + vectors
@@ -125,40 +83,14 @@ def _eig(a: Array, left: bool, right: bool) -> Results:
 def _svd(a: Array, compute_uv: bool, full_matrices: bool) -> Results:
     if not np.isfinite(a).all():
         return None
-    work = _svd_work(_routine(a, "gesdd_lwork"), *a.shape, compute_uv, full_matrices)
+    work = svd_work(_BY_CHARACTER[a.dtype.char], *a.shape, compute_uv, full_matrices)
     u, values, vh, info = _routine(a, "gesdd")(a, compute_uv, full_matrices, work)
     return None if info else (values, u, vh)[: 3 if compute_uv else 1]
 
 
-@functools.lru_cache(maxsize=64)
-def _svd_work(query: Callable[..., Any], *problem: int) -> int:
-    return int(query(*problem)[0].real * (1 + 1e-6)) + 1  # The answer is a float, which may have been rounded down.
-
-
-def _numpy_loop(name: str, a: Array) -> Results:
-    """NumPy's C loop over a LAPACK routine, which gives NaN for a failure; None if this NumPy has no such loop.
-
-    Its public functions would work in double precision, and so give vectors of other signs than JAX does.
-    """
-    loop = getattr(getattr(np.linalg, "_umath_linalg", None), name, None)
-    if loop is None or not any(types.startswith(a.dtype.char) for types in loop.types):
-        return None
-    with np.errstate(all="ignore"):
-        results = loop(a)
-    return results if isinstance(results, tuple) else [results]
-
-
-def _batched_eigh(a: Array, lower: bool) -> Results:
-    return _numpy_loop("eigh_lo" if lower else "eigh_up", a)
-
-
-def _batched_eig(a: Array, left: bool, right: bool) -> Results:
-    return None if left else _numpy_loop("eig" if right else "eigvals", a)
-
-
-def _batched_svd(a: Array, compute_uv: bool, full_matrices: bool) -> Results:
-    results = _numpy_loop("svd" if not compute_uv else "svd_f" if full_matrices else "svd_s", a)
-    return (results[1], results[0], results[2]) if results and compute_uv else results
+def svd_work(prefix: str, *problem: int) -> int:
+    """The workspace that LAPACK asks for. Its answer is a float, which may have been rounded down."""
+    return int(getattr(_scipy().lapack, f"{prefix}gesdd_lwork")(*problem)[0].real * (1 + 1e-6)) + 1
 
 
 def _matrices(shape: Shape, *, square: bool = False) -> Shape:
@@ -195,31 +127,9 @@ def _infer_pivoted_qr(shapes: Sequence[Shape], _: Attributes) -> Shape:
     return Shape.tuple(a, order, linalg.diagonal_of(a))
 
 
-TWINS: dict[str, Callable[..., Results]] = {
-    "cholesky": _cholesky,
-    "triangular-solve": _triangular_solve,
-    "lu": _lu,
-    "qr": _qr,
-    "householder-product": _householder_product,
-}
-
 DEFINITIONS = (
-    OpDefinition("eigh", _infer_eigh, _each_matrix(_eigh, _batched_eigh), {"lower": BOOL}, 1, on_host=True),
-    OpDefinition("eig", _infer_eig, _each_matrix(_eig, _batched_eig), {"left": BOOL, "right": BOOL}, 1, on_host=True),
-    OpDefinition(
-        "svd",
-        _infer_svd,
-        _each_matrix(_svd, _batched_svd),
-        {"compute_uv": BOOL, "full_matrices": BOOL},
-        1,
-        on_host=True,
-    ),
+    OpDefinition("eigh", _infer_eigh, _each_matrix(_eigh), {"lower": BOOL}, 1, on_host=True),
+    OpDefinition("eig", _infer_eig, _each_matrix(_eig), {"left": BOOL, "right": BOOL}, 1, on_host=True),
+    OpDefinition("svd", _infer_svd, _each_matrix(_svd), {"compute_uv": BOOL, "full_matrices": BOOL}, 1, on_host=True),
     OpDefinition("pivoted-qr", _infer_pivoted_qr, _each_matrix(_pivoted_qr), arity=1, on_host=True),
-    *(
-        dataclasses.replace(
-            op, name=f"lapack-{op.name}", evaluate=_each_matrix(TWINS[op.name]), on_host=True, internal=True
-        )
-        for op in linalg.DEFINITIONS
-        if op.name in TWINS
-    ),
 )

@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 from xlacore.backends.cpu.loops.nest import Nest, lanes_for, read_cost
 from xlacore.backends.cpu.loops.squares import SQUARE_LANES, blocks, is_transposed, lanes_within, rows_of_squares
 from xlacore.backends.cpu.loops.tiles import Span, points, vectors
-from xlacore.codegen.addressing import Array, mask_of
+from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array, mask_of
 from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
@@ -26,7 +26,7 @@ from xlacore.passes.reductions import SEQUENTIAL_TERMS
 from xlacore.rounding import ceil_div
 from xlacore.shape import Dimensions
 
-_ACCUMULATORS, _WIDENED_OPERATIONS = 4, 64
+_ACCUMULATORS, _WIDENED_OPERATIONS, _UNROLLED_OPERATIONS = 4, 64, 256
 
 
 class ReduceNest(Nest):
@@ -88,12 +88,23 @@ class ReduceNest(Nest):
             if per_point < self.instructions_per_point:
                 self.instructions_per_point, self.vector_axis, self.lanes = per_point, axis, lanes
                 self._partner = partner
-        if self._partner is None:
+        self._unrolled = innermost if innermost is not None and self._interleaves_terms(innermost) else None
+        if self._partner is None and self._unrolled is None:
             self._operations *= self.widen(
                 _ACCUMULATORS, self._operations, _WIDENED_OPERATIONS // (1 if self._monoids else 2)
             )
         self.order = sorted(range(axes.first_group), key=lambda axis: axis == self.vector_axis)
         self.bytes_per_point = axes.bytes_read()
+
+    def _interleaves_terms(self, innermost: int) -> bool:
+        """Whether each result's few terms lie side by side. Unrolled, their loads are shared."""
+        axes, axis, terms = self.axes, self.vector_axis, self.axes.sizes[innermost]
+        if axis is None or axis >= axes.first_group or self._partner is not None:
+            return False
+        is_short = terms <= MAX_SHUFFLED_VECTORS and terms * self._operations <= _UNROLLED_OPERATIONS
+        return is_short and any(
+            (access.strides[axis], access.strides[innermost]) == (terms, 1) for access in axes.reads
+        )
 
     def _points(self, origin: Point, point: Point) -> tuple[Point, Point]:
         """The points in the result and in the inputs."""
@@ -146,7 +157,8 @@ class ReduceNest(Nest):
             for total, old, new in zip(totals, before, after, strict=True):
                 total.set(new if mask is None else select(mask, new, old))
 
-        with points(function, {k: span for k, span in reduced.items() if k not in (axis, self._partner)}) as inner:
+        looped = {k: span for k, span in reduced.items() if k not in (axis, self._partner, self._unrolled)}
+        with points(function, looped) as inner:
             if axis in reduced:
                 is_masked = self.prefers_masks(self._operations // 2) or axes.sizes[axis] < 4 * self.lanes
                 for index, tail in vectors(function, reduced[axis], self.lanes, is_masked, scalar_tail=False):
@@ -158,6 +170,9 @@ class ReduceNest(Nest):
                     row,
                 ):
                     add(from_squares, {**inner, partner: row}, ())
+            elif self._unrolled is not None:
+                for term in range(axes.sizes[self._unrolled]):
+                    add(elements, {**inner, self._unrolled: Index.of(term)}, ())
             else:
                 add(elements, inner, ())
         results = [total.get() for total in totals]

@@ -95,22 +95,25 @@ class _Squares:
         if mask is None or has_cheap_masks:
             columns = [pointer.load(lanes, mask) for pointer in self._column_starts(corner, stride)]
         else:
-            # A partial square is copied one element at a time, so that whole ones need no mask.
-            loaded = [Variable(function.constant(0, corner.type, lanes)) for _ in range(lanes)]
-            for is_whole in function.cases(evaluate(function, rows) == lanes, 2):
-                if not is_whole:
-                    last = evaluate(function, self._columns.count - 1)
-                    with function.loop(0, lanes) as column, function.loop(0, evaluate(function, rows)) as row:
-                        element = (corner + values.minimum(last, column) * stride + row).load()
-                        (square + column * lanes + row).store(element)
-                starts = self._column_starts(corner, stride) if is_whole else [square + k * lanes for k in range(lanes)]
-                for variable, pointer in zip(loaded, starts, strict=True):
-                    variable.set(pointer.load(lanes))
-            columns = [variable.get() for variable in loaded]
+            columns = self._columns_without_masks(corner, stride, square)
         transposed = values.transpose([vector.cast(U8) if vector.type is PRED else vector for vector in columns])
         for number, vector in enumerate(transposed[: rows.high]):
             (square + number * lanes).store(vector)
         return square
+
+    def _columns_without_masks(self, corner: Pointer, stride: int, square: Pointer) -> list[Value]:
+        """A partial square is copied one element at a time, so that whole ones need no mask."""
+        function, lanes = corner.function, self._lanes
+        rows, last = evaluate(function, self._rows.count), evaluate(function, self._columns.count - 1)
+        loaded = [Variable(function.constant(0, corner.type, lanes)) for _ in range(lanes)]
+        for is_whole in function.cases(rows == lanes, 2):
+            if not is_whole:
+                with function.loop(0, lanes) as column, function.loop(0, rows) as row:
+                    (square + column * lanes + row).store((corner + values.minimum(last, column) * stride + row).load())
+            starts = self._column_starts(corner, stride) if is_whole else [square + k * lanes for k in range(lanes)]
+            for variable, pointer in zip(loaded, starts, strict=True):
+                variable.set(pointer.load(lanes))
+        return [variable.get() for variable in loaded]
 
     def _column_starts(self, corner: Pointer, stride: int) -> Iterator[Pointer]:
         lanes, count = self._lanes, self._columns.count

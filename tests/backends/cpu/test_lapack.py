@@ -1,0 +1,95 @@
+"""Calls of LAPACK from generated code, against the interpreter's SciPy wrappers and NumPy loops."""
+
+import numpy as np
+import pytest
+from support.platforms import build, client_for, counted_loop, interpret, run
+
+import xlacore as xc
+from xlacore import ops
+from xlacore.hlo.evaluator import Evaluator
+from xlacore.passes.library_calls import use_lapack
+
+DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
+
+
+def normal(rng, dtype, *sizes):
+    real, imag = rng.standard_normal((2, *sizes))
+    return (real + 1j * imag if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+def leaves(value):
+    return [leaf for part in value for leaf in leaves(part)] if isinstance(value, tuple) else [value]
+
+
+def assert_agrees(function, *arguments):
+    computation = build(function, *map(xc.Shape.of, arguments))
+    executable = client_for("cpu").compile(computation)
+    assert " lapack(" in executable.hlo_text()
+    by_host = Evaluator().run(use_lapack(xc.HloModule("m", computation.hlo)).entry, arguments)
+    results = leaves(executable(*arguments)), leaves(by_host), leaves(interpret(function, *arguments))
+    for native, hosted, expected in zip(*results, strict=True):
+        tolerance = 5000 * np.finfo(arguments[0].dtype).eps * np.nanmax(abs(expected), initial=1)
+        np.testing.assert_allclose(native, expected, rtol=0, atol=tolerance)
+        np.testing.assert_allclose(hosted, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("batch", "size"), [((), 1), ((), 3), ((2, 9), 5), ((2,), 19)])
+def test_decompositions(rng, dtype, batch, size):
+    def function(square, tall, wide):
+        return [
+            *(square.apply("eigh", lower=lower) for lower in (True, False)),
+            *(square.apply("eig", left=left, right=right) for left in (True, False) for right in (True, False)),
+            *(x.apply("pivoted-qr") for x in (tall, wide)),
+            *(x.apply("svd", compute_uv=uv, full_matrices=full) for x in (tall, wide) for uv, full in modes),
+        ]
+
+    modes = [(True, True), (True, False), (False, False)]
+    shapes = (size, size), (size + 2, size), (size, 2 * size)
+    assert_agrees(function, *(normal(rng, dtype, *batch, *shape) for shape in shapes))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_large_factorisations(rng, dtype):
+    def function(positive, tall):
+        solves = [
+            ops.triangular_solve(positive, positive if left else tall, left_side=left, lower=lower, transpose_a=how)
+            for left, lower, how in [(True, True, "NO_TRANSPOSE"), (False, True, "ADJOINT"), (True, False, "TRANSPOSE")]
+        ]
+        factors = [ops.cholesky(positive, lower=lower) for lower in (True, False)]
+        return [
+            *solves,
+            *factors,
+            ops.lu(tall),
+            ops.qr(tall),
+            ops.householder_product(ops.qr(tall)[0], ops.qr(tall)[1]),
+        ]
+
+    a = normal(rng, dtype, 2, 101, 101)
+    assert_agrees(function, (a @ a.mT.conj() / 101 + np.eye(101)).astype(dtype), normal(rng, dtype, 2, 120, 101))
+
+
+def test_only_a_matrix_that_fails_gives_nan(rng):
+    a = normal(rng, np.float32, 4, 6, 6)
+    a[1, 2, 0], a[3, 0, 0] = np.nan, np.inf
+    results = run(
+        "cpu",
+        lambda x: [x.apply("eig", left=False, right=True), x.apply("svd", compute_uv=True, full_matrices=False)],
+        a,
+    )
+    for result in leaves(results):
+        assert np.isnan(result[1::2]).all() and np.isfinite(result[::2]).all()
+
+
+def test_a_decomposition_in_a_loop(rng):
+    def function(a):
+        return counted_loop(3, lambda _, x: [x + x.apply("eigh", lower=True)[0][None, :]], a)
+
+    assert_agrees(function, normal(rng, np.float64, 4, 4))
+
+
+def test_users_cannot_name_a_routine():
+    builder = xc.ComputationBuilder(client_for("cpu"), "sly")
+    with pytest.raises(xc.XlaError, match="lapack"):
+        call = builder.parameter(0, "f32[1,2,2]").apply("lapack", call="sgetrf 9 9 @0", shape="(f32[1,2,2])")
+        client_for("cpu").compile(builder.build(call))
