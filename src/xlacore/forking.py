@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from xlacore._ext.monitor import Monitor
+
 _LONGEST_WAIT_SECONDS = 5.0
 
 
@@ -38,7 +40,7 @@ class _Gate:
         self.after_fork()
 
     def after_fork(self) -> None:
-        self._changed = threading.Condition()
+        self._changed = Monitor()
         self._inside = [thread for thread in self._inside if thread == threading.get_ident()]
         self._forks = 0
 
@@ -46,7 +48,7 @@ class _Gate:
     def enter(self) -> Iterator[None]:
         thread = threading.get_ident()
         with self._changed:
-            self._changed.wait_for(lambda: not self._forks or thread in self._inside)
+            self._changed.wait_until(lambda: not self._forks or thread in self._inside)
             self._inside.append(thread)
         try:
             yield
@@ -59,7 +61,7 @@ class _Gate:
         thread = threading.get_ident()
         with self._changed:
             self._forks += 1
-            self._changed.wait_for(lambda: set(self._inside) <= {thread}, _LONGEST_WAIT_SECONDS)
+            self._changed.wait_until(lambda: set(self._inside) <= {thread}, timeout=_LONGEST_WAIT_SECONDS)
 
     def open(self) -> None:
         with self._changed:

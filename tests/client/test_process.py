@@ -43,6 +43,23 @@ def test_ctrl_c_stops_blocked_work(local, kind):
     assert_works(local)
 
 
+def test_ctrl_c_at_any_moment_leaves_the_queues_usable():
+    run_python("""
+        import contextlib, random, signal
+        from xlacore.service.queues import Queue
+
+        queue = Queue("outfeed", set())
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(5000):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 1e-4))
+                while True:
+                    with contextlib.suppress(xc.DeadlineExceededError):
+                        queue.take(None, timeout=1e-6)
+        queue.discard(0)
+    """)
+
+
 def test_ctrl_c_stops_every_replica():
     service = xc.LocalService(xc.LocalClientOptions("cpu", number_of_replicas=3))
     executable = xc.LocalClient(service).compile((work := blocked_work(xc.LocalClient(service), "loop"))[0])

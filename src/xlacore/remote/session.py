@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from xlacore._ext.monitor import POLL_SECONDS
 from xlacore._ext.native import Cancellation
 from xlacore.client.computation import Computation
 from xlacore.client.loading import versioned_handle
@@ -35,7 +36,6 @@ from xlacore.service.interface import ExecutionRequest
 from xlacore.service.local import LocalService
 from xlacore.service.options import LocalClientOptions
 from xlacore.service.profile import ExecutionProfile
-from xlacore.service.queues import POLL_SECONDS
 from xlacore.shape import Shape
 
 Kept = TypeVar("Kept")

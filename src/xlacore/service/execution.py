@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from queue import Empty, SimpleQueue
 
 from xlacore._ext.call import discard_all, fresh_seed
+from xlacore._ext.monitor import POLL_SECONDS
 from xlacore._ext.native import Cancellation
 from xlacore.backends.devices import Buffer
 from xlacore.backends.executable import KernelTime, Run
@@ -22,7 +23,6 @@ from xlacore.service.handles import DeviceHandle
 from xlacore.service.links import Links
 from xlacore.service.profile import ExecutionProfile
 from xlacore.service.program import Program
-from xlacore.service.queues import POLL_SECONDS
 
 # How long to wait for cancelled work. Only a custom call or one enormous kernel takes this long.
 _STOP_SECONDS = 5.0

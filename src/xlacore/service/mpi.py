@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-import threading
 import time
 import traceback
 import weakref
@@ -22,11 +21,12 @@ try:
 except ImportError as error:
     raise UnavailableError(f"replicas over MPI need mpi4py: pip install 'xlacore[mpi]' ({error})") from error
 
+from xlacore._ext.monitor import Monitor
 from xlacore.hlo.environment import Collective
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops.collectives import COLLECTIVES, Groups, groups_of
 from xlacore.service.mpi_group import Group
-from xlacore.service.queues import Poll, wait_until
+from xlacore.service.queues import Poll
 
 # What a rank says at a roll call when it has not come for a collective. A collective's signature is below these.
 _FINISHED, _EXITED, _SPLITTING = (1 << 32) + 0, (1 << 32) + 1, (1 << 32) + 2
@@ -64,7 +64,7 @@ class MpiJob:
         host.Free()
         # MPI matches collectives by their order, so executions that have any take turns.
         self.turns: deque[MpiPeers] = deque()
-        self.turn_ended = threading.Condition(threading.Lock())
+        self.turn_ended = Monitor()
         self._plans: weakref.WeakKeyDictionary[HloComputation, _Plan] = weakref.WeakKeyDictionary()
 
     def start(self, module: HloModule) -> MpiPeers:
@@ -142,7 +142,7 @@ class MpiPeers:
     def _take_turn(self, poll: Poll | None) -> None:
         job = self._job
         with job.turn_ended:
-            wait_until(job.turn_ended, lambda: job.turns[0] is self, poll)
+            job.turn_ended.wait_until(lambda: job.turns[0] is self, poll)
         self._has_turn = True
         for partition in self._plan.partitions:
             if partition not in job.groups:

@@ -2,36 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from xlacore._ext.monitor import Monitor
 from xlacore.errors import DeadlineExceededError, XlaError
 from xlacore.forking import renew_after_fork
 from xlacore.limits import MAX_QUEUED_BYTES, MAX_QUEUED_VALUES
 from xlacore.shape import Shape
 
 Poll = Callable[[], None]  # Raises when the waiter has to give up.
-POLL_SECONDS = 0.05
-
-
-def wait_until(
-    condition: threading.Condition, ready: Callable[[], object], poll: Poll | None, timeout: float | None = None
-) -> bool:
-    """Sleeps on a held condition until `ready()`; False if the time runs out first."""
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
-    while not ready():
-        left = deadline - time.monotonic()
-        if left <= 0:
-            return False
-        condition.wait(min(left, POLL_SECONDS))
-        if poll is not None:
-            poll()  # Before looking again: a cancelled waiter must not take what was meant for the next one.
-    return True
 
 
 class Item(NamedTuple):
@@ -48,7 +31,7 @@ class Queue:
         self.nbytes = 0
         self._occupied = occupied
         self._items: deque[Item] = deque()
-        self._changed = threading.Condition(threading.Lock())
+        self._changed = Monitor()
         self._error: XlaError | None = None
 
     def put(self, item: Item, poll: Poll | None) -> None:
@@ -58,7 +41,7 @@ class Queue:
             return fits or not self._items
 
         with self._changed:
-            wait_until(self._changed, has_room, poll)
+            self._changed.wait_until(has_room, poll)
             self._items.append(item)
             self._account(item.shape.nbytes)
 
@@ -72,7 +55,7 @@ class Queue:
             return bool(self._items)
 
         with self._changed:
-            if not wait_until(self._changed, has_item, poll, timeout):
+            if not self._changed.wait_until(has_item, poll, timeout):
                 raise DeadlineExceededError(f"nothing came to {self.name} within {timeout} s")
             if check is not None:
                 check(self._items[0])

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
+from xlacore._ext.monitor import Monitor
 from xlacore.errors import CancelledError, FailedPreconditionError
 from xlacore.hlo.environment import Collective
 from xlacore.hlo.values import from_leaves
-from xlacore.service.queues import Poll, wait_until
+from xlacore.service.queues import Poll
 
 _SHARED_BYTES = 512 << 10  # From this size, an all-reduce repays waking every replica to do a part of it.
 _BLOCK_BYTES = 256 << 10  # What is folded at a time, so that it is copied to the others from the cache.
@@ -64,7 +64,7 @@ class Rendezvous:
     """
 
     def __init__(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
+        self._changed = Monitor()
         self._waiting: dict[int, _Meeting] = {}  # By replica, while its group is incomplete.
         self._gone: dict[int, bool] = {}  # Replica to whether it failed.
 
@@ -73,7 +73,7 @@ class Rendezvous:
             meeting = self._join(replica_id, collective, destinations)
         try:
             with self._changed:
-                wait_until(self._changed, lambda: self._is_complete(meeting), poll)
+                self._changed.wait_until(lambda: self._is_complete(meeting), poll)
             if replica_id in meeting.working:
                 meeting.work(replica_id, collective)
         except BaseException:
@@ -119,7 +119,7 @@ class Rendezvous:
             interruption = None
             while meeting.working:
                 try:
-                    self._changed.wait()
+                    self._changed.wait_until(lambda: not meeting.working)
                 except BaseException as error:
                     interruption = error
             if interruption is not None:
