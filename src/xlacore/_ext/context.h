@@ -12,7 +12,7 @@ typedef void (*xla_task)(void *closure, int64_t begin, int64_t end);
 
 /* One run's own state. Every field is eight bytes wide. */
 typedef struct xla_context {
-    /* Loops call this about every millisecond of work, on the calling thread; non-zero ends the run with it. */
+    /* Loops and long kernels call this every few milliseconds, on any thread; non-zero ends the run with it. */
     int32_t (*poll)(struct xla_context *);
     /* Covers [0, count) with calls of the task, on any threads, and returns when all are done. */
     void (*parallel_for)(void *pool, xla_task task, void *closure, int64_t count);

@@ -18,7 +18,7 @@ from xlacore.passes.dead_state import drop_dead_state
 from xlacore.passes.flatten import flatten
 from xlacore.passes.fusion import Policy, fuse
 from xlacore.passes.fusion.sharing import share_sliced_kernels
-from xlacore.passes.reductions import split_reduction
+from xlacore.passes.reductions import regroup_in_order, split_reduction
 from xlacore.passes.rewrite import Rule, in_every_region, rewrite_instructions
 from xlacore.passes.schedule import schedule
 from xlacore.passes.simplify import simplify
@@ -58,6 +58,8 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
     if module.config.replica_count > 1:
         yield "combine-all-reduces", _everywhere(combine_all_reduces)
     yield "algorithms", _everywhere(functools.partial(choose_algorithms, selects_directly=policy.selects_directly))
+    if module.config.fast_math:
+        yield "regroup", _each_instruction(regroup_in_order)
     yield "block-reductions", _each_instruction(lambda i: split_reduction(i, policy.block_terms))
     yield "concatenate", _each_instruction(assemble_in_place)
     yield "fuse", functools.partial(fuse, policy=policy)

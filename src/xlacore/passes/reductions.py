@@ -11,15 +11,18 @@ from collections.abc import Callable, Sequence
 
 from xlacore.element_type import F32
 from xlacore.hlo import compose
+from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.indexing import reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import identity, is_order_free, monoids
+from xlacore.rounding import ceil_div
 
 # The most terms that one accumulator takes in turn.
 SEQUENTIAL_TERMS = 128
-_STREAMS = 32
+_STREAMS = _STRETCHES = 32
 _ROW_TERMS = 4096
 _CACHED_BYTES = 256 * 1024
 _PAGE_BYTES = 4096
@@ -51,6 +54,28 @@ def split_reduction(
             x, dimensions = _reduce_blocks(x, dimensions, opcode, block)
         results.append(compose.convert(_reduce(x, initial, dimensions, opcode), own_type))
     return compose.variadic(results)
+
+
+def regroup_in_order(reduce: Instruction) -> Instruction | None:
+    """Folds stretches of a long reduction side by side, and then their totals.
+
+    That is exact only if the reducer is associative and the initial value its identity, as StableHLO assumes.
+    """
+    if reduce.opcode != "reduce" or monoids(reduce["to_apply"]) or finds_extreme(reduce):
+        return None
+    count, dimensions, terms = len(reduce.operands) // 2, reduce["dimensions"], math.prod(reduced_sizes(reduce))
+    inputs, initials = reduce.operands[:count], reduce.operands[count:]
+    kept = other_dimensions(inputs[0].shape.rank, dimensions)
+    sizes, length = pick(inputs[0].shape.dimensions, kept), ceil_div(terms, _STRETCHES)
+    if length < SEQUENTIAL_TERMS or math.prod(sizes) >= _STRETCHES:
+        return None
+    stretches = []
+    for x, initial in zip(inputs, initials, strict=True):
+        rows = compose.reshape(compose.transpose(x, kept + dimensions), [*sizes, terms])
+        padded = compose.pad_in_dim(rows, initial, len(kept), 0, length * _STRETCHES - terms)
+        stretches.append(compose.reshape(padded, [*sizes, _STRETCHES, length]))
+    totals = make("reduce", *stretches, *initials, dimensions=[len(kept) + 1], to_apply=reduce["to_apply"])
+    return make("reduce", *compose.arrays_of(totals), *initials, dimensions=[len(kept)], to_apply=reduce["to_apply"])
 
 
 def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:

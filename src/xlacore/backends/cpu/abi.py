@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
-from xlacore.element_type import S64
+from xlacore.element_type import S32, S64
 
 
 class Status(enum.IntEnum):
@@ -51,8 +51,13 @@ def words(function: Function, values: Sequence[Value | Pointer]) -> Pointer:
     return table
 
 
-def parallel_for(context: Pointer, task: Function, captured: Sequence[Value | Pointer], count: int) -> None:
+def poll(context: Pointer) -> Value:
+    """Not OK from the time that the run is cancelled. Any of the run's threads may ask."""
+    return context.function.call_for(slot(context, Field.POLL).load_pointer(), S32, context)
+
+
+def parallel_for(context: Pointer, task: Function, captured: Sequence[Value | Pointer], count: Value | int) -> None:
     """Runs `task(closure, begin, end)` over `count` items, where the closure is a table of the captured values."""
     function = context.function
     run, pool = (slot(context, field).load_pointer() for field in (Field.PARALLEL_FOR, Field.POOL))
-    function.call(run, pool, function.symbol(task.name), words(function, captured), function.constant(count, S64))
+    function.call(run, pool, function.symbol(task.name), words(function, captured), function.constant(0, S64) + count)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
-from xlacore.backends.cpu.abi import parallel_for, slot
+from xlacore.backends.cpu.abi import Status, parallel_for, poll, slot
 from xlacore.codegen.addressing import Array, bound, evaluate
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Module, PointerTo
@@ -22,6 +22,8 @@ Carried = TypeVar("Carried", Value, Pointer)
 
 # Below this many cycles, waking the pool costs more than it saves.
 PARALLEL_CYCLES = 12_000
+# A section this long looks for a cancel after each stretch of its items, and then leaves the kernel.
+LONG_CYCLES, STRETCH_CYCLES = 100_000_000, 10_000_000
 # A kernel that moves more than this pushes its own results out of every cache, so its stores bypass them.
 CACHED_BYTES = 32 * 1024 * 1024
 # What a kernel may take from the stack, of the 512 KiB that the calling convention allows.
@@ -121,10 +123,23 @@ class Kernel:
             return
         task = self.function = outer.module.function(f"{outer.name}.task", [PointerTo(), S64, S64])
         task.context = self.context
-        yield task.parameters[1], task.parameters[2]
+        _, begin, end = task.parameters
+        if cycles > LONG_CYCLES:
+            stretch = max(int(count * STRETCH_CYCLES / cycles), 1)
+            with task.loop(begin, end, stretch, at_least_once=True) as first:
+                self._leave_if_cancelled()
+                yield first, minimum(first + stretch, end)
+        else:
+            yield begin, end
         captured, self._captured, self.function = self._captured, {}, outer
         self._has_tasks = True
         parallel_for(outer.parameters[-1], task, [value for value, _ in captured.values()], count)
+        if cycles > LONG_CYCLES:
+            self._leave_if_cancelled()
+
+    def _leave_if_cancelled(self) -> None:
+        with self.function.when(poll(self.context()) != Status.OK, unlikely=True):
+            self.function.return_()
 
     @contextmanager
     def parallel(self, count: int, cycles: float) -> Iterator[Index]:

@@ -9,9 +9,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xlacore.backends.cpu.abi import Field, Status, parallel_for, slot, words
+from xlacore.backends.cpu.abi import Field, Status, poll, slot, words
+from xlacore.backends.cpu.copies import SHARED_COPY_BYTES, call_copy
 from xlacore.backends.cpu.emitters import emit_kernel
-from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.kernel import LONG_CYCLES, Kernel
 from xlacore.codegen import subroutines
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
@@ -19,7 +20,7 @@ from xlacore.codegen.memory import Pointer
 from xlacore.codegen.program import Held, ProgramEmitter
 from xlacore.codegen.registers import Small, fits_registers, needs_memory
 from xlacore.codegen.target import Target
-from xlacore.codegen.values import Value, minimum
+from xlacore.codegen.values import Value
 from xlacore.element_type import S32, S64, U8, U32, U64
 from xlacore.errors import UnimplementedError
 from xlacore.hlo import compose
@@ -27,12 +28,11 @@ from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops import make
 from xlacore.passes.buffers import Planner
-from xlacore.rounding import ceil_div
 
 _POLL_CYCLES = 2_000_000
 _OPTIMISED_SIZE = 20_000
 _OPTIMISED_BUFFERS = 400  # All are live at once, and optimising around them takes quadratic time.
-_COPY_CHUNK = 128 * 1024
+_TIGHT_STEP_CYCLES = 4000  # A longer step spends its time in calls, not in the code around them.
 _KERNELS = ("fusion", "lapack")
 
 
@@ -78,7 +78,8 @@ class _CpuProgramEmitter(ProgramEmitter):
         self._constant_numbers: dict[int, int] = {}
         self._budget = Variable(self.function.constant(_POLL_CYCLES, S64))
         self._is_unbounded = False
-        self._has_many_buffers = False
+        self._has_many_buffers = self._has_tight_loop = False
+        self._polled_at = 0.0  # In cycles.
 
     def emit_entry(self, hlo: HloModule) -> None:
         function, entry, program = self.function, hlo.entry, self._program
@@ -95,9 +96,10 @@ class _CpuProgramEmitter(ProgramEmitter):
         if any(subroutine.has_loop for subroutine in function.module.subroutines.values()):
             self._poll()
         function.return_(function.constant(Status.OK, S32))
-        function.is_cold = not function.has_loop and (
-            self.cycles > 20 * function.size or function.size > _OPTIMISED_SIZE or self._has_many_buffers
-        )
+        if self._has_many_buffers:
+            function.is_cold = not self._has_tight_loop
+        elif not function.has_loop:
+            function.is_cold = self.cycles > 20 * function.size or function.size > _OPTIMISED_SIZE
         plan = self.planner.plan(entry)
         program.scratch_size, program.aliases = plan.scratch_size, plan.donations()
         program.may_share = plan.may_share
@@ -142,6 +144,8 @@ class _CpuProgramEmitter(ProgramEmitter):
             raise UnimplementedError(f"the CPU backend cannot generate code for {opcode}")
         if began is not None:
             self._record(instruction, began)
+        if opcode in _KERNELS and max(self.cycles - self._polled_at, self._kernel(instruction).cycles) > LONG_CYCLES:
+            self._poll()  # A long kernel that was cancelled has left its results unwritten.
 
     def _clock(self) -> Value:
         return self.function.call_for(slot(self._context, Field.CLOCK).load_pointer(), S64)
@@ -197,24 +201,18 @@ class _CpuProgramEmitter(ProgramEmitter):
         return self._data(instruction["literal"])
 
     def copy_bytes(self, destination: Pointer, source: Pointer, size: int) -> None:
-        self.cycles += size / 32
-        if size < 2 * _COPY_CHUNK:
-            destination.to(U8).copy_from(source, size)
-            return
-        module = self.function.module
-        task = next((f for name, f in module.functions.items() if name.startswith("copy_chunks.")), None)
-        captured: list[Value | Pointer] = [destination, source, self.function.constant(size, S64)]
-        parallel_for(self._context, task or _copy_task(module), captured, ceil_div(size, _COPY_CHUNK))
+        destination.to(U8).copy_from(source, size)
 
     def copy_unless_same(self, destination: Pointer, source: Pointer, size: int) -> None:
-        if self._has_many_buffers and size < 2 * _COPY_CHUNK:  # No branch: LLVM's time is blocks times live buffers.
-            self.cycles += size / 32
-            destination.to(U8).copy_from(source, (source.address() != destination.address()).cast(S64) * size)
+        self.cycles += size / 32
+        if size >= SHARED_COPY_BYTES or self._has_many_buffers:  # LLVM's time is branches times live buffers.
+            call_copy(self._context, destination, source, size)
         else:
             super().copy_unless_same(destination, source, size)
 
     def end_step(self, cycles: float) -> None:
         function, budget = self.function, self._budget
+        self._has_tight_loop |= cycles < _TIGHT_STEP_CYCLES
         budget.set(budget.get() - int(min(cycles, _POLL_CYCLES)) - 2)
         with function.when(budget.get() < 0, unlikely=True):
             budget.set(function.constant(_POLL_CYCLES, S64))
@@ -222,8 +220,8 @@ class _CpuProgramEmitter(ProgramEmitter):
 
     def _poll(self) -> None:
         self._is_unbounded = True
-        poll = slot(self._context, Field.POLL).load_pointer()
-        self._return_if_failed(self.function.call_for(poll, S32, self._context))
+        self._polled_at = self.cycles
+        self._return_if_failed(poll(self._context))
 
 
 def _as_fusion(instruction: Instruction) -> Instruction:
@@ -231,11 +229,3 @@ def _as_fusion(instruction: Instruction) -> Instruction:
     parameters = [compose.parameter(number, operand.shape) for number, operand in enumerate(instruction.operands)]
     computation = HloComputation.reaching(instruction.opcode, parameters, instruction.with_operands(parameters))
     return make("fusion", *instruction.operands, computation=computation, kind=instruction.opcode)
-
-
-def _copy_task(module: Module) -> Function:
-    task = module.function("copy_chunks", [PointerTo(), S64, S64])
-    closure, begin, end = task.parameters
-    destination, source = (slot(closure, number).load_pointer() + begin * _COPY_CHUNK for number in range(2))
-    destination.copy_from(source, minimum(end * _COPY_CHUNK, slot(closure, 2).load()) - begin * _COPY_CHUNK)
-    return task

@@ -6,6 +6,7 @@ import abc
 import math
 from collections.abc import Mapping, Sequence
 
+from xlacore.backends.cpu.kernel import STRETCH_CYCLES
 from xlacore.backends.cpu.loops.squares import SQUARE_COST, is_transposed
 from xlacore.backends.cpu.loops.tiles import Span, block_near
 from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array
@@ -86,7 +87,7 @@ class Nest(abc.ABC):
         blocks = [1 if axis in self.order else size for axis, size in enumerate(sizes)]
         for axis in self.order:
             blocks[axis] = min(self.least_block(axis), sizes[axis])
-        wanted = math.prod(sizes) * max(_ITEM_CYCLES / self.cycles(), 1 / 512)
+        wanted = math.prod(sizes) * min(max(_ITEM_CYCLES, self.cycles() / 512), STRETCH_CYCLES) / self.cycles()
         for axis in reversed(self.order):
             others = math.prod(blocks) // blocks[axis]
             blocks[axis] = block_near(sizes[axis], int(wanted / others), self.least_block(axis))
