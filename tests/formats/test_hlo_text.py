@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax._src.lib import xla_client
@@ -134,6 +135,67 @@ def test_what_jax_writes_and_xla_dumps(tmp_path):
             np.testing.assert_allclose(actual, wanted, 1e-4)
 
 
+def attention(x):
+    heads = x.reshape(2, 3, 2, 2)
+    return jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", heads, heads)), heads).var()
+
+
+OPTIMISED = {
+    "transpose": lambda x: jnp.sin(x.reshape(2, 3, 4).transpose(2, 0, 1)).reshape(4, 6) + 1,
+    "attention": jax.grad(attention),
+    "pooling": jax.grad(lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (2, 2), (2, 2), "VALID").sum()),
+    "scan": lambda x: jax.lax.scan(lambda c, row: (c + row, c * row), x[0], x)[1],
+    "switch": lambda x: jax.lax.switch(x[0, :3].argmax(), [lambda: x.T, lambda: x.T + 1, lambda: -x.T]),
+    "sort": lambda x: jnp.argsort(x, 0) + jax.lax.top_k(x.T, 1)[1].T,
+    "scatter": lambda x: x.at[:, x[0].argsort()[:3]].add(x[:, ::2]),
+    "solve": lambda x: jnp.linalg.solve(x[:, :4] + 4 * jnp.eye(4), x[:, 4:]),
+    "view": lambda x: x.T.view(jnp.uint8),
+}
+
+
+@pytest.mark.parametrize("name", OPTIMISED)
+def test_what_xla_has_optimised(name):
+    x = np.random.default_rng(0).standard_normal((4, 6), np.float32)
+    compiled = jax.jit(OPTIMISED[name]).lower(x).compile()
+    inline = xla_client.hlo.HloPrintOptions.canonical()
+    inline.print_large_constants = inline.print_backend_config = True
+    client = client_for("cpu")
+    for text in (compiled.as_text(), xla_client.hlo.hlo_module_from_text(compiled.as_text()).to_string(inline)):
+        np.testing.assert_allclose(client.compile(client.load_hlo(text))(x), compiled(x), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("source", ["s32[2,3,4]{2,1,0}", "s32[2,3,4]{0,2,1}", "s32[2,3,4]{1,0,2}"])
+@pytest.mark.parametrize(
+    "target", ["s32[4,6]{1,0}", "s32[4,2,3]{1,2,0}", "s32[3,4,2]{2,0,1}", "u32[24]", "s8[8,12]{0,1}", "s64[3,4]{0,1}"]
+)
+def test_a_bitcast_reads_the_same_memory(source, target):
+    def over(memory, shape):
+        return np.ndarray(shape.dimensions, shape.dtype, memory, 0, np.multiply(shape.strides, shape.dtype.itemsize))
+
+    memory, client = np.random.default_rng(0).bytes(96), client_for("interpreter")
+    x, expected = over(memory, xc.Shape.parse(source)), over(memory, xc.Shape.parse(target))
+    for operand in ("x", "t#1"):
+        text = f"""e {{ s = s32[] constant(0)  x = {source} parameter(0)  t = (s32[], {source}) tuple(s, x)
+                        y = {target} bitcast({operand}) }}"""
+        assert_matches(client.compile(client.load_hlo(text))(x), expected)
+
+
+def test_computations_written_in_place():
+    client = client_for("interpreter")
+    computation = client.load_hlo("""e {
+        x = f32[2,2] parameter(0)
+        y = f32[2] fusion(x), calls={
+            x = f32[2,2] parameter(0)
+            z = f32[] constant(1)
+            y = f32[2] reduce(x, z), to_apply={ x = f32[] parameter(0) y = f32[] parameter(1) z = f32[] add(x, y) },
+                dimensions={0}
+        }, kind=kLoop
+    }""")
+    assert client.compile(computation)(np.float32([[1, 2], [3, 4]])).tolist() == [5, 7]
+    with pytest.raises(xc.InvalidArgumentError, match="nest at most 64"):
+        parse_hlo("e { " + "y = f32[] call(), to_apply={ " * 10_000)
+
+
 def test_tokens_leave_the_signature_and_aliases_donate():
     entry = parse_hlo("""
         HloModule m, input_output_alias={ {1}: (1, {}, may-alias) }
@@ -172,6 +234,9 @@ def test_compact_replica_groups():
         ("f32[3] abs(x)", xc.InvalidArgumentError, r"is f32\[2\], but the text declares f32\[3\]"),
         ("f32[2] reverse(x), dimensions=0", xc.InvalidArgumentError, "dimensions must be a sequence of integers"),
         ("f32[2] call(x), to_apply=f", xc.InvalidArgumentError, "computation f is not defined"),
+        ("f32[2] call(x), to_apply={ y = f32[2] abs(x) }", xc.InvalidArgumentError, "abs: the operand x is not"),
+        ("f32[3] bitcast(x)", xc.InvalidArgumentError, r"as many bytes as f32\[3\]"),
+        ("f32[1,2]{1,0:T(8,128)} bitcast(x)", xc.UnimplementedError, "tiled layouts"),
         ("f32[20] constant({...})", xc.InvalidArgumentError, "elided.*xla_dump_large_constants"),
         ("f32[2] stochastic-convert(x, x)", xc.UnimplementedError, "stochastic-convert"),
         ("pred[2] compare(x, x), direction=LT, order=PECULIAR", xc.UnimplementedError, "PECULIAR"),

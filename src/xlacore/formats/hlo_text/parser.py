@@ -7,16 +7,17 @@ import re
 from collections.abc import Mapping
 
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError, XlaError
+from xlacore.formats.hlo_text.bitcast import bitcast
 from xlacore.formats.hlo_text.fields import Line
 from xlacore.formats.hlo_text.literals import read_literal
 from xlacore.formats.hlo_text.translate import translate
 from xlacore.formats.scanner import STRING, Scanner, as_text, token, unquote
 from xlacore.formats.signatures import shape_without_tokens, without_tokens
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
-from xlacore.limits import MAX_INSTRUCTIONS
+from xlacore.limits import MAX_COMPUTATION_NESTING, MAX_INSTRUCTIONS
 from xlacore.shape import Shape, read_shape
 
 _NAME = r"%?([A-Za-z_][\w.\-]*+)"
@@ -38,11 +39,26 @@ _SCALAR_LITERAL = token(r"[\w.+\-]++(?:\(\w++\))?")
 _OP_NAME = re.compile(rf"op_name\s*+=\s*+({STRING})")
 _ALIASED_PARAMETER = re.compile(r"\(\s*+(\d{1,9})\s*+,")
 _SUFFIX = re.compile(r"\.\d++$")
+_TILED = re.compile(r":[^}]*?T\(")
+_CALLEE = token(_NAME)
+_CALLEE_KEYS = frozenset({
+    "to_apply", "calls", "condition", "body", "select", "scatter", "true_computation", "false_computation",
+})  # fmt: skip
+_CALLEE_LIST_KEYS = frozenset({"branch_computations", "called_computations"})
 
 
 def parse_hlo(text: str | bytes) -> HloModule:
     """The module's entry, with all that it calls."""
     return _Parser(as_text(text)).read_module()
+
+
+@dataclasses.dataclass
+class _Scope:
+    """What one computation has defined so far, by name."""
+
+    values: dict[str, Instruction] = dataclasses.field(default_factory=dict)
+    shape_positions: dict[str, int] = dataclasses.field(default_factory=dict)  # Only the text has their layouts.
+    transfers: dict[str, Line] = dataclasses.field(default_factory=dict)  # Each send and recv, for its "-done".
 
 
 class _Parser(Scanner):
@@ -51,6 +67,7 @@ class _Parser(Scanner):
         self._computations: dict[str, HloComputation] = {}
         self._module_fields: Mapping[str, str] = {}
         self._count = 0
+        self._depth = 0
 
     def read_module(self) -> HloModule:
         if len(self.text) > 8 * MAX_INSTRUCTIONS and self.text.count(" = ") > MAX_INSTRUCTIONS:
@@ -64,6 +81,7 @@ class _Parser(Scanner):
                 if start[2] in self._computations or (start[1] and entry):
                     self.fail(f"{'ENTRY' if start[1] and entry else start[2]} is defined twice", start.start(2))
                 last = self._computations[start[2]] = self._read_computation(_SUFFIX.sub("", start[2]))
+                self._read_fields()
                 entry = last if start[1] else entry
         try:
             return self._finish(header[1] if header else "module", entry or last)
@@ -106,8 +124,8 @@ class _Parser(Scanner):
             self.require("->")
             self._read_shape()
         self.require("{")
-        values: dict[str, Instruction] = {}
-        transfers: dict[str, Line] = {}
+        scope = _Scope()
+        values = scope.values
         root = last = None
         while last is None or not self.take("}"):
             is_root, result = (start := self.expect(_INSTRUCTION, "an instruction")).groups()
@@ -116,16 +134,16 @@ class _Parser(Scanner):
             self._count += 1
             if self._count > MAX_INSTRUCTIONS:
                 self._refuse_size()
+            scope.shape_positions[result] = self.position
             shape = self._read_shape()
             opcode = self.expect(_OPCODE, "an opcode and '('")
             try:
-                last = values[result] = self._read_instruction(result, opcode[1], shape, values, transfers)
+                last = values[result] = self._read_instruction(result, opcode[1], shape, scope)
             except XlaError as error:
                 self.reraise(error, opcode.start(1), "" if str(error).startswith(opcode[1]) else f"{opcode[1]}: ")
             root = last if is_root else root
-        self._read_fields()
         try:
-            return HloComputation(name, post_order(values.values(), lambda i: i.operands), root or last)
+            return HloComputation(name, post_order(values.values(), operands_of), root or last)
         except XlaError as error:
             self.reraise(error, self.position - 1)
 
@@ -137,9 +155,7 @@ class _Parser(Scanner):
             self.reraise(error, self.position)
         return shape
 
-    def _read_instruction(
-        self, name: str, opcode: str, shape: Shape, values: dict[str, Instruction], transfers: dict[str, Line]
-    ) -> Instruction:
+    def _read_instruction(self, name: str, opcode: str, shape: Shape, scope: _Scope) -> Instruction:
         if opcode == "parameter":
             number = int(self.expect(_NUMBER, "the parameter's number")[1])
             given = _OP_NAME.search(self._read_fields().get("metadata", ""))
@@ -150,23 +166,37 @@ class _Parser(Scanner):
             self._read_fields()
             return constant
         names = self._read_operands()
-        operands = [values.get(operand) or _element(operand, values) for operand in names]
+        operands = [scope.values.get(operand) or _element(operand, scope.values) for operand in names]
         line = Line(opcode, shape.row_major(), operands, self._read_fields(), self._computations, self._module_fields)
         if opcode in ("send", "recv"):
             if line.fields.get("is_host_transfer") == "true":
                 raise UnimplementedError("transfers to and from the host are not supported; use infeed and outfeed")
             # Data leaves when its transfer starts, and arrives when it is awaited.
-            transfers[name] = line
+            scope.transfers[name] = line
             return translate(line) if opcode == "send" else line.operand()
         if opcode in ("send-done", "recv-done"):
-            started = transfers.get(names[0]) if names else None
+            started = scope.transfers.get(names[0]) if names else None
             if started is None or started.opcode != opcode[:4]:
                 raise InvalidArgumentError(f"its operand must be a {opcode[:4]}")
             result = operands[0] if opcode == "send-done" else translate(dataclasses.replace(started, shape=line.shape))
+        elif opcode == "bitcast":
+            require(len(names) == 1, "takes 1 operand; got {}", len(names))
+            result = bitcast(operands[0], self._layout_of(names[0], scope), self._layout_of(name, scope))
         else:
             result = translate(line)
         require(result.shape == line.shape, "the result is {}, but the text declares {}", result.shape, line.shape)
         return result
+
+    def _layout_of(self, name: str, scope: _Scope) -> Shape:
+        """A value's shape as it was declared."""
+        stem, *indices = name.split("#")
+        shape, end = read_shape(self.text, start := scope.shape_positions[stem])
+        if _TILED.search(self.text, start, end):
+            raise UnimplementedError("tiled layouts are not supported; load the program from before its optimisation")
+        for index in indices:
+            require(int(index) < len(shape.elements), "{:.60} is declared as {}", stem, shape)
+            shape = shape.elements[int(index)]
+        return shape
 
     def _read_operands(self) -> list[str]:
         if plain := self.accept(_PLAIN_OPERANDS):
@@ -203,13 +233,40 @@ class _Parser(Scanner):
     def _read_fields(self) -> dict[str, str]:
         fields = {}
         while key := self.accept(_KEY):
-            start = self.position
-            while self.accept(_PLAIN_VALUE) and self.text.startswith(("{", "(", "["), self.position):
-                self.skip_group()
-            if self.position == start:
-                self.unexpected(f"the value of {key[1]}")
-            fields[key[1]] = self.text[start : self.position]
+            if key[1] in _CALLEE_KEYS:
+                fields[key[1]] = self._read_callee(key[1])
+            elif key[1] in _CALLEE_LIST_KEYS:
+                fields[key[1]] = self._read_callees(key[1])
+            else:
+                fields[key[1]] = self._read_value(key[1])
         return fields
+
+    def _read_callee(self, key: str) -> str:
+        """A computation's name. One that is written in place gets a name that no other can have."""
+        if self.peek() != "{":
+            return self.expect(_CALLEE, "a computation")[1]
+        if self._depth >= MAX_COMPUTATION_NESTING:
+            self.fail(f"computations nest at most {MAX_COMPUTATION_NESTING} deep")
+        name = str(self.position)
+        self._depth += 1
+        self._computations[name] = self._read_computation(key)
+        self._depth -= 1
+        return name
+
+    def _read_callees(self, key: str) -> str:
+        names: list[str] = []
+        self.require("{")
+        while self.another("}", not names):
+            names.append(self._read_callee(key))
+        return f"{{{','.join(names)}}}"
+
+    def _read_value(self, key: str) -> str:
+        start = self.position
+        while self.accept(_PLAIN_VALUE) and self.text.startswith(("{", "(", "["), self.position):
+            self.skip_group()
+        if self.position == start:
+            self.unexpected(f"the value of {key}")
+        return self.text[start : self.position]
 
 
 def _element(name: str, values: Mapping[str, Instruction]) -> Instruction:
