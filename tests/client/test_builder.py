@@ -230,3 +230,11 @@ def test_every_function_is_documented_and_typed():
 def test_a_call_needs_a_computation(builder):
     with pytest.raises(xc.InvalidArgumentError, match="call: needs a computation"):
         ops.call(builder)
+
+
+@pytest.mark.parametrize("kind", [complex, np.complex128])
+def test_equal_scalars_keep_the_signs_of_their_zeros(builder, kind):
+    x = builder.parameter(0, "c128[]")
+    scalars = [kind(complex(-4, 0.0)), kind(complex(-4, -0.0)), kind(complex(0.0, 4)), kind(complex(-0.0, 4))]
+    chosen = value_of(builder.build(ops.tuple(*(ops.select(True, scalar, x) for scalar in scalars))), np.complex128(0))
+    assert np.array(chosen).tobytes() == np.array(scalars).tobytes()

@@ -35,7 +35,7 @@ def constant(literal: Any) -> Instruction:
 def scalar(value: complex, element_type: ElementType) -> Instruction:
     """A constant of rank 0. Floats round to the type; an integer must fit."""
     # Equal numbers can differ in the sign of a zero, which only their text tells apart.
-    literal = _scalar_literal(value, element_type, None if value and type(value) is not complex else repr(value))
+    literal = _scalar_literal(value, element_type, None if value and not isinstance(value, complex) else repr(value))
     return Instruction(_CONSTANT, (), {"literal": literal}, array_shape(element_type, ()))
 
 
