@@ -1,4 +1,5 @@
 import os
+import pickle
 import random
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from support.snapshots import BLOCK, load_message, mutated, sample_message, sample_module
 
-from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
+from xlacore.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError, UnimplementedError
 from xlacore.formats.protobuf import load_messages
 from xlacore.formats.snapshot import SessionModule
 from xlacore.formats.snapshot.envelope import seal
@@ -117,7 +118,7 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     def full_disk(_):
         raise OSError(28, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(ResourceExhaustedError, match=r"No space.*model"):
         patch.setattr(os, "fsync", full_disk)
         SessionModule(sample_module()).save(path)
     assert path.read_bytes() == b"earlier"
@@ -125,8 +126,27 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     SessionModule(sample_module()).save(path)
     check_is_sample(SessionModule.load(path))
     assert path.stat().st_mode & 0o777 == 0o640
-    with pytest.raises(FileNotFoundError, match=r"missing/model"):
-        SessionModule(sample_module()).save(tmp_path / "missing" / "model")
+
+
+@pytest.mark.parametrize("use", [SessionModule.load, lambda path: SessionModule(sample_module()).save(path)])
+def test_a_bad_path_is_both_xlacores_error_and_pythons(tmp_path, use):
+    (tmp_path / "file").touch()
+    for path, status, kind in [
+        (tmp_path / "missing" / "model", NotFoundError, FileNotFoundError),
+        (tmp_path, InvalidArgumentError, IsADirectoryError),
+        (tmp_path / "file" / "model", InvalidArgumentError, NotADirectoryError),
+    ]:
+        with pytest.raises(kind) as python:
+            path.read_bytes()
+        with pytest.raises(status) as ours:
+            use(path)
+        for error in (ours.value, pickle.loads(pickle.dumps(ours.value))):
+            assert isinstance(error, kind)
+            assert isinstance(error, status)
+            assert (error.errno, str(error)) == (python.value.errno, str(python.value))
+    for no_path in (None, 0, FORMAT_1.read_bytes(), "a\0b"):
+        with pytest.raises(InvalidArgumentError, match="expected a file's path"):
+            use(no_path)
 
 
 def test_another_process_loads_it_with_pure_python_protobuf():

@@ -336,6 +336,11 @@ def test_the_token_never_leaves_the_machine_in_the_clear(monkeypatch):
             connection._open_channel(address, None)
 
 
+def test_a_missing_file_of_certificates_is_named(tmp_path):
+    with pytest.raises(xc.NotFoundError, match=r"No such file.*authority\.pem"):
+        xc.connect("localhost:1", TOKEN, tmp_path / "authority.pem")
+
+
 @pytest.mark.parametrize("listening", [False, True])
 def test_a_port_without_a_server_is_unavailable(monkeypatch, listening):
     monkeypatch.setattr(connection, "_CONNECT_SECONDS", 0.3)

@@ -9,7 +9,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,6 +23,7 @@ from xlacore.errors import (
     UnavailableError,
     XlaError,
 )
+from xlacore.formats.files import read_file
 from xlacore.remote import TOKEN_VARIABLE
 from xlacore.remote.payload import Incoming, Outgoing
 from xlacore.remote.protocol import (
@@ -220,5 +220,5 @@ def _open_channel(address: str, root_certificates: bytes | str | os.PathLike[str
     if isinstance(root_certificates, str) and "-----BEGIN" in root_certificates:
         root_certificates = root_certificates.encode()
     elif not isinstance(root_certificates, bytes | None):
-        root_certificates = Path(root_certificates).read_bytes()
+        root_certificates = read_file(root_certificates)
     return grpc.secure_channel(target, grpc.ssl_channel_credentials(root_certificates), options)

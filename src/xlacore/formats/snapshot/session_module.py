@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from xlacore.errors import InvalidArgumentError
-from xlacore.formats.files import atomic_write
+from xlacore.formats.files import atomic_write, read_file
 from xlacore.formats.snapshot.envelope import Envelope, seal
 from xlacore.formats.snapshot.message import decode, encode
 from xlacore.hlo.ir import HloModule
@@ -50,8 +50,7 @@ class SessionModule:
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> SessionModule:
-        with open(path, "rb") as file:
-            return SessionModule.from_bytes(file.read())
+        return SessionModule.from_bytes(read_file(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SessionModule.from_bytes, (self.to_bytes(),)
