@@ -12,8 +12,8 @@ from typing import Any
 from xlacore.client.computation import Computation
 from xlacore.client.loading import ComputationSource, versioned_handle
 from xlacore.errors import InvalidArgumentError
-from xlacore.formats.signatures import without_tokens
 from xlacore.hlo import compose
+from xlacore.hlo.tokens import without_tokens
 from xlacore.service.handles import ChannelHandle, DeviceHandle, ExecutionHandle, GlobalData
 from xlacore.service.interface import ExecutionRequest, ServiceInterface
 from xlacore.service.profile import ExecutionProfile

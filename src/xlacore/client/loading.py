@@ -9,8 +9,8 @@ from xlacore._ext.pool import DefaultFloatMode
 from xlacore.client.computation import Computation
 from xlacore.errors import InvalidArgumentError
 from xlacore.forking import no_fork
-from xlacore.formats.signatures import without_tokens
 from xlacore.hlo.ir import HloComputation, HloModule
+from xlacore.hlo.tokens import without_tokens
 from xlacore.service.tracker import ComputationHandle, ComputationTracker, VersionedComputationHandle
 from xlacore.shape import ProgramShape
 

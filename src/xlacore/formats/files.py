@@ -62,16 +62,17 @@ def _reporting(path: str | os.PathLike[str]) -> Iterator[Path]:
     except XlaError:
         raise
     except OSError as error:
-        raise _file_error(type(error), error.errno, error.strerror or str(error), os.fspath(path)) from None
+        raise _file_error(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
-def _file_error(kind: type[OSError], number: int | None, reason: str, path: str) -> OSError:
-    return _both(kind, _STATUSES.get(number, FailedPreconditionError))(number, reason, path)
+def _file_error(number: int | None, reason: str, path: str) -> OSError:
+    return _error_class(number)(number, reason, path)
 
 
 @functools.cache
-def _both(kind: type[OSError], status: type[XlaError]) -> type[OSError]:
+def _error_class(number: int | None) -> type[OSError]:
     def for_pickle(error: OSError) -> object:  # It could not find this class by its name.
-        return _file_error, (kind, error.errno, error.strerror, error.filename)
+        return _file_error, (number, error.strerror, error.filename)
 
-    return type(kind.__name__, (kind, status), {"__reduce__": for_pickle})
+    builtin = type(OSError(number, ""))
+    return type(builtin.__name__, (builtin, _STATUSES.get(number, FailedPreconditionError)), {"__reduce__": for_pickle})

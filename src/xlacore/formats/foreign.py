@@ -11,8 +11,8 @@ from xlacore.errors import UnimplementedError
 from xlacore.formats import lapack
 from xlacore.formats.mlir.attributes import AttributeReader
 from xlacore.formats.mlir.values import Dictionary
-from xlacore.formats.signatures import pack, unpack
 from xlacore.hlo import compose
+from xlacore.hlo.compose import unpack, variadic
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
@@ -70,7 +70,7 @@ def custom_call(call: CustomCall) -> Instruction:
 
 
 def _mark(call: CustomCall) -> Instruction:
-    marked = pack(call.operands)
+    marked = variadic(call.operands)
     if marked.shape != call.shape:
         raise UnimplementedError(PARTITIONED)
     return marked
@@ -90,14 +90,14 @@ def _approximate_top_k(call: CustomCall) -> Instruction:
     kept = next(call.shape.leaves(), call.shape)
     require(kept.rank == inputs[0].shape.rank, "ApproxTopK cannot give {} from {}", call.shape, inputs[0].shape)
     count = kept.dimensions[dimension]
-    return pack([compose.slice_in_dim(x, 0, count, dimension) for x in unpack(ordered, len(inputs))])
+    return variadic([compose.slice_in_dim(x, 0, count, dimension) for x in unpack(ordered, len(inputs))])
 
 
 _MEANINGS: Meanings = {
     **dict.fromkeys(_MARKS, _mark),
     **dict.fromkeys(_UNARY, lambda call: make(_UNARY[call.target], *call.operands)),
     **dict.fromkeys(("TopK", "mhlo.topk"), _top_k),
-    "dce_sink": lambda _: pack([]),  # It only keeps JAX from dropping a value.
+    "dce_sink": lambda _: variadic([]),  # It only keeps JAX from dropping a value.
     "ApproxTopK": _approximate_top_k,
 }
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from xlacore.element_type import S32
 from xlacore.errors import UnimplementedError
 from xlacore.formats.mlir.values import Dictionary
-from xlacore.formats.signatures import elements, pack, unpack
 from xlacore.hlo import compose
+from xlacore.hlo.compose import elements, unpack, variadic
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
@@ -34,7 +34,7 @@ def translate(target: str, operands: Operands, shape: Shape, config: Dictionary)
         )
     declared, results = list(shape.leaves()), list(routine(operands, config))
     results += [None] * (len(declared) - len(results))
-    return pack([result or compose.full(0, leaf) for result, leaf in zip(results, declared, strict=False)])
+    return variadic([result or compose.full(0, leaf) for result, leaf in zip(results, declared, strict=False)])
 
 
 def _is(config: Dictionary, name: str, letter: str) -> bool:
@@ -82,14 +82,10 @@ def _ormqr(operands: Operands, config: Dictionary) -> Results:
     require(len(operands) == 3 and operands[0].shape.rank >= 2, "ormqr takes reflectors, their scales and a matrix")
     a, taus, other = operands
     *_, rows, columns = a.shape.dimensions
-    none = [0] * a.shape.rank
-    square = make(
-        "pad", a, compose.scalar(0, a.shape.element_type), low=none, high=[*none[1:], rows - columns], interior=none
-    )
+    square = compose.pad_in_dim(a, compose.scalar(0, a.shape.element_type), a.shape.rank - 1, 0, rows - columns)
     q = make("householder-product", square, taus)
     if config.of(bool, "transpose"):
-        q = compose.transpose(q, [*range(a.shape.rank - 2), a.shape.rank - 1, a.shape.rank - 2])
-        q = make("complex", make("real", q), make("negate", make("imag", q))) if q.shape.element_type.is_complex else q
+        q = compose.conjugate(compose.transpose(q, [*range(a.shape.rank - 2), a.shape.rank - 1, a.shape.rank - 2]))
     return [compose.matmul(q, other) if config.of(bool, "left") else compose.matmul(other, q)]
 
 

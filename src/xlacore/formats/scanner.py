@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import ClassVar, NoReturn
 
-from xlacore.errors import InvalidArgumentError, XlaError
+from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, XlaError
+from xlacore.limits import MAX_INSTRUCTIONS
 
 # Possessive throughout, so that no pattern built from these backtracks.
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
@@ -123,6 +124,9 @@ class Scanner:
         if not self.peek():
             self.fail(f"expected {what}, but the text ends here")
         self.fail(f"expected {what}; got {self.text[self.position : self.position + 40].splitlines()[0]!r}")
+
+    def refuse_size(self) -> NoReturn:
+        self.fail(f"a program has at most {MAX_INSTRUCTIONS:,} instructions", kind=ResourceExhaustedError)
 
     def fail(self, message: str, position: int | None = None, kind: type[XlaError] = InvalidArgumentError) -> NoReturn:
         position = self.position if position is None else position

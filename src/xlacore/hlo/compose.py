@@ -90,15 +90,29 @@ def pad_in_dim(
     return make("pad", x, value, low=lows, high=highs, interior=interiors)
 
 
-def variadic(arrays: Sequence[Instruction]) -> Instruction:
-    """The value of a variadic op: one array bare, and several as a tuple."""
-    return arrays[0] if len(arrays) == 1 else make("tuple", *arrays)
+def conjugate(x: Instruction) -> Instruction:
+    return make("complex", make("real", x), make("negate", make("imag", x))) if x.shape.element_type.is_complex else x
+
+
+def variadic(values: Sequence[Instruction]) -> Instruction:
+    """Several values as one, as a variadic op gives them: one bare, and any other number as a tuple."""
+    return values[0] if len(values) == 1 else make("tuple", *values)
+
+
+def unpack(value: Instruction, count: int) -> Sequence[Instruction]:
+    """The inverse of `variadic`, for values that may be tuples themselves."""
+    return (value,) if count == 1 else elements(value)
 
 
 def arrays_of(value: Instruction) -> list[Instruction]:
-    """The inverse of `variadic`."""
-    if value.shape.is_array:
-        return [value]
+    """The inverse of `variadic`, for arrays."""
+    return [value] if value.shape.is_array else list(elements(value))
+
+
+def elements(value: Instruction) -> Sequence[Instruction]:
+    """The elements of a tuple."""
+    if value.opcode == "tuple":
+        return value.operands
     return [make("get-tuple-element", value, index=k) for k in range(len(value.shape.elements))]
 
 

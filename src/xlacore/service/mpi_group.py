@@ -14,12 +14,10 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
-from numpy.typing import NDArray
 
 from xlacore.hlo.environment import Collective
+from xlacore.literal import Array
 from xlacore.service.queues import Poll
-
-Array = NDArray[Any]
 
 _ROLL_CALL_BYTES = 512  # A word of eight bytes, and room for small operands.
 _GATHERED_BYTES = 128 << 10  # Up to this, one step in which every rank gets all operands beats two steps.

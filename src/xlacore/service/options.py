@@ -75,11 +75,11 @@ class LocalClientOptions:
 
     def check(self) -> None:
         """Raises for a value that no client could have."""
-        checked_count("number_of_replicas", self.number_of_replicas, MAX_DEVICES)
+        _check_count("number_of_replicas", self.number_of_replicas, MAX_DEVICES)
         if self.intra_op_parallelism_threads != -1:
-            checked_count("intra_op_parallelism_threads, unless -1,", self.intra_op_parallelism_threads, MAX_THREADS)
+            _check_count("intra_op_parallelism_threads, unless -1,", self.intra_op_parallelism_threads, MAX_THREADS)
         if self.device_count is not None:
-            checked_count("device_count", self.device_count, MAX_DEVICES)
+            _check_count("device_count", self.device_count, MAX_DEVICES)
         if self.allowed_devices is not None and not self.allowed_devices:
             raise InvalidArgumentError("allowed_devices cannot be empty")
 
@@ -88,7 +88,6 @@ class LocalClientOptions:
         return f"LocalClientOptions({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
-def checked_count(name: str, value: Any, most: int) -> int:
+def _check_count(name: str, value: Any, most: int) -> None:
     if not hasattr(value, "__index__") or not 1 <= value <= most:
         raise InvalidArgumentError(f"{name} must be an integer from 1 to {most}; got {value!r}")
-    return operator.index(value)

@@ -20,9 +20,6 @@ class ExecutionProfile:
     flop_count: int = 0
     kernels: list[KernelTime] = field(default_factory=list)  # Of the first replica, slowest first.
 
-    def fill_from(self, other: ExecutionProfile) -> None:
-        vars(self).update(vars(other), per_kernel=self.per_kernel)
-
     def __str__(self) -> str:
         compiled = "cached" if self.compilation_cache_hit else f"{self.compile_time_ms:.2f} ms"
         gigaflops = self.flop_count / max(self.compute_time_ns, 1)

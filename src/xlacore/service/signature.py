@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xlacore.errors import InvalidArgumentError
-from xlacore.formats.signatures import without_tokens
 from xlacore.hlo.config import DebugOptions, HloModuleConfig
 from xlacore.hlo.ir import HloComputation, HloModule
+from xlacore.hlo.tokens import without_tokens
 from xlacore.shape import Shape, as_shape
 
 

@@ -176,7 +176,7 @@ def _reachable_part(module: HloModule) -> HloModule:
         new: dict[Instruction, Instruction] = {}
         for old in computation.instructions:
             if old in live:
-                rebuilt = old.with_operands(new[operand] for operand in old.operands)
+                rebuilt = old.remapped(new)
                 new[old] = rebuilt.with_called(pruned.__getitem__) if old.called else rebuilt
         pruned[computation] = HloComputation(
             computation.name, new.values(), new[computation.root], computation.result_layout

@@ -11,7 +11,7 @@ from xlacore.client.builder import ComputationBuilder, Op, builder_of
 from xlacore.client.computation import Computation
 from xlacore.errors import InvalidArgumentError
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import HloComputation
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
 from xlacore.shape import Shape
@@ -23,11 +23,8 @@ Padding: TypeAlias = Literal["SAME", "VALID"] | Sequence[tuple[int, int]]
 def apply(opcode: str, /, *operands: Any, builder: ComputationBuilder | None = None, **attributes: Any) -> Op:
     """Adds one instruction. Operands that are not ops become constants."""
     builder = builder or builder_of(opcode, operands)
-    return builder.add(make(opcode, *instructions(opcode, builder, operands), **attributes))
-
-
-def instructions(opcode: str, builder: ComputationBuilder, operands: Sequence[Any]) -> list[Instruction]:
-    return [builder.unwrap(x) if isinstance(x, Op) else compose.lift(x, None, opcode) for x in operands]
+    instructions = [builder.unwrap(x) if isinstance(x, Op) else compose.lift(x, None, opcode) for x in operands]
+    return builder.add(make(opcode, *instructions, **attributes))
 
 
 def checked(opcode: str, op: Op) -> Op:

@@ -6,17 +6,17 @@ import dataclasses
 import re
 from collections.abc import Mapping
 
-from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError, XlaError
+from xlacore.errors import InvalidArgumentError, UnimplementedError, XlaError
 from xlacore.formats.hlo_text.bitcast import bitcast
 from xlacore.formats.hlo_text.fields import Line
 from xlacore.formats.hlo_text.literals import read_literal
 from xlacore.formats.hlo_text.translate import translate
 from xlacore.formats.scanner import STRING, Scanner, as_text, token, unquote
-from xlacore.formats.signatures import shape_without_tokens, without_tokens
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
+from xlacore.hlo.tokens import shape_without_tokens, without_tokens
 from xlacore.limits import MAX_COMPUTATION_NESTING, MAX_INSTRUCTIONS
 from xlacore.shape import Shape, read_shape
 
@@ -71,7 +71,7 @@ class _Parser(Scanner):
 
     def read_module(self) -> HloModule:
         if len(self.text) > 8 * MAX_INSTRUCTIONS and self.text.count(" = ") > MAX_INSTRUCTIONS:
-            self._refuse_size()
+            self.refuse_size()
         if header := self.accept(_MODULE):
             self._module_fields = self._read_fields()
         entry = last = None
@@ -87,9 +87,6 @@ class _Parser(Scanner):
             return self._finish(header[1] if header else "module", entry or last)
         except XlaError as error:
             self.reraise(error, header.start(1) if header else 0)
-
-    def _refuse_size(self) -> None:
-        self.fail(f"a program has at most {MAX_INSTRUCTIONS:,} instructions", kind=ResourceExhaustedError)
 
     def _finish(self, name: str, entry: HloComputation) -> HloModule:
         """Applies what the header says of the entry's parameters and result."""
@@ -111,7 +108,7 @@ class _Parser(Scanner):
         if replaced:
             for old in entry.instructions:
                 if old not in replaced:
-                    replaced[old] = old.with_operands([replaced[operand] for operand in old.operands])
+                    replaced[old] = old.remapped(replaced)
             entry = HloComputation(entry.name, [replaced[old] for old in entry.instructions], replaced[entry.root])
         entry = without_tokens(entry)
         if not result.is_row_major:
@@ -133,7 +130,7 @@ class _Parser(Scanner):
                 self.fail(f"{'ROOT' if is_root and root else result} is defined twice", start.start(2))
             self._count += 1
             if self._count > MAX_INSTRUCTIONS:
-                self._refuse_size()
+                self.refuse_size()
             scope.shape_positions[result] = self.position
             shape = self._read_shape()
             opcode = self.expect(_OPCODE, "an opcode and '('")

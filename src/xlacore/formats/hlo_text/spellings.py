@@ -14,6 +14,7 @@ from xlacore.formats import foreign
 from xlacore.formats.hlo_text.fields import Line, write_field
 from xlacore.hlo.definition import Kind
 from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops.contraction import CONVOLUTION_LAYOUTS
 from xlacore.hlo.ops.rules import require
 
 # The elementwise ops that every version of XLA reads, and the other ops that none does. An instruction that
@@ -161,13 +162,10 @@ def _window(**keys: tuple[str, ...]) -> Spelling:
     return Spelling(tuple(name for names in keys.values() for name in names), write, read)
 
 
-_LABELLED = ("input_dimensions", "kernel_dimensions", "output_dimensions")
-
-
 def _write_labels(instruction: Instruction) -> dict[str, str]:
     labels = [
         "".join(label for _, label in sorted(zip(instruction[name], f"{letters}0123456789", strict=False)))
-        for name, letters in zip(_LABELLED, ("bf", "oi", "bf"), strict=True)
+        for name, letters in zip(CONVOLUTION_LAYOUTS, ("bf", "oi", "bf"), strict=True)
     ]
     return {"dim_labels": "{}_{}->{}".format(*labels)}
 
@@ -235,7 +233,7 @@ SPELLINGS: dict[str, tuple[Spelling, ...]] = {
     "convolution": (
         _ELEMENT_TYPE,
         _window(lhs_dilate=("lhs_dilation",), rhs_dilate=("rhs_dilation",), rhs_reversal=("window_reversal",)),
-        Spelling(_LABELLED, _write_labels, _read_labels),
+        Spelling(CONVOLUTION_LAYOUTS, _write_labels, _read_labels),
         _PRECISION,
     ),
     "cholesky": (_renamed("lower", "lower", Kind.BOOL, False),),

@@ -14,12 +14,13 @@ from xlacore.hlo import compose
 from xlacore.hlo.definition import REQUIRED, Kind, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import DEFINITIONS, make
+from xlacore.hlo.ops.collectives import COLLECTIVES
 from xlacore.hlo.ops.rules import require
 
 
 def translate(line: Line) -> Instruction:
     if (
-        line.opcode in _COLLECTIVES
+        line.opcode in COLLECTIVES
         and "channel_id" in line.fields
         and line.module_fields.get("num_partitions", "1") != "1"
     ):
@@ -116,7 +117,6 @@ def _all_to_all_of_parts(line: Line) -> Instruction:
 
 
 _BETWEEN_PARTITIONS = ("all-to-all", "collective-permute", "collective-broadcast")
-_COLLECTIVES = frozenset({*_BETWEEN_PARTITIONS, "all-reduce", "all-gather", "reduce-scatter"})
 _SPECIAL: dict[str, Callable[[Line], Instruction]] = {
     **dict.fromkeys(_BETWEEN_PARTITIONS, _between_partitions),
     **dict.fromkeys(("select", "clamp"), lambda line: foreign.with_scalars(line.opcode, line.operands)),

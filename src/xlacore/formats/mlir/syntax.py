@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from xlacore.errors import ResourceExhaustedError, XlaError
+from xlacore.errors import XlaError
 from xlacore.formats.mlir.attributes import SYMBOL, WORD, AttributeReader, read_symbol
 from xlacore.formats.mlir.values import Dictionary, Elements
 from xlacore.formats.scanner import STRING, token, unquote
@@ -88,7 +88,7 @@ class Reader(AttributeReader):
         # Counting assignments refuses an oversized file at once, before any of it is read.
         marks = (" = stablehlo.", ' = "stablehlo.')
         if len(self.text) > 8 * MAX_INSTRUCTIONS and sum(map(self.text.count, marks)) > MAX_INSTRUCTIONS:
-            self._refuse_size()
+            self.refuse_size()
         operations = []
         while self.peek():
             if alias := self.accept(_ALIAS):
@@ -103,9 +103,6 @@ class Reader(AttributeReader):
             else:
                 operations.append(self._read_operation())
         return operations
-
-    def _refuse_size(self) -> None:
-        self.fail(f"a program has at most {MAX_INSTRUCTIONS:,} instructions", kind=ResourceExhaustedError)
 
     def _read_region(self, arguments: dict[str, Shape] | None = None) -> Region:
         self.require("{")
@@ -133,7 +130,7 @@ class Reader(AttributeReader):
                     forms[key] = operation.form
             self._count += 1
             if self._count > MAX_INSTRUCTIONS:
-                self._refuse_size()
+                self.refuse_size()
         self._depth -= 1
         return Region(arguments or {}, operations)
 

@@ -84,7 +84,7 @@ class Application:
         return instruction
 
 
-# Gives the results as `signatures.pack` joins them.
+# Gives the results as `compose.variadic` joins them.
 Translation = Callable[[Application], Instruction]
 
 

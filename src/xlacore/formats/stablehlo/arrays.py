@@ -5,11 +5,12 @@ from __future__ import annotations
 from xlacore.errors import UnimplementedError
 from xlacore.formats.foreign import dimension_size
 from xlacore.formats.mlir.values import Elements
-from xlacore.formats.signatures import pack
 from xlacore.formats.stablehlo.application import Application, Translation, is_constant
 from xlacore.hlo import compose
+from xlacore.hlo.compose import variadic
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
+from xlacore.hlo.ops.gather_scatter import GATHER_NUMBERS
 from xlacore.hlo.ops.rules import require
 
 
@@ -65,18 +66,11 @@ def _pad(op: Application) -> Instruction:
 
 
 def _gather(op: Application) -> Instruction:
-    lists = (
-        "offset_dims",
-        "collapsed_slice_dims",
-        "start_index_map",
-        "operand_batching_dims",
-        "start_indices_batching_dims",
-    )
     dynamic = op.name == "dynamic_gather"
     return make(
         "gather",
         *(op.operands[:2] if dynamic else op.operands),
-        **{name: op.attributes.ints(name, default=[]) for name in lists},
+        **{name: op.attributes.ints(name, default=[]) for name in GATHER_NUMBERS},
         index_vector_dim=op.attributes.of(int, "index_vector_dim", default=0),
         slice_sizes=op.static_operand(2) if dynamic else op.attributes.ints("slice_sizes"),
         indices_are_sorted=op.attributes.of(bool, "indices_are_sorted", default=False),
@@ -110,7 +104,7 @@ def _tuple_element(op: Application) -> Instruction:
 
 
 def _barrier(op: Application) -> Instruction:
-    return make("opt-barrier", pack(op.operands))
+    return make("opt-barrier", variadic(op.operands))
 
 
 TRANSLATIONS: dict[str, Translation] = {
@@ -122,9 +116,9 @@ TRANSLATIONS: dict[str, Translation] = {
     **dict.fromkeys(("gather", "dynamic_gather"), _gather),
     # Sharding changes nothing on one device.
     **dict.fromkeys(
-        ("sharding_constraint", "reshard", "propagation_barrier", "data_flow_edge"), lambda op: pack(op.operands)
+        ("sharding_constraint", "reshard", "propagation_barrier", "data_flow_edge"), lambda op: variadic(op.operands)
     ),
-    "sharding_group": lambda _: pack([]),
+    "sharding_group": lambda _: variadic([]),
     "constant": _constant,
     "broadcast": _broadcast,
     "slice": _slice,

@@ -8,13 +8,13 @@ from typing import Any
 from xlacore.errors import UnimplementedError
 from xlacore.formats.foreign import group_size
 from xlacore.formats.mlir.values import Dictionary
-from xlacore.formats.signatures import elements, pack, pack_shapes, unpack
 from xlacore.formats.stablehlo.application import Application, Translation
 from xlacore.formats.stablehlo.regions import closed_function, promoted
 from xlacore.hlo import compose
+from xlacore.hlo.compose import elements, unpack, variadic
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
-from xlacore.hlo.ops.rules import require
+from xlacore.hlo.ops.rules import bare_or_tuple, require
 
 
 def _rng(op: Application) -> Instruction:
@@ -43,13 +43,13 @@ def _channel(op: Application) -> dict[str, int]:
 def _receive(op: Application) -> Instruction:
     require(op.result_types, "gives data and a token")
     shapes = op.result_types[:-1]
-    data, token = elements(op.record(make(op.name, *op.operands, shape=pack_shapes(shapes), **_channel(op))))
-    return pack([*unpack(data, len(shapes)), token])
+    data, token = elements(op.record(make(op.name, *op.operands, shape=bare_or_tuple(shapes), **_channel(op))))
+    return variadic([*unpack(data, len(shapes)), token])
 
 
 def _transmit(op: Application) -> Instruction:
     require(op.operands, "takes data and a token")
-    return make(op.name, pack(op.operands[:-1]), op.operands[-1], **_channel(op))
+    return make(op.name, variadic(op.operands[:-1]), op.operands[-1], **_channel(op))
 
 
 def _stays_in_replica(op: Application) -> bool:
@@ -62,14 +62,14 @@ def _stays_in_replica(op: Application) -> bool:
 
 def _collective(op: Application, inputs: Sequence[Instruction], **attributes: Any) -> Instruction:
     if _stays_in_replica(op):
-        return pack(inputs)
+        return variadic(inputs)
     # Groups of unequal sizes are padded with -1.
     groups = [[r for r in group if r != -1] for group in op.attributes.int_lists("replica_groups", default=[])]
     attributes["replica_groups"] = groups = [group for group in groups if group]
     opcode = op.name.replace("_", "-")
     if opcode in ("all-reduce", "cross-replica-sum"):
         return make("all-reduce", *inputs, **attributes)
-    return pack([op.record(make(opcode, x, **attributes)) for x in inputs])
+    return variadic([op.record(make(opcode, x, **attributes)) for x in inputs])
 
 
 def _group_size(op: Application, dimension: int) -> int:

@@ -62,11 +62,6 @@ def _is_infinite(op: Application) -> Instruction:
     return (x == (math.inf if op.name == "is_pos_inf" else -math.inf)).instruction
 
 
-def _conjugate(op: Application) -> Instruction:
-    (x,) = op.take(1)
-    return make("complex", make("real", x), make("negate", make("imag", x))) if x.shape.element_type.is_complex else x
-
-
 def _constant_like(op: Application) -> Instruction:
     value, element_type = op.attributes.get("value"), op.result.element_type
     require(isinstance(value, int | float), "the value must be a number; got {!r:.60}", value)
@@ -86,7 +81,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "convert": lambda op: compose.convert(op.take(1)[0], op.result.element_type),
     "bitcast_convert": lambda op: make("bitcast-convert", *op.operands, element_type=op.result.element_type),
     "reduce_precision": _reduce_precision,
-    "conj": _conjugate,
+    "conj": lambda op: compose.conjugate(*op.take(1)),
     "constant_like": _constant_like,
     "mulhi": lambda op: multiply_high(*op.operands),
 }

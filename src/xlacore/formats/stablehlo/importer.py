@@ -10,12 +10,13 @@ from xlacore.formats.foreign import Meanings
 from xlacore.formats.mlir.syntax import Operation, Reader, Region
 from xlacore.formats.mlir.values import Dictionary
 from xlacore.formats.scanner import as_text
-from xlacore.formats.signatures import pack, pack_shapes, shape_without_tokens, unpack, without_tokens
 from xlacore.formats.stablehlo import arrays, effects, elementwise, linear, regions
 from xlacore.formats.stablehlo.application import Application
+from xlacore.hlo.compose import unpack, variadic
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops import make
-from xlacore.hlo.ops.rules import require
+from xlacore.hlo.ops.rules import bare_or_tuple, require
+from xlacore.hlo.tokens import shape_without_tokens, without_tokens
 from xlacore.limits import MAX_COMPUTATION_NESTING
 from xlacore.shape import Shape
 
@@ -104,7 +105,7 @@ class _Module:
         results, recorded = _Block(self, {}).run(body, parameters, {})
         if "$results" in attributes:
             _check_types("the function returns", results, attributes["$results"])
-        return HloComputation.reaching(name, parameters, pack(results), recorded)
+        return HloComputation.reaching(name, parameters, variadic(results), recorded)
 
 
 def _marks(attributes: Dictionary, key: str, count: int) -> list[Dictionary]:
@@ -121,7 +122,7 @@ def _with_layout(shape: Shape, mark: Dictionary) -> Shape:
 def _result_layout(definition: Operation) -> Shape | None:
     types = definition.regions[0].operations[-1].form.operand_types or ()
     marks = _marks(definition.form.attributes, "res_attrs", len(types))
-    layout = shape_without_tokens(pack_shapes(list(map(_with_layout, types, marks))))
+    layout = shape_without_tokens(bare_or_tuple(list(map(_with_layout, types, marks))))
     return None if layout.is_row_major else layout
 
 

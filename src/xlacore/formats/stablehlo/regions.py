@@ -13,13 +13,14 @@ from xlacore.errors import UnimplementedError
 from xlacore.formats import foreign
 from xlacore.formats.mlir.syntax import Region
 from xlacore.formats.mlir.values import Dictionary, Symbol
-from xlacore.formats.signatures import elements, pack, pack_shapes, unpack
 from xlacore.formats.stablehlo.application import Application, Translation, is_constant
 from xlacore.formats.stablehlo.linear import padding
 from xlacore.hlo import compose
+from xlacore.hlo.compose import elements, unpack, variadic
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import DEFINITIONS, make
-from xlacore.hlo.ops.rules import require
+from xlacore.hlo.ops.gather_scatter import SCATTER_NUMBERS
+from xlacore.hlo.ops.rules import bare_or_tuple, require
 from xlacore.shape import Shape
 
 
@@ -49,9 +50,9 @@ def _while(op: Application) -> Instruction:
         state = compose.parameter(0, initial.shape, "state")
         carried = elements(state)
         results, effects = closure.run(region, carried[:count], carried[count:])
-        root = make("tuple", *results, *carried[count:]) if role == "body" else pack(results)
+        root = make("tuple", *results, *carried[count:]) if role == "body" else variadic(results)
         computations[role] = HloComputation.reaching(f"while_{role}", [state], root, effects)
-    return pack(elements(op.record(make("while", initial, **computations)))[:count])
+    return variadic(elements(op.record(make("while", initial, **computations)))[:count])
 
 
 def _conditional(op: Application) -> Instruction:
@@ -59,10 +60,10 @@ def _conditional(op: Application) -> Instruction:
     branches: list[HloComputation] = []
     for region in op.regions:
         closure = Closure(op, region)
-        operands.append(pack(closure.lifted))
+        operands.append(variadic(closure.lifted))
         parameter = compose.parameter(0, operands[-1].shape)
         results, effects = closure.run(region, [], unpack(parameter, len(closure.lifted)))
-        branches.append(HloComputation.reaching(f"branch_{len(branches)}", [parameter], pack(results), effects))
+        branches.append(HloComputation.reaching(f"branch_{len(branches)}", [parameter], variadic(results), effects))
     return make("conditional", *op.take(1), *operands, branches=branches)
 
 
@@ -89,7 +90,7 @@ def scalar_function(
     parameters = [compose.parameter(number, shape) for number, shape in enumerate(shapes)]
     lifted, is_outer = [parameters[number] for number in first], set(outer)
     results, effects = closure.run(region, [p for k, p in enumerate(parameters) if k not in is_outer], lifted)
-    root = pack([*results, *lifted] if groups == 2 and not interleaved else results)
+    root = variadic([*results, *lifted] if groups == 2 and not interleaved else results)
     return HloComputation.reaching(f"{op.name}_region", parameters, root, effects), closure.lifted
 
 
@@ -111,7 +112,7 @@ def _spread(scalars: Sequence[Instruction], like: Shape) -> list[Instruction]:
 
 
 def _first_results(op: Application, result: Instruction, count: int, extra: int) -> Instruction:
-    return pack(elements(op.record(result))[:count]) if extra else result
+    return variadic(elements(op.record(result))[:count]) if extra else result
 
 
 def _reduction(op: Application, **attributes: Any) -> Instruction:
@@ -151,10 +152,6 @@ def _scatter(op: Application) -> Instruction:
     inputs, updates = (
         promoted(xs, reducer) + _spread(lifted, xs[0].shape) for xs in (op.operands[:count], op.operands[count + 1 :])
     )
-    lists = (
-        "update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims", "input_batching_dims",
-        "scatter_indices_batching_dims",
-    )  # fmt: skip
     result = make(
         "scatter",
         *inputs,
@@ -162,7 +159,7 @@ def _scatter(op: Application) -> Instruction:
         *updates,
         to_apply=reducer,
         index_vector_dim=op.attributes.of(int, "index_vector_dim", default=0),
-        **{name: op.attributes.ints(name, default=[]) for name in lists},
+        **{name: op.attributes.ints(name, default=[]) for name in SCATTER_NUMBERS},
         **{name: op.attributes.of(bool, name, default=False) for name in ("indices_are_sorted", "unique_indices")},
     )
     return _first_results(op, result, count, len(lifted))
@@ -215,7 +212,7 @@ def _custom_call(op: Application) -> Instruction:
     call = foreign.CustomCall(
         str(attributes.of(str, "$symbol", "call_target_name")),
         op.operands,
-        pack_shapes(op.result_types),
+        bare_or_tuple(op.result_types),
         next((text for text in texts if text and isinstance(text, str)), ""),
         attributes.of(bool, "has_side_effect", default=False),
         [op.scope.function(str(name)) for name in attributes.of(list, "called_computations", default=[])],
@@ -229,7 +226,7 @@ def _inline(op: Application) -> Instruction:
     closure = Closure(op, *op.take_regions(1))
     results, effects = closure.run(op.regions[0], op.operands, closure.lifted)
     op.scope.effects += effects
-    return pack(results)
+    return variadic(results)
 
 
 TRANSLATIONS: dict[str, Translation] = {

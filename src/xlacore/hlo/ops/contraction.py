@@ -34,7 +34,7 @@ DOT_ALGORITHMS = {
     for operand, total in ((F16, F32), (BF16, F32), (F32, F32), (F64, F64))
 }
 _PRECISION = Attribute(Kind.STRING, "DEFAULT")
-_LAYOUTS = ("input_dimensions", "kernel_dimensions", "output_dimensions")
+CONVOLUTION_LAYOUTS = ("input_dimensions", "kernel_dimensions", "output_dimensions")
 _SPATIAL = ("window_strides", "padding_low", "padding_high", "lhs_dilation", "rhs_dilation", "window_reversal")
 
 
@@ -116,8 +116,8 @@ def _kernel_window(kernel: Sequence[int], attributes: Attributes) -> Window:
 def _infer_convolution(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     element_type, (lhs, rhs) = _result_type(shapes, attributes), shapes
     require(lhs.rank == rhs.rank >= 2, "the operands must have one rank, of at least 2; got {} and {}", lhs, rhs)
-    require_lengths(attributes, _LAYOUTS, lhs.rank, lhs)
-    for name in _LAYOUTS:
+    require_lengths(attributes, CONVOLUTION_LAYOUTS, lhs.rank, lhs)
+    for name in CONVOLUTION_LAYOUTS:
         require_dimensions(attributes[name], lhs.rank, name)
     require_lengths(attributes, _SPATIAL, lhs.rank - 2, lhs)
     reversal = attributes["window_reversal"]
@@ -150,7 +150,9 @@ def _evaluate_convolution(_: object, instruction: Instruction, operands: Sequenc
     ordered = _convolution_terms(instruction) <= MAX_ORDERED_TERMS
     accumulator = accumulator_type(instruction.operands[0].shape.element_type, shape.element_type)
     wide = accumulator if ordered else _oracle_type(accumulator)
-    x, kernel = (convert(x, wide).transpose(instruction[name]) for x, name in zip(operands, _LAYOUTS, strict=False))
+    x, kernel = (
+        convert(x, wide).transpose(instruction[name]) for x, name in zip(operands, CONVOLUTION_LAYOUTS, strict=False)
+    )
     window = _kernel_window(operands[1].shape, instruction.attributes)
     x, window = window.unfolded(x, np.zeros((), wide.dtype))
     kernel = np.flip(kernel, tuple(2 + d for d, flag in enumerate(instruction["window_reversal"]) if flag))
@@ -196,7 +198,7 @@ DEFINITIONS = (
         _evaluate_convolution,
         {
             "element_type": ELEMENT_TYPE,
-            **dict.fromkeys(_LAYOUTS + _SPATIAL, INTS),
+            **dict.fromkeys(CONVOLUTION_LAYOUTS + _SPATIAL, INTS),
             "feature_group_count": Attribute(Kind.INT, 1),
             "batch_group_count": Attribute(Kind.INT, 1),
             "precision": _PRECISION,

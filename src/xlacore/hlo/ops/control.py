@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from xlacore.element_type import PRED, S32
 from xlacore.hlo.cost import computation_cost, total_cost
 from xlacore.hlo.definition import Attribute, Attributes, Cost, Kind, OpDefinition
-from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.attributes import COMPUTATION, FLAG, INT, SHAPE
 from xlacore.hlo.ops.rules import require, require_signature
 from xlacore.shape import Shape, array_shape
@@ -32,10 +32,9 @@ def _infer_element(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     return shape.elements[index]
 
 
-def _infer_call(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
-    require_signature(attributes["to_apply"], shapes, None, "the computation")
-    result: Shape = attributes["to_apply"].root.shape
-    return result
+def result_of_call(computation: HloComputation, shapes: Sequence[Shape]) -> Shape:
+    require_signature(computation, shapes, None, "the computation")
+    return computation.root.shape
 
 
 def _infer_while(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
@@ -96,7 +95,7 @@ DEFINITIONS = (
     OpDefinition("opt-barrier", lambda shapes, _: shapes[0], lambda _, __, xs: xs[0], arity=1),
     OpDefinition(
         "call",
-        _infer_call,
+        lambda shapes, attributes: result_of_call(attributes["to_apply"], shapes),
         lambda evaluator, i, xs: evaluator.run(i["to_apply"], xs),
         {"to_apply": COMPUTATION},
         cost=_called_cost,

@@ -43,10 +43,10 @@ class _Names(NamedTuple):
     indices_batching: str
 
 
-_GATHER = _Names(
+GATHER_NUMBERS = _Names(
     "offset_dims", "collapsed_slice_dims", "start_index_map", "operand_batching_dims", "start_indices_batching_dims"
 )
-_SCATTER = _Names(
+SCATTER_NUMBERS = _Names(
     "update_window_dims",
     "inserted_window_dims",
     "scatter_dims_to_operand_dims",
@@ -114,7 +114,7 @@ def _flat_positions(operand: Shape, starts: Array, sizes: Sequence[int]) -> Arra
 
 def _infer_gather(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     operand, indices = shapes
-    batch, kept = _check_numbers(_GATHER, attributes, operand, indices)
+    batch, kept = _check_numbers(GATHER_NUMBERS, attributes, operand, indices)
     sizes = attributes["slice_sizes"]
     fits = len(sizes) == operand.rank and all(0 <= s <= n for s, n in zip(sizes, operand.dimensions, strict=True))
     require(fits, "slice_sizes must fit inside {}; got {}", operand, sizes)
@@ -134,7 +134,9 @@ def _evaluate_gather(_: object, instruction: Instruction, operands: Sequence[Arr
     (x, indices), shape, sizes = operands, instruction.shape, instruction["slice_sizes"]
     if not shape.size:
         return np.empty(shape.dimensions, shape.dtype)
-    starts = np.clip(_starts(_GATHER, instruction, x.ndim, indices), 0, np.subtract(x.shape, sizes).astype(np.int64))
+    starts = np.clip(
+        _starts(GATHER_NUMBERS, instruction, x.ndim, indices), 0, np.subtract(x.shape, sizes).astype(np.int64)
+    )
     windows = x.ravel()[_flat_positions(instruction.operands[0].shape, starts, sizes)]
     order = other_dimensions(shape.rank, instruction["offset_dims"]) + instruction["offset_dims"]
     return windows.reshape(pick(shape.dimensions, order)).transpose(np.argsort(order))
@@ -150,7 +152,7 @@ def _infer_scatter(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     require_same_dimensions(updates, "the updates")
     for pair in zip(inputs, updates, strict=True):
         require_same_type(*pair)
-    batch, kept = _check_numbers(_SCATTER, attributes, inputs[0], indices)
+    batch, kept = _check_numbers(SCATTER_NUMBERS, attributes, inputs[0], indices)
     update, window = updates[0], attributes["update_window_dims"]
     require(
         update.rank == len(batch) + len(window)
@@ -176,7 +178,7 @@ def _evaluate_scatter(evaluator: Evaluator, instruction: Instruction, operands: 
     sizes = np.ones(shape.rank, np.int64)
     kept = other_dimensions(shape.rank, instruction["inserted_window_dims"], instruction["input_batching_dims"])
     sizes[list(kept)] = pick(updates[0].shape, window)
-    starts = _starts(_SCATTER, instruction, shape.rank, indices)
+    starts = _starts(SCATTER_NUMBERS, instruction, shape.rank, indices)
     inside = ((starts >= 0) & (starts <= shape.dimensions - sizes)).all(axis=1)
     batch = other_dimensions(updates[0].ndim, window)
     values = [flatten_groups(update, batch, window)[inside].ravel() for update in updates]
@@ -214,10 +216,10 @@ DEFINITIONS = (
         _infer_gather,
         _evaluate_gather,
         {
-            **dict.fromkeys(_GATHER[:3], INTS),
+            **dict.fromkeys(GATHER_NUMBERS[:3], INTS),
             "index_vector_dim": INT,
             "slice_sizes": INTS,
-            **dict.fromkeys(_GATHER[3:], OPTIONAL_INTS),
+            **dict.fromkeys(GATHER_NUMBERS[3:], OPTIONAL_INTS),
             "indices_are_sorted": FLAG,
         },
         2,
@@ -228,9 +230,9 @@ DEFINITIONS = (
         _evaluate_scatter,
         {
             "to_apply": COMPUTATION,
-            **dict.fromkeys(_SCATTER[:3], INTS),
+            **dict.fromkeys(SCATTER_NUMBERS[:3], INTS),
             "index_vector_dim": INT,
-            **dict.fromkeys(_SCATTER[3:], OPTIONAL_INTS),
+            **dict.fromkeys(SCATTER_NUMBERS[3:], OPTIONAL_INTS),
             "indices_are_sorted": FLAG,
             "unique_indices": FLAG,
         },

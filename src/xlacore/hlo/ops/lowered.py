@@ -15,7 +15,7 @@ import numpy as np
 from xlacore.hlo.definition import Attribute, Attributes, Kind, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.attributes import COMPUTATION, INT, OPTIONAL_INTS, SHAPE, STRING
-from xlacore.hlo.ops.control import PREDICATE, branch_taken
+from xlacore.hlo.ops.control import PREDICATE, branch_taken, result_of_call
 from xlacore.hlo.ops.rules import require_signature
 from xlacore.shape import Shape
 
@@ -50,12 +50,6 @@ def _evaluate_switch(evaluator: Evaluator, instruction: Instruction, operands: S
     return evaluator.run(branches[branch_taken(operands[0], len(branches))], operands[1:])
 
 
-def _infer_fusion(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
-    require_signature(attributes["computation"], shapes, None, "the computation")
-    result: Shape = attributes["computation"].root.shape
-    return result
-
-
 DEFINITIONS = (
     # A while loop over separate arrays. The first `carried` operands are its state, and the rest never change.
     # The condition and the body take them all; the body gives a tuple of the next state, as does the loop.
@@ -73,7 +67,7 @@ DEFINITIONS = (
     # A stage reads the stages before it only at its own position along the first `shared_rank` dimensions.
     OpDefinition(
         "fusion",
-        _infer_fusion,
+        lambda shapes, attributes: result_of_call(attributes["computation"], shapes),
         lambda evaluator, i, xs: evaluator.run(i["computation"], xs),
         {"computation": COMPUTATION, "kind": STRING, "stages": OPTIONAL_INTS, "shared_rank": Attribute(Kind.INT, 0)},
         internal=True,

@@ -101,7 +101,7 @@ def scalar_of(shape: Shape) -> Shape:
 
 
 def bare_or_tuple(shapes: Sequence[Shape]) -> Shape:
-    """The result of a variadic op: an array for one input, and a tuple for several."""
+    """The shape of a variadic result: one value bare, and any other number as a tuple."""
     return shapes[0] if len(shapes) == 1 else Shape.tuple(*shapes)
 
 
