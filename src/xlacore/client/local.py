@@ -22,7 +22,7 @@ from xlacore.client.computation import Computation
 from xlacore.client.loading import versioned_handle
 from xlacore.errors import FailedPreconditionError
 from xlacore.hlo.config import DebugOptions
-from xlacore.service.allocations import destinations_in
+from xlacore.service.arguments import destinations_in
 from xlacore.service.handles import GlobalData
 from xlacore.service.local import LocalService
 from xlacore.service.profile import ExecutionProfile

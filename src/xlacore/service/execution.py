@@ -18,7 +18,8 @@ from xlacore.backends.executable import KernelTime, Run
 from xlacore.errors import CancelledError, ResourceExhaustedError
 from xlacore.forking import renew_after_fork
 from xlacore.hlo.environment import RunEnvironment
-from xlacore.service.allocations import Allocations, Arguments
+from xlacore.service.allocations import Allocations
+from xlacore.service.arguments import Arguments
 from xlacore.service.handles import DeviceHandle
 from xlacore.service.links import Links
 from xlacore.service.profile import ExecutionProfile

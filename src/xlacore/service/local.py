@@ -22,6 +22,7 @@ from xlacore.errors import (
 from xlacore.hlo.values import from_leaves, leaves_of
 from xlacore.literal import Array, as_literal, copy_as, shared_pool
 from xlacore.service.allocations import Allocations
+from xlacore.service.arguments import Arguments
 from xlacore.service.compile_cache import CompileCache
 from xlacore.service.execution import Execution, running, stop, wait_for
 from xlacore.service.handles import ChannelHandle, DeviceHandle, ExecutionHandle, GlobalData, data_map, execution_map
@@ -113,7 +114,7 @@ class LocalService(ServiceInterface):
         start = time.perf_counter_ns()
         group = self.device_handle(device)
         cancellation = self._cancellations[device]
-        arguments = self.allocations.gather(program, values, group, donate=donate, borrow=borrow)
+        arguments = Arguments(self.allocations, program, values, group, donate=donate, borrow=borrow)
         execution = Execution(program, arguments, self.allocations, self.links, group, cancellation, seed)
         execution.created_ns = start
         return execution
