@@ -25,6 +25,7 @@ from xlacore.hlo.ops import (
     reduction,
     sorting,
     special,
+    transforms,
 )
 from xlacore.hlo.ops.attributes import normalised
 
@@ -48,6 +49,7 @@ DEFINITIONS: dict[str, OpDefinition] = {
         reduction,
         sorting,
         special,
+        transforms,
     )
     for definition in family.DEFINITIONS
 }

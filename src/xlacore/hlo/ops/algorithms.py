@@ -1,4 +1,4 @@
-"""The internal operations that passes make of transforms, and of windows and sorts whose meaning they can prove."""
+"""The internal operations that passes make of windows and sorts whose meaning they can prove."""
 
 from __future__ import annotations
 
@@ -76,22 +76,6 @@ def _evaluate_sort_values(_: object, instruction: Instruction, operands: Sequenc
     return np.take_along_axis(x, order, instruction["dimension"])
 
 
-def _infer_dft(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
-    require_same_dimensions(shapes)
-    outer, length, *inner = shapes[0].dimensions
-    return shapes[0].with_dimensions(
-        [outer, *inner, length, 2] if attributes["to_last"] else [outer, length, *inner, 2]
-    )
-
-
-@np.errstate(all="ignore")
-def _evaluate_dft(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
-    z = np.stack(operands, axis=-1, dtype=np.float64).view(np.complex128)
-    z = np.fft.ifft(z, axis=1, norm="forward") if instruction["inverse"] else np.fft.fft(z, axis=1)
-    z = np.moveaxis(z, 1, -2) if instruction["to_last"] else z
-    return np.concatenate([z.real, z.imag], axis=-1).astype(instruction.shape.dtype)
-
-
 def _sorting_cost(instruction: Instruction) -> Cost:
     return Cost(flops=instruction.operands[0].shape.size * instruction["count"].bit_length())
 
@@ -108,9 +92,6 @@ DEFINITIONS = (
         cost=lambda i: computation_cost(i["to_apply"], i.operands[0].shape.size),
         internal=True,
     ),
-    # dft[real, imag]: the unscaled Fourier transforms along dimension 1, whose length `hlo.fourier` allows, with their
-    # two parts in a last dimension. With `to_last`, the transformed dimension moves to just before that.
-    OpDefinition("dft", _infer_dft, _evaluate_dft, {"inverse": FLAG, "to_last": FLAG}, 2, internal=True),
     # order[*keys]: the positions of the first `count` elements in the stable, ascending, lexicographic order of keys.
     OpDefinition(
         "order",

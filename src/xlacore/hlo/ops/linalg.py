@@ -1,4 +1,4 @@
-"""Factorisations and solves over batches of matrices, and the Fourier transform."""
+"""Factorisations and solves over batches of matrices."""
 
 from __future__ import annotations
 
@@ -7,20 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlacore.element_type import C64, C128, F32, F64, S32
+from xlacore.element_type import S32
 from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.arithmetic import Array, convert
-from xlacore.hlo.ops.attributes import BOOL, INTS, STRING
+from xlacore.hlo.ops.attributes import BOOL, STRING
 from xlacore.hlo.ops.movement import flatten_groups
 from xlacore.hlo.ops.rules import INEXACT, require, require_array, require_choice, require_same_type, variadic_value
-from xlacore.shape import Shape, array_shape
+from xlacore.shape import Shape
 
 if TYPE_CHECKING:
     from xlacore.hlo.evaluator import Evaluator
 
 TRANSPOSES = ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
-_TRANSFORMS = {"FFT": "fftn", "IFFT": "ifftn", "RFFT": "rfftn", "IRFFT": "irfftn"}
 
 
 def require_matrices(shape: Shape, *, square: bool = False) -> Shape:
@@ -144,43 +143,6 @@ def _cubic_cost(thirds: int) -> Callable[[Instruction], Cost]:
     return cost
 
 
-def _infer_fft(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
-    require_choice(attributes, "fft_type", tuple(_TRANSFORMS))
-    shape, kind, lengths = require_array(shapes[0]), attributes["fft_type"], attributes["fft_length"]
-    types = {"RFFT": {F32: C64, F64: C128}, "IRFFT": {C64: F32, C128: F64}}.get(kind, {C64: C64, C128: C128})
-    require(shape.element_type in types, "{} takes {} or {}; got {}", kind, *types, shape)
-    require(
-        1 <= len(lengths) <= min(shape.rank, 3) and min(lengths) >= 0,
-        "fft_length must hold 1 to 3 sizes, and no more than {} has; got {}",
-        *(shape, lengths),
-    )
-    halved = (*lengths[:-1], lengths[-1] and lengths[-1] // 2 + 1)
-    given, made = halved if kind == "IRFFT" else lengths, halved if kind == "RFFT" else lengths
-    require(
-        shape.dimensions[-len(given) :] == given,
-        "{} of length {} needs last dimensions {}; got {}",
-        kind,
-        lengths,
-        given,
-        shape,
-    )
-    return array_shape(types[shape.element_type], shape.dimensions[: -len(made)] + made)
-
-
-@np.errstate(all="ignore")
-def _evaluate_fft(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
-    shape, lengths = instruction.shape, instruction["fft_length"]
-    if not shape.size:
-        return np.empty(shape.dimensions, shape.dtype)
-    transform = getattr(np.fft, _TRANSFORMS[instruction["fft_type"]])
-    return convert(transform(operands[0], lengths, range(-len(lengths), 0)), shape.element_type)
-
-
-def _fft_cost(instruction: Instruction) -> Cost:
-    levels = sum(max(length - 1, 0).bit_length() for length in instruction["fft_length"])
-    return Cost(flops=5 * levels * instruction.operands[0].shape.size)
-
-
 DEFINITIONS = (
     OpDefinition(
         "cholesky",
@@ -214,8 +176,5 @@ DEFINITIONS = (
     ),
     OpDefinition(
         "householder-product", _infer_householder_product, _batched(_householder_product), arity=2, cost=_cubic_cost(4)
-    ),
-    OpDefinition(
-        "fft", _infer_fft, _evaluate_fft, {"fft_type": STRING, "fft_length": INTS}, 1, _fft_cost, on_host=True
     ),
 )
