@@ -1,7 +1,9 @@
 """The steps of random programs that hold further random steps: loops, branches, calls and maps."""
 
 import numpy as np
-from support.program_steps import exact_op, random_step, scattered, step, updated
+from support.program_elementwise import exact_op
+from support.program_movement import scattered, updated
+from support.program_pool import random_step, step
 
 import xlacore as xc
 from xlacore import ops

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 from support.platforms import build
-from support.program_steps import exact_op, reduction, step
+from support.program_elementwise import exact_op
+from support.program_pool import step
+from support.program_reductions import reduction
 
 import xlacore as xc
 from xlacore import ops

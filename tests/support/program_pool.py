@@ -16,6 +16,20 @@ from xlacore import ops
 _SMALL_SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9)
 _LARGE_SIZES = (12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 100, 128, 129, 257, 512, 1000, 1025, 4099, 70001)
 
+STEPS = {}  # Each step, with how often it is drawn.
+
+
+def step(weight):
+    def register(function):
+        STEPS[function] = weight
+        return function
+
+    return register
+
+
+def random_step(pool):
+    pool.random.choices(list(STEPS), list(STEPS.values()))[0](pool)
+
 
 class Pool:
     def __init__(self, random, builder, types, limit, *, depth=0, edges=0.1):
@@ -41,6 +55,10 @@ class Pool:
 
     def subset(self, items, probability=0.5):
         return [item for item in items if self.chance(probability)]
+
+    def part(self, size):
+        """A length of up to that size, and often all of it."""
+        return self.random.choice((size, size, min(size, 1), max(size - 1, 0), self.random.randint(min(size, 1), size)))
 
     def shuffled(self, items):
         items = list(items)

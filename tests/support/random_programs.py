@@ -2,10 +2,9 @@
 
 import random
 
-from support import program_control, program_patterns  # noqa: F401 - They add their steps.
+from support import program_steps  # noqa: F401 - It fills STEPS.
 from support.platforms import Output, Program, client_for
-from support.program_pool import Pool, preferred_types
-from support.program_steps import STEPS, random_step
+from support.program_pool import STEPS, Pool, preferred_types, random_step
 
 import xlacore as xc
 from xlacore import ops
