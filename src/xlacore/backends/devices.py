@@ -16,7 +16,7 @@ from xlacore.shape import Shape
 # its last reference. Views must hold a reference too: donation reuses a buffer that has no other.
 Buffer: TypeAlias = Any
 
-_DLPACK_CPU = 1
+DLPACK_CPU = 1
 
 
 class Devices(abc.ABC):
@@ -67,7 +67,7 @@ class Devices(abc.ABC):
         raise UnimplementedError("this platform does not export its memory through DLPack")
 
     def dlpack_device(self, ordinal: int) -> tuple[int, int]:
-        return _DLPACK_CPU, 0
+        return DLPACK_CPU, 0
 
     def cuda_array_interface(self, buffer: Buffer, shape: Shape) -> dict[str, Any]:
         raise AttributeError("__cuda_array_interface__")

@@ -15,6 +15,7 @@ import numpy as np
 from support.gpu import ptx
 
 from xlacore.codegen import llvm
+from xlacore.rounding import ceil_div
 
 # Whether kernels run from their PTX instead, which is closer to a GPU and slower to load.
 RUNS_PTX = os.environ.get("XLACORE_SIMULATE") == "ptx"
@@ -82,7 +83,7 @@ def _split(address):
 def allocate(size, ordinal):
     """An address that the host cannot read."""
     number = next(_numbers)
-    _allocations[number] = np.empty(-(-size // 16), np.complex128).view(np.uint8)[:size], ordinal
+    _allocations[number] = np.empty(ceil_div(size, 16), np.complex128).view(np.uint8)[:size], ordinal
     address = _DEVICE_BIT | number << _OFFSET_BITS
     renew(address, size)
     return address

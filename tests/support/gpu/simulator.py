@@ -23,6 +23,7 @@ from xlacore.backends.cuda.ptx import keeping_nans
 from xlacore.backends.cuda.runtime import driver as real_driver
 from xlacore.backends.cuda.runtime.memory import MemoryPool
 from xlacore.codegen import llvm
+from xlacore.rounding import round_up
 
 _gpus = {}  # They outlive each use of the simulator, as real ones outlive clients.
 
@@ -49,7 +50,7 @@ def _guarding(allocate):
         buffer = allocate(pool, nbytes)
         address = buffer.address
         with pool.gpu:
-            driver.streams[pool.gpu.stream.handle].add(lambda: machine.renew(address, -(-nbytes // 16) * 16))
+            driver.streams[pool.gpu.stream.handle].add(lambda: machine.renew(address, round_up(nbytes, 16)))
         return buffer
 
     return guarded

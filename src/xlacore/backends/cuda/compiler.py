@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +27,7 @@ _WIDE_KINDS = ("loops", "dynamic-update-slice", "reduce-window")
 
 
 def _has_device() -> bool:
-    return importlib.util.find_spec("pycuda") is not None and driver.unavailable_reason() is None
+    return driver.unavailable_reason() is None
 
 
 def _target(module: HloModule) -> Target:

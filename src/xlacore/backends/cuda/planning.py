@@ -32,8 +32,9 @@ from xlacore.backends.cuda.plan import (
     joined,
     repeated,
 )
-from xlacore.backends.cuda.rewrites import HasLibrary, fft_of
+from xlacore.backends.cuda.rewrites import HasLibrary
 from xlacore.backends.cuda.serial import outline_serial, work_of
+from xlacore.backends.cuda.transforms import fft_of
 from xlacore.codegen.function import Module
 from xlacore.codegen.target import Target
 from xlacore.errors import UnimplementedError
@@ -125,7 +126,7 @@ class _Planning:
                 self._copiers[len(copies)] = emit_copies(self._module, len(copies), _COPY_THREADS)
             words = [w for c in copies for w in (c.destination.word, c.source.word, ceil_div(c.size, VECTOR_BYTES))]
             seconds = _LAUNCH_SECONDS + sum(copy.size for copy in copies) * _SECONDS_PER_BYTE
-            name, blocks = self._copiers[len(copies)].name, -(-max(words[2::3]) // _COPY_THREADS)
+            name, blocks = self._copiers[len(copies)].name, ceil_div(max(words[2::3]), _COPY_THREADS)
             self._steps.append(Batch((Launch("copy", seconds, name, blocks, _COPY_THREADS, tuple(words)),)))
             self._copies = []
         self._steps += steps

@@ -9,11 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from xlacore.backends.cuda.contractions import lower_contraction
-from xlacore.backends.cuda.plan import Fft
+from xlacore.backends.cuda.transforms import as_forward_fft
 from xlacore.codegen.registers import runs_in_registers
-from xlacore.element_type import S32
 from xlacore.hlo import compose
-from xlacore.hlo.compose import pad_in_dim
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.ir import Instruction
@@ -21,9 +19,8 @@ from xlacore.hlo.ops import make
 from xlacore.hlo.reducers import identity, is_order_free
 from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.sorts import values_by_order
-from xlacore.passes.expand.matrices import conjugate
 from xlacore.passes.fusion.rules import HeroRule, Policy
-from xlacore.rounding import ceil_div
+from xlacore.rounding import ceil_div, round_up
 
 _HEROES = {
     "dynamic-update-slice": HeroRule(reads_once=True),
@@ -44,7 +41,7 @@ HasLibrary = Callable[[str], bool]
 
 def policy(has_library: HasLibrary) -> Policy:
     rules: dict[str, Callable[[Instruction], Instruction | None]] = {
-        "split-complex": lambda i: _forward_fft(i) if i.opcode == "fft" and has_library("cufft") else None,
+        "split-complex": lambda i: as_forward_fft(i) if i.opcode == "fft" and has_library("cufft") else None,
         "algorithms": functools.partial(lower_contraction, has_cublas=functools.partial(has_library, "cublas")),
         "block-reductions": lambda i: _extreme_in_parts(i) if i.opcode == "reduce" else values_by_order(i),
     }
@@ -98,7 +95,7 @@ def _extreme_in_parts(reduce: Instruction) -> Instruction | None:
     if is_busy or terms <= 8 * block or not finds_extreme(reduce):
         return None
     (axis,), position_type = reduce["dimensions"], reduce.operands[1].shape.element_type
-    length = block * -(-terms // (block * _MOST_PARTS))
+    length = round_up(ceil_div(terms, _MOST_PARTS), block)
     zero_then_one = [np.array([k // 2], parameter.shape.dtype) for k, parameter in enumerate(reducer.parameters)]
     opcode = "maximum" if Evaluator().map(reducer, zero_then_one)[1].item() else "minimum"
     worst = compose.scalar(identity(opcode, x.shape.element_type), x.shape.element_type)
@@ -111,28 +108,3 @@ def _extreme_in_parts(reduce: Instruction) -> Instruction | None:
     values, within = (make("get-tuple-element", winners, index=k) for k in range(2))
     overall = Term(compose.iota(position_type, values.shape.dimensions, axis)) * length + Term(within)
     return reduce.with_operands([values, overall.instruction, *reduce.operands[2:]])
-
-
-def _forward_fft(fft: Instruction) -> Instruction | None:
-    """An inverse transform as a forward one. cuFFT's own would overwrite its input, and read what NumPy ignores."""
-    if fft["fft_type"] in ("FFT", "RFFT"):
-        return None
-    x, lengths, last = Term(fft.operands[0]), fft["fft_length"], fft.shape.rank - 1
-    if fft["fft_type"] == "IRFFT":
-        # Each frequency but the first and the middle one stands for its mirror image too.
-        frequency = Term(compose.iota(S32, x.shape.dimensions, last))
-        weight = ((frequency > 0) & (frequency < -(-lengths[-1] // 2))).astype(x.element_type.real) + 1
-        x = (x.apply("real") * weight).apply("complex", x.apply("imag") * weight)
-        zero = compose.scalar(0, x.element_type)
-        x = Term(pad_in_dim(x.instruction, zero, last, 0, lengths[-1] - x.shape.dimensions[-1]))
-    y, count = Term(make("fft", conjugate(x).instruction, fft_type="FFT", fft_length=lengths)), math.prod(lengths)
-    real = y.apply("real") / count
-    return (real if fft["fft_type"] == "IRFFT" else real.apply("complex", -y.apply("imag") / count)).instruction
-
-
-def fft_of(fft: Instruction) -> Fft | None:
-    """The library's transform for the op, if it has one."""
-    shape, lengths = fft.operands[0].shape, fft["fft_length"]
-    if fft["fft_type"] not in ("FFT", "RFFT") or not 0 < shape.size < 2**31 or lengths[-1] == 1:
-        return None
-    return Fft(tuple([n for n in lengths if n > 1]), shape.size // math.prod(lengths), shape.element_type)

@@ -13,6 +13,7 @@ from xlacore.codegen.values import Value
 from xlacore.element_type import PRED, S32, S64, U8, U32, U64, ElementType
 from xlacore.errors import ResourceExhaustedError
 from xlacore.hlo.index import ZERO, Index
+from xlacore.rounding import round_up
 
 WARP = 32
 SHARED_BYTES = 48 * 1024  # What a block may have without asking the driver for more.
@@ -55,7 +56,7 @@ class Entry(Function):
     def shared(self, element_type: ElementType, count: int) -> Pointer:
         """Uninitialised memory that a block's threads share."""
         offset = self.shared_bytes
-        self.shared_bytes += -(-count * element_type.itemsize // VECTOR_BYTES) * VECTOR_BYTES
+        self.shared_bytes += round_up(count * element_type.itemsize, VECTOR_BYTES)
         if self.shared_bytes > SHARED_BYTES:
             raise ResourceExhaustedError(
                 f"a kernel needs more than the {SHARED_BYTES} bytes that its threads can share"

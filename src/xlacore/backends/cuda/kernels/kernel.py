@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xlacore.backends.cuda.kernels.arrays import DeviceArray, counting, holding, inside
+from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import Entry
+from xlacore.backends.cuda.kernels.threads import counting, holding, inside
 from xlacore.backends.cuda.plan import VECTOR_BYTES
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.function import Module
@@ -20,7 +21,7 @@ from xlacore.element_type import ElementType
 from xlacore.hlo.index import Index, Point, unflatten
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.fusion.rules import operation_cost
-from xlacore.rounding import ceil_div
+from xlacore.rounding import ceil_div, round_up
 
 MAX_WIDTH = 8
 # The most operations that unrolling should bring a thread's code to.
@@ -107,7 +108,7 @@ class Kernel(abc.ABC):
     def temporary(self, element_type: ElementType, count: int) -> Temporary:
         """Uninitialised memory that outlasts a phase."""
         offset = self.workspace_bytes
-        self.workspace_bytes += -(-count * element_type.itemsize // 64) * 64
+        self.workspace_bytes += round_up(count * element_type.itemsize, 64)
         return Temporary(element_type, offset)
 
     def memory(self, temporary: Temporary) -> Pointer:

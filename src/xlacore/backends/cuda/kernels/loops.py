@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cuda.kernels.arrays import DeviceArray, below, clamped, counting, inside, power_above, value_of
+from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import WARP
 from xlacore.backends.cuda.kernels.kernel import Kernel
 from xlacore.backends.cuda.kernels.reduction import Reduction, Team, costs_along, innermost, split_rank
+from xlacore.backends.cuda.kernels.threads import below, clamped, counting, inside, value_of
 from xlacore.backends.cuda.kernels.transpose import emit_transposed
 from xlacore.backends.cuda.plan import VECTOR_BYTES
 from xlacore.codegen.elements import Elements
@@ -20,7 +21,7 @@ from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import results_of
 from xlacore.passes.fusion.rules import is_long_reduce
 from xlacore.passes.fusion.runs import loop_runs
-from xlacore.rounding import ceil_div, round_up
+from xlacore.rounding import ceil_div, ceil_power_of_two, round_up
 
 _STEPS_PER_THREAD = 8
 _BLOCK_SHARED_BYTES = 16 * 1024  # Teams grow rather than take more, which would leave room for few blocks.
@@ -91,10 +92,10 @@ class _Slices:
         heaviest = max(stored, key=lambda stage: _domain(stage).shape.size)
         elements = _domain(heaviest).shape.size
         self._width = kernel.width(elements)
-        self._stride = min(WARP, power_above(self._count)) if self._is_interleaved(heaviest, stored) else 1
+        self._stride = min(WARP, ceil_power_of_two(self._count)) if self._is_interleaved(heaviest, stored) else 1
 
         units = elements / self._count / (self._width if self._stride == 1 else 1)
-        size = power_above(units / _STEPS_PER_THREAD)
+        size = ceil_power_of_two(math.ceil(units / _STEPS_PER_THREAD))
         while self._count * size < kernel.busy_threads and 2 * size <= units:
             size *= 2
         local = sum(self._room(s) * s.shape.element_type.itemsize for s in stored if s not in results)

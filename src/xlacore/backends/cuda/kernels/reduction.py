@@ -6,13 +6,14 @@ import math
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from xlacore.backends.cuda.kernels.arrays import DeviceArray, State, below, clamped, fold, holding, power_above
+from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import WARP
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
+from xlacore.backends.cuda.kernels.threads import State, below, clamped, fold, holding, select_state
 from xlacore.codegen.addressing import mask_of
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
-from xlacore.codegen.values import Value, select
+from xlacore.codegen.values import Value
 from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.index import Guard, Index, Point, flatten, unflatten
 from xlacore.hlo.indexing import Read, Trace, free_point, reduced_point, reduced_sizes
@@ -20,7 +21,7 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import identity, is_order_free, monoids
-from xlacore.rounding import ceil_div
+from xlacore.rounding import ceil_div, ceil_power_of_two
 
 _SECTOR_ELEMENTS = 8  # Beyond this stride, each element costs a whole sector of memory.
 _STEPS_ALONG_ROW, _STEPS_DOWN_COLUMN = 8, 64
@@ -91,18 +92,17 @@ class Reduction:
         self.width = self._term_width * self._result_width
         self._groups, self._units = results // self._result_width, terms // self._term_width
 
-        self._minor = 1 if is_row else min(power_above(self._groups), WARP, team_size)
+        self._minor = 1 if is_row else min(ceil_power_of_two(self._groups), WARP, team_size)
         if is_row:
-            lanes = max(
-                power_above(self._units / _STEPS_ALONG_ROW), min(power_above(self._units / 2), _SECTOR_ELEMENTS)
-            )
+            lanes = max(ceil_div(self._units, _STEPS_ALONG_ROW), min(ceil_div(self._units, 2), _SECTOR_ELEMENTS))
         else:
-            lanes = power_above(self._units / _STEPS_DOWN_COLUMN)
+            lanes = ceil_div(self._units, _STEPS_DOWN_COLUMN)
+        lanes = ceil_power_of_two(lanes)
         while self._groups * lanes < wanted and 4 * lanes <= self._units:
             lanes *= 2
         self._lanes = min(lanes, team_size // min(self._minor, _SECTOR_ELEMENTS)) if self._may_reorder(terms) else 1
         self._minor = min(self._minor, team_size // self._lanes)
-        self.steps = -(-self._groups * self._lanes // team_size)
+        self.steps = ceil_div(self._groups * self._lanes, team_size)
 
     def _may_reorder(self, terms: int) -> bool:
         if self._monoids:
@@ -149,7 +149,7 @@ class Reduction:
                     term = reduced_point(self._reduce, point, unflatten(first + k, sizes))
                     total = apply_computation(self._reducer, [*total, *(elements.at(x, term) for x in self._inputs)])
                 after += total
-            return after if mask is None else [select(mask, new, old) for new, old in zip(after, state, strict=True)]
+            return after if mask is None else select_state(mask, after, state)
 
         steps = ceil_div(self._units, self._lanes)
         is_short = (
@@ -160,6 +160,5 @@ class Reduction:
     def _join(self, own: State, other: State) -> State:
         if not self._monoids:  # Of two NaNs an argmax keeps the left one, so that must be the earlier.
             is_first = own[1] <= other[1]
-            pairs = list(zip(own, other, strict=True))
-            own, other = [select(is_first, a, b) for a, b in pairs], [select(is_first, b, a) for a, b in pairs]
+            own, other = select_state(is_first, own, other), select_state(is_first, other, own)
         return apply_computation(self._reducer, [*own, *other])

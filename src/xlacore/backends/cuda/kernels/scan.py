@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from xlacore.backends.cuda.kernels.arrays import DeviceArray, State, below, clamped, holding, power_above, value_of
+from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import WARP
 from xlacore.backends.cuda.kernels.kernel import Kernel, Temporary
 from xlacore.backends.cuda.kernels.reduction import split_rank
+from xlacore.backends.cuda.kernels.threads import State, below, clamped, holding, select_state, value_of
 from xlacore.codegen.addressing import mask_of
 from xlacore.codegen.elementwise import apply_computation
-from xlacore.codegen.values import Value, select
 from xlacore.hlo.index import Guard, Index, Point, unflatten
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
-from xlacore.rounding import ceil_div
+from xlacore.rounding import ceil_div, ceil_power_of_two
 
 _RUN = 8  # The elements that a thread scans by itself.
 
@@ -27,10 +27,6 @@ def emit_scan(kernel: Kernel) -> None:
     _Scan(kernel).emit()
 
 
-def _choose(condition: Value, on_true: State, on_false: State) -> State:
-    return [select(condition, a, b) for a, b in zip(on_true, on_false, strict=True)]
-
-
 class _Scan:
     """The initial values may come in any number of times, so they serve as the identity."""
 
@@ -41,7 +37,7 @@ class _Scan:
         sizes = self._inputs[0].shape.dimensions
         self._before, self._length, self._after = sizes[:dimension], sizes[dimension], sizes[dimension + 1 :]
         self._rows = math.prod(self._before + self._after)
-        self._minor = min(power_above(math.prod(self._after)), WARP)
+        self._minor = min(ceil_power_of_two(math.prod(self._after)), WARP)
 
     def emit(self) -> None:
         kernel, is_reversed = self._kernel, self._hero["reverse"]
@@ -69,8 +65,8 @@ class _Scan:
     def _scan(self, length: int, read: Reader, write: Writer) -> None:
         kernel = self._kernel
         run = length if length <= MAX_ORDERED_TERMS else _RUN
-        lanes = min(power_above(length / run), kernel.threads // self._minor)
-        chunks = -(-length // (lanes * run))
+        lanes = min(ceil_power_of_two(ceil_div(length, run)), kernel.threads // self._minor)
+        chunks = ceil_div(length, lanes * run)
         if chunks == 1:
             self._pass(length, run, lanes, read, write, None)
             return
@@ -104,7 +100,7 @@ class _Scan:
         only_totals: bool = False,
     ) -> None:
         """What lies beyond a row's end comes last in its scan, so it may be anything."""
-        kernel, chunks = self._kernel, -(-length // (lanes * run))
+        kernel, chunks = self._kernel, ceil_div(length, lanes * run)
         together = kernel.threads // lanes
         with kernel.phase(ceil_div(self._rows, together) * chunks) as block:
             function, (band, chunk) = kernel.function, divmod(block, chunks)
@@ -123,8 +119,8 @@ class _Scan:
             for level in range(lanes.bit_length() - 1):
                 other = function.exchange(total, self._minor << level)
                 is_later = value_of(function, lane) & 1 << level != 0
-                before = _choose(is_later, self._combine(other, before), before)
-                total = self._combine(_choose(is_later, other, total), _choose(is_later, total, other))
+                before = select_state(is_later, self._combine(other, before), before)
+                total = self._combine(select_state(is_later, other, total), select_state(is_later, total, other))
 
             if only_totals:
                 with holding(function, is_row + below(lane, 1)):
@@ -133,7 +129,7 @@ class _Scan:
             if read_carry is not None:
                 (carry,), has_carry = read_carry(row, [chunk - 1], (chunk - 1,)), mask_of(function, (chunk - 1,))
                 assert has_carry is not None
-                before = _choose(has_carry, self._combine(carry, before), before)
+                before = select_state(has_carry, self._combine(carry, before), before)
             if lanes > 1:
                 partials = [self._combine(before, partial) for partial in partials]
             whole = math.gcd(run, length)  # So many are inside together, or outside together.

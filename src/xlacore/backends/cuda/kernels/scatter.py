@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cuda.kernels.arrays import State, counting, power_above, value_of
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
 from xlacore.backends.cuda.kernels.sort import Sorter, keys_precede
+from xlacore.backends.cuda.kernels.threads import State, counting, select_state, value_of
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
@@ -21,6 +21,7 @@ from xlacore.element_type import PRED, S32, S64
 from xlacore.hlo.index import ZERO, Index, Point, unflatten
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import monoids
+from xlacore.rounding import ceil_div, ceil_power_of_two
 
 _FEW_WINDOWS, _MOST_AT_ONCE = 32, 16
 _ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "maximum": "max", "minimum": "min"}
@@ -134,7 +135,7 @@ class _Scatter:
 
         sorter.sort(keep, count)
         # A thread takes several windows at a time, so that their loads overlap: more where many must coincide.
-        crowding = power_above(count * self._size / self._shape.size)
+        crowding = ceil_power_of_two(ceil_div(count * self._size, self._shape.size))
         at_once = max(min(crowding, _MOST_AT_ONCE, UNROLLED_OPERATIONS // kernel.operations), 4)
         with kernel.items(count * self._size) as item:
             function, (position, element) = kernel.function, divmod(item, self._size)
@@ -146,7 +147,8 @@ class _Scatter:
                 totals, cursor = [Variable(target.load()) for target in targets], Variable(first)
                 first_window = (windows + first).load()
                 with function.forever() as leave:
-                    start, state = cursor.get(), [total.get() for total in totals]
+                    start = cursor.get()
+                    state: State = [total.get() for total in totals]
                     for k in range(at_once):
                         current = minimum(start + k, count - 1)
                         is_own = (start + k < count) & ((offsets + current).load() == offset)
@@ -154,7 +156,7 @@ class _Scatter:
                         window = select(is_own, (windows + current).load(), first_window)
                         terms = self._terms(elements, bound(window, 0, count - 1), element)
                         values = apply_computation(self._hero["to_apply"], [*state, *terms])
-                        state = [select(is_own, new, old) for new, old in zip(values, state, strict=True)]
+                        state = select_state(is_own, values, state)
                     for total, value in zip(totals, state, strict=True):
                         total.set(value)
                     cursor.set(start + at_once)

@@ -10,9 +10,9 @@ import contextlib
 from collections.abc import Iterator
 
 from xlacore.backends.cuda.kernels import EMITTERS
-from xlacore.backends.cuda.kernels.arrays import below, counting, holding, inside, value_of
 from xlacore.backends.cuda.kernels.entry import Entry
 from xlacore.backends.cuda.kernels.kernel import GridKernel, InlineKernel, Schedule
+from xlacore.backends.cuda.kernels.threads import below, counting, holding, inside, value_of
 from xlacore.backends.cuda.plan import CONSTANTS, REPLICA_ID, SCRATCH, SEED, VECTOR_BYTES, Constants
 from xlacore.codegen.function import Module
 from xlacore.codegen.memory import Pointer

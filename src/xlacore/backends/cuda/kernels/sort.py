@@ -6,11 +6,10 @@ comparator that is not known to be one, the network goes on through memory: what
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
-from xlacore.backends.cuda.kernels.arrays import State, below, counting, holding, inside, power_above, value_of
 from xlacore.backends.cuda.kernels.kernel import Kernel
+from xlacore.backends.cuda.kernels.threads import State, below, counting, holding, inside, select_state, value_of
 from xlacore.codegen.addressing import evaluate
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
@@ -18,7 +17,7 @@ from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import S32, S64, ElementType
 from xlacore.hlo.index import Index, Point, unflatten
-from xlacore.rounding import ceil_div
+from xlacore.rounding import ceil_div, ceil_power_of_two, floor_power_of_two
 
 TILE_ITEMS, _TILE_BYTES = 2048, 32 * 1024
 _MERGED = 8  # The items that a thread merges.
@@ -49,8 +48,7 @@ def emit_sort(kernel: Kernel) -> None:
     def precedes(first: State, second: State) -> Value:
         """As a stable merge decides: the later of the two goes first only if it is less."""
         is_earlier = first[-1] < second[-1]
-        earlier = [select(is_earlier, a, b) for a, b in zip(first, second, strict=True)]
-        later = [select(is_earlier, b, a) for a, b in zip(first, second, strict=True)]
+        earlier, later = select_state(is_earlier, first, second), select_state(is_earlier, second, first)
         return is_less(later, earlier) ^ is_earlier
 
     def write(row: Index, position: Index, item: State) -> None:
@@ -109,8 +107,8 @@ class Sorter:
         self._kernel, self._rows, self.length, self._read, self._precedes = kernel, rows, length, read, precedes
         self.position_type = S32 if length < 2**30 else S64
         self._types = [*types, self.position_type]
-        room = power_above(_TILE_BYTES // sum(t.itemsize for t in self._types) + 1) // 2
-        self._span = max(min(power_above(length), TILE_ITEMS, room), 2)  # Of one row, in a tile.
+        room = floor_power_of_two(max(_TILE_BYTES // sum(t.itemsize for t in self._types), 1))
+        self._span = max(min(ceil_power_of_two(length), TILE_ITEMS, room), 2)  # Of one row, in a tile.
         self._tile = max(self._span, min(2 * kernel.threads, room))
 
     def sort(self, write: Callable[[Index, Index, State], None], count: int, is_consistent: bool = True) -> None:
@@ -126,7 +124,7 @@ class Sorter:
             _store(self._row(row), value_of(kernel.function, position), item)
 
         self._sort_tiles(keep, length)
-        widths = [self._span << level for level in range(math.ceil(math.log2(length / self._span)))]
+        widths = [self._span << level for level in range(((length - 1) // self._span).bit_length())]
         if is_consistent:
             self._merge([(width, size * (k % 2), size * (1 - k % 2)) for k, width in enumerate(widths)])
         else:
@@ -173,7 +171,7 @@ class Sorter:
             with function.loop(0, span.bit_length() - 1) as level, function.loop(0, level + 1) as done:
                 distance = function.constant(1, S32) << (level - done).cast(S32)
                 mask = select(done == 0, distance * 2 - 1, distance)
-                with counting(function, -(-tile // (2 * kernel.threads))) as step:
+                with counting(function, ceil_div(tile, 2 * kernel.threads)) as step:
                     low, high = _pair(value_of(function, step * kernel.threads + function.thread), distance, mask)
                     with function.when((high < rows_left * span) & (high & span - 1 < items_left)):
                         self._order(tables, low, high)
@@ -181,7 +179,7 @@ class Sorter:
             each_item(count, lambda row, position, slot: write(row, position, _load(tables, slot)))
 
     def _finish_network(self, widths: Sequence[int]) -> None:
-        kernel, pairs = self._kernel, power_above(self.length) // 2
+        kernel, pairs = self._kernel, ceil_power_of_two(self.length) // 2
         launches = [
             (width >> done, width >> done if done else 2 * width - 1)
             for width in widths
@@ -221,5 +219,5 @@ class Sorter:
                 right = total + moved - left
                 first, second = _load(sources, minimum(left, end - 1)), _load(sources, minimum(right, end - 1))
                 is_taken = (left < middle) & ((right >= end) | self._precedes(first, second))
-                _store(targets, start + moved, [select(is_taken, a, b) for a, b in zip(first, second, strict=True)])
+                _store(targets, start + moved, select_state(is_taken, first, second))
                 low.set(left + is_taken.cast(self.position_type))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cuda.kernels.arrays import DeviceArray, below, holding, value_of
+from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import WARP, Entry
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
+from xlacore.backends.cuda.kernels.threads import below, holding, value_of
 from xlacore.codegen.addressing import bound
 from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from xlacore.backends.cuda.kernels.arrays import DeviceArray, State, fold
+from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
+from xlacore.backends.cuda.kernels.threads import State, fold
 from xlacore.codegen.addressing import evaluate, mask_of
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.elementwise import apply_computation

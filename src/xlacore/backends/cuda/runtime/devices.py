@@ -16,7 +16,7 @@ from xlacore.backends.cuda.runtime.driver import open_gpu, opened
 from xlacore.backends.cuda.runtime.executable import CudaExecutable
 from xlacore.backends.cuda.runtime.memory import DeviceBuffer
 from xlacore.backends.cuda.runtime.transfers import download, upload
-from xlacore.backends.devices import Devices, HostDevices
+from xlacore.backends.devices import DLPACK_CPU, Devices, HostDevices
 from xlacore.element_type import BF16
 from xlacore.errors import XlaError
 from xlacore.hlo import compose
@@ -77,7 +77,7 @@ class CudaDevices(Devices):
             if options.get("copy"):
                 buffer = self.put(self.get(buffer, shape, shape), shape, ordinal)
             return interop.to_capsule(buffer, shape, options.get("max_version"))
-        if wanted[0] != interop.DLPACK_CPU or options.get("copy") is False:
+        if wanted[0] != DLPACK_CPU or options.get("copy") is False:
             raise BufferError(f"data on GPU {ordinal} can be exported there, or copied to the CPU; got device {wanted}")
         return HostDevices(self.pool).to_dlpack(
             self.get(buffer, shape, shape), shape, max_version=options.get("max_version")

@@ -123,7 +123,9 @@ class _Walk:
             if isinstance(step, Batch):
                 self._batch(step)
             elif isinstance(step, HostCall):
-                self._timed(step.label, functools.partial(self._call_host, step))
+                start = time.perf_counter()
+                self._call_host(step)
+                self._note(step.label, time.perf_counter() - start)
             elif isinstance(step, Repeat):
                 for _ in range(step.count):
                     self._steps(step.body)
@@ -148,11 +150,6 @@ class _Walk:
             program.set_table(self._words)
             for step in batch.steps:
                 self._note(step.label, gpu.time(functools.partial(program.issue, step, self._words, gpu.stream)))
-
-    def _timed(self, label: str, action: Callable[[], None]) -> None:
-        start = time.perf_counter()
-        action()
-        self._note(label, time.perf_counter() - start)
 
     def _note(self, label: str, seconds: float) -> None:
         if self._times is not None:

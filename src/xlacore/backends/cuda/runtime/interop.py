@@ -13,12 +13,13 @@ import numpy as np
 from xlacore._ext.dlpack import export_array, import_array
 from xlacore.backends.cuda.runtime.driver import Gpu, checked, open_gpu
 from xlacore.backends.cuda.runtime.memory import DeviceBuffer
+from xlacore.backends.devices import DLPACK_CPU
 from xlacore.element_type import BF16
 from xlacore.errors import InvalidArgumentError
 from xlacore.literal import Array
 from xlacore.shape import Shape
 
-DLPACK_CPU, DLPACK_CUDA, _DLPACK_MANAGED = 1, 2, 13
+DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 # Where a tensor's device is, in each kind of capsule.
 _DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from xlacore.errors import ResourceExhaustedError
-from xlacore.rounding import round_up
+from xlacore.rounding import ceil_power_of_two, round_up
 
 if TYPE_CHECKING:
     from xlacore.backends.cuda.runtime.driver import Gpu
@@ -24,7 +24,7 @@ def _room(nbytes: int) -> int:
     """Sizes come in classes, eight to each doubling, so that near ones can share blocks."""
     if nbytes <= _LEAST_BYTES:
         return _LEAST_BYTES
-    step = min(max(1 << (nbytes - 1).bit_length() - 4, _LEAST_BYTES), _PAGE_BYTES)
+    step = min(max(ceil_power_of_two(nbytes) // 16, _LEAST_BYTES), _PAGE_BYTES)
     return round_up(nbytes, step)
 
 
