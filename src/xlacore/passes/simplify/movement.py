@@ -15,6 +15,7 @@ from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import monoids
 from xlacore.hlo.term import Term
+from xlacore.passes.algorithms.scalars import over_arrays
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS, is_unrolled
 from xlacore.passes.rewrite import Rule
 from xlacore.passes.simplify.folding import splat_value
@@ -182,24 +183,19 @@ def _scatter(instruction: Instruction) -> Instruction | None:
     x, indices, updates = instruction.operands
     starts = _lone_starts(indices, instruction["scatter_dims_to_operand_dims"], x.shape.rank)
     combine: HloComputation = instruction["to_apply"]
-    is_expression = all(i.definition.elementwise or not (i.operands or i.shape.rank) for i in combine.instructions)
+    is_expression = all(i.definition.elementwise or i.opcode in ("parameter", "constant") for i in combine.instructions)
     if starts is None or not is_expression:
         return None
     spanned = other_dimensions(x.shape.rank, instruction["inserted_window_dims"], instruction["input_batching_dims"])
     extents = dict(zip(spanned, pick(updates.shape.dimensions, instruction["update_window_dims"]), strict=True))
     sizes = [extents.get(d, 1) for d in range(x.shape.rank)]
     old = make("dynamic-slice", x, *starts, sizes=sizes)
-    values = dict(zip(combine.parameters, (old, compose.reshape(updates, sizes)), strict=True))
-    for i in combine.instructions:
-        if i.operands:
-            values[i] = make(i.opcode, *[values[operand] for operand in i.operands], **i.attributes)
-        elif i not in values:
-            values[i] = compose.broadcast_to(i, old.shape.dimensions)
+    (combined,) = over_arrays([combine.root], [old, compose.reshape(updates, sizes)])
     fits = [  # A negative start is huge as a u64.
         Term(starts[d]).astype(S64).astype(U64) <= x.shape.dimensions[d] - sizes[d]
         for d in instruction["scatter_dims_to_operand_dims"]
     ]
-    new = functools.reduce(Term.__and__, fits).select(values[combine.root], old)
+    new = functools.reduce(Term.__and__, fits).select(combined, old)
     return make("dynamic-update-slice", x, new.instruction, *starts)
 
 

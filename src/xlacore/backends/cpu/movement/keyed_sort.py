@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from xlacore.backends.cpu.kernel import Kernel, counted, piece_start, pieces
+from xlacore.backends.cpu.movement.masks import lowest_bit, mask_bits
 from xlacore.backends.cpu.movement.networks import comparisons
 from xlacore.backends.cpu.movement.quicksort import Quicksort, Range
-from xlacore.backends.cpu.movement.rows import Rows
 from xlacore.backends.cpu.movement.selection import emit_selection
-from xlacore.backends.cpu.movement.strips import VectorTiling, lowest_bit, mask_bits, parallel_nest
+from xlacore.backends.cpu.movement.strips import VectorTiling, parallel_nest
 from xlacore.backends.cpu.movement.words import Coding, Positions, Values
+from xlacore.backends.rows import Rows
 from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.cpu.movement.rows import Rows
 from xlacore.backends.cpu.movement.strips import work
+from xlacore.backends.rows import Rows
 from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xlacore.backends.cpu.movement.masks import compressed, mask_bits
 from xlacore.backends.cpu.movement.networks import bitonic_sort, greatest, leaf_size, movable_lanes
-from xlacore.backends.cpu.movement.strips import compressed, mask_bits
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer

@@ -10,16 +10,18 @@ import math
 from collections.abc import Sequence
 
 from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.cpu.movement.strips import compressed, mask_bits, nested, strips, work
+from xlacore.backends.cpu.movement.masks import compressed, mask_bits
+from xlacore.backends.cpu.movement.strips import nested, strips, work
+from xlacore.backends.scatters import ScatterGeometry
 from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, intrinsic, minimum
-from xlacore.element_type import PRED, S32, S64
+from xlacore.element_type import S32, S64
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
-from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.ops.rules import pick
 from xlacore.hlo.reducers import identity, is_order_free, monoids
 from xlacore.rounding import ceil_div, floor_power_of_two, round_up
 
@@ -35,28 +37,17 @@ def emit_scatter(kernel: Kernel) -> None:
     _Scatter(kernel).emit()
 
 
-class _Scatter:
+class _Scatter(ScatterGeometry):
     """The updates' dimensions fall into three groups: independent `rows`, the `batch` of windows, and the `window`."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, hero = kernel, kernel.hero
-        self.hero, count = hero, len(hero.operands) // 2
-        self.indices, self.updates = hero.operands[count], hero.operands[count + 1 :]
-        self.shape, self.sizes = hero.operands[0].shape, self.updates[0].shape.dimensions
-        self.indexed, spanned = hero["scatter_dims_to_operand_dims"], hero["update_window_dims"]
-        self.scattered = other_dimensions(len(self.sizes), spanned)
-        kept = other_dimensions(self.shape.rank, hero["inserted_window_dims"], hero["input_batching_dims"])
-        # The dimension of the result that a dimension of the updates runs along.
-        self.runs_along = dict(zip(spanned, kept, strict=True))
-        self.extents = {d: self.sizes[u] for u, d in self.runs_along.items()}
-        for d, paired in zip(hero["input_batching_dims"], hero["scatter_indices_batching_dims"], strict=True):
-            self.runs_along[self.scattered[paired - (paired > hero["index_vector_dim"])]] = d
+        super().__init__(kernel.hero)
+        self.kernel = kernel
         first_indexed = min(self.indexed, default=0)
-        self.rows = [u for u, d in sorted(self.runs_along.items()) if u not in spanned or d < first_indexed]
+        self.rows = [u for u, d in sorted(self.runs_along.items()) if u not in self.spanned or d < first_indexed]
         self.batch = [u for u in self.scattered if u not in self.rows]
-        self.window = [u for u in spanned if u not in self.rows and self.sizes[u] > 1]
+        self.window = [u for u in self.spanned if u not in self.rows and self.sizes[u] > 1]
         self.count, self.window_size = (math.prod(pick(self.sizes, group)) for group in (self.batch, self.window))
-        self.offset_type = S32 if self.shape.size < 2**31 else S64
         self.itemsize = max(update.shape.element_type.itemsize for update in self.updates)
         widest = max(self.offset_type.itemsize, 1 if self.window else self.itemsize)
         self.lanes = min(kernel.target.vector_bytes // widest, floor_power_of_two(self.count))
@@ -77,7 +68,7 @@ class _Scatter:
             with kernel.parallel(rows * parts, cycles) as item:
                 row, part = divmod(item, parts)
                 self._apply(self._results(), row, *self._share(part, share))
-        elif rows == 1 and owners > 1 and all(self.extents.get(d, 1) == 1 for d in self.indexed):
+        elif rows == 1 and owners > 1 and all(extent == 1 for extent in self.indexed.values()):
             # Windows either coincide or are disjoint, so each thread can take those that start in its own range.
             with kernel.parallel_range(owners, cycles) as (begin, end):
                 span = ceil_div(self.shape.size, owners * 64) * 64
@@ -126,22 +117,6 @@ class _Scatter:
             parts.update(zip(group, unflatten(flat, pick(self.sizes, group)), strict=True))
         return tuple([parts.get(u, ZERO) for u in range(len(self.sizes))])
 
-    def _displacement(self, point: Point, group: Sequence[int]) -> Index:
-        return sum((point[u] * self.shape.strides[self.runs_along[u]] for u in group), ZERO)
-
-    def _offsets(self, elements: Elements, point: Point) -> tuple[Value, Value]:
-        """Where each lane's window starts in its row of the result, and whether all of it lies inside."""
-        function, vector = self.kernel.function, self.hero["index_vector_dim"]
-        batch = [point[u] for u in self.scattered]
-        offset, inside = function.constant(0, self.offset_type), function.constant(True, PRED)
-        for component, d in enumerate(self.indexed):
-            where = [Index.of(component)] if vector < self.indices.shape.rank else []
-            start = elements.at(self.indices, (*batch[:vector], *where, *batch[vector:]))
-            start = start.cast(S64 if start.type.bits == 64 else self.offset_type)
-            inside &= start.bitcast(start.type.unsigned) <= self.shape.dimensions[d] - self.extents.get(d, 1)
-            offset += start.cast(self.offset_type) * self.shape.strides[d]
-        return offset, inside
-
     def _apply(
         self,
         results: Sequence[Pointer],
@@ -152,7 +127,7 @@ class _Scatter:
     ) -> None:
         """Applies the windows `first..last` of a row: all, or those whose offset is within the owned bounds."""
         function, elements, lanes = self.kernel.function, self.kernel.elements(), self.lanes
-        targets = [advance(result, self._displacement(self._point(row, ZERO), self.rows)) for result in results]
+        targets = [advance(result, self.displacement(self._point(row, ZERO), self.rows)) for result in results]
         # A block's list has each window's offset, and its number in the block or else its one update.
         types = [self.offset_type, *([S32] if self.window else [u.shape.element_type for u in self.updates])]
         columns = [function.stack(t, min(self.count, _BLOCK) + lanes + _PREFETCH_DISTANCE) for t in types]
@@ -161,7 +136,7 @@ class _Scatter:
             with function.loop(0, length, lanes, at_least_once=True) as done:
                 start = minimum(begin + done, self.count - lanes)
                 point = self._point(row, bound(start, 0, self.count - lanes) + lane_index(lanes))
-                offset, keep = self._offsets(elements, point)
+                offset, keep = self.locate(elements, point, function.constant(0, self.offset_type))
                 numbers = function.lane_numbers(lanes) + (start - begin).cast(S32)
                 keep &= (numbers >= done.cast(S32)) & (numbers < length.cast(S32))
                 if owned:
@@ -199,7 +174,7 @@ class _Scatter:
         with nested(function, extents[:split]) as outer:
             for start, lanes in strips(function, run, self.kernel.target.vector_bytes // self.itemsize):
                 point = self._point(row, position, (*outer, *unflatten(start + lane_index(lanes), extents[split:])))
-                inside = self._displacement(point, self.window[:split]) + start
+                inside = self.displacement(point, self.window[:split]) + start
                 terms = [elements.at(update, point).spread(lanes) for update in self.updates]
                 self._combine([advance(target + offset, inside) for target in targets], terms)
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xlacore.backends.cpu.kernel import Kernel, counted, piece_start
+from xlacore.backends.cpu.movement.masks import lowest_bit, mask_bits
 from xlacore.backends.cpu.movement.networks import greatest
-from xlacore.backends.cpu.movement.rows import Rows
-from xlacore.backends.cpu.movement.strips import lowest_bit, mask_bits
+from xlacore.backends.rows import Rows
 from xlacore.codegen.addressing import advance, evaluate
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.values import Value, maximum, minimum, select

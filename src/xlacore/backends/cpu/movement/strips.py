@@ -9,12 +9,11 @@ from contextlib import ExitStack, contextmanager
 from xlacore.backends.cpu.kernel import Kernel, counted, piece_start
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.function import Function
-from xlacore.codegen.values import Value, mangled
-from xlacore.element_type import PRED, S64, U32, ElementType
+from xlacore.codegen.values import Value
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.reducers import results_of
-from xlacore.rounding import ceil_div, ceil_power_of_two, floor_power_of_two
+from xlacore.rounding import ceil_div, floor_power_of_two
 
 # Loops join the parallel one, at the price of a division for each, until it has this many items.
 _ENOUGH_ITEMS = 64
@@ -42,30 +41,6 @@ def strips(function: Function, size: int, lanes: int) -> Iterator[tuple[Index, i
         lanes = floor_power_of_two(rest)
         yield Index.of(size - rest), lanes
         rest -= lanes
-
-
-def mask_bits(mask: Value) -> Value:
-    """A mask as an s64 with a bit for each lane."""
-    integer = ElementType.of(f"u{max(ceil_power_of_two(mask.lanes), 8)}")
-    if 1 < mask.lanes < integer.bits:
-        nothing = mask.like(False).spread(mask.lanes)
-        mask = mask.shuffle([min(lane, mask.lanes) for lane in range(integer.bits)], nothing)
-    return (mask if mask.lanes == 1 else mask.bitcast(integer)).cast(S64)
-
-
-def lowest_bit(bits: Value) -> Value:
-    """The position of the lowest set bit of an s64 that has one."""
-    return bits.function.intrinsic("llvm.cttz.i64", S64, 1, bits, bits.function.constant(True, PRED))
-
-
-def compressed(vector: Value, mask: Value, rest: Value | None = None) -> Value:
-    """The chosen lanes, moved to the front of `rest`. For AVX-512, and from 4 lanes to one register."""
-    own = vector.type
-    if own.bits < 32:
-        moved = compressed((vector if own is PRED else vector.bitcast(own.unsigned)).cast(U32), mask)
-        return moved != 0 if own is PRED else moved.cast(own.unsigned).bitcast(own)
-    name = f"llvm.experimental.vector.compress.{mangled(own, vector.lanes)}"
-    return vector.function.intrinsic(name, own, vector.lanes, vector, mask, vector if rest is None else rest)
 
 
 class VectorTiling:

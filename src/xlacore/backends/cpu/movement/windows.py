@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from xlacore.backends.cpu.kernel import Kernel, piece_start
 from xlacore.backends.cpu.movement.strips import VectorTiling, nested, parallel_nest, store_results, vector_lanes, work
-from xlacore.codegen.addressing import Array, bound, evaluate, mask_of
+from xlacore.backends.windows import Selection, under
+from xlacore.codegen.addressing import Array, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
-from xlacore.codegen.values import Value, concatenate, select
-from xlacore.element_type import S32, S64
-from xlacore.hlo.index import Guard, Index, Point, flatten, lane_index, never_holds, unflatten, within
+from xlacore.codegen.values import Value, concatenate
+from xlacore.element_type import S32
+from xlacore.hlo.index import Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.windows import Window
@@ -49,12 +50,6 @@ def _fold_taps(kernel: Kernel, window: Window, state: State, step: Callable[[Sta
         for variable, value in zip(variables, unrolled([v.get() for v in variables], outer), strict=True):
             variable.set(value)
     return [variable.get() for variable in variables]
-
-
-def _under(window: Window, point: Point, tap: Point) -> Point:
-    """Where a tap of the window at a point falls, in the padded operand."""
-    steps = zip(point, window.strides, tap, window.dilations, strict=True)
-    return tuple([place * stride + offset * dilation for place, stride, offset, dilation in steps])
 
 
 def emit_reduce_window(kernel: Kernel) -> None:
@@ -90,7 +85,7 @@ def _add_tap(
     totals: State,
     tap: Point,
 ) -> State:
-    return apply_computation(reducer, [*totals, *(elements.at(base, _under(window, point, tap)) for base in bases)])
+    return apply_computation(reducer, [*totals, *(elements.at(base, under(window, point, tap)) for base in bases)])
 
 
 def _inside_or_not(kernel: Kernel, window: Window, tiling: VectorTiling, start: Index) -> Iterator[Index]:
@@ -159,7 +154,8 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
             tile = (*unflatten(plane, sizes[:leading]), *inner)
             start = tiling.start(function, tile)
             point = tiling.point(tile, start)
-            chosen = _choose(kernel, window, point, tiling.lanes)
+            selection = Selection(hero, kernel.elements(), point, tiling.lanes)
+            _, chosen = _fold_taps(kernel, window, selection.start(), selection.step)
             positions = function.stack(chosen.type, tiling.lanes)
             terms = function.stack(source.shape.element_type, tiling.lanes)
             positions.store(chosen)
@@ -177,27 +173,3 @@ def _fill(function: Function, array: Array, plane: Index, size: int, value: Valu
     with nested(function, [ceil_div(size, lanes)]) as (strip,):
         position = plane * size + piece_start(function, strip, lanes, size) + lane_index(lanes)
         Array(array.pointer, [array.size]).store((position,), value)
-
-
-def _choose(kernel: Kernel, window: Window, point: Point, lanes: int) -> Value:
-    """The flat position of the element that each lane's window selects, or -1 if it lies wholly in the padding."""
-    function, hero, elements = kernel.function, kernel.hero, kernel.elements()
-    x, sizes = hero.operands[0], hero.shape.dimensions
-    position_type = S32 if hero.shape.size < 2**31 else S64
-
-    def compare(state: State, tap: Point) -> State:
-        (best, chosen), guard = state, Guard()
-        place = tuple([index - low for index, low in zip(_under(window, point, tap), window.low, strict=True)])
-        for index, size in zip(place, sizes, strict=True):
-            guard += within(index, 0, size - 1)
-        if never_holds(guard):
-            return state
-        value = elements.at(x, place, guard).spread(lanes)
-        replace = (chosen < 0) | ~apply_computation(hero["select"], [best, value])[0]
-        if (inside := mask_of(function, guard)) is not None:
-            replace &= inside
-        position = evaluate(function, flatten(place, sizes), position_type)
-        return [select(replace, value, best), select(replace, position, chosen)]
-
-    nothing = [function.constant(0, x.shape.element_type, lanes), function.constant(-1, position_type, lanes)]
-    return _fold_taps(kernel, window, nothing, compare)[1]

@@ -10,9 +10,10 @@ from xlacore.backends.cuda.kernels.entry import WARP
 from xlacore.backends.cuda.kernels.kernel import Kernel, Temporary
 from xlacore.backends.cuda.kernels.reduction import split_rank
 from xlacore.backends.cuda.kernels.threads import State, below, clamped, holding, select_state, value_of
+from xlacore.backends.rows import Rows
 from xlacore.codegen.addressing import mask_of
 from xlacore.codegen.elementwise import apply_computation
-from xlacore.hlo.index import Guard, Index, Point, unflatten
+from xlacore.hlo.index import Guard, Index, Point
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.rounding import ceil_div, ceil_power_of_two
 
@@ -32,19 +33,16 @@ class _Scan:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._hero = kernel, kernel.hero
-        count, dimension = len(self._hero.operands) // 2, self._hero["dimension"]
+        count = len(self._hero.operands) // 2
         self._inputs, self._initials = self._hero.operands[:count], self._hero.operands[count:]
-        sizes = self._inputs[0].shape.dimensions
-        self._before, self._length, self._after = sizes[:dimension], sizes[dimension], sizes[dimension + 1 :]
-        self._rows = math.prod(self._before + self._after)
-        self._minor = min(ceil_power_of_two(math.prod(self._after)), WARP)
+        self._rows = Rows(self._hero)
+        self._minor = min(ceil_power_of_two(self._rows.stride), WARP)
 
     def emit(self) -> None:
         kernel, is_reversed = self._kernel, self._hero["reverse"]
 
         def point(row: Index, position: Index) -> Point:
-            others, cut = unflatten(row, self._before + self._after), len(self._before)
-            return (*others[:cut], self._length - 1 - position if is_reversed else position, *others[cut:])
+            return self._rows.point(row, self._rows.length - 1 - position if is_reversed else position)
 
         def read(row: Index, positions: Sequence[Index], guard: Guard) -> list[State]:
             elements = kernel.elements(_RUN if self._minor == 1 else 1)
@@ -56,7 +54,7 @@ class _Scan:
             for number, values in enumerate(zip(*states[::order], strict=True)):
                 kernel.result(number).store(points, values)
 
-        self._scan(self._length, read, write)
+        self._scan(self._rows.length, read, write)
 
     def _combine(self, earlier: State, later: State) -> State:
         operands = [*later, *earlier] if self._hero["reverse"] else [*earlier, *later]
@@ -70,7 +68,7 @@ class _Scan:
         if chunks == 1:
             self._pass(length, run, lanes, read, write, None)
             return
-        totals = [kernel.temporary(x.shape.element_type, self._rows * chunks) for x in self._inputs]
+        totals = [kernel.temporary(x.shape.element_type, self._rows.count * chunks) for x in self._inputs]
         read_totals, write_totals = self._access(totals, chunks)
         self._pass(length, run, lanes, read, write_totals, None, only_totals=True)
         self._scan(chunks, read_totals, write_totals)
@@ -78,7 +76,7 @@ class _Scan:
 
     def _access(self, tables: Sequence[Temporary], length: int) -> tuple[Reader, Writer]:
         def arrays() -> list[DeviceArray]:
-            return [DeviceArray(self._kernel.memory(table), (length, self._rows)) for table in tables]
+            return [DeviceArray(self._kernel.memory(table), (length, self._rows.count)) for table in tables]
 
         def read(row: Index, positions: Sequence[Index], guard: Guard) -> list[State]:
             return [[array.load((position, row), guard) for array in arrays()] for position in positions]
@@ -102,11 +100,11 @@ class _Scan:
         """What lies beyond a row's end comes last in its scan, so it may be anything."""
         kernel, chunks = self._kernel, ceil_div(length, lanes * run)
         together = kernel.threads // lanes
-        with kernel.phase(ceil_div(self._rows, together) * chunks) as block:
+        with kernel.phase(ceil_div(self._rows.count, together) * chunks) as block:
             function, (band, chunk) = kernel.function, divmod(block, chunks)
             lane, number = split_rank(function.thread, kernel.threads, lanes, self._minor)
-            is_row = below(band * together + number, self._rows)
-            row = clamped(function, band * together + number, self._rows)
+            is_row = below(band * together + number, self._rows.count)
+            row = clamped(function, band * together + number, self._rows.count)
             positions = [(chunk * lanes + lane) * run + k for k in range(run)]
 
             total: State

@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
 from xlacore.backends.cuda.kernels.sort import Sorter, keys_precede
 from xlacore.backends.cuda.kernels.threads import State, counting, select_state, value_of
+from xlacore.backends.scatters import ScatterGeometry
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, minimum, select
-from xlacore.element_type import PRED, S32, S64
 from xlacore.hlo.index import ZERO, Index, Point, unflatten
-from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.ops.rules import pick
 from xlacore.hlo.reducers import monoids
 from xlacore.rounding import ceil_div, ceil_power_of_two
 
@@ -31,35 +31,25 @@ def emit_scatter(kernel: Kernel) -> None:
     _Scatter(kernel).emit()
 
 
-class _Scatter:
+class _Scatter(ScatterGeometry):
     """The updates are `count` windows of `size` elements, and two windows either coincide or are disjoint.
 
     If the op's own windows can overlap in part, each element is a window here.
     """
 
     def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel.hero)
         self._kernel = kernel
-        hero = self._hero = kernel.hero
-        inputs = len(hero.operands) // 2
-        self._indices, self._updates = hero.operands[inputs], hero.operands[inputs + 1 :]
-        self._shape, self._sizes = hero.operands[0].shape, self._updates[0].shape.dimensions
-        spanned: tuple[int, ...] = hero["update_window_dims"]
-        self._scattered = other_dimensions(len(self._sizes), spanned)
-        kept = other_dimensions(self._shape.rank, hero["inserted_window_dims"], hero["input_batching_dims"])
-        self._runs_along = dict(zip(spanned, kept, strict=True))  # From the updates' dimensions to the result's.
-        extents = {d: self._sizes[u] for u, d in self._runs_along.items()}
-        for d, paired in zip(hero["input_batching_dims"], hero["scatter_indices_batching_dims"], strict=True):
-            self._runs_along[self._scattered[paired - (paired > hero["index_vector_dim"])]] = d
-        self._slack = {d: self._shape.dimensions[d] - extents.get(d, 1) for d in hero["scatter_dims_to_operand_dims"]}
-        may_overlap = any(slack and extents.get(d, 1) > 1 for d, slack in self._slack.items())
-        self._outer, self._inner = (self._scattered + spanned, ()) if may_overlap else (self._scattered, spanned)
-        self._count, self._size = (math.prod(pick(self._sizes, group)) for group in (self._outer, self._inner))
-        self._offset_type = S32 if self._shape.size < 2**31 else S64
+        may_overlap = any(1 < extent < self.shape.dimensions[d] for d, extent in self.indexed.items())
+        self._outer, self._inner = (
+            (self.scattered + self.spanned, ()) if may_overlap else (self.scattered, self.spanned)
+        )
+        self._count, self._size = (math.prod(pick(self.sizes, group)) for group in (self._outer, self._inner))
 
     def emit(self) -> None:
-        kernel, hero = self._kernel, self._hero
+        kernel, hero = self._kernel, self.hero
         # Windows at different places along the batching dimensions cannot meet.
-        rivals = math.prod(self._sizes[u] for u in self._scattered if u not in self._runs_along)
+        rivals = math.prod(self.sizes[u] for u in self.scattered if u not in self.runs_along)
         is_unique = hero["unique_indices"] or rivals == 1
         if is_unique or (atomic := self._atomic()):
             with kernel.items(self._count * self._size) as item:
@@ -72,7 +62,7 @@ class _Scatter:
 
     def _atomic(self) -> str | None:
         """The instruction for an integer op, whose order cannot show."""
-        opcodes, element_type = monoids(self._hero["to_apply"]), self._shape.element_type
+        opcodes, element_type = monoids(self.hero["to_apply"]), self.shape.element_type
         if opcodes is None or len(opcodes) > 1 or not element_type.is_integer or element_type.bits < 32:
             return None
         name = _ATOMICS.get(opcodes[0])
@@ -81,32 +71,24 @@ class _Scatter:
     def _point(self, window: Index, element: Index) -> Point:
         parts: dict[int, Index] = {}
         for group, flat in ((self._outer, window), (self._inner, element)):
-            parts.update(zip(group, unflatten(flat, pick(self._sizes, group)), strict=True))
-        return tuple([parts[u] for u in range(len(self._sizes))])
+            parts.update(zip(group, unflatten(flat, pick(self.sizes, group)), strict=True))
+        return tuple([parts[u] for u in range(len(self.sizes))])
 
-    def _displacement(self, point: Point, group: Sequence[int]) -> Value:
-        terms = (point[u] * self._shape.strides[self._runs_along[u]] for u in group if u in self._runs_along)
-        return evaluate(self._kernel.function, sum(terms, ZERO), self._offset_type)
+    def _distance(self, point: Point, group: Sequence[int]) -> Value:
+        return evaluate(self._kernel.function, self.displacement(point, group), self.offset_type)
 
     def _offset(self, elements: Elements, window: Index) -> Value:
         """Where a window starts in the result, or -1 if any of the op's own window would lie outside."""
-        point, vector = self._point(window, ZERO), self._hero["index_vector_dim"]
-        batch = [point[u] for u in self._scattered]
-        offset, is_inside = self._displacement(point, self._outer), elements.function.constant(True, PRED)
-        for component, (d, slack) in enumerate(self._slack.items()):
-            where = [Index.of(component)] if vector < self._indices.shape.rank else []
-            start = elements.at(self._indices, (*batch[:vector], *where, *batch[vector:]))
-            start = start.cast(S64 if start.type.bits == 64 else self._offset_type)
-            is_inside &= start.bitcast(start.type.unsigned) <= slack
-            offset += start.cast(self._offset_type) * self._shape.strides[d]
+        point = self._point(window, ZERO)
+        offset, is_inside = self.locate(elements, point, self._distance(point, self._outer))
         return select(is_inside, offset, -1)
 
     def _targets(self, offset: Value, element: Index) -> list[Pointer]:
-        position = offset + self._displacement(self._point(ZERO, element), self._inner)
-        return [self._kernel.result(number).pointer + position for number in range(len(self._updates))]
+        position = offset + self._distance(self._point(ZERO, element), self._inner)
+        return [self._kernel.result(number).pointer + position for number in range(len(self.updates))]
 
     def _terms(self, elements: Elements, window: Index, element: Index) -> State:
-        return [elements.at(update, self._point(window, element)) for update in self._updates]
+        return [elements.at(update, self._point(window, element)) for update in self.updates]
 
     def _apply(self, window: Index, element: Index, atomic: str | None) -> None:
         function, elements = self._kernel.function, self._kernel.elements()
@@ -118,16 +100,16 @@ class _Scatter:
                     f'atomicrmw {atomic} {targets[0].typed}, {terms[0].typed} syncscope("device") monotonic'
                 )
                 return
-            values = apply_computation(self._hero["to_apply"], [*(target.load() for target in targets), *terms])
+            values = apply_computation(self.hero["to_apply"], [*(target.load() for target in targets), *terms])
             for target, value in zip(targets, values, strict=True):
                 target.store(value)
 
     def _emit_sorted(self) -> None:
         kernel, count = self._kernel, self._count
         sorter = Sorter(
-            kernel, 1, count, [self._offset_type], lambda _, k: [self._offset(kernel.elements(), k)], keys_precede
+            kernel, 1, count, [self.offset_type], lambda _, k: [self._offset(kernel.elements(), k)], keys_precede
         )
-        tables = [kernel.temporary(t, count) for t in (self._offset_type, sorter.position_type)]
+        tables = [kernel.temporary(t, count) for t in (self.offset_type, sorter.position_type)]
 
         def keep(_: Index, position: Index, item: State) -> None:
             for table, value in zip(tables, item, strict=True):
@@ -135,7 +117,7 @@ class _Scatter:
 
         sorter.sort(keep, count)
         # A thread takes several windows at a time, so that their loads overlap: more where many must coincide.
-        crowding = ceil_power_of_two(ceil_div(count * self._size, self._shape.size))
+        crowding = ceil_power_of_two(ceil_div(count * self._size, self.shape.size))
         at_once = max(min(crowding, _MOST_AT_ONCE, UNROLLED_OPERATIONS // kernel.operations), 4)
         with kernel.items(count * self._size) as item:
             function, (position, element) = kernel.function, divmod(item, self._size)
@@ -155,7 +137,7 @@ class _Scatter:
                         # Past its last window, it reads its first again, which is cached.
                         window = select(is_own, (windows + current).load(), first_window)
                         terms = self._terms(elements, bound(window, 0, count - 1), element)
-                        values = apply_computation(self._hero["to_apply"], [*state, *terms])
+                        values = apply_computation(self.hero["to_apply"], [*state, *terms])
                         state = select_state(is_own, values, state)
                     for total, value in zip(totals, state, strict=True):
                         total.set(value)

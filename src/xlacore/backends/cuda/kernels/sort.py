@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 
 from xlacore.backends.cuda.kernels.kernel import Kernel
 from xlacore.backends.cuda.kernels.threads import State, below, counting, holding, inside, select_state, value_of
+from xlacore.backends.rows import Rows
 from xlacore.codegen.addressing import evaluate
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import S32, S64, ElementType
-from xlacore.hlo.index import Index, Point, unflatten
+from xlacore.hlo.index import Index
 from xlacore.rounding import ceil_div, ceil_power_of_two, floor_power_of_two
 
 TILE_ITEMS, _TILE_BYTES = 2048, 32 * 1024
@@ -32,15 +33,17 @@ def keys_precede(first: State, second: State) -> Value:
 
 
 def emit_order(kernel: Kernel) -> None:
-    hero = kernel.hero
+    hero, rows = kernel.hero, Rows(kernel.hero)
 
     def write(row: Index, position: Index, item: State) -> None:
-        kernel.result().store([_point(kernel, row, position)], [item[-1].cast(hero.shape.element_type)])
+        kernel.result().store([rows.point(row, position)], [item[-1].cast(hero.shape.element_type)])
 
     _sorter(kernel, keys_precede).sort(write, hero["count"])
 
 
 def emit_sort(kernel: Kernel) -> None:
+    rows = Rows(kernel.hero)
+
     def is_less(first: State, second: State) -> Value:
         pairs = zip(first[:-1], second[:-1], strict=True)
         return apply_computation(kernel.hero["to_apply"], [value for pair in pairs for value in pair])[0]
@@ -53,28 +56,20 @@ def emit_sort(kernel: Kernel) -> None:
 
     def write(row: Index, position: Index, item: State) -> None:
         for number, value in enumerate(item[:-1]):
-            kernel.result(number).store([_point(kernel, row, position)], [value])
+            kernel.result(number).store([rows.point(row, position)], [value])
 
-    sorter = _sorter(kernel, precedes)
-    sorter.sort(write, sorter.length, is_consistent=False)
-
-
-def _point(kernel: Kernel, row: Index, position: Index) -> Point:
-    sizes, dimension = kernel.hero.operands[0].shape.dimensions, kernel.hero["dimension"]
-    others = unflatten(row, sizes[:dimension] + sizes[dimension + 1 :])
-    return (*others[:dimension], position, *others[dimension:])
+    _sorter(kernel, precedes).sort(write, rows.length, is_consistent=False)
 
 
 def _sorter(kernel: Kernel, precedes: Callable[[State, State], Value]) -> Sorter:
-    operands = kernel.hero.operands
-    length = operands[0].shape.dimensions[kernel.hero["dimension"]]
+    operands, rows = kernel.hero.operands, Rows(kernel.hero)
 
     def read(row: Index, position: Index) -> State:
         elements = kernel.elements()
-        return [elements.at(operand, _point(kernel, row, position)) for operand in operands]
+        return [elements.at(operand, rows.point(row, position)) for operand in operands]
 
     types = [operand.shape.element_type for operand in operands]
-    return Sorter(kernel, operands[0].shape.size // length, length, types, read, precedes)
+    return Sorter(kernel, rows.count, rows.length, types, read, precedes)
 
 
 def _load(tables: Sequence[Pointer], position: Value) -> State:

@@ -7,26 +7,16 @@ import math
 from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
 from xlacore.backends.cuda.kernels.threads import State, fold
+from xlacore.backends.windows import Selection, inside_array, position_type, under
 from xlacore.codegen.addressing import evaluate, mask_of
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.values import select
-from xlacore.element_type import S32, S64
-from xlacore.hlo.index import Guard, Index, Point, flatten, never_holds, unflatten, within
+from xlacore.hlo.index import Index, Point, never_holds, unflatten
 from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import results_of
 from xlacore.passes.algorithms.windows import window_base
 from xlacore.rounding import ceil_div
-
-
-def _under(window: Window, point: Point, tap: Index) -> Point:
-    """Where a tap of the window at a point falls, in the padded operand."""
-    steps = zip(point, window.strides, unflatten(tap, window.sizes), window.dilations, strict=True)
-    return tuple([place * stride + offset * dilation for place, stride, offset, dilation in steps])
-
-
-def _inside(point: Point, sizes: tuple[int, ...]) -> Guard:
-    return tuple([margin for index, size in zip(point, sizes, strict=True) for margin in within(index, 0, size - 1)])
 
 
 def _is_short(kernel: Kernel, taps: int) -> bool:
@@ -43,7 +33,7 @@ def emit_reduce_window(kernel: Kernel) -> None:
 
     def results_at(elements: Elements, point: Point) -> State:
         def combine(totals: State, tap: Index) -> State:
-            terms = [elements.at(base, _under(window, point, tap)) for base in bases]
+            terms = [elements.at(base, under(window, point, unflatten(tap, window.sizes))) for base in bases]
             return apply_computation(hero["to_apply"], [*totals, *terms])
 
         totals = fold(kernel.function, taps, [elements.at(x, ()) for x in initials], combine, _is_short(kernel, taps))
@@ -63,27 +53,17 @@ def emit_reduce_window(kernel: Kernel) -> None:
 def emit_select_and_scatter(kernel: Kernel) -> None:
     """Each window notes the position that it selects. Each element then takes, in order, from those that chose it."""
     hero = kernel.hero
-    (x, source, initial), window, sizes = hero.operands, Window.of(hero.attributes), hero.shape.dimensions
+    (_, source, initial), window, sizes = hero.operands, Window.of(hero.attributes), hero.shape.dimensions
     counts, taps = source.shape.dimensions, math.prod(window.sizes)
-    position_type = S32 if hero.shape.size < 2**31 else S64
-    choices = kernel.temporary(position_type, source.shape.size)
+    choices = kernel.temporary(position_type(hero), source.shape.size)
 
     with kernel.items(source.shape.size) as item:
-        function, elements = kernel.function, kernel.elements()
+        selection = Selection(hero, kernel.elements(), unflatten(item, counts))
 
         def compare(state: State, tap: Index) -> State:
-            best, chosen = state
-            place = tuple(map(Index.__sub__, _under(window, unflatten(item, counts), tap), window.low))
-            if never_holds(guard := _inside(place, sizes)):
-                return state
-            value, mask = elements.at(x, place, guard), mask_of(function, guard)
-            replaces = (chosen < 0) | ~apply_computation(hero["select"], [best, value])[0]
-            replaces = replaces if mask is None else replaces & mask
-            position = evaluate(function, flatten(place, sizes), position_type)
-            return [select(replaces, value, best), select(replaces, position, chosen)]
+            return selection.step(state, unflatten(tap, window.sizes))
 
-        nothing = [function.constant(0, x.shape.element_type), function.constant(-1, position_type)]
-        _, chosen = fold(function, taps, nothing, compare, _is_short(kernel, taps))
+        _, chosen = fold(kernel.function, taps, selection.start(), compare, _is_short(kernel, taps))
         DeviceArray(kernel.memory(choices), [source.shape.size]).store([(item,)], [chosen])
 
     reach = [ceil_div(size, stride) for size, stride in zip(window.sizes, window.strides, strict=True)]
@@ -94,12 +74,10 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
         def take(state: State, step: Index) -> State:
             geometry = zip(point, window.low, window.strides, reach, unflatten(step, reach), strict=True)
             owner = tuple([(index + low) // stride - (most - 1) + k for index, low, stride, most, k in geometry])
-            if never_holds(guard := _inside(owner, counts)):
+            if never_holds(guard := inside_array(owner, counts)):
                 return state
-            is_chosen, mask = (
-                noted.load(owner, guard) == evaluate(function, item, position_type),
-                mask_of(function, guard),
-            )
+            is_chosen = noted.load(owner, guard) == evaluate(function, item, choices.element_type)
+            mask = mask_of(function, guard)
             (total,) = apply_computation(hero["scatter"], [*state, elements.at(source, owner, guard)])
             return [select(is_chosen if mask is None else is_chosen & mask, total, state[0])]
 

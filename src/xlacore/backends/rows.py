@@ -1,4 +1,4 @@
-"""An array as the independent rows that a sort works on."""
+"""An array as the independent rows that a sort or a scan works on."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from xlacore.hlo.ir import Instruction
 
 
 class Rows:
-    """`count` rows of `length` elements that lie `stride` apart, along the dimension of a sorting op."""
+    """`count` rows of `length` elements that lie `stride` apart, along the dimension of a sort or a scan."""
 
-    def __init__(self, sort: Instruction) -> None:
-        self.dimension: int = sort["dimension"]
-        sizes = self._sizes = sort.operands[0].shape.dimensions
+    def __init__(self, op: Instruction) -> None:
+        self.dimension: int = op["dimension"]
+        sizes = self._sizes = op.operands[0].shape.dimensions
         self.others = sizes[: self.dimension] + sizes[self.dimension + 1 :]
         self.count, self.length = math.prod(self.others), sizes[self.dimension]
         self.stride: int = math.prod(sizes[self.dimension + 1 :])
