@@ -1,4 +1,5 @@
 import pytest
+from support.clients import open_client
 from support.gpu import driver
 from support.gpu.simulator import any_gpu, is_simulated
 
@@ -8,6 +9,12 @@ def gpu():
     """Each test here runs on the real GPU if there is one, and else on the simulator."""
     with any_gpu():
         yield
+
+
+@pytest.fixture
+def client():
+    with open_client("cuda", device_count=2) as client:
+        yield client
 
 
 @pytest.fixture

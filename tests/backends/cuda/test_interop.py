@@ -7,19 +7,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.clients import open_client
 from support.gpu.simulator import is_simulated
 from support.platforms import build
 
 import xlacore as xc
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
-
-
-@pytest.fixture
-def client():
-    with open_client("cuda", device_count=2) as client:
-        yield client
 
 
 class Interface:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.clients import open_client
 from support.gpu import driver, packages
 from support.gpu.cases import ADD
 from support.gpu.simulator import is_simulated
@@ -24,12 +23,6 @@ from xlacore.backends.cuda.runtime.driver import open_gpu
 from xlacore.hlo.ir import HloModule
 
 X = np.arange(256 * 256, dtype=np.float32).reshape(256, 256) % 5
-
-
-@pytest.fixture
-def client():
-    with open_client("cuda", device_count=2) as client:
-        yield client
 
 
 def layers(x):
