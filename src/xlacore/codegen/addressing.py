@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
@@ -26,6 +27,13 @@ def bound(value: Value, low: int, high: int) -> Index:
     if value.constant is not None:
         return Index.of(int(value.constant))
     return Index.of(Symbol(low, high, value, value.lanes))
+
+
+@contextmanager
+def counted(function: Function, count: int) -> Iterator[Index]:
+    """A loop over `range(count)`, as an index."""
+    with function.loop(0, count) as step:
+        yield bound(step, 0, count - 1)
 
 
 def narrowest_type(index: Index) -> ElementType:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from xlacore.backends.cpu.abi import Status, parallel_for, poll, slot
-from xlacore.codegen.addressing import Array, bound, evaluate
+from xlacore.codegen.addressing import Array, bound, counted, evaluate
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
@@ -149,13 +149,6 @@ class Kernel:
             self.function.loop(begin, end, at_least_once=True) as item,
         ):
             yield bound(item, 0, count - 1)
-
-
-@contextmanager
-def counted(function: Function, count: int) -> Iterator[Index]:
-    """A loop over `range(count)`, as an index."""
-    with function.loop(0, count) as step:
-        yield bound(step, 0, count - 1)
 
 
 def piece_start(function: Function, number: Index, piece: int, extent: int) -> Index:

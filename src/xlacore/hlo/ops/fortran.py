@@ -12,39 +12,36 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from xlacore.capsules import open_capsule
 from xlacore.hlo.definition import OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.arithmetic import Array
 from xlacore.hlo.ops.attributes import SHAPE, STRING
 from xlacore.shape import Shape
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
 
 class Result(NamedTuple):
     number: int
 
 
-def _capsule(routine: str) -> Any:
+def _exported(routine: str) -> tuple[bytes, int]:
+    """A routine's C signature and its address."""
     library = "blas" if routine.endswith("trsm") else "lapack"
-    return importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[routine]
+    return open_capsule(importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[routine])
 
 
 @functools.cache
 def has_lapack() -> bool:
     """Whether SciPy is installed, with the usual 32-bit integers."""
-    return importlib.util.find_spec("scipy") is not None and b"(int *" in _capsule_name(_capsule("sgetrf"))
+    return importlib.util.find_spec("scipy") is not None and b"(int *" in _exported("sgetrf")[0]
 
 
 def routine_address(routine: str) -> int:
-    return int(_capsule_pointer(_capsule(routine), _capsule_name(_capsule(routine))))
+    return _exported(routine)[1]
 
 
 def read_call(call: str) -> tuple[str, list[Array | Result | Shape]]:

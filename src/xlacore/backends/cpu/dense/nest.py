@@ -12,8 +12,8 @@ from xlacore.backends.cpu.dense.products import Product, add, has_tiny_half
 from xlacore.backends.cpu.dense.staging import Stage
 from xlacore.backends.cpu.dense.tile import Factor, Size, Tile, call_tile
 from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, MAX_ROWS, choose_tiling, gains_from_prefetching
-from xlacore.backends.cpu.kernel import Kernel, counted, piece_start, pieces
-from xlacore.codegen.addressing import advance, bound, evaluate, mask_of
+from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
+from xlacore.codegen.addressing import advance, bound, counted, evaluate, mask_of
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.elementwise import apply_computation

@@ -12,10 +12,10 @@ import math
 import numpy as np
 
 from xlacore.backends.cpu.fourier.stages import call_stage, call_transpose
-from xlacore.backends.cpu.kernel import Kernel, counted, piece_start, pieces
+from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
 from xlacore.backends.cpu.movement.strips import work
 from xlacore.codegen import values
-from xlacore.codegen.addressing import advance, bound
+from xlacore.codegen.addressing import advance, bound, counted
 from xlacore.codegen.memory import Pointer
 from xlacore.element_type import S32, S64
 from xlacore.hlo.fourier import radices, roots_of_unity

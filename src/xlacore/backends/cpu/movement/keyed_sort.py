@@ -8,18 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from xlacore.backends.cpu.kernel import Kernel, counted, piece_start, pieces
+from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
 from xlacore.backends.cpu.movement.masks import lowest_bit, mask_bits
 from xlacore.backends.cpu.movement.networks import comparisons
 from xlacore.backends.cpu.movement.quicksort import Quicksort, Range
 from xlacore.backends.cpu.movement.selection import emit_selection
 from xlacore.backends.cpu.movement.strips import VectorTiling, parallel_nest
 from xlacore.backends.cpu.movement.words import Coding, Positions, Values
-from xlacore.backends.rows import Rows
-from xlacore.codegen.addressing import advance, bound, evaluate
+from xlacore.codegen.addressing import advance, bound, counted, evaluate
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, concatenate, maximum, minimum, select
 from xlacore.element_type import PRED, S64, U8
 from xlacore.hlo.index import ZERO, Index, flatten, lane_index

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.movement.strips import work
-from xlacore.backends.rows import Rows
 from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, PointerTo
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, minimum, select
 from xlacore.element_type import S64
 from xlacore.hlo.index import Index

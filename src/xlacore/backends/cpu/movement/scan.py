@@ -10,9 +10,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cpu.kernel import CACHED_BYTES, Kernel, counted, piece_start
+from xlacore.backends.cpu.kernel import CACHED_BYTES, Kernel, piece_start
 from xlacore.backends.cpu.movement.strips import store_results, vector_lanes, work
-from xlacore.codegen.addressing import bound, evaluate
+from xlacore.codegen.addressing import bound, counted, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.movement.masks import compressed, mask_bits
 from xlacore.backends.cpu.movement.strips import nested, strips, work
-from xlacore.backends.scatters import ScatterGeometry
 from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.scatters import ScatterGeometry
 from xlacore.codegen.values import Value, intrinsic, minimum
 from xlacore.element_type import S32, S64
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xlacore.backends.cpu.kernel import Kernel, counted, piece_start
+from xlacore.backends.cpu.kernel import Kernel, piece_start
 from xlacore.backends.cpu.movement.masks import lowest_bit, mask_bits
 from xlacore.backends.cpu.movement.networks import greatest
-from xlacore.backends.rows import Rows
-from xlacore.codegen.addressing import advance, evaluate
+from xlacore.codegen.addressing import advance, counted, evaluate
 from xlacore.codegen.flow import Variable
+from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import PRED, S32, S64
 from xlacore.hlo.index import Index, lane_index

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from xlacore.backends.cpu.kernel import Kernel, counted, piece_start
+from xlacore.backends.cpu.kernel import Kernel, piece_start
+from xlacore.codegen.addressing import counted
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.function import Function
 from xlacore.codegen.values import Value

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from xlacore.backends.cpu.kernel import Kernel, piece_start
 from xlacore.backends.cpu.movement.strips import VectorTiling, nested, parallel_nest, store_results, vector_lanes, work
-from xlacore.backends.windows import Selection, under
 from xlacore.codegen.addressing import Array, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.codegen.values import Value, concatenate
+from xlacore.codegen.windows import Selection, under
 from xlacore.element_type import S32
 from xlacore.hlo.index import Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import HloComputation, Instruction

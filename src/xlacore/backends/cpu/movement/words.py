@@ -7,13 +7,13 @@ import functools
 import operator
 
 from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.rows import Rows
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.conversion import widen
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import total_order_key
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import Index, Point

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import Entry
-from xlacore.backends.cuda.kernels.threads import counting, holding, inside
+from xlacore.backends.cuda.kernels.threads import holding, inside
 from xlacore.backends.cuda.plan import VECTOR_BYTES
+from xlacore.codegen.addressing import counted
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.function import Module
 from xlacore.codegen.memory import Pointer
@@ -166,6 +167,6 @@ class InlineKernel(Kernel):
 
     @contextmanager
     def phase(self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),)) -> Iterator[Index]:
-        with self.function.reusing_shared(), counting(self.function, blocks) as block:
+        with self.function.reusing_shared(), counted(self.function, blocks) as block:
             yield block
             self.function.barrier()

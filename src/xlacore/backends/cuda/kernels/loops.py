@@ -9,9 +9,10 @@ from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import WARP
 from xlacore.backends.cuda.kernels.kernel import Kernel
 from xlacore.backends.cuda.kernels.reduction import Reduction, Team, costs_along, innermost, split_rank
-from xlacore.backends.cuda.kernels.threads import below, clamped, counting, inside, value_of
+from xlacore.backends.cuda.kernels.threads import below, clamped, inside, value_of
 from xlacore.backends.cuda.kernels.transpose import emit_transposed
 from xlacore.backends.cuda.plan import VECTOR_BYTES
+from xlacore.codegen.addressing import counted
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.registers import REGISTER_ELEMENTS
 from xlacore.hlo.index import ZERO, Index, Point, flatten, unflatten
@@ -150,13 +151,13 @@ class _Slices:
         function, box = self._kernel.function, run[0].shape.dimensions[self._rank :]
         if is_long_reduce(run[0]):
             reduction = Reduction(self._kernel, run[0], elements.sources, self._rank, team.size, team.size)
-            with counting(function, reduction.steps) as step:
+            with counted(function, reduction.steps) as step:
                 reduction.emit(elements, team, corner, step, arrays)
             return
         width = math.gcd(self._width, math.prod(box))
         groups = math.prod(box) // width
         with (
-            counting(function, ceil_div(groups, team.size)) as step,
+            counted(function, ceil_div(groups, team.size)) as step,
             inside(function, step * team.size + team.rank, groups, team.guard) as group,
         ):
             _store(elements, run, [corner + unflatten(group * width + k, box) for k in range(width)], arrays)

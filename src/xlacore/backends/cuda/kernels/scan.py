@@ -10,9 +10,9 @@ from xlacore.backends.cuda.kernels.entry import WARP
 from xlacore.backends.cuda.kernels.kernel import Kernel, Temporary
 from xlacore.backends.cuda.kernels.reduction import split_rank
 from xlacore.backends.cuda.kernels.threads import State, below, clamped, holding, select_state, value_of
-from xlacore.backends.rows import Rows
 from xlacore.codegen.addressing import mask_of
 from xlacore.codegen.elementwise import apply_computation
+from xlacore.codegen.rows import Rows
 from xlacore.hlo.index import Guard, Index, Point
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.rounding import ceil_div, ceil_power_of_two

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
 from xlacore.backends.cuda.kernels.sort import Sorter, keys_precede
-from xlacore.backends.cuda.kernels.threads import State, counting, select_state, value_of
-from xlacore.backends.scatters import ScatterGeometry
-from xlacore.codegen.addressing import bound, evaluate
+from xlacore.backends.cuda.kernels.threads import State, select_state, value_of
+from xlacore.codegen.addressing import bound, counted, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.scatters import ScatterGeometry
 from xlacore.codegen.values import Value, minimum, select
 from xlacore.hlo.index import ZERO, Index, Point, unflatten
 from xlacore.hlo.ops.rules import pick
@@ -55,7 +55,7 @@ class _Scatter(ScatterGeometry):
             with kernel.items(self._count * self._size) as item:
                 self._apply(*divmod(item, self._size), None if is_unique else atomic)
         elif self._count <= _FEW_WINDOWS:
-            with kernel.items(self._size) as element, counting(kernel.function, self._count) as window:
+            with kernel.items(self._size) as element, counted(kernel.function, self._count) as window:
                 self._apply(window, element, None)
         else:
             self._emit_sorted()

@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from xlacore.backends.cuda.kernels import EMITTERS
 from xlacore.backends.cuda.kernels.entry import Entry
 from xlacore.backends.cuda.kernels.kernel import GridKernel, InlineKernel, Schedule
-from xlacore.backends.cuda.kernels.threads import below, counting, holding, inside, value_of
+from xlacore.backends.cuda.kernels.threads import below, holding, inside, value_of
 from xlacore.backends.cuda.plan import CONSTANTS, REPLICA_ID, SCRATCH, SEED, VECTOR_BYTES, Constants
+from xlacore.codegen.addressing import counted
 from xlacore.codegen.function import Module
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.program import Held, ProgramEmitter
@@ -124,7 +125,7 @@ class SerialKernel(ProgramEmitter):
         entry, vectors = self.entry, ceil_div(size, VECTOR_BYTES)
         entry.barrier()
         with (
-            counting(entry, ceil_div(vectors, entry.threads)) as step,
+            counted(entry, ceil_div(vectors, entry.threads)) as step,
             inside(entry, step * entry.threads + entry.thread, vectors) as vector,
         ):
             offset = value_of(entry, vector * VECTOR_BYTES)

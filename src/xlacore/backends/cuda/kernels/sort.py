@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from xlacore.backends.cuda.kernels.kernel import Kernel
-from xlacore.backends.cuda.kernels.threads import State, below, counting, holding, inside, select_state, value_of
-from xlacore.backends.rows import Rows
-from xlacore.codegen.addressing import evaluate
+from xlacore.backends.cuda.kernels.threads import State, below, holding, inside, select_state, value_of
+from xlacore.codegen.addressing import counted, evaluate
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import S32, S64, ElementType
 from xlacore.hlo.index import Index
@@ -148,7 +148,7 @@ class Sorter:
             tables = [function.shared(element_type, tile) for element_type in self._types]
 
             def each_item(limit: int, visit: Callable[[Index, Index, Value], None]) -> None:
-                with counting(function, ceil_div(tile, kernel.threads)) as step:
+                with counted(function, ceil_div(tile, kernel.threads)) as step:
                     slot = step * kernel.threads + function.thread
                     with (
                         inside(function, band * together + slot // span, self._rows, below(slot, tile)) as row,
@@ -166,7 +166,7 @@ class Sorter:
             with function.loop(0, span.bit_length() - 1) as level, function.loop(0, level + 1) as done:
                 distance = function.constant(1, S32) << (level - done).cast(S32)
                 mask = select(done == 0, distance * 2 - 1, distance)
-                with counting(function, ceil_div(tile, 2 * kernel.threads)) as step:
+                with counted(function, ceil_div(tile, 2 * kernel.threads)) as step:
                     low, high = _pair(value_of(function, step * kernel.threads + function.thread), distance, mask)
                     with function.when((high < rows_left * span) & (high & span - 1 < items_left)):
                         self._order(tables, low, high)
@@ -209,7 +209,7 @@ class Sorter:
                 is_taken = self._precedes(_load(sources, left), _load(sources, total - left - 1))
                 low.set(select(is_taken, left + 1, least))
                 high.set(select(is_taken, most, left))
-            with counting(function, share) as step, holding(function, below(part * share + step, self.length)):
+            with counted(function, share) as step, holding(function, below(part * share + step, self.length)):
                 left, moved = low.get(), evaluate(function, step, self.position_type)
                 right = total + moved - left
                 first, second = _load(sources, minimum(left, end - 1)), _load(sources, minimum(right, end - 1))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
-from xlacore.codegen.addressing import bound, evaluate, mask_of
+from xlacore.codegen.addressing import bound, counted, evaluate, mask_of
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.codegen.values import Value, minimum, select
@@ -42,12 +42,6 @@ def inside(function: Function, index: Index, count: int, guard: Guard = ()) -> I
         yield bound(value_of(function, index), 0, count - 1) if index.high >= count else index
 
 
-@contextlib.contextmanager
-def counting(function: Function, count: int) -> Iterator[Index]:
-    with function.loop(0, count) as step:
-        yield bound(step, 0, count - 1)
-
-
 def select_state(condition: Value, on_true: State, on_false: State) -> State:
     return [select(condition, a, b) for a, b in zip(on_true, on_false, strict=True)]
 
@@ -59,7 +53,7 @@ def fold(function: Function, count: int, state: State, step: Callable[[State, In
             state = step(state, Index.of(number))
         return state
     variables = [Variable(value) for value in state]
-    with counting(function, count) as index:
+    with counted(function, count) as index:
         for variable, value in zip(variables, step([v.get() for v in variables], index), strict=True):
             variable.set(value)
     return [variable.get() for variable in variables]

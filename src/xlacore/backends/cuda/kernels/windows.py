@@ -7,11 +7,11 @@ import math
 from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
 from xlacore.backends.cuda.kernels.threads import State, fold
-from xlacore.backends.windows import Selection, inside_array, position_type, under
 from xlacore.codegen.addressing import evaluate, mask_of
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.values import select
+from xlacore.codegen.windows import Selection, inside_array, position_type, under
 from xlacore.hlo.index import Index, Point, never_holds, unflatten
 from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import results_of

@@ -14,6 +14,7 @@ from xlacore._ext.dlpack import export_array, import_array
 from xlacore.backends.cuda.runtime.driver import Gpu, checked, open_gpu
 from xlacore.backends.cuda.runtime.memory import DeviceBuffer
 from xlacore.backends.devices import DLPACK_CPU
+from xlacore.capsules import open_capsule
 from xlacore.element_type import BF16
 from xlacore.errors import InvalidArgumentError
 from xlacore.literal import Array
@@ -23,15 +24,10 @@ DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 # Where a tensor's device is, in each kind of capsule.
 _DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
 
 def _on_device(capsule: Any, kind: int, ordinal: int) -> Any:
-    name = _capsule_name(capsule)
-    (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSETS[name])[:] = [kind, ordinal]
+    name, address = open_capsule(capsule)
+    (ctypes.c_int32 * 2).from_address(address + _DEVICE_OFFSETS[name])[:] = [kind, ordinal]
     return capsule
 
 
