@@ -60,6 +60,63 @@ def test_ctrl_c_at_any_moment_leaves_the_queues_usable():
     """)
 
 
+def test_a_signal_handler_can_use_the_client():
+    run_python("""
+        import signal, threading
+
+        client = xc.ClientLibrary.get_or_create_local_client("cpu")
+        signal.signal(signal.SIGUSR1, lambda *_: client.reset_device())
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGUSR1]).start()
+        try:
+            client.transfer_from_outfeed("f32[]", timeout=20)
+        except xc.CancelledError:
+            pass
+    """)
+
+
+def test_a_thread_with_a_small_stack_can_run_anything():
+    run_python("""
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        from support.platforms import build, client_for
+
+        x = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
+        computation = build(lambda x: [x @ x, xc.ops.fft(x, "RFFT", [512]), xc.ops.lu(x)[0]], "f32[512,512]")
+        executable = client_for("cpu").compile(computation)
+
+        def work():
+            return *executable(x[:512, :512]), xc.relayout(x, [0, 1])
+
+        for size in (128 << 10, 1 << 20):
+            threading.stack_size(size)
+            with ThreadPoolExecutor(1) as thread:
+                assert all(map(np.array_equal, thread.submit(work).result(), work()))
+    """)
+
+
+def test_fork_and_exit_while_another_thread_is_in_lapack():
+    run_python("""
+        import os, threading, time
+        from support.platforms import build, client_for
+
+        executable = client_for("cpu").compile(build(lambda x: xc.ops.qr(x), "f32[400,400]"))
+        x, runs = np.random.default_rng(0).standard_normal((400, 400), np.float32), []
+
+        def work():
+            while True:
+                runs.append(executable(x)[1][0])
+
+        threading.Thread(target=work, daemon=True).start()
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                os._exit(int(np.isnan(executable(x)[0]).any()))
+            assert os.waitpid(child, 0)[1] == 0
+            count = len(runs)
+            while len(runs) < count + 2:
+                time.sleep(0.001)
+    """)
+
+
 def test_ctrl_c_stops_every_replica():
     service = xc.LocalService(xc.LocalClientOptions("cpu", number_of_replicas=3))
     executable = xc.LocalClient(service).compile((work := blocked_work(xc.LocalClient(service), "loop"))[0])

@@ -60,7 +60,7 @@ cdef class Way:
 
 
 cdef class Matrix(Way):
-    """The target's fastest axes number the rows of a matrix, and the source's fastest, which are others, its columns."""
+    """The target's fastest axes number a matrix's rows, and the source's fastest, which are others, its columns."""
 
     cdef int row_axes, column_axes
 

@@ -12,7 +12,7 @@ from xlacore._ext.boxes cimport BUFFER_BYTES, Axis, Box, Way, divide_up
 from xlacore._ext.layout cimport BEYOND_CACHE_BYTES, STAGE_BYTES, Plan, make_plan, simplify
 from xlacore._ext.machine cimport vector_bytes
 from xlacore._ext.moves cimport CACHE_LINE, Kernels, Neighbours, Offsets
-from xlacore._ext.pool cimport ThreadPool, parallel_for
+from xlacore._ext.pool cimport ThreadPool, parallel_for, with_stack
 
 cnp.import_array()
 
@@ -45,6 +45,7 @@ cdef struct Job:
     const char *source
     ptrdiff_t size
     void *plan
+    void *pool
 
 
 cdef void copy_pages(void *closure, int64_t begin, int64_t end) noexcept nogil:
@@ -101,6 +102,10 @@ cdef void convert_boxes(void *closure, int64_t begin, int64_t end) noexcept nogi
         move_box((<Plan>job.plan).way, job.target + at.target, job.source + at.source)
 
 
+cdef void convert(void *job) noexcept nogil:
+    parallel_for((<Job *>job).pool, convert_boxes, job, (<Plan>(<Job *>job).plan).box_count)
+
+
 cdef void convert_through_stage(Plan plan, Job *job, int64_t begin, int64_t end) noexcept nogil:
     cdef char memory[STAGE_BYTES + 2 * CACHE_LINE]
     cdef char *stage = on_cache_line(memory) + CACHE_LINE
@@ -120,7 +125,7 @@ cdef void convert_through_stage(Plan plan, Job *job, int64_t begin, int64_t end)
 
 cdef int copy_bytes(char *target, const char *source, size_t size, ThreadPool pool) except -1:
     """Copies between places that do not overlap."""
-    cdef Job job = Job(target, source, size, NULL)
+    cdef Job job = Job(target, source, size, NULL, NULL)
     if job.size < PARALLEL_BYTES:
         memcpy(target, source, size)
     else:
@@ -172,9 +177,5 @@ cpdef copy_array(cnp.ndarray destination, cnp.ndarray source, ThreadPool pool):
         copy_bytes(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), whole.size, pool)
         return
     cdef Plan plan = plan_for(&whole)
-    cdef Job job = Job(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), 0, <void *>plan)
-    if plan.box_count == 1:
-        convert_boxes(&job, 0, 1)
-    else:
-        with nogil:
-            parallel_for(pool.state, convert_boxes, &job, plan.box_count)
+    cdef Job job = Job(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), 0, <void *>plan, pool.state)
+    with_stack(convert, &job, plan.box_count == 1)

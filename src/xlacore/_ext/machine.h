@@ -1,8 +1,9 @@
-/* What Cython cannot say: atomics, the spin hint, the clock, the width of vectors and the floating-point mode. */
+/* What Cython cannot say: atomics, the spin hint, the clock, the stack, the vector width, the floating-point mode. */
 #ifndef XLACORE_MACHINE_H
 #define XLACORE_MACHINE_H
 
 #include <fenv.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -17,6 +18,23 @@ static inline int64_t xla_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
+}
+
+/* The bytes of stack below the caller; a great many if that is not known. */
+static inline size_t xla_stack_left(void) {
+    static _Thread_local char *limit;
+    if (!limit) {
+#if defined(__APPLE__)
+        limit = (char *)pthread_get_stackaddr_np(pthread_self()) - pthread_get_stacksize_np(pthread_self());
+#else
+        pthread_attr_t attributes;
+        size_t size;
+        if (pthread_getattr_np(pthread_self(), &attributes)) return SIZE_MAX;
+        pthread_attr_getstack(&attributes, (void **)&limit, &size);
+        pthread_attr_destroy(&attributes);
+#endif
+    }
+    return (char *)__builtin_frame_address(0) - limit;
 }
 
 /* xla_enter_default_mode selects round-to-nearest with subnormals and no traps, and returns what to restore. */

@@ -14,3 +14,8 @@ cdef extern from "machine.h" nogil:
     xla_float_mode enter_default_mode "xla_enter_default_mode"()
     void restore_mode "xla_restore_mode"(xla_float_mode found)
     int vector_bytes "xla_vector_bytes"()
+    size_t stack_left "xla_stack_left"()
+
+
+cdef extern from "pythread.h" nogil:
+    unsigned long current_thread "PyThread_get_thread_ident"()

@@ -12,7 +12,9 @@ from cpython.pythread cimport (
 )
 from libc.math cimport INFINITY
 
-from xlacore._ext.machine cimport nanoseconds
+from xlacore._ext.machine cimport current_thread, nanoseconds
+
+from xlacore.errors import FailedPreconditionError
 
 # A waiter wakes this often, since a signal may land on another thread.
 POLL_SECONDS = 0.05
@@ -20,6 +22,7 @@ POLL_SECONDS = 0.05
 
 cdef class Monitor:
     cdef PyThread_type_lock lock
+    cdef unsigned long owner
     cdef list sleepers
 
     def __cinit__(self):
@@ -35,12 +38,19 @@ cdef class Monitor:
         if not PyThread_acquire_lock(self.lock, NOWAIT_LOCK):
             with nogil:
                 PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        self.owner = current_thread()
+
+    cdef void release(self) noexcept:
+        self.owner = 0
+        PyThread_release_lock(self.lock)
 
     def __enter__(self):
+        if self.owner == current_thread():
+            raise FailedPreconditionError("a signal handler cannot use what the call that it interrupted is using")
         self.acquire()
 
     def __exit__(self, *exception):
-        PyThread_release_lock(self.lock)
+        self.release()
 
     def notify_all(self):
         while self.sleepers:
@@ -54,7 +64,6 @@ cdef class Monitor:
             if left <= 0:
                 return False
             self.sleep(min(left, POLL_SECONDS))
-            PyErr_CheckSignals()
             if poll is not None:
                 poll()  # Before looking again: a cancelled waiter must not take what was meant for the next one.
         return True
@@ -63,9 +72,10 @@ cdef class Monitor:
         bell = threading.Lock()
         bell.acquire()
         self.sleepers.append(bell)
-        PyThread_release_lock(self.lock)
+        self.release()
         try:
             bell.acquire(True, seconds)
+            PyErr_CheckSignals()  # While a handler can still have the lock.
         finally:
             self.acquire()
             if bell in self.sleepers:

@@ -12,17 +12,14 @@ from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 
 from xlacore._ext.context cimport XLA_CANCELLED, XLA_CUSTOM_CALL_FAILED, XLA_HOST_CALL_FAILED, XLA_OK, xla_context
 from xlacore._ext.machine cimport (
-    atomic_load, atomic_store, enter_default_mode, nanoseconds, restore_mode, xla_float_mode,
+    atomic_load, atomic_store, current_thread, enter_default_mode, nanoseconds, restore_mode, xla_float_mode,
 )
 from xlacore._ext.memory cimport ALIGNMENT, ArrayType, allocate, release
-from xlacore._ext.pool cimport ThreadPool, parallel_for
+from xlacore._ext.pool cimport ThreadPool, parallel_for, with_stack
 
 from xlacore.errors import CancelledError, InternalError
 
 cnp.import_array()
-
-cdef extern from "pythread.h":
-    unsigned long current_thread "PyThread_get_thread_ident"() nogil
 
 cdef enum:
     # Below this many cycles, getting the GIL back from a busy thread would take far longer than the run.
@@ -78,6 +75,22 @@ cdef struct Run:
     PyObject *error  # Owned.
     int64_t failed  # Tells the pool's threads that there is an error.
     int64_t last_signal_check
+
+
+cdef struct Call:
+    xla_entry entry
+    const void *const *arguments
+    void **results
+    void *scratch
+    xla_context *context
+    int32_t status
+
+
+cdef void make_call(void *argument) noexcept nogil:
+    cdef Call *call = <Call *>argument
+    cdef xla_float_mode mode = enter_default_mode()
+    call.status = call.entry(call.arguments, call.results, call.scratch, call.context)
+    restore_mode(mode)
 
 
 cdef void keep_error(Run *run, error) noexcept:
@@ -222,14 +235,11 @@ cdef class NativeProgram:
             ),
             <PyObject *>self, <PyObject *>cancellation, <PyObject *>host, <PyObject *>memory, NULL, False, 0,
         )
-        cdef int32_t status
-        cdef xla_float_mode mode = enter_default_mode()
-        if self.keeps_gil:
-            status = self.entry(<const void *const *>arguments, results, scratch, &run.context)
-        else:
-            with nogil:
-                status = self.entry(<const void *const *>arguments, results, scratch, &run.context)
-        restore_mode(mode)
+        cdef Call call
+        call.entry, call.arguments, call.results = self.entry, <const void *const *>arguments, results
+        call.scratch, call.context = scratch, &run.context
+        with_stack(make_call, &call, self.keeps_gil)
+        cdef int32_t status = call.status
         if run.error:
             error = <object>run.error
             Py_DECREF(error)

@@ -19,8 +19,10 @@ from posix.unistd cimport usleep
 from xlacore._ext.context cimport xla_task
 from xlacore._ext.machine cimport (
     atomic_add, atomic_load, atomic_replace, atomic_store, enter_default_mode, nanoseconds, restore_mode, spin_hint,
-    xla_float_mode,
+    stack_left, xla_float_mode,
 )
+
+from xlacore.errors import ResourceExhaustedError
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -51,6 +53,7 @@ cdef enum:
     LINE = 128  # Two cache lines, since processors fetch them in pairs.
     PIECES_PER_THREAD = 16
     STACK_BYTES = 8 << 20
+    LEAST_STACK_BYTES = 768 << 10
     SPINS_PER_CLOCK_READ = 64
     YIELD_AFTER_NANOSECONDS = 20_000
     SLEEP_AFTER_NANOSECONDS = 500_000
@@ -162,24 +165,61 @@ cdef void announce(Pool *pool) noexcept nogil:
         pthread_cond_broadcast(&pool.wake)
 
 
-cdef void start_workers(Pool *pool) noexcept nogil:
-    """Starts as many as the system allows; the shares of the others get stolen."""
+cdef bint start_thread(pthread_t *thread, void *(*main)(void *) noexcept nogil, void *argument) noexcept nogil:
     cdef pthread_attr_t attributes
     cdef sigset_t everything, before
-    cdef Share *share
     pthread_attr_init(&attributes)
     pthread_attr_setstacksize(&attributes, STACK_BYTES)
     sigfillset(&everything)
     pthread_sigmask(SIG_SETMASK, &everything, &before)  # Signals belong to Python's threads.
+    cdef bint has_started = pthread_create(thread, &attributes, main, argument) == 0
+    pthread_sigmask(SIG_SETMASK, &before, NULL)
+    pthread_attr_destroy(&attributes)
+    return has_started
+
+
+cdef void start_workers(Pool *pool) noexcept nogil:
+    """Starts as many as the system allows; the shares of the others get stolen."""
+    cdef Share *share
     while pool.workers + 1 < pool.threads:
         share = &pool.shares[pool.workers + 1]
         share.pool = pool
-        if pthread_create(&share.thread, &attributes, worker, share):
+        if not start_thread(&share.thread, worker, share):
             break
         pool.workers += 1
-    pthread_sigmask(SIG_SETMASK, &before, NULL)
-    pthread_attr_destroy(&attributes)
     pool.started = True
+
+
+cdef struct Errand:
+    Action action
+    void *argument
+
+
+cdef void *run_errand(void *errand) noexcept nogil:
+    (<Errand *>errand).action((<Errand *>errand).argument)
+    return NULL
+
+
+cdef bint on_new_stack(Action action, void *argument) noexcept nogil:
+    cdef pthread_t thread
+    cdef Errand errand
+    errand.action, errand.argument = action, argument
+    return start_thread(&thread, run_errand, &errand) and pthread_join(thread, NULL) == 0
+
+
+cdef int with_stack(Action action, void *argument, bint keeps_gil) except -1:
+    cdef bint has_room = stack_left() >= LEAST_STACK_BYTES, has_run = True
+    if has_room and keeps_gil:
+        action(argument)
+        return 0
+    with nogil:
+        if has_room:
+            action(argument)
+        else:
+            has_run = on_new_stack(action, argument)
+    if not has_run:
+        raise ResourceExhaustedError("this thread's stack is too small, and no other thread can be started")
+    return 0
 
 
 cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count) noexcept nogil:

@@ -1,11 +1,11 @@
-"""Programs that would take many minutes in their kernels, with no loop, stop when they are cancelled."""
+"""Programs that would take many minutes in their kernels stop when they are cancelled."""
 
 import time
 
 import numpy as np
 import pytest
 from support.computations import assert_works
-from support.platforms import build, client_for, reducer
+from support.platforms import build, client_for, counted_loop, reducer
 
 import xlacore as xc
 from xlacore import ops
@@ -34,7 +34,14 @@ def many_products(x):
     return factor
 
 
-@pytest.mark.parametrize("function", [sum_of_sines, long_product, many_products])
+def many_solves(x):
+    def step(_, a, b):
+        return [a, ops.triangular_solve(a, b, left_side=True, lower=True)]
+
+    return counted_loop(1 << 30, step, waves(x, 4000, 4000), waves(x, 4000, 1))[1]
+
+
+@pytest.mark.parametrize("function", [sum_of_sines, long_product, many_products, many_solves])
 def test_a_cancel_stops_long_kernels(function):
     client, computation = client_for("cpu"), build(function, "f32[]")
     handle = client.execute_async(computation, [np.float32(0.1)])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.objects import run_objects
-from support.platforms import PROCESSORS, build, client_for
+from support.platforms import PROCESSORS, build, client_for, run
 
 import xlacore as xc
 from xlacore import ops
@@ -68,12 +68,36 @@ def test_a_transform_in_three_passes(rng):
     assert np.linalg.norm(result - expected) < 3 * np.finfo(np.float32).eps * np.linalg.norm(expected)
 
 
-def test_a_real_sequence_has_real_ends_and_lines_do_not_mix(rng):
-    x = rng.standard_normal((5, 64), np.float32)
+@pytest.mark.parametrize("length", [64, 2 * 131])
+def test_a_real_sequence_has_real_ends_and_lines_do_not_mix(rng, length):
+    x = rng.standard_normal((5, length), np.float32)
     x[2, 7] = np.nan
-    result = client_for("cpu").compile(build(lambda x: ops.fft(x, "RFFT", [64]), "f32[5,64]"))(x)
+    result = run("cpu", lambda x: ops.fft(x, "RFFT", [length]), x)
     assert np.isnan(result).any(axis=1).tolist() == [False, False, True, False, False]
     assert not np.delete(result, 2, 0)[:, [0, -1]].imag.any()
+
+
+@pytest.mark.parametrize(("kind", "length"), [("RFFT", 3 << 19), ("IRFFT", 3 << 19), ("IFFT", (1 << 19) + 21)])
+def test_roots_that_are_computed_when_the_program_runs(rng, kind, length):
+    x = argument_for(rng, kind, (), [length], np.float32)
+    executable = client_for("cpu").compile(build(lambda x: ops.fft(x, kind, [length]), xc.Shape.of(x)))
+    assert "cosine" in executable.hlo_text()
+    assert_is_transform(executable(x), kind, x, [length])
+
+
+@pytest.mark.parametrize("length", [4096, 131])
+def test_small_values_survive(rng, length):
+    for kind in KINDS:
+        x = argument_for(rng, kind, (), [length], np.float32) * np.float32(1e-35)
+        assert_is_transform(run("cpu", lambda x, kind=kind: ops.fft(x, kind, [length]), x), kind, x, [length])
+    assert run("cpu", lambda x: ops.fft(x, "RFFT", [4]), np.full(4, 2.0**-149, np.float32))[0] == 2.0**-147
+
+
+def test_huge_lengths_cost_nothing_to_compile_or_refuse():
+    executable = client_for("cpu").compile(build(lambda x: ops.fft(x, "RFFT", [1 << 40]), f"f32[{1 << 40}]"))
+    assert executable.program_shape.result.dimensions == ((1 << 39) + 1,)
+    with pytest.raises(xc.UnimplementedError, match="prime factor"):
+        client_for("cpu").compile(build(lambda x: ops.fft(x, "FFT", [(1 << 40) + 15]), f"c64[{(1 << 40) + 15}]"))
 
 
 def test_a_transform_compiles_ahead_of_time(rng, tmp_path):

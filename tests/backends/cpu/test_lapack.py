@@ -88,6 +88,14 @@ def test_a_decomposition_in_a_loop(rng):
     assert_agrees(function, normal(rng, np.float64, 4, 4))
 
 
+@pytest.mark.parametrize(
+    ("opcode", "attributes"), [("svd", {"compute_uv": True, "full_matrices": False}), ("eigh", {"lower": True})]
+)
+def test_a_workspace_past_32_bits_is_refused(opcode, attributes):
+    with pytest.raises(xc.ResourceExhaustedError, match="too large for LAPACK"):
+        client_for("cpu").compile(build(lambda x: x.apply(opcode, **attributes), "f32[40000,40000]"))
+
+
 def test_users_cannot_name_a_routine():
     builder = xc.ComputationBuilder(client_for("cpu"), "sly")
     with pytest.raises(xc.XlaError, match="lapack"):

@@ -137,6 +137,15 @@ class Kernel:
         if cycles > LONG_CYCLES:
             self._leave_if_cancelled()
 
+    @contextmanager
+    def serial(self, count: int, cycles: float) -> Iterator[Index]:
+        """Like `parallel`, for items that must run one after another on the calling thread."""
+        self.cycles += cycles
+        with counted(self.function, count) as item:
+            if cycles > LONG_CYCLES:
+                self._leave_if_cancelled()
+            yield item
+
     def _leave_if_cancelled(self) -> None:
         with self.function.when(poll(self.context()) != Status.OK, unlikely=True):
             self.function.return_()

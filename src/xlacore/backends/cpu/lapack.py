@@ -2,43 +2,45 @@
 
 from __future__ import annotations
 
+from xlacore.backends.cpu.abi import words
 from xlacore.backends.cpu.kernel import STACK_BYTES, Kernel
 from xlacore.codegen.addressing import advance
 from xlacore.codegen.memory import Pointer
 from xlacore.element_type import U8
-from xlacore.hlo.ops.fortran import Result, read_call, routine_address
+from xlacore.hlo.ops.fortran import Call, Part, linkage
 from xlacore.shape import Shape
 
-# From this many rows or columns, the library has threads of its own at work.
-_THREADED_SIZE = 100
+# Beyond this many rows or columns, the library has threads of its own at work.
+_SERIAL_SIZE = 64
 _CALL_CYCLES = 2000
+_CALLER = "xlacore.call_routine"
 
 
 def emit_lapack(kernel: Kernel) -> None:
-    hero, shapes = kernel.hero, kernel.hero.shape.elements
-    routine, arguments = read_call(hero["call"])
-    batch, rows, columns = shapes[0].dimensions
-    name = f"xlacore.{routine}"
-    kernel.function.module.imports[name] = routine_address(routine)
-    work_bytes = sum(x.nbytes for x in arguments if isinstance(x, Shape))
-    is_small = max(rows, columns) < _THREADED_SIZE and work_bytes < STACK_BYTES // 2
-    cycles = batch * (_CALL_CYCLES + 4 * rows * columns * min(rows, columns))
-    with kernel.parallel(batch, cycles if is_small else 0) as item:
+    hero, call = kernel.hero, Call.of(kernel.hero)
+    shapes = {True: hero.shape.elements, False: tuple([operand.shape for operand in hero.operands])}
+    caller, routine, table_size = linkage(call.routine)
+    kernel.function.module.imports |= {_CALLER: caller, f"xlacore.{call.routine}": routine}
+    batch, *sides = shapes[False][0].dimensions
+    work_bytes = sum(x.nbytes for x in call.arguments if isinstance(x, Shape))
+    is_small = max(sides) <= _SERIAL_SIZE and work_bytes < STACK_BYTES // 2
+    cycles = batch * _CALL_CYCLES + 4 * max(shape.size for shape in shapes[False]) * min(sides)
+    with kernel.parallel(batch, cycles) if is_small else kernel.serial(batch, cycles) as item:
         function = kernel.function
 
-        def part(whole: Pointer, shape: Shape) -> Pointer:
-            return advance(whole.to(U8), item * (shape.nbytes // batch))
+        def place(part: Part) -> Pointer:
+            whole = kernel.result(part.number) if part.is_result else kernel.operand(hero.operands[part.number])
+            return advance(whole.pointer.to(U8), item * (shapes[part.is_result][part.number].nbytes // batch))
 
-        results = [part(kernel.result(number).pointer, shape) for number, shape in enumerate(shapes)]
-        for result, operand in zip(results, hero.operands, strict=False):
-            result.copy_from(part(kernel.operand(operand).pointer, operand.shape), operand.shape.nbytes // batch)
-        pointers = []
-        for argument in arguments:
-            if isinstance(argument, Result):
-                pointers.append(results[argument.number])
+        for number in filter(call.copies, range(len(hero.operands))):
+            place(Part(number, True)).copy_from(place(Part(number, False)), shapes[False][number].nbytes // batch)
+        table = [function.symbol(f"xlacore.{call.routine}")]
+        function.module.declare(f"xlacore.{call.routine}", "void", [])
+        for argument in call.arguments:
+            if isinstance(argument, Part):
+                table.append(place(argument))
             elif isinstance(argument, Shape):
-                pointers.append((function.stack if is_small else kernel.temporary)(U8, argument.nbytes))
+                table.append((function.stack if is_small else kernel.temporary)(U8, argument.nbytes))
             else:
-                pointers.append(function.table(f".fortran.{argument.tobytes().hex()}", argument.view("u1"), U8))
-        function.call(name, *pointers)
-    kernel.cycles = cycles
+                table.append(function.table(f".fortran.{argument.tobytes().hex()}", argument.view("u1"), U8))
+        function.call(_CALLER, words(function, table + [function.null()] * (table_size - len(table))))

@@ -1,8 +1,8 @@
 """The internal op that calls one routine of SciPy's LAPACK or BLAS for each item of a batch.
 
-`lapack[*inputs](call, shape)` gives a tuple of arrays whose first dimension is the batch. The first of them start as
-copies of the inputs. `call` is the routine's name and its arguments, all passed by address: a letter, an integer, `@k`
-for this item's part of result k, or a shape for uninitialised workspace.
+`lapack[*inputs](call, shape)` gives a tuple of arrays whose first dimension is the batch. `call` is the routine's name
+and its arguments, all passed by address: a letter, an integer, a shape for uninitialised workspace, or this item's part
+of result k (`@k`) or of input k (`&k`). Any other input k is the value with which result k starts.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-import importlib.util
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,52 +23,78 @@ from xlacore.hlo.ops.attributes import SHAPE, STRING
 from xlacore.shape import Shape
 
 
-class Result(NamedTuple):
+class Part(NamedTuple):
     number: int
+    is_result: bool
+
+
+class Call(NamedTuple):
+    routine: str
+    arguments: list[Array | Part | Shape]
+
+    @staticmethod
+    def of(instruction: Instruction) -> Call:
+        routine, *words = instruction["call"].split()
+        return Call(routine, list(map(_argument, words)))
+
+    def copies(self, number: int) -> bool:
+        """Whether an input is copied to its result."""
+        return not any(isinstance(x, Part) and x == (number, False) for x in self.arguments)
+
+
+def _argument(word: str) -> Array | Part | Shape:
+    if word.isalnum():
+        return np.array([int(word)], np.int32) if word.isdigit() else np.array([ord(word)], np.uint8)
+    return Part(int(word[1:]), word[0] == "@") if word[0] in "@&" else Shape.parse(word)
 
 
 def _exported(routine: str) -> tuple[bytes, int]:
     """A routine's C signature and its address."""
-    library = "blas" if routine.endswith("trsm") else "lapack"
-    return open_capsule(importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[routine])
+    library = importlib.import_module(f"scipy.linalg.cython_{'blas' if routine.endswith('trsm') else 'lapack'}")
+    return open_capsule(library.__pyx_capi__[routine])
 
 
 @functools.cache
 def has_lapack() -> bool:
-    """Whether SciPy is installed, with the usual 32-bit integers."""
-    return importlib.util.find_spec("scipy") is not None and b"(int *" in _exported("sgetrf")[0]
+    """Whether SciPy can be imported, and has the usual 32-bit integers."""
+    try:
+        return b"(int *" in _exported("sgetrf")[0]
+    except ImportError:
+        return False
 
 
-def routine_address(routine: str) -> int:
-    return _exported(routine)[1]
+class Linkage(NamedTuple):
+    """`caller` takes a table of so many words: the `routine`, and then its arguments."""
+
+    caller: int
+    routine: int
+    words: int
 
 
-def read_call(call: str) -> tuple[str, list[Array | Result | Shape]]:
-    """The routine's name, and each argument as a constant, a result or the shape of a workspace."""
+def linkage(routine: str) -> Linkage:
+    _, address = _exported(routine)
+    from xlacore._ext import library  # Only once SciPy's library is loaded.
 
-    def argument(word: str) -> Array | Result | Shape:
-        if word.isalnum():
-            return np.array([int(word)], np.int32) if word.isdigit() else np.array([ord(word)], np.uint8)
-        return Result(int(word[1:])) if word[0] == "@" else Shape.parse(word)
-
-    routine, *words = call.split()
-    return routine, list(map(argument, words))
+    return Linkage(library.CALLER_ADDRESS, address, library.CALL_WORDS)
 
 
 def _evaluate(_: object, instruction: Instruction, operands: Sequence[Array]) -> tuple[Array, ...]:
-    routine, arguments = read_call(instruction["call"])
+    call, inputs = Call.of(instruction), list(map(np.ascontiguousarray, operands))
     results = [np.zeros(shape.dimensions, shape.dtype) for shape in instruction.shape.elements]
-    for result, operand in zip(results, operands, strict=False):
-        result[...] = operand
-    arrays = [
-        results[x.number] if isinstance(x, Result) else np.empty(x.size, x.dtype) if isinstance(x, Shape) else x
-        for x in arguments
-    ]
-    steps = [array.strides[0] * isinstance(x, Result) for array, x in zip(arrays, arguments, strict=True)]
-    addresses = np.arange(len(results[0]))[:, None] * steps + [array.ctypes.data for array in arrays]
-    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arrays))(routine_address(routine))
-    for item in addresses.tolist():
-        function(*item)
+    for number in filter(call.copies, range(len(inputs))):
+        results[number][...] = inputs[number]
+    caller, routine, words = linkage(call.routine)
+    tables, kept = np.full((len(results[0]), words), routine), []
+    for column, x in zip(tables.T[1:], call.arguments, strict=False):
+        if isinstance(x, Part):
+            array = (results if x.is_result else inputs)[x.number]
+            column[:] = array.ctypes.data + np.arange(len(array)) * (array.nbytes // len(array))
+        else:
+            kept.append(np.empty(x.size, x.dtype) if isinstance(x, Shape) else x)
+            column[:] = kept[-1].ctypes.data
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(caller)
+    for table in range(tables.ctypes.data, tables.ctypes.data + tables.nbytes, tables.strides[0]):
+        function(table)
     return tuple(results)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xlacore.element_type import C64, C128, F32, F64, S32
-from xlacore.errors import UnavailableError
+from xlacore.errors import ResourceExhaustedError, UnavailableError
 from xlacore.hlo.definition import Attributes, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import linalg
@@ -24,7 +24,6 @@ from xlacore.shape import Shape
 
 PREFIXES = {F32: "s", F64: "d", C64: "c", C128: "z"}
 _BY_CHARACTER = {element_type.dtype.char: prefix for element_type, prefix in PREFIXES.items()}
-WORK_PER_COLUMN = 64  # Room for LAPACK's blocked algorithms.
 
 # The results for one matrix, or None if the routine failed.
 Results = Sequence[Array] | None
@@ -56,7 +55,7 @@ def _each_matrix(meaning: Callable[..., Results]) -> Callable[[object, Instructi
 
 
 def _pivoted_qr(a: Array) -> Results:
-    factors, order, taus, *_ = _routine(a, "geqp3")(a, lwork=WORK_PER_COLUMN * (a.shape[1] + 1))
+    factors, order, taus, *_ = _routine(a, "geqp3")(a, lwork=blocked_work(a.shape[1] + 1))
     return factors, order - 1, taus
 
 
@@ -68,7 +67,7 @@ def _eigh(a: Array, lower: bool) -> Results:
 def _eig(a: Array, left: bool, right: bool) -> Results:
     if not np.isfinite(a).all():  # LAPACK may never return.
         return None
-    *values, left_vectors, right_vectors, info = _routine(a, "geev")(a, left, right, WORK_PER_COLUMN * len(a))
+    *values, left_vectors, right_vectors, info = _routine(a, "geev")(a, left, right, blocked_work(len(a)))
     vectors = [left_vectors] * left + [right_vectors] * right
     if info or len(values) == 1:
         return None if info else values + vectors
@@ -83,14 +82,29 @@ def _eig(a: Array, left: bool, right: bool) -> Results:
 def _svd(a: Array, compute_uv: bool, full_matrices: bool) -> Results:
     if not np.isfinite(a).all():
         return None
-    work = svd_work(_BY_CHARACTER[a.dtype.char], *a.shape, compute_uv, full_matrices)
+    work = svd_work(_BY_CHARACTER[a.dtype.char], a.shape[0], a.shape[1], compute_uv, full_matrices)
     u, values, vh, info = _routine(a, "gesdd")(a, compute_uv, full_matrices, work)
     return None if info else (values, u, vh)[: 3 if compute_uv else 1]
 
 
-def svd_work(prefix: str, *problem: int) -> int:
-    """The workspace that LAPACK asks for. Its answer is a float, which may have been rounded down."""
-    return int(getattr(_scipy().lapack, f"{prefix}gesdd_lwork")(*problem)[0].real * (1 + 1e-6)) + 1
+def require_lapack_size(size: int) -> int:
+    if size >= 2**31:
+        raise ResourceExhaustedError(f"the matrix is too large for LAPACK: it needs a size of {size}, past 32 bits")
+    return size
+
+
+def blocked_work(columns: int) -> int:
+    """Room for LAPACK's blocked algorithms; for very many columns, just the least that its routines accept."""
+    return max(min(64 * columns, 1 << 26), 4 * columns)
+
+
+def svd_work(prefix: str, rows: int, columns: int, compute_uv: bool, full_matrices: bool) -> int:
+    """The workspace that LAPACK asks for. Its own sum could overflow, and the float that it gives be rounded down."""
+    shorter = min(rows, columns)
+    longest_result = max(rows, columns) if compute_uv and full_matrices else shorter
+    require_lapack_size(5 * shorter * shorter * compute_uv + 256 * longest_result)
+    query = getattr(_scipy().lapack, f"{prefix}gesdd_lwork")
+    return int(query(rows, columns, compute_uv, full_matrices)[0].real * (1 + 1e-6)) + 1
 
 
 def _matrices(shape: Shape, *, square: bool = False) -> Shape:

@@ -10,7 +10,7 @@ from xlacore.element_type import C64, C128, F32, F64
 from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.arithmetic import Array, convert
-from xlacore.hlo.ops.attributes import FLAG, INTS, STRING
+from xlacore.hlo.ops.attributes import FLAG, FLOAT, INTS, STRING
 from xlacore.hlo.ops.rules import require, require_array, require_choice, require_same_dimensions
 from xlacore.shape import Shape, array_shape
 
@@ -67,14 +67,16 @@ def _evaluate_dft(_: object, instruction: Instruction, operands: Sequence[Array]
     z = np.stack(operands, axis=-1, dtype=np.float64).view(np.complex128)
     z = np.fft.ifft(z, axis=1, norm="forward") if instruction["inverse"] else np.fft.fft(z, axis=1)
     z = np.moveaxis(z, 1, -2) if instruction["to_last"] else z
-    return np.concatenate([z.real, z.imag], axis=-1).astype(instruction.shape.dtype)
+    return convert(np.concatenate([z.real, z.imag], axis=-1) * instruction["scale"], instruction.shape.element_type)
 
 
 DEFINITIONS = (
     OpDefinition(
         "fft", _infer_fft, _evaluate_fft, {"fft_type": STRING, "fft_length": INTS}, 1, _fft_cost, on_host=True
     ),
-    # dft[real, imag]: the unscaled Fourier transforms along dimension 1, whose length `hlo.fourier` allows, with their
+    # dft[real, imag]: `scale` times the Fourier sums along dimension 1, whose length `hlo.fourier` allows, with their
     # two parts in a last dimension. With `to_last`, the transformed dimension moves to just before that.
-    OpDefinition("dft", _infer_dft, _evaluate_dft, {"inverse": FLAG, "to_last": FLAG}, 2, internal=True),
+    OpDefinition(
+        "dft", _infer_dft, _evaluate_dft, {"inverse": FLAG, "scale": FLOAT, "to_last": FLAG}, 2, internal=True
+    ),
 )

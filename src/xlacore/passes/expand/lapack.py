@@ -7,9 +7,8 @@ import math
 from collections.abc import Sequence
 
 from xlacore.element_type import S32, ElementType
-from xlacore.errors import ResourceExhaustedError
 from xlacore.hlo import compose
-from xlacore.hlo.ops.lapack import PREFIXES, WORK_PER_COLUMN, svd_work
+from xlacore.hlo.ops.lapack import PREFIXES, blocked_work, require_lapack_size, svd_work
 from xlacore.hlo.term import Term
 from xlacore.passes.expand.matrices import COLUMNS, ROWS, matrix_expansion, numbers, size_of, transposed
 from xlacore.passes.expand.tracing import reduce_by
@@ -20,12 +19,12 @@ _INFO: Output = (S32, ())
 
 
 def _call(names: str, arguments: str, inputs: Sequence[Term], *outputs: Output) -> list[Term]:
-    """`names` is the routine's for real numbers, and then perhaps another for complex ones."""
-    first = inputs[0]
+    """`names` is the routine's for real numbers, then perhaps another for complex ones. Read-only inputs go last."""
+    first, copied = inputs[0], inputs[: len(inputs) - arguments.count("&")]
     routine = PREFIXES[first.element_type] + names.split()[-1 if first.element_type.is_complex else 0]
-    if any(word.isdigit() and int(word) >= 2**31 for word in arguments.split()):
-        raise ResourceExhaustedError(f"{routine} of {first.shape} is past the 32-bit sizes of LAPACK")
-    shapes = [*(x.shape for x in inputs), *(Shape.array(t, (size_of(first, 0), *sizes)) for t, sizes in outputs)]
+    for word in filter(str.isdigit, arguments.split()):
+        require_lapack_size(int(word))
+    shapes = [*(x.shape for x in copied), *(Shape.array(t, (size_of(first, 0), *sizes)) for t, sizes in outputs)]
     results = first.apply("lapack", *inputs[1:], call=f"{routine} {arguments}", shape=Shape.tuple(*shapes))
     return [results[number] for number in range(len(shapes))]
 
@@ -64,7 +63,7 @@ def _triangular_solve(
     operation = {"NO_TRANSPOSE": "N", "TRANSPOSE": "T", "ADJOINT": "C"}[transpose_a]
     flags = f"{'R' if left_side else 'L'} {'U' if lower else 'L'} {operation} {'U' if unit_diagonal else 'N'}"
     scales = Term(compose.full(1, b.shape.with_dimensions([size_of(b, 0)])))
-    return _call("trsm", f"{flags} {columns} {rows} @2 @1 {size_of(a, ROWS)} @0 {columns}", [b, a, scales])[:1]
+    return _call("trsm", f"{flags} {columns} {rows} &2 &1 {size_of(a, ROWS)} @0 {columns}", [b, a, scales])
 
 
 def _lu(a: Term) -> list[Term]:
@@ -75,20 +74,20 @@ def _lu(a: Term) -> list[Term]:
 
 def _qr(a: Term) -> list[Term]:
     (_, m, n), own = a.shape.dimensions, a.element_type
-    arguments = f"{m} {n} @0 {m} @1 {_work(own, WORK_PER_COLUMN * n)} @2"
+    arguments = f"{m} {n} @0 {m} @1 {_work(own, blocked_work(n))} @2"
     factors, taus, _ = _call("geqrf", arguments, [transposed(a)], (own, [min(m, n)]), _INFO)
     return [transposed(factors), taus]
 
 
 def _householder_product(a: Term, taus: Term) -> list[Term]:
     _, m, n = a.shape.dimensions
-    arguments = f"{m} {n} {size_of(taus, 1)} @0 {m} @1 {_work(a.element_type, WORK_PER_COLUMN * n)} @2"
+    arguments = f"{m} {n} {size_of(taus, 1)} @0 {m} &1 {_work(a.element_type, blocked_work(n))} @1"
     return [transposed(_call("orgqr ungqr", arguments, [transposed(a), taus], _INFO)[0])]
 
 
 def _pivoted_qr(a: Term) -> list[Term]:
     (batch, m, n), own = a.shape.dimensions, a.element_type
-    arguments = f"{m} {n} @0 {m} @1 @2 {_work(own, WORK_PER_COLUMN * (n + 1))} {_real_work(a, 2 * n)} @3"
+    arguments = f"{m} {n} @0 {m} @1 @2 {_work(own, blocked_work(n + 1))} {_real_work(a, 2 * n)} @3"
     unpinned = Term(compose.full(0, Shape.array(S32, [batch, n])))
     factors, order, taus, _ = _call("geqp3", arguments, [transposed(a), unpinned], (own, [min(m, n)]), _INFO)
     return [transposed(factors), order - 1, taus]
@@ -97,7 +96,7 @@ def _pivoted_qr(a: Term) -> list[Term]:
 def _eigh(a: Term, lower: bool) -> list[Term]:
     n, own = size_of(a, ROWS), a.element_type
     work = _work(own.real, 1 + 6 * n + 2 * n * n)
-    work = f"{_work(own, n * (n + WORK_PER_COLUMN))} {work}" if own.is_complex else work
+    work = f"{_work(own, n * n + blocked_work(n))} {work}" if own.is_complex else work
     arguments = f"V {'L' if lower else 'U'} {n} @0 {n} @1 {work} {_work(S32, 3 + 5 * n)} @2"
     vectors, values, info = _call("syevd heevd", arguments, [transposed(a)], (own.real, [n]), _INFO)
     return _where(info == 0, [values, transposed(vectors)])
@@ -105,7 +104,7 @@ def _eigh(a: Term, lower: bool) -> list[Term]:
 
 def _eig(a: Term, left: bool, right: bool) -> list[Term]:
     (a, is_finite), n, own = _finite_or_zero(a), size_of(a, ROWS), a.element_type
-    work = f"{_work(own, WORK_PER_COLUMN * n)} {_real_work(a, 2 * n)}"
+    work = f"{_work(own, blocked_work(n))} {_real_work(a, 2 * n)}"
     arguments = f"{'NV'[left]} {'NV'[right]} {n} @0 {n} @4 {'@5' * (not own.is_complex)} @1 {n} @2 {n} {work} @3"
     sides: list[Output] = [(own, [n, n] if is_wanted else []) for is_wanted in (left, right)]
     _, *both, info, values, imag = _call("geev", arguments, [transposed(a)], *sides, _INFO, (own, [n]), (own, [n]))

@@ -90,7 +90,8 @@ class _Transforms:
         places = np.arange(self.length).reshape(self.radices).T.ravel()
         table = self.kernel.function.table(f".digit_reversal.{self.length}", places, S32)
         element = bound(advance(table, frequency).load().cast(S64), 0, self.length - 1)
-        return [self._slot(buffer, element, part).load(self.lanes) for part in range(2)]
+        parts = [self._slot(buffer, element, part).load(self.lanes) for part in range(2)]
+        return parts if self.hero["scale"] == 1 else [part * self.hero["scale"] for part in parts]
 
     def _write_columns(self, buffer: Pointer, others: list[Index], first: Index) -> None:
         with counted(self.kernel.function, self.length) as frequency:

@@ -1,0 +1,2 @@
+CALL_WORDS: int
+CALLER_ADDRESS: int
