@@ -56,7 +56,7 @@ sanitize-address:
 	$(MAKE) VENV=.venv-address SANITIZE=address .venv-address/has-test
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc XLACORE_MEMORY_CACHE_BYTES=0 \
-	PATH="$(abspath .venv-address)/bin:$$PATH" .venv-address/bin/python -m pytest -q --capture=sys -m "not resources" $(TESTS)
+	PATH="$(abspath .venv-address)/bin:$$PATH" .venv-address/bin/python -m pytest -q -n 2 --capture=sys -m "not resources" $(TESTS)
 
 sanitize-thread:
 	$(MAKE) VENV=.venv-thread SANITIZE=thread .venv-thread/has-base

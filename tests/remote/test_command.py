@@ -21,7 +21,8 @@ from xlacore.remote.server import Server, Tls
 from xlacore.service.execution import running
 
 ENDLESS = """
-import sys, numpy as np, xlacore as xc
+import signal, sys, numpy as np, xlacore as xc
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
 client = xc.connect(*sys.argv[1:])
 data = client.transfer_to_server(np.zeros(1 << 20))
 b = xc.ComputationBuilder(client, "condition")
