@@ -21,6 +21,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python bench/programs.py --peers
 	$(BIN)/python bench/programs.py --set unseen
+	$(BIN)/python bench/programs.py --set library
 	$(BIN)/python bench/startup.py
 	$(BIN)/python bench/runtime.py
 	$(BIN)/python bench/remote.py

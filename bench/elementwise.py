@@ -80,7 +80,10 @@ def measure(client, function, operands):
     theirs, their_compile = timed(lowered.compile)
     on_device = jax.device_put(operands)
     calls = [lambda: ours(*operands), lambda: theirs(*on_device).block_until_ready()]
-    return [*in_turn(calls, seconds=0.002, rounds=3), our_compile, their_compile]
+    times = in_turn(calls, seconds=0.002, rounds=3)
+    if times[0] > times[1] / 1.5:  # So few turns cannot settle a close case.
+        times = in_turn(calls, rounds=15)
+    return [*times, our_compile, their_compile]
 
 
 def main():

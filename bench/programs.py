@@ -1,6 +1,6 @@
 """Times whole programs beside jaxlib: the same StableHLO, the same cores, one run.
 
-    python bench/programs.py [--set workloads|unseen] [--avx2] [--peers] [--profile] [NAME_OR_FAMILY ...]
+    python bench/programs.py [--set workloads|unseen|library] [--avx2] [--peers] [--profile] [NAME_OR_FAMILY ...]
 
 Results are compared before anything is timed. Arguments are already on each side's device.
 """
@@ -111,7 +111,7 @@ def report(label, rows):
         list(map(timing.format_seconds, rows[0][key])) if len(rows) == 1 else ("", "") for key in ("run", "compile")
     ]
     print(
-        f"{label:24}{times[0][0]:>10}{times[0][1]:>10}{run:8.2f}×"
+        f"{label:32}{times[0][0]:>10}{times[0][1]:>10}{run:8.2f}×"
         f"{times[1][0]:>12}{times[1][1]:>10}{compiling:8.2f}×{scratch:10.2f}×",
         *(
             f" {peer} {mean_ratio(rows, peer):.2f}×"
@@ -141,7 +141,7 @@ def main():
             measure(name, function, inputs, options)
             print(name, "agrees")
         return
-    print(f"{'':24}{'run':>10}{'jaxlib':>10}{'ratio':>9}{'compile':>12}{'jaxlib':>10}{'ratio':>9}{'scratch':>11}")
+    print(f"{'':32}{'run':>10}{'jaxlib':>10}{'ratio':>9}{'compile':>12}{'jaxlib':>10}{'ratio':>9}{'scratch':>11}")
     results = {}
     for name, (family, function, inputs) in chosen.items():
         results[name] = {"family": family, **measure(name, function, inputs, options)}

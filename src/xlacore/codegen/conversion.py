@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from xlacore.codegen.math.primitives import at_least, at_most
+from xlacore.codegen.rare import replace_where
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, llvm_type, mangled, select
 from xlacore.element_type import BF16, F16, F32, F64, PRED, S16, S32, U16, U32, ElementType
@@ -99,13 +100,24 @@ def _vector_of(scalar: str, lanes: int) -> str:
 
 
 def _to_f32_without_false_ties(value: Value, half: ElementType) -> Value:
-    """An f32 that rounds to the half type as the value itself would: what is lost leaves its last bit set."""
-    source = value.type
-    if source.is_integer and source.bits >= 32 and half is BF16:  # Integers that f32 cannot hold overflow f16.
-        wide, precision = (F32, 24) if source.bits == 32 else (F64, 53)
-        low = (1 << source.bits - precision) - 1
-        sticky = (value | (value & low) + low) & ~low
-        value = select(abs(value.cast(wide)) < 2.0**precision, value, sticky).cast(wide)
+    """An f32 that rounds to the half type as the value itself would."""
+    if value.type.is_integer and value.type.bits >= 32 and half is BF16:  # Integers that f32 cannot hold overflow f16.
+        nearest = value.cast(F32)
+        may_be_false = (nearest.bitcast(U32) & 0xFFFF == 0x8000) & (abs(nearest) >= 2.0**24)
+        return replace_where(may_be_false, nearest, lambda: _to_f32_sticky(_float_with_sticky_bit(value)))
+    return _to_f32_sticky(value)
+
+
+def _float_with_sticky_bit(integer: Value) -> Value:
+    """A wide integer as a float of its width, where a low bit stands for all those that do not fit."""
+    wide, precision = (F32, 24) if integer.type.bits == 32 else (F64, 53)
+    low = (1 << integer.type.bits - precision) - 1
+    sticky = (integer | (integer & low) + low) & ~low
+    return select(abs(integer.cast(wide)) < 2.0**precision, integer, sticky).cast(wide)
+
+
+def _to_f32_sticky(value: Value) -> Value:
+    """What an f64 loses leaves the last bit set."""
     if value.type is not F64:
         return value.cast(F32)
     nearest = value.cast(F32)
