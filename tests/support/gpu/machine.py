@@ -53,7 +53,7 @@ define internal i16 @to_bfloat(float %x) {
 }
 """
 
-_running = threading.Lock()
+_running, _building = threading.Lock(), threading.Lock()
 _numbers = itertools.count(1)
 _allocations = {}
 
@@ -62,8 +62,13 @@ class Fault(Exception):
     """Something that a real GPU would refuse, or get wrong."""
 
 
-@functools.cache
 def _machine():
+    with _building:  # Threads that each built their own would mix up the coroutines.
+        return _built_machine()
+
+
+@functools.cache
+def _built_machine():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "machine.so")
         subprocess.run(
