@@ -32,4 +32,6 @@ def step(mean, covariance, measurement):
 
 if __name__ == "__main__":
     # Donating the estimate lets C update it in place.
-    print(jax.jit(step, donate_argnums=(0, 1)).lower(np.zeros(4), np.eye(4), np.zeros(2)).as_text())
+    jitted = jax.jit(step, donate_argnums=(0, 1), keep_unused=True)
+    # Unlike `jitted.lower(...).as_text()`, an export always holds the matrices that `step` closes over.
+    print(jax.export.export(jitted)(np.zeros(4), np.eye(4), np.zeros(2)).mlir_module())

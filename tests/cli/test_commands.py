@@ -137,3 +137,54 @@ def test_a_wrong_option_is_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["show", "model.mlir", "--stage", "binary"])
     assert capsys.readouterr().err.count("\n") == 1
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compile model.mlir -o predict.o", "predict.h: xlacore did not write this header"),
+        ("compile model.mlir -o predict.ptx --platform cuda", "predict.h: xlacore did not write this header"),
+        ("compile model.mlir -o model.mlir", "such as predict.o"),
+        ("compile model.mlir -o link.o", "would replace the input model.mlir"),
+        ("compile program.h -o program.o", "would replace the input program.h"),
+        ("compile model.mlir -o libmodel.so", "such as predict.o"),
+        ("compile model.mlir -o main.c", "such as predict.o"),
+        ("compile model.mlir -o model", "such as predict.o"),
+        ("compile model.mlir -o model.o --platform cuda", "such as predict.ptx"),
+        ("run model.mlir x.npy n.npy -o model.mlir", "would replace the input model.mlir"),
+        ("run negate.mlir n.npy -o ./n.npy", "would replace the input n.npy"),
+        ("run model.mlir x.npy n.npy -o out.csv", "an .npz or an .npy"),
+    ],
+)
+def test_an_output_destroys_nothing_and_is_named_for_its_format(command, folder, line, message):
+    (folder / "predict.h").write_text("/* Wraps what xlacore compiled. */\n")
+    (folder / "program.h").write_text(PROGRAM)
+    (folder / "negate.mlir").write_text("ENTRY main { x = bf16[] parameter(0) ROOT y = bf16[] negate(x) }")
+    (folder / "link.o").symlink_to("model.mlir")
+    before = contents(folder)
+    assert message in command(line, 1).err
+    assert contents(folder) == before
+
+
+def test_compile_replaces_its_own_header_and_run_writes_to_a_device(command, folder):
+    for output in ("predict.o", "predict.o", "predict.ptx --platform cuda", "predict.o"):
+        command(f"compile model.mlir -o {output}")
+        assert ("cuLaunchKernel" in (folder / "predict.h").read_text()) == ("cuda" in output)
+    assert command("run model.mlir --random -o /dev/null") == ("", "")
+
+
+def test_a_file_that_lacks_its_constants_says_how_to_export_them(command, folder):
+    text = PROGRAM.replace("%x: tensor<2x3xf32>", "%x: tensor<2x3xf32> {jax.const = true}")
+    computation = client_for("cpu").load_stablehlo(text)
+    (folder / "model.mlir").write_text(text)
+    (folder / "text").write_text(computation.to_hlo_text())
+    computation.snapshot().save("snapshot")
+    for program in ("model.mlir", "text", "snapshot"):
+        for line in ("compile {} -o predict.o", "run {} --random", "run {} n.npy", "run {} x.npy --random", "bench {}"):
+            error = command(line.format(program), 1).err
+            assert "lacks its constants" in error and "f32[2,3]" in error and "jax.export.export(" in error
+    assert "-1.5" in command("run model.mlir x.npy n.npy").out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import tokenize
 import warnings
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from xlacore.element_type import BF16, PRED
 from xlacore.errors import InvalidArgumentError
+from xlacore.formats.closed_over import require_constants
 from xlacore.formats.files import atomic_write
 from xlacore.hlo.values import from_leaves
 from xlacore.literal import Array
@@ -23,6 +25,8 @@ _RANDOM_INTEGERS = 10  # Small, since programs use them as indices and as counts
 def read_arguments(signature: ProgramShape, paths: Sequence[Path], random: bool, seed: int) -> list[Any]:
     """A value for each parameter, from a file for each array in it. With `random`, the last may be left out."""
     wanted = [(number, leaf) for number, shape in enumerate(signature.parameters) for leaf in shape.leaves()]
+    if len(paths) != len(wanted):  # With a file for each, the user has found the constants.
+        require_constants(signature)
     if len(paths) > len(wanted) or (len(paths) < len(wanted) and not random):
         advice = "; give .npy files, or --random" if len(paths) < len(wanted) else ""
         raise InvalidArgumentError(
@@ -68,10 +72,11 @@ def _random(generator: np.random.Generator, shape: Shape) -> Array:
 
 def write_results(path: Path, results: Sequence[Array]) -> None:
     """Saves an .npz of `arr_0`, `arr_1`, ..., or a single result as an .npy if the name says so."""
-    if path.suffix == ".npy" and len(results) != 1:
-        raise InvalidArgumentError(f"{path}: the program has {len(results)} results, so save them in an .npz")
     with atomic_write(path) as file:
         if path.suffix == ".npy":
             np.save(file, results[0], allow_pickle=False)
+        elif path.is_char_device():  # /dev/null pretends to seek, which breaks a zip's offsets.
+            np.savez(archive := io.BytesIO(), *results)
+            file.write(archive.getbuffer())
         else:
             np.savez(file, *results)

@@ -17,6 +17,7 @@ from xlacore.backends.aot import AotCompilationOptions
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.platform import Platform
 from xlacore.cli.arrays import read_arguments, write_results
+from xlacore.cli.outputs import check_object, check_results
 from xlacore.client.compile_only import AotComputationInstance
 from xlacore.client.library import ClientLibrary
 from xlacore.errors import InvalidArgumentError, XlaError
@@ -61,9 +62,10 @@ def run(options: argparse.Namespace) -> None:
     module = _read_runnable(options.program)
     client = ClientLibrary.get_or_create_local_client(options.platform)
     computation = client.load_module(module)
-    arguments = read_arguments(
-        client.get_computation_shape(computation), options.arguments, options.random, options.seed
-    )
+    signature = client.get_computation_shape(computation)
+    arguments = read_arguments(signature, options.arguments, options.random, options.seed)
+    if options.output:
+        check_results(options.output, len(list(signature.result.leaves())), [options.program, *options.arguments])
     profile = ExecutionProfile(per_kernel=True) if options.profile else None
     with _about(options.program):
         results = list(
@@ -124,14 +126,13 @@ def show(options: argparse.Namespace) -> None:
 
 def compile_object(options: argparse.Namespace) -> None:
     output: Path = options.output
-    if output.suffix == ".h" or not output.name:
-        raise InvalidArgumentError(f"-o names the object file, such as predict.o; got {output}")
     # An object is for the CPU unless something else is asked for, whatever this machine has.
     client = ClientLibrary.get_or_create_compile_only_client(options.platform or "cpu")
+    header_path = check_object(output, client.platform.name, [options.program])
     instance = AotComputationInstance(client.load_module(_read(options.program)), output.stem)
     target = AotCompilationOptions(options.triple, options.cpu, options.features, options.relocation_model)
     (result,) = client.compile_ahead_of_time([instance], target)
-    with atomic_write(output) as object_file, atomic_write(output.with_suffix(".h")) as header:
+    with atomic_write(output) as object_file, atomic_write(header_path) as header:
         object_file.write(result.object_file_data)
         header.write(result.header.encode())
         object_file.flush()  # If the disk is full, neither file is replaced.

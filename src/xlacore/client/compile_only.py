@@ -14,6 +14,7 @@ from xlacore.client.computation import Computation
 from xlacore.client.loading import ComputationSource
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError
 from xlacore.forking import no_fork
+from xlacore.formats.closed_over import require_constants
 from xlacore.hlo.ir import HloModule
 from xlacore.service.signature import make_module
 from xlacore.service.tracker import ComputationTracker
@@ -63,6 +64,7 @@ class CompileOnlyClient(ComputationSource):
         if not isinstance(instance, AotComputationInstance):
             raise InvalidArgumentError(f"expected an AotComputationInstance; got {type(instance).__name__}")
         entry = self._entry(instance.computation)
+        require_constants(entry.program_shape)
         return make_module(
             instance.computation.name if instance.entry_point_name is None else instance.entry_point_name,
             entry,

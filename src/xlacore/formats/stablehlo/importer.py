@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from xlacore.errors import InvalidArgumentError, UnimplementedError, XlaError
+from xlacore.formats import closed_over
 from xlacore.formats.foreign import Meanings
 from xlacore.formats.mlir.syntax import Operation, Reader, Region
 from xlacore.formats.mlir.values import Dictionary
@@ -97,7 +98,7 @@ class _Module:
                 "parameter",
                 number=number,
                 shape=_with_layout(shape, mark),
-                name=argument[1:],
+                name=f"{closed_over.NAME_PREFIX}{number}" if mark.get("jax.const") else argument[1:],
                 donated="tf.aliasing_output" in mark or bool(mark.get("jax.buffer_donor")),
             )
             for number, ((argument, shape), mark) in enumerate(zip(body.arguments.items(), marks, strict=True))
