@@ -231,7 +231,8 @@ def top_k_case(rng, sizes, k, dtype=F32, largest=True, pattern="random"):
     x = sort_data(rng, dtype, sizes, pattern)
     order = np.argsort(numpy_key(x, largest), kind="stable")[..., :k]
     expected = (np.take_along_axis(x, order, -1), order.astype(np.int32))
-    return Case(f"top {k} of {dtype}{sizes} {largest=} {pattern}", lambda x: ops.top_k(x, k, largest), (x,), expected)
+    name = f"top {k} of {dtype}{sizes} {largest=} {pattern}"
+    return Case(name, lambda x: x.apply("topk", k=k, largest=largest), (x,), expected)  # In total order, as imported.
 
 
 def random_sort_case(rng):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require, scalar_of
+from xlacore.hlo.term import Term
 
 __all__ = [
     "map", "reduce", "reduce_all", "reduce_window", "reduce_window_with_general_padding", "select_and_scatter",
@@ -148,7 +150,7 @@ def sort(
 ) -> Op:
     """Sorts arrays together. The comparator takes two scalars of each in turn, and says whether the first go before.
 
-    Without one, the first operand is sorted upward, floats in their total order. Several operands give a tuple.
+    Without one, the first operand is sorted upward, with every NaN last. Several operands give a tuple.
     """
     inputs = _inputs("sort", operands)
     return apply(
@@ -162,10 +164,24 @@ def sort(
 
 def _ascending(inputs: Sequence[Op]) -> HloComputation:
     parameters = [compose.parameter(number, scalar_of(inputs[number // 2].shape)) for number in range(2 * len(inputs))]
-    less = make("compare", *parameters[:2], direction="LT", total_order=inputs[0].element_type.is_float)
-    return HloComputation.reaching("ascending", parameters, less)
+    first, second = Term(parameters[0]), Term(parameters[1])
+    is_float = first.element_type.is_float
+    if is_float:  # NumPy's order, in the form that `passes.algorithms.comparators` knows: the zeros are equal.
+        first, second = ((x == 0.0).select(0.0, _with_positive_nans(x)) for x in (first, second))
+    less = first.apply("compare", second, direction="LT", total_order=is_float)
+    return HloComputation.reaching("ascending", parameters, less.instruction)
+
+
+def _with_positive_nans(x: Term) -> Term:
+    """The total order puts a NaN first or last by its sign, which for 0/0 depends on the processor."""
+    return (x != x).select(math.nan, x)
 
 
 def top_k(operand: Op, k: int, largest: bool = True) -> Op:
-    """The `k` best along the last dimension, best first: a tuple of the values and their s32 positions."""
-    return apply("topk", operand, k=k, largest=largest)
+    """The `k` best along the last dimension, best first: a tuple of the values and their s32 positions.
+
+    Every NaN ranks above infinity.
+    """
+    x = Term(checked("topk", operand).instruction)
+    keys = _with_positive_nans(x) if x.element_type.is_float else x
+    return operand.builder.add(make("topk", keys.instruction, k=k, largest=largest))
