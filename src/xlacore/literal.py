@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -14,7 +13,8 @@ from xlacore._ext.copying import copy_array
 from xlacore._ext.memory import ArrayType
 from xlacore._ext.pool import ThreadPool
 from xlacore._ext.transfer import copy_in_layout
-from xlacore.errors import InvalidArgumentError, XlaError
+from xlacore.array_like import as_array as as_array
+from xlacore.errors import InvalidArgumentError
 from xlacore.host import default_threads
 from xlacore.limits import check_tuple_depth
 from xlacore.shape import Shape
@@ -29,25 +29,6 @@ shared_pool = functools.cache(ThreadPool)  # One for each size, so that equal cl
 @functools.cache
 def default_pool() -> ThreadPool:
     return shared_pool(default_threads())
-
-
-def as_array(value: Any) -> Array:
-    """An array-like as an ndarray, without a copy where it can be read in place."""
-    if type(value) is np.ndarray:
-        return value
-    try:
-        if not hasattr(value, "__dlpack__"):
-            return np.asarray(value)
-        if hasattr(value, "__array__"):
-            with contextlib.suppress(TypeError):  # PyTorch has no `__array__` for bf16.
-                return np.asarray(value)
-        from xlacore._ext.dlpack import import_array
-
-        return import_array(value)
-    except XlaError:
-        raise
-    except (TypeError, ValueError, BufferError, RuntimeError) as error:
-        raise InvalidArgumentError(f"cannot read {type(value).__name__} as an array: {error}") from error
 
 
 def as_literal(value: Any, depth: int = 0) -> Any:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from xlacore.array_like import as_array
 from xlacore.element_type import TOKEN, ElementType
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from xlacore.limits import MAX_ARRAY_BYTES, MAX_RANK, MAX_TUPLE_NODES, check_tuple_depth
@@ -223,11 +224,7 @@ def _shape_of(literal: Any, depth: int) -> Shape:
     if isinstance(literal, tuple):
         check_tuple_depth(depth)
         return Shape.tuple(*(_shape_of(element, depth + 1) for element in literal))
-    dlpack_only = hasattr(literal, "__dlpack__") and not hasattr(literal, "__array__")
-    try:
-        array = np.from_dlpack(literal) if dlpack_only else np.asarray(literal)
-    except (TypeError, ValueError, BufferError, RuntimeError) as error:
-        raise InvalidArgumentError(f"cannot read {type(literal).__name__} as an array: {error}") from error
+    array = as_array(literal)
     layout = None
     if not array.flags.c_contiguous:
         order = sorted(_row_major(array.ndim), key=array.strides.__getitem__)

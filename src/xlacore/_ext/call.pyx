@@ -243,7 +243,9 @@ cdef class NativeRoute(Route):
                 if not self.gather_out(<Node>node.children[index], (<tuple>value)[index], frame):
                     return False
             return True
-        if not (cnp.PyArray_Check(value) and cnp.PyArray_ISWRITEABLE(value) and node.leaf.has_values_like(value)):
+        if not cnp.PyArray_CheckExact(value):  # A subclass may have a mask.
+            return False
+        if not (cnp.PyArray_ISWRITEABLE(value) and node.leaf.has_values_like(value)):
             return False
         if guarding or not node.leaf.has_layout_of(value) or self.overlaps(frame, node.first, value):
             hold(&frame.partners[node.first], value)

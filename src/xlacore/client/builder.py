@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 
 from xlacore.client.computation import Computation
+from xlacore.client.numpy_advice import refusal
 from xlacore.errors import InvalidArgumentError
 from xlacore.hlo import compose
 from xlacore.hlo.evaluator import Evaluator
@@ -40,6 +41,13 @@ class Op(Term):
 
     def _unwrap(self, value: Any) -> Any:
         return self.builder.unwrap(value)
+
+    # Without these, NumPy would take an op for a scalar of type `object`, and `np.flip(op)` would be `op`.
+    def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
+        raise refusal(function.__name__)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise refusal("array")
 
 
 # What an op function takes in place of an op: a Python scalar, or an array that becomes a constant.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from xlacore.array_like import refuse_masked
 from xlacore.client.computation import Computation
 from xlacore.client.loading import ComputationSource, versioned_handle
 from xlacore.errors import InvalidArgumentError
@@ -137,10 +138,12 @@ class Client(ComputationSource):
 
     def transfer_to_server_in_process(self, shape: Shape | str, buffer: Any) -> GlobalData:
         """Stores the first bytes of a contiguous buffer verbatim, as an array of that shape and layout."""
+        refuse_masked(buffer)
         return self._stub.transfer_to_server_in_process(as_shape(shape), buffer)
 
     def transfer_in_process(self, data: GlobalData, destination: Any) -> None:
         """Copies an array's stored bytes verbatim to the start of a contiguous, writeable buffer."""
+        refuse_masked(destination)
         self._stub.transfer_in_process(data, destination)
 
     def transfer_to_infeed(self, literal: Any, replica_id: int | None = None, device: Device = None) -> None:

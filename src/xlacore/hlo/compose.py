@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from xlacore.array_like import as_array
 from xlacore.element_type import C64, F32, PRED, S32, ElementType
 from xlacore.errors import InvalidArgumentError
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -172,8 +173,9 @@ def lift(value: Any, element_type: ElementType | None, opcode: str) -> Instructi
     if isinstance(value, Instruction):
         return value
     if (kind := _scalar_kind(value)) is None:
-        require(hasattr(value, "__array__"), "{}: expected an op, a scalar or an array; got {!r:.80}", opcode, value)
-        return constant(np.array(value))
+        is_array = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+        require(is_array, "{}: expected an op, a scalar or an array; got {!r:.80}", opcode, value)
+        return constant(np.array(as_array(value)))
     element_type = element_type or kind[1]
     if element_type.kind not in kind[0]:
         raise InvalidArgumentError(f"{opcode}: the scalar {value!r} cannot take the type {element_type}; convert first")

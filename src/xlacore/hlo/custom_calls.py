@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xlacore.array_like import as_array
 from xlacore.errors import InternalError, InvalidArgumentError, UnimplementedError, XlaError
 from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.hlo.values import copy_of, from_leaves, leaves_of
@@ -62,7 +63,7 @@ class CustomCallTarget:
             value = shape.dtype.type(value)
         if not hasattr(value, "__array__"):
             raise self._mismatch(whole, f"{type(value).__name__} where {shape} belongs")
-        array = np.asarray(value)
+        array = as_array(value)
         if array.shape != shape.dimensions or array.dtype.newbyteorder("=") != shape.dtype:
             raise self._mismatch(whole, f"{array.dtype}{list(array.shape)} where {shape} belongs")
         return np.array(array, shape.dtype, order="C")  # The callable may reuse its memory.

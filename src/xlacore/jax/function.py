@@ -16,8 +16,8 @@ from xlacore.client.computation import Computation
 from xlacore.client.library import ClientLibrary
 from xlacore.client.local import LocalClient
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError
-from xlacore.jax import leaves, lowering
-from xlacore.jax.internals import is_outside_transformations, trace_context
+from xlacore.jax import debugging, leaves, lowering
+from xlacore.jax.internals import debug_infs, debug_nans, disable_jit, is_outside_transformations, trace_context
 
 _MAX_SIGNATURES = 4096  # For each function, as in JAX.
 _flatten = jax.tree_util.default_registry.flatten
@@ -150,15 +150,17 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_outside_transformations():
             return self._function(*args, **kwargs)
+        if debug_nans.value or debug_infs.value:
+            return self._call_checked(args, kwargs)
+        # Most calls are like the last one, and the executable checks arrays faster than a key can be made of them.
+        context, direct = self._direct
+        if direct and not kwargs and trace_context() == context and (result := direct(*args)) is not None:
+            return result
         context, callers = self._latest
         if trace_context() != context:
             context = trace_context()
             callers = self._callers.setdefault(context, {})
             self._latest = context, callers
-        # Most calls are like the last one, and the executable checks arrays faster than a key can be made of them.
-        direct_context, direct = self._direct
-        if direct and direct_context is context and not kwargs and (result := direct(*args)) is not None:
-            return result
         arguments: Sequence[Any]
         if kwargs or self._has_static:
             dynamic, static = self._split(args, kwargs)
@@ -171,6 +173,8 @@ class Jitted:
             key.append((leaf.shape, leaf.dtype) if type(leaf) is _ndarray else leaves.kind_of(leaf))
         entry = callers.get(signature := tuple(key))
         if entry is None:
+            if disable_jit.value:  # Its trace context never has an entry.
+                return self._call_op_by_op(args, kwargs)
             is_flat = key[1] is None and tree == jax.tree.structure((0,) * len(args))
             entry = self._program((context, *key[:2]), args, kwargs, arguments).caller(arguments, is_flat)
             _remember(callers, signature, entry)
@@ -184,6 +188,41 @@ class Jitted:
                 raise
         self.clear_cache()  # The client that compiled it has been destroyed.
         return self(*args, **kwargs)
+
+    def _call_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = self._map_dynamic(debugging.on_host, args, kwargs)
+        if disable_jit.value:
+            return self._call_op_by_op(args, kwargs)
+        with debugging.unchecked():
+            results = self(*args, **kwargs)
+        if (value := debugging.invalid_value(results)) is None:
+            return results
+        with jax.disable_jit():  # JAX then raises at the op that is at fault.
+            self._call_op_by_op(args, kwargs)
+        raise FloatingPointError(
+            f"invalid value ({value}) encountered in the results of {getattr(self, '__name__', self._function)}; "
+            "run op by op, no operation made one, so look at its arguments and constants"
+        )
+
+    def _call_op_by_op(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """JAX runs the function, and its results take the form that a compiled program's have."""
+
+        def convert(leaf: Any) -> Any:
+            dtype = leaves.type_of(leaf)[1]
+            if leaves.is_key(dtype) or dtype == jax.dtypes.float0:
+                return leaf
+            array = np.array(leaf, dtype)
+            return self._client().transfer_to_server(array) if self._keep_on_device else array
+
+        args, kwargs = self._map_dynamic(debugging.as_jax_arrays, args, kwargs)
+        return jax.tree.map(convert, self._function(*args, **kwargs))
+
+    def _map_dynamic(
+        self, convert: Callable[[Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with those that are not static converted as one tree."""
+        positional, named = convert(self._split(args, kwargs)[0])
+        return tuple(old if new is None else new for old, new in zip(args, positional, strict=True)), kwargs | named
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Computation:
         """The computation for these arguments, with a parameter for each leaf that is not static."""

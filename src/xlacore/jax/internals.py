@@ -16,6 +16,8 @@ from xlacore.errors import UnimplementedError
 # The values of all the options that change what a function traces to.
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
 is_outside_transformations: Callable[[], bool] = core.trace_ctx.is_top_level
+# Each has a `value`. Of these, only `disable_jit` is part of the trace context.
+debug_nans, debug_infs, disable_jit = config.debug_nans, config.debug_infs, config.disable_jit
 KeyArray: Any = prng.PRNGKeyArray
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from xlacore.array_like import refuse_masked
 from xlacore.element_type import ElementType
 from xlacore.errors import InvalidArgumentError
 from xlacore.jax import internals
@@ -36,6 +37,7 @@ def kind_of(leaf: Any) -> Any:
 
 def traceable(leaf: Any) -> Any:
     """The leaf, or a description of it that JAX accepts."""
+    refuse_masked(leaf)
     if isinstance(leaf, GlobalData):
         if not leaf.shape.is_array:
             raise InvalidArgumentError(f"a leaf is an array; got data of {leaf.shape}, so use deconstruct_tuple")

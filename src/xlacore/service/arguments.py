@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xlacore.array_like import refuse_masked
 from xlacore.backends.devices import Buffer
 from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.literal import Array, as_array
@@ -118,6 +119,7 @@ def destinations_in(out: Any, shape: Shape) -> list[Array]:
         return [array for pair in zip(out, shape.elements, strict=True) for array in destinations_in(*pair)]
     if not (shape.is_array and isinstance(out, np.ndarray) and out.shape == shape.dimensions and _has_type(out, shape)):
         raise InvalidArgumentError(f"out must be arrays of the result's shape; got {_describe(out)} for {shape}")
+    refuse_masked(out)
     if not out.flags.writeable:
         raise InvalidArgumentError(f"out must be writeable; the array for {shape} is read-only")
     return [out]

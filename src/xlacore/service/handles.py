@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +15,11 @@ from xlacore.literal import Array
 
 if TYPE_CHECKING:
     from xlacore.service.interface import ServiceInterface
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Compares elements, as NumPy does. By default, `data == 0` would be False whatever the data."""
+    return lambda data, other: compare(data.__array__(), other)
 
 
 class GlobalData(Handle):
@@ -45,6 +52,23 @@ class GlobalData(Handle):
         if copy is False:
             raise InvalidArgumentError("this data is not in the host's memory, so it cannot be read without a copy")
         return np.asarray(self._service.transfer(self, None, None), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.__array__())
+
+    def __len__(self) -> int:
+        self._check_is_array()
+        if not self.shape.rank:
+            raise TypeError(f"{self.shape} has no length")
+        return int(self.shape.dimensions[0])
+
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __hash__ = Handle.__hash__
+
+    def __complex__(self) -> complex:
+        return complex(self.__array__())
 
     def __float__(self) -> float:
         return float(self.__array__())

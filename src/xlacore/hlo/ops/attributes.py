@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xlacore.array_like import as_array
 from xlacore.element_type import ElementType
 from xlacore.errors import InvalidArgumentError, XlaError
 from xlacore.hlo.definition import REQUIRED, Attribute, Kind
@@ -66,7 +67,7 @@ def _instance(expected: type, value: Any) -> Any:
 
 
 def _literal(value: Any) -> np.ndarray[Any, Any]:
-    array = np.asarray(value)
+    array = as_array(value)
     dtype = ElementType.of(array.dtype).dtype
     flags = array.flags
     if flags.writeable or not (flags.c_contiguous and flags.aligned and array.dtype == dtype):
