@@ -132,6 +132,9 @@ class Function:
         self.context: Callable[[], Pointer] | None = None
         self.has_loop = False
         self.is_cold = False  # Set for code that takes longer to optimise than it will ever run.
+        self.recursion_depth: int | None = None  # If it calls itself: the most frames that it can have at once.
+        # Asked for the bytes of each `stack` buffer. Gives other memory for it, or None to leave it in the frame.
+        self.off_stack: Callable[[int], Pointer | None] | None = None
         self._slots: list[str] = []
         self.parameters: list[Any] = [
             Pointer(self, kind.element_type, f"%p{number}", self._root, kind.space)
@@ -268,6 +271,8 @@ class Function:
     def stack(self, element_type: ElementType, count: int) -> Pointer:
         """Uninitialised elements in this function's frame."""
         size = count * element_type.itemsize
+        if self.off_stack and (memory := self.off_stack(size)) is not None:
+            return memory.to(element_type)
         return Pointer(self, element_type, self.reserve(size, 64 if size > 64 else 8), self._root)
 
     # Control flow

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
-from xlacore.backends.cpu.abi import Status, parallel_for, poll, slot
+from xlacore.backends.cpu.abi import Field, Status, parallel_for, poll, slot, words
+from xlacore.backends.cpu.frame_buffers import FrameBuffers, area
 from xlacore.codegen.addressing import Array, bound, counted, evaluate
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, minimum
-from xlacore.element_type import S64, ElementType
+from xlacore.element_type import S64, U8, ElementType
 from xlacore.hlo.index import ZERO, Index
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.buffers import SCRATCH_ALIGNMENT
@@ -26,8 +27,10 @@ PARALLEL_CYCLES = 12_000
 LONG_CYCLES, STRETCH_CYCLES = 100_000_000, 10_000_000
 # A kernel that moves more than this pushes its own results out of every cache, so its stores bypass them.
 CACHED_BYTES = 32 * 1024 * 1024
-# What a kernel may take from the stack, of the 512 KiB that the calling convention allows.
+# What a kernel may take from the stack, of the 512 KiB that the calling convention allows. An object's kernels
+# take it from scratch where they can: see `frame_buffers`.
 STACK_BYTES = 384 * 1024
+_TASK_PARAMETERS = (PointerTo(), S64, S64)  # The closure, and the range of items.
 
 
 class Kernel:
@@ -39,7 +42,7 @@ class Kernel:
     writing it.
     """
 
-    def __init__(self, module: Module, fusion: Instruction) -> None:
+    def __init__(self, module: Module, fusion: Instruction, standalone: bool = False) -> None:
         self.fusion = fusion
         self.computation: HloComputation = fusion["computation"]
         self.target = module.target
@@ -55,6 +58,8 @@ class Kernel:
         )
         self.function.context = self.context
         self._captured: dict[str, tuple[Value | Pointer, Value | Pointer]] = {}
+        self.buffers = FrameBuffers(self._outer, lambda: area(self._outer.parameters[-1])) if standalone else None
+        self.threaded_tasks: list[str] = []  # The functions that only a parallel call of an object reaches.
 
     def finish(self) -> None:
         self._outer.is_cold |= self._has_tasks and not self._outer.has_loop
@@ -121,9 +126,10 @@ class Kernel:
             with outer.block():
                 yield outer.constant(0, S64), outer.constant(count, S64)
             return
-        task = self.function = outer.module.function(f"{outer.name}.task", [PointerTo(), S64, S64])
+        task = self.function = outer.module.function(f"{outer.name}.task", _TASK_PARAMETERS)
         task.context = self.context
         _, begin, end = task.parameters
+        buffers = FrameBuffers(task, lambda: _add_pointer_parameter(task)) if self.buffers else None
         if cycles > LONG_CYCLES:
             stretch = max(int(count * STRETCH_CYCLES / cycles), 1)
             with task.loop(begin, end, stretch, at_least_once=True) as first:
@@ -133,9 +139,25 @@ class Kernel:
             yield begin, end
         captured, self._captured, self.function = self._captured, {}, outer
         self._has_tasks = True
-        parallel_for(outer.parameters[-1], task, [value for value, _ in captured.values()], count)
+        self._run_task(task, [value for value, _ in captured.values()], count, buffers.size if buffers else 0)
         if cycles > LONG_CYCLES:
             self._leave_if_cancelled()
+
+    def _run_task(self, task: Function, captured: list[Value | Pointer], count: int, buffer_bytes: int) -> None:
+        """A task with buffers outside its frame takes their address too: of each thread's stack, or else of scratch."""
+        outer, context = self._outer, self._outer.parameters[-1]
+        if self.buffers is None or not buffer_bytes:
+            parallel_for(context, task, captured, count)
+            return
+        threaded = outer.module.function(f"{task.name}.threaded", _TASK_PARAMETERS)
+        threaded.call(task.name, *threaded.parameters, threaded.stack(U8, buffer_bytes))
+        self.threaded_tasks.append(threaded.name)
+        for has_threads in outer.cases(slot(context, Field.POOL).load() != 0, 2):
+            if has_threads:
+                parallel_for(context, threaded, captured, count)
+            else:
+                bounds = outer.constant(0, S64), outer.constant(count, S64)
+                outer.call(task.name, words(outer, captured), *bounds, self.buffers.take(buffer_bytes))
 
     @contextmanager
     def serial(self, count: int, cycles: float) -> Iterator[Index]:
@@ -158,6 +180,12 @@ class Kernel:
             self.function.loop(begin, end, at_least_once=True) as item,
         ):
             yield bound(item, 0, count - 1)
+
+
+def _add_pointer_parameter(function: Function) -> Pointer:
+    """Call it in the function's outermost scope."""
+    function.parameters.append(pointer := Pointer(function, U8, f"%p{len(function.parameters)}", function.scope))
+    return pointer
 
 
 def piece_start(function: Function, number: Index, piece: int, extent: int) -> Index:

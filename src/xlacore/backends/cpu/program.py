@@ -50,6 +50,9 @@ class Program:
     kernel_names: list[str] = field(default_factory=list)
     cycles: float = 0
     uses_seed: bool = False
+    # Only if it is standalone: see `frame_buffers`.
+    buffer_area_size: int = 0
+    threaded_tasks: set[str] = field(default_factory=set)
 
 
 def generate(
@@ -109,8 +112,11 @@ class _CpuProgramEmitter(ProgramEmitter):
         key = tuple(instruction.attributes.values())
         if key not in self._kernels:
             fusion = instruction if instruction.opcode == "fusion" else _as_fusion(instruction)
-            self._kernels[key] = Kernel(self.function.module, fusion)
-            emit_kernel(self._kernels[key])
+            kernel = self._kernels[key] = Kernel(self.function.module, fusion, self._standalone)
+            emit_kernel(kernel)
+            if kernel.buffers:
+                self._program.buffer_area_size = max(self._program.buffer_area_size, kernel.buffers.size)
+                self._program.threaded_tasks.update(kernel.threaded_tasks)
         return self._kernels[key]
 
     def _workspace_bytes(self, instruction: Instruction) -> int:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from xlacore.backends.aot import AotCompilationResult, require_c_name
 from xlacore.backends.cpu.aot.constants import TABLE, reserve_constants, with_constants
-from xlacore.backends.cpu.aot.entry import define_entries
+from xlacore.backends.cpu.aot.entry import define_entries, move_stack_to_scratch
 from xlacore.backends.cpu.aot.header import write_header
 from xlacore.backends.cpu.aot.interface import Interface
+from xlacore.backends.cpu.aot.stack import stack_needs
 from xlacore.backends.cpu.program import generate
 from xlacore.codegen import llvm
 from xlacore.codegen.target import Target
@@ -17,6 +18,8 @@ from xlacore.passes.fusion import Policy
 from xlacore.passes.pipeline import dump, optimize
 
 _LIBRARY_PREFIXES = ("lapack_", "blas_", "cusolver_", "cu_", "ducc_")
+_SERIAL_STACK_BYTES = 48 * 1024  # Of 64 KiB, this leaves room for the thread's own data and the caller's frames.
+_SIGNAL_BYTES = 64 * 1024  # On a stack in scratch, a signal handler finds as much as a small thread's would give it.
 
 
 def compile_object(module: HloModule, target: Target, policy: Policy) -> AotCompilationResult:
@@ -30,16 +33,25 @@ def compile_object(module: HloModule, target: Target, policy: Policy) -> AotComp
     program = generate(optimized, target, ".run", standalone=True)
     interface = Interface(module, optimized, program)
     offsets = reserve_constants(program)
-    define_entries(program, interface, TABLE)
+    entries = define_entries(program, interface, TABLE)
     # A frame that overflows a small stack then meets its guard page, instead of reaching over it.
     program.module.attributes += ["uwtable", '"probe-stack"="inline-asm"', '"frame-pointer"="non-leaf"']
     text = program.module.text()
+    assembly = llvm.emit_assembly(text, target)
+    needs = stack_needs(program, entries, assembly)
+    # What is left in the frames is spilled registers, so this takes hundreds of small arrays live at once.
+    # A custom call stays on the thread's stack, since its need is unknown and scratch has no guard page.
+    if needs.serial > _SERIAL_STACK_BYTES and not interface.custom_calls:
+        entries = move_stack_to_scratch(program.module, interface, entries, needs.program + _SIGNAL_BYTES)
+        text = program.module.text()
+        assembly = llvm.emit_assembly(text, target)
+        needs = stack_needs(program, entries, assembly)
     if module.config.debug_options.dump_to is not None:
         dump(module, "ll", text)
-        dump(module, "s", llvm.emit_assembly(text, target))
+        dump(module, "s", assembly)
     data = with_constants(llvm.emit_object(text, target), program, offsets)
     sizes = tuple(buffer.shape.nbytes for buffer in (*interface.arguments, *interface.results))
-    return AotCompilationResult(data, write_header(interface, target), sizes, interface.scratch_size)
+    return AotCompilationResult(data, write_header(interface, target, needs), sizes, interface.scratch_size)
 
 
 def _require_standalone(name: str, instruction: Instruction) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from xlacore.backends.cpu.abi import Field, Status, slot, words
 from xlacore.backends.cpu.aot.interface import Interface
@@ -11,30 +12,63 @@ from xlacore.backends.cpu.program import Program
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
-from xlacore.element_type import S32, S64
+from xlacore.element_type import S32, S64, U8
 from xlacore.passes.buffers import SCRATCH_ALIGNMENT
 
 _POINTER = PointerTo()
 _DEFAULT_MXCSR, _MXCSR_FLAGS = 0x1F80, 0x3F
 
 
-def define_entries(program: Program, interface: Interface, constants: str) -> None:
+class Entries(NamedTuple):
+    """The names of the functions around a program."""
+
+    serial: str
+    parallel: str
+    shared: str
+    parallel_for: str
+    guarded_task: str
+    changes_stack: bool = False
+
+
+def define_entries(program: Program, interface: Interface, constants: str) -> Entries:
     """`NAME(arguments, results, scratch)`, and `NAME_parallel(..., parallel_for, pool)`."""
-    module = program.module
-    shared = _define_shared(program, interface, constants)
-    for name, count in ((interface.name, 3), (f"{interface.name}_parallel", 5)):
+    module, names = program.module, (interface.name, f"{interface.name}_parallel")
+    guarded_task = _define_guarded_task(module)
+    parallel_for = _define_parallel_for(module, guarded_task)
+    shared = _define_shared(program, interface, constants, parallel_for)
+    for name, count in zip(names, (3, 5), strict=True):
         entry = module.function(name, [_POINTER] * count, S32, prefix="")
         entry.return_(entry.call_for(shared.name, S32, *entry.parameters, *[entry.null()] * (5 - count)))
+    return Entries(*names, shared.name, parallel_for.name, guarded_task.name)
 
 
-def _define_shared(program: Program, interface: Interface, constants: str) -> Function:
+def move_stack_to_scratch(module: Module, interface: Interface, entries: Entries, size: int) -> Entries:
+    """Defines the serial entry anew, to run the program on a stack of `size` bytes in scratch."""
+    top = interface.take_scratch(size) + size
+    entry = module.function(entries.serial, [_POINTER] * 3, S32, prefix="")
+    scratch = entry.parameters[2]
+    _check_scratch(scratch)
+    module.declare("llvm.stacksave.p0", "ptr", [])
+    own = Pointer(entry, U8, entry.define("call ptr @llvm.stacksave.p0()"), entry.scope)
+    entry.call("llvm.stackrestore.p0", scratch + top)
+    status = entry.call_for(entries.shared, S32, *entry.parameters, entry.null(), entry.null())
+    entry.call("llvm.stackrestore.p0", own)
+    entry.return_(status)
+    return entries._replace(changes_stack=True)
+
+
+def _check_scratch(scratch: Pointer) -> None:
+    function, address = scratch.function, scratch.address()
+    with function.when((address == 0) | (address & SCRATCH_ALIGNMENT - 1 != 0), unlikely=True):
+        function.return_(function.constant(Status.BAD_SCRATCH, S32))
+
+
+def _define_shared(program: Program, interface: Interface, constants: str, parallel_for: Function) -> Function:
     module = program.module
     function = module.function("enter", [_POINTER] * 5, S32)
     arguments, results, scratch, callers_loop, callers_pool = function.parameters
     if interface.scratch_size:
-        address = scratch.address()
-        with function.when((address == 0) | (address & SCRATCH_ALIGNMENT - 1 != 0), unlikely=True):
-            function.return_(function.constant(Status.BAD_SCRATCH, S32))
+        _check_scratch(scratch)
     if interface.spares:
         given, arguments = arguments, function.stack(S64, len(interface.arguments))
         arguments.copy_from(given, len(interface.arguments))
@@ -48,32 +82,35 @@ def _define_shared(program: Program, interface: Interface, constants: str) -> Fu
     poll.return_(poll.constant(Status.OK, S32))
     fields: dict[Field, Value | Pointer] = dict.fromkeys(Field, function.constant(0, S64))
     fields[Field.POLL] = function.symbol(poll.name)
-    fields[Field.PARALLEL_FOR] = function.symbol(_define_parallel_for(module).name)
-    fields[Field.POOL] = words(function, [callers_loop, callers_pool])
+    fields[Field.PARALLEL_FOR] = function.symbol(parallel_for.name)
+    pool = words(function, [callers_loop, callers_pool])
+    fields[Field.POOL] = pool.unless(callers_loop.address() == 0, function.null())
     fields[Field.CONSTANTS] = function.symbol(constants)
     if program.uses_seed:
         fields[Field.SEED] = slot(arguments, len(interface.arguments) - 1).load_pointer(S64).load()
+    context = words(function, [*fields.values(), scratch + interface.buffer_area])
     with _default_float_mode(function):
-        status = function.call_for(
-            program.entry.name, S32, arguments, results, scratch, words(function, [*fields.values()])
-        )
+        status = function.call_for(program.entry.name, S32, arguments, results, scratch, context)
     function.return_(status)
     return function
 
 
-def _define_parallel_for(module: Module) -> Function:
-    """Hands a section to the caller's loop, if there is one. Its threads need the floating-point mode set too."""
+def _define_guarded_task(module: Module) -> Function:
+    """Runs a task on one of the caller's threads, which need the floating-point mode set too."""
     guarded = module.function("guarded_task", [_POINTER, S64, S64])
     section, begin, end = guarded.parameters
     with guarded.when(begin < end), _default_float_mode(guarded):
         guarded.call(slot(section, 0).load_pointer(), slot(section, 1).load_pointer(), begin, end)
+    return guarded
 
+
+def _define_parallel_for(module: Module, guarded: Function) -> Function:
+    """Hands a section to the caller's loop. Without one, the context's pool is null."""
     function = module.function("parallel_for", [_POINTER, _POINTER, _POINTER, S64])
     pool, task, closure, count = function.parameters
-    callers_loop = slot(pool, 0).load_pointer()
-    for is_parallel in function.cases(callers_loop.address() != 0, 2):
+    for is_parallel in function.cases(pool.address() != 0, 2):
         if is_parallel:
-            section = words(function, [task, closure])
+            callers_loop, section = slot(pool, 0).load_pointer(), words(function, [task, closure])
             function.call(callers_loop, slot(pool, 1).load_pointer(), function.symbol(guarded.name), section, count)
         else:
             function.call(task, closure, function.constant(0, S64), count)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from xlacore.backends.cpu.abi import Status
 from xlacore.backends.cpu.aot.interface import Interface, Leaf
+from xlacore.backends.cpu.aot.stack import StackNeeds
 from xlacore.codegen.target import Target
 from xlacore.element_type import BF16, C64, C128, F16, F32, F64, PRED, ElementType
 from xlacore.passes.buffers import SCRATCH_ALIGNMENT
@@ -53,9 +54,13 @@ typedef void (*xlacore_parallel_for)(void *pool, xlacore_task task, void *closur
 
 /* Scratch is {alignment}-byte aligned and needs no initialising. Calls that run at once need one each. */
 #define {prefix}_SCRATCH_BYTES {scratch}
+
+/* The most stack that a call takes, apart from your own functions: custom calls, parallel_for and signal handlers. */
+#define {prefix}_STACK_BYTES {stack.serial} /* {name} */
+#define {prefix}_PARALLEL_STACK_BYTES {stack.parallel} /* {name}_parallel, with the tasks that its thread runs */
+#define {prefix}_TASK_STACK_BYTES {stack.task} /* A task, on any other thread */
 {custom_calls}
-/* Runs the program on this thread, with up to 512 KiB of its stack.
- * A result may share memory only with the argument donated to it. */
+/* Runs the program on this thread. A result may share memory only with the argument donated to it. */
 int {name}(const void *const *arguments, void *const *results, void *scratch);
 
 /* The same, with its large loops handed to parallel_for, which is passed the pool. Results are equal bit for bit. */
@@ -70,7 +75,7 @@ int {name}_parallel(const void *const *arguments, void *const *results, void *sc
 """
 
 
-def write_header(interface: Interface, target: Target) -> str:
+def write_header(interface: Interface, target: Target, stack: StackNeeds) -> str:
     prefix, donations = interface.name.upper(), interface.donations
     gifts = {argument: f" Donated to results[{result}]." for argument, result in donations.items()}
     shares = {result: f" May be the memory of arguments[{argument}]." for argument, result in donations.items()}
@@ -87,6 +92,7 @@ def write_header(interface: Interface, target: Target) -> str:
         alignment=SCRATCH_ALIGNMENT,
         buffers="\n".join(buffers),
         scratch=interface.scratch_size,
+        stack=stack,
         custom_calls="".join(_custom_calls(interface)),
     )
 

@@ -43,6 +43,7 @@ class Interface:
         self.results = list(_leaves("result", config.result_layout))
         self.custom_calls = program.sites
         self.scratch_size = round_up(program.scratch_size, SCRATCH_ALIGNMENT)
+        self.buffer_area = self.take_scratch(program.buffer_area_size)
 
         # Pairs go in order, whichever the buffers would favour, so that a state can be passed as its own next value.
         waiting: dict[Shape, deque[int]] = {}
@@ -55,5 +56,10 @@ class Interface:
             if parameter["donated"] and waiting.get(shape):
                 self.donations[number] = waiting[shape].popleft()
                 if not program.may_share(self.donations[number], number):
-                    self.spares[number] = self.scratch_size
-                    self.scratch_size += round_up(shape.nbytes, SCRATCH_ALIGNMENT)
+                    self.spares[number] = self.take_scratch(shape.nbytes)
+
+    def take_scratch(self, size: int) -> int:
+        """Adds to the scratch, and returns the offset of what was added."""
+        offset = self.scratch_size
+        self.scratch_size += round_up(size, SCRATCH_ALIGNMENT)
+        return offset

@@ -45,8 +45,11 @@ class Quicksort:
         if self.most <= self.leaf:
             bitonic_sort(part.words, part.size, self.most)
         else:
-            function = part.words.function
-            function.call(self._required("sort", function), *part, wanted, wanted.like(2 * self.most.bit_length()))
+            function, budget = part.words.function, 2 * self.most.bit_length()
+            name = self._required("sort", function)
+            function.call(name, *part, wanted, wanted.like(budget))
+            if routine := function.module.functions.get(name):  # An object's own copy.
+                routine.recursion_depth = max(routine.recursion_depth or 0, budget + self.word.bits + 1)
 
     def split(self, part: Range, ties: int) -> tuple[Value, Value]:
         """Partitions more than a leaf of words near their median; gives the limit and how many are up to it.
@@ -80,6 +83,7 @@ class Quicksort:
         instead of sampling, so no input takes more levels than the budget and the bits of a word.
         """
         words, count, low, high, wanted, budget = function.parameters
+        function.recursion_depth = 1  # Each caller raises it.
         with function.when((count > 1) & (wanted > 0) & (low < high)):
             with function.when(count <= self.leaf):
                 bitonic_sort(words, count, self.leaf)
