@@ -242,7 +242,11 @@ def test_captures_promotion_and_static_uses_of_dynamic_ops(body, result_type, ex
         ("stablehlo.reverse %x : tensor<2xf32>", xc.InvalidArgumentError, "dimensions is missing"),
         ("stablehlo.constant dense<[1.0]> : tensor<2xf32>", xc.InvalidArgumentError, r"do not make up f32\[2\]"),
         ("stablehlo.constant dense<256> : tensor<2xi8>", xc.InvalidArgumentError, "is no s8"),
-        ("stablehlo.constant dense_resource<__elided__> : tensor<2xf32>", xc.InvalidArgumentError, "elided.*as_text"),
+        (
+            "stablehlo.constant dense_resource<__elided__> : tensor<2xf32>",
+            xc.InvalidArgumentError,
+            "elided.*jax.export",
+        ),
         ("stablehlo.frobnicate %x : tensor<2xf32>", xc.UnimplementedError, "stablehlo.frobnicate"),
         ("tosa.abs %x : tensor<2xf32>", xc.UnimplementedError, "tosa.abs"),
         ("stablehlo.abs %x : tensor<?xf32>", xc.UnimplementedError, "symbolic shapes.*concrete sizes"),

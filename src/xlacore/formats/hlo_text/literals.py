@@ -53,7 +53,7 @@ def _words(values: NDArray[Any], element_type: ElementType) -> list[str]:
 def read_literal(text: str, shape: Shape) -> NDArray[Any]:
     if "..." in text:
         raise InvalidArgumentError(
-            f"{ELIDED}: load the StableHLO from `lowered.as_text()`, or dump with --xla_dump_large_constants"
+            f"{ELIDED}: load the StableHLO from `exported.mlir_module()`, or dump with --xla_dump_large_constants"
         )
     if "nan" in text and shape.element_type.real.is_float:
         text = _NAN.sub(lambda found: _nan_bits(found, shape.element_type.real), text)

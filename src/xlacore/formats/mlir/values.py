@@ -80,7 +80,7 @@ class Elements:
             return np.zeros((), self.shape.dtype)
         if self._resources is not None:
             if self._body not in self._resources:
-                raise InvalidArgumentError(f"{ELIDED}: `lowered.as_text()`, or no --mlir-elide-elementsattrs-if-larger")
+                raise InvalidArgumentError(f"{ELIDED}: use `jax.export`, or no --mlir-elide-elementsattrs-if-larger")
             return self._from_hex(self._resources[self._body][10:])  # The first four bytes are an alignment.
         if self._body.startswith('"0x'):
             return self._from_hex(self._body[3:-1])
