@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
+import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterator
-from typing import Any, Protocol
-
-from xlacore._ext.monitor import Monitor
+from typing import Any, Protocol, cast
 
 _LONGEST_WAIT_SECONDS = 5.0
 
@@ -32,67 +33,89 @@ def hold_across_fork(lock: Any) -> None:
     _held_locks.append(lock)
 
 
-class _Gate:
+# Each lock below is written in C and taken by `with`, so Ctrl-C cannot leave it held.
+_thread = threading.local()
+_gates: weakref.WeakSet[Any] = weakref.WeakSet()  # One for each thread, which holds it within `no_fork`.
+_new_gates: Any = threading.RLock()
+_background: set[threading.Lock] = set()
+
+
+def no_fork() -> contextlib.AbstractContextManager[object]:
     """Compiling imports modules and takes other libraries' locks, so a fork waits for it, and it for a fork."""
+    if not hasattr(_thread, "gate"):
+        with _new_gates:
+            _gates.add(gate := threading.RLock())
+            _thread.gate = gate
+    return cast(contextlib.AbstractContextManager[object], _thread.gate)
 
-    def __init__(self) -> None:
-        self._inside: list[int] = []
-        self.after_fork()
 
-    def after_fork(self) -> None:
-        self._changed = Monitor()
-        self._inside = [thread for thread in self._inside if thread == threading.get_ident()]
-        self._forks = 0
-
-    @contextlib.contextmanager
-    def enter(self) -> Iterator[None]:
-        thread = threading.get_ident()
-        with self._changed:
-            self._changed.wait_until(lambda: not self._forks or thread in self._inside)
-            self._inside.append(thread)
+@contextlib.contextmanager
+def in_background() -> Iterator[None]:
+    """Work that may outlast the `no_fork` that started it. A fork and an exit wait for it, but it waits for neither."""
+    with (lock := threading.Lock()):
+        _background.add(lock)
         try:
             yield
         finally:
-            with self._changed:
-                self._inside.remove(thread)
-                self._changed.notify_all()
-
-    def close(self) -> None:
-        thread = threading.get_ident()
-        with self._changed:
-            self._forks += 1
-            self._changed.wait_until(lambda: set(self._inside) <= {thread}, timeout=_LONGEST_WAIT_SECONDS)
-
-    def open(self) -> None:
-        with self._changed:
-            self._forks -= 1
-            self._changed.notify_all()
+            _background.discard(lock)
 
 
-_gate = _Gate()
-no_fork = _gate.enter
+def _acquire(lock: Any, deadline: float | None) -> bool:
+    return bool(lock.acquire(timeout=-1 if deadline is None else max(deadline - time.monotonic(), 0)))
+
+
+def _take(lock: Any, deadline: float | None = None) -> None:
+    _thread.taken.append(lock)  # First, in case of Ctrl-C.
+    _acquire(lock, deadline)
+
+
+def _wait_for_background(deadline: float | None) -> None:
+    for lock in _background.copy():
+        if _acquire(lock, deadline):
+            lock.release()
+
+
+def _other_gates() -> list[Any]:
+    return [gate for gate in _gates if gate is not getattr(_thread, "gate", None)]
 
 
 def _before_fork() -> None:
-    _gate.close()  # First, since whoever is inside may need the locks.
-    _taken.locks = _held_locks[:]
-    for lock in _taken.locks:
-        lock.acquire()
+    _thread.taken, deadline = [], time.monotonic() + _LONGEST_WAIT_SECONDS
+    _take(_new_gates)
+    for gate in _other_gates():
+        _take(gate, deadline)
+    _wait_for_background(deadline)
+    for lock in _held_locks[:]:  # Last, since the others may need them.
+        _take(lock)
 
 
 def _in_parent() -> None:
-    for lock in _taken.locks:
-        lock.release()
-    _gate.open()
+    for lock in _thread.taken:
+        with contextlib.suppress(RuntimeError):  # The wait for it ended early.
+            lock.release()
+    _thread.taken = []
 
 
 def _in_child() -> None:
-    for lock in _taken.locks:
+    for lock in [_new_gates, *_held_locks, *_other_gates()]:
         lock._at_fork_reinit()
-    _gate.after_fork()
+    _background.clear()
     for owner in list(_renewables):
         owner.after_fork()
 
 
-_taken = threading.local()
+def exit_without_waiting(status: int) -> None:
+    """Ends the process at once if an exit would have to wait for work in the background."""
+    if _background:
+        os._exit(status)
+
+
+def _at_exit() -> None:
+    """An exit destroys the static objects of libraries, under any thread that is still using them."""
+    dies_of_ctrl_c = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
+    if not dies_of_ctrl_c:  # Python then raises the signal again, which destroys nothing.
+        _wait_for_background(None)
+
+
 os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
+atexit.register(_at_exit)

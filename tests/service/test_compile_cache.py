@@ -1,5 +1,6 @@
 import gc
 import threading
+import traceback
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -68,3 +69,57 @@ def test_a_program_goes_with_its_computation_or_last_executable(make_client):
         assert code() is None
     finally:
         gc.enable()
+
+
+class Leaving(xc.LocalService):
+    """Its callers are threads, which leave once `has_left()` holds on theirs."""
+
+    def __init__(self, has_left):
+        super().__init__(xc.LocalClientOptions("cpu"))
+        self.has_left = has_left
+
+    def poll(self):
+        if self.has_left():
+            raise xc.CancelledError("the caller has gone")
+
+
+def is_within(function):
+    return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(None))
+
+
+@pytest.mark.parametrize("stage", ["flatten", "simplify", "fuse", "emit_kernel", "compile_and_load"])
+def test_a_compile_sees_a_cancel(stage):
+    client = xc.LocalClient(service := Leaving(lambda: is_within(stage)))
+    computation = build(client, lambda a: xc.ops.tanh(a @ a) * 2, "f32[64,64]")
+    with pytest.raises(xc.CancelledError):
+        client.compile(computation)
+    service.has_left = lambda: False
+    assert client.execute_and_transfer(computation, [np.ones((64, 64), np.float32)])[0, 0] == 2
+
+
+@pytest.mark.parametrize("leaver", ["compiler", "waiter"])
+def test_a_caller_who_leaves_does_not_hurt_another(leaver):
+    compiling, waiting, starts = threading.Event(), threading.Event(), []
+
+    def has_left():
+        role = threading.current_thread().name.partition("_")[0]
+        if role == "waiter":
+            waiting.set()
+            if not is_within("wait"):
+                starts.append(role)
+        elif not compiling.is_set():
+            compiling.set()
+            waiting.wait(10)
+            if leaver == "waiter":
+                futures["waiter"].exception(10)
+            return False
+        return role == leaver
+
+    client, futures = xc.LocalClient(Leaving(has_left)), {}
+    computation = axpy(client)
+    with ThreadPoolExecutor(1, "compiler") as compiler, ThreadPoolExecutor(1, "waiter") as waiter:
+        futures["waiter"] = waiter.submit(lambda: compiling.wait(10) and client.compile(computation))
+        futures["compiler"] = compiler.submit(client.compile, computation)
+    assert futures["waiter" if leaver == "compiler" else "compiler"].result()(X, X)[1] == 3
+    assert isinstance(futures["waiter"].exception(), xc.CancelledError) == (leaver == "waiter")
+    assert waiting.is_set() and not starts  # The waiter never had to compile.

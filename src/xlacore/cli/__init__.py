@@ -14,6 +14,7 @@ from xlacore import __version__
 from xlacore.backends.compiler import STAGES
 from xlacore.cli import commands
 from xlacore.errors import XlaError
+from xlacore.forking import exit_without_waiting
 from xlacore.remote import command as serve
 
 
@@ -78,6 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
+        exit_without_waiting(128 + signal.SIGINT)
         return 128 + signal.SIGINT
     except OSError as error:
         return _report(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xlacore._ext.call import CallPath, ExecutePath
+from xlacore._ext.interrupts import shielded
 from xlacore.backends.platform import Platform
 from xlacore.client.client import (
     Client,
@@ -111,7 +112,7 @@ class LocalClient(ExecutePath, Client):
         self._service = service
         self._routes = service.compile_cache.default_routes
         self._transfers = service.direct_transfers
-        self._executables: weakref.WeakSet[LocalExecutable] = weakref.WeakSet()
+        self._executables: weakref.WeakSet[LocalExecutable] = shielded(weakref.WeakSet())
 
     @property
     def stub(self) -> LocalService:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from xlacore.cancelling import check_cancelled
 from xlacore.codegen.flow import Block, Branch, Line, Variable, jump, render
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.target import Target
@@ -153,6 +154,7 @@ class Function:
         return self.size // 4 if self.is_cold else self.size
 
     def text(self) -> str:
+        check_cancelled()
         end = "unreachable" if self.result else "ret void"
         body = render([Block("entry"), *self._slots, *self._root.lines, end])
         # Unoptimised, narrow lanes can become a word blend that aborts LLVM 22. Before AVX-512, masks have such lanes.
@@ -165,6 +167,8 @@ class Function:
     # Instructions
 
     def new_name(self, prefix: str) -> str:
+        if not self.size & 255:
+            check_cancelled()
         self.size += 1
         return f"{prefix}{self.size}"
 

@@ -1,28 +1,45 @@
-"""The only door to llvmlite: module text in; objects, assembly or loaded code out."""
+"""The only door to llvmlite: module text in; objects, assembly or loaded code out.
+
+llvmlite's wrappers are Python, and a KeyboardInterrupt within one leaves its lock held or frees an object twice. So
+they run only in jobs, from the import on, and none of their objects leaves one.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import itertools
+import sys
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import llvmlite.binding as llvm
-
+from xlacore._ext.interrupts import Finalizer
+from xlacore.cancelling import check_cancelled
 from xlacore.codegen.target import Target
 from xlacore.errors import InternalError
 from xlacore.forking import hold_across_fork
+from xlacore.jobs import run_job, run_jobs
 
+llvm: Any = run_job(functools.partial(importlib.import_module, "llvmlite.binding"))
+ffi = llvm.ffi
+_LOCK = ffi.lib._lock._lock
 # llvmlite locks each call. Taking its lock around a fork keeps the child from inheriting it half-way through one.
-hold_across_fork(llvm.ffi.lib._lock._lock)
+hold_across_fork(_LOCK)
+_dispose_of_library = ffi.lib.LLVMPY_LLJIT_Dylib_Tracker_Dispose._cfn
+_libraries: dict[weakref.ref[LoadedCode], Any] = {}
 _library_names = itertools.count()
 _LIBRARIES_PER_LINKER = 32
 
 
 @functools.cache
 def host_target() -> Target:
+    return run_job(_describe_host)
+
+
+def _describe_host() -> Target:
     features = llvm.get_host_cpu_features()
     enabled = frozenset(name for name, present in features.items() if present)
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), enabled, features.flatten())
@@ -54,12 +71,14 @@ def _machine(target: Target, level: int) -> Iterator[Any]:
         machine = llvm.Target.from_triple(target.triple).create_target_machine(
             target.cpu, target.feature_string, opt=level, reloc=target.relocation, codemodel="small"
         )
-    yield machine
-    idle.append(machine)
+    try:
+        yield machine
+    finally:
+        idle.append(machine)
 
 
 @contextmanager
-def _prepared(text: str, target: Target, level: int = 2) -> Iterator[tuple[Any, Any]]:
+def _prepared(text: str, target: Target, level: int) -> Iterator[tuple[Any, Any]]:
     """The target's machine and the parsed module, in a context of its own so that its constants are freed."""
     with _machine(target, level) as machine, llvm.create_context() as context:
         try:
@@ -75,43 +94,42 @@ def _prepared(text: str, target: Target, level: int = 2) -> Iterator[tuple[Any, 
             yield machine, module
 
 
-def emit_object(text: str, target: Target, level: int = 2) -> bytes:
-    with _prepared(text, target, level) as (machine, module):
-        return bytes(machine.emit_object(module))
-
-
-def _emit_without_lock(text: str, target: Target) -> bytes:
-    """`emit_object`, past llvmlite's global lock. LLVM needs none while the context and the machine are our own."""
-    library = llvm.ffi.lib
-    with _prepared(text, target) as (machine, module), llvm.ffi.OutputString() as error:
-        buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+def _emit(text: str, target: Target, level: int, as_object: bool) -> bytes:
+    """Generates code past llvmlite's global lock. LLVM needs none while the context and the machine are our own."""
+    with _prepared(text, target, level) as (machine, module), ffi.OutputString() as error:
+        check_cancelled()
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, as_object, error)
         if not buffer:
             raise InternalError(f"LLVM cannot generate code: {error}")
-        object_data = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
-        library.LLVMPY_DisposeMemoryBuffer(buffer)
-        return object_data
+        code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
 
 
-def emit_objects(texts: Sequence[str], target: Target) -> list[bytes]:
-    """An object for each text, generated side by side."""
-    if len(texts) == 1:
-        return [emit_object(texts[0], target)]
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(len(texts) - 1, "xlacore-compile") as threads:
-        others = [threads.submit(_emit_without_lock, text, target) for text in texts[1:]]
-        return [_emit_without_lock(texts[0], target), *(other.result() for other in others)]
+def emit_object(text: str, target: Target, level: int = 2) -> bytes:
+    return run_job(functools.partial(_emit, text, target, level, as_object=True))
 
 
 def emit_assembly(text: str, target: Target, level: int = 2) -> str:
     """Assembly text; for a GPU, PTX."""
-    with _prepared(text, target, level) as (machine, module):
-        return str(machine.emit_assembly(module))
+    return run_job(functools.partial(_emit, text, target, level, as_object=False)).decode()
+
+
+def compile_and_load(
+    texts: Sequence[str], target: Target, entry: str, imports: Mapping[str, int], threads: int
+) -> LoadedCode:
+    """The texts as one library, generated side by side on so many threads."""
+
+    def load() -> LoadedCode:
+        works = [functools.partial(emit_object, text, target) for text in texts]
+        return LoadedCode(run_jobs(works, threads) if len(works) > 1 else [works[0]()], entry, imports)
+
+    return run_job(load)
 
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    """A linker keeps 9 KB for each library that it ever held, so each serves a few, and is freed with the last."""
+    """A linker keeps 9 KB for each library that it ever held, so each serves a few. The last of them frees it."""
     _initialize(False)
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
@@ -120,21 +138,36 @@ class LoadedCode:
     """Objects linked into this process. Their memory is freed with this."""
 
     def __init__(
-        self, objects: Iterable[bytes], entry: str, imports: Mapping[str, int], others: Iterable[str] = ()
+        self, objects: Sequence[bytes], entry: str, imports: Mapping[str, int], others: Iterable[str] = ()
     ) -> None:
+        self.addresses = run_job(functools.partial(self._link, objects, {entry, *others}, imports))
+        self.address = self.addresses[entry]
+        self.nbytes = sum(map(len, objects))
+
+    def _link(self, objects: Sequence[bytes], exports: set[str], imports: Mapping[str, int]) -> dict[str, int]:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for object_data in objects:
             builder.add_object_img(object_data)
-        exports = {entry, *others}
         for name in exports:
             builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         number = next(_library_names)
-        self._linker = _linker(number // _LIBRARIES_PER_LINKER)
         try:
-            self._tracker = builder.link(self._linker, f"xlacore.{number}")
+            tracker = builder.link(_linker(number // _LIBRARIES_PER_LINKER), f"xlacore.{number}")
         except RuntimeError as error:
             raise InternalError(f"the generated code does not link: {error}") from None
-        self.addresses: dict[str, int] = {name: self._tracker[name] for name in exports}
-        self.address = self.addresses[entry]
+        # The tracker's own finalizer would run wherever this is freed, which may be on the main thread.
+        _libraries[weakref.ref(self, Finalizer(_unload))] = tracker._ptr
+        tracker.detach()
+        return {name: tracker[name] for name in exports}
+
+
+def _unload(code: weakref.ref[LoadedCode]) -> None:
+    if sys.is_finalizing():  # A thread that Python has ended may hold the lock.
+        return
+    with _LOCK:
+        if code in _libraries:  # Ctrl-C can come only before the `del`, or after the call.
+            library, error = _libraries[code], ctypes.byref(ctypes.c_char_p())
+            del _libraries[code]
+            _dispose_of_library(library, error)

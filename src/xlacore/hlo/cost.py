@@ -5,11 +5,12 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable
 
+from xlacore._ext.interrupts import shielded
 from xlacore.hlo.definition import Cost
 from xlacore.hlo.ir import HloComputation
 
 # Without it, a callee shared at every level of nesting would be counted exponentially often.
-_known: weakref.WeakKeyDictionary[HloComputation, Cost] = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[HloComputation, Cost] = shielded(weakref.WeakKeyDictionary())
 
 
 def computation_cost(computation: HloComputation, times: int = 1) -> Cost:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
+from xlacore.cancelling import check_cancelled
 from xlacore.errors import InvalidArgumentError
 from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.definition import Attributes, Kind, OpDefinition
@@ -50,6 +51,7 @@ class Instruction:
 
     def with_operands(self, operands: Iterable[Instruction]) -> Instruction:
         """This instruction over other operands of the same shapes."""
+        check_cancelled()  # Nearly every pass comes here for each instruction.
         operands = tuple(operands)
         if operands == self.operands:
             return self
@@ -81,6 +83,7 @@ class HloComputation:
     ) -> None:
         if result_layout is not None and result_layout.row_major() != root.shape:
             raise InvalidArgumentError(f"{name}: the result's layout must be one of {root.shape}; got {result_layout}")
+        check_cancelled()
         self.name = name
         self.result_layout = result_layout or root.shape  # What callers get by default, when this is the entry.
         self.instructions = tuple(instructions)

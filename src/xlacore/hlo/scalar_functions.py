@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 
+from xlacore._ext.interrupts import shielded
 from xlacore.hlo.ir import HloComputation
 
 IDENTITIES_ON_SCALARS = frozenset({"broadcast", "reshape", "transpose"})
@@ -11,7 +12,7 @@ _STRUCTURAL = IDENTITIES_ON_SCALARS | {
     "parameter", "constant", "tuple", "get-tuple-element", "opt-barrier", "bitcast-convert",
 }  # fmt: skip
 
-_known: weakref.WeakKeyDictionary[HloComputation, bool] = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[HloComputation, bool] = shielded(weakref.WeakKeyDictionary())
 
 
 def is_elementwise(computation: HloComputation) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from xlacore.cancelling import check_cancelled
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.reducers import results_of
 from xlacore.passes.fusion.rules import VIEWS, is_long_reduce, is_pointwise, updated_operands
@@ -115,6 +116,7 @@ class Planner:
         plan = Plan(computation)
         values = self._lifetimes(computation)
         for position, instruction in enumerate(computation.instructions):
+            check_cancelled()
             self._assign(plan, instruction, values, 2 * position + 1)
         plan.parameters = [values[parameter][0].buffer for parameter in computation.parameters]
         end = 2 * len(computation.instructions)

@@ -6,9 +6,12 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
+from queue import SimpleQueue
 
 from xlacore._ext.call import Route
+from xlacore._ext.interrupts import Finalizer
 from xlacore.backends.compiler import Compiler
+from xlacore.cancelling import Poll, run_cancellable, wait_until
 from xlacore.errors import InvalidArgumentError
 from xlacore.forking import renew_after_fork
 from xlacore.hlo.config import HloModuleConfig
@@ -19,6 +22,29 @@ from xlacore.service.tracker import UserComputation
 _DEFAULT_CAPACITY = 256 << 20
 
 _Key = tuple[int, int, HloModuleConfig]  # The computation's number, its version, and the config.
+
+
+class _Attempt:
+    """One thread's compile, for which others may wait."""
+
+    def __init__(self) -> None:
+        self.running = threading.Lock()  # Only ever taken by `with`, so however the compile ends, this says so.
+        self._bells: set[SimpleQueue[None]] = set()
+
+    def compile(self, compiler: Compiler, module: HloModule, poll: Poll) -> Program:
+        return run_cancellable(lambda: Program(compiler, module), lambda: None if self._bells else poll())
+
+    def wait(self, poll: Poll) -> None:
+        bell: SimpleQueue[None] = SimpleQueue()
+        try:
+            self._bells.add(bell)
+            wait_until(lambda: not self.running.locked(), bell, poll)
+        finally:
+            self._bells.discard(bell)
+
+    def wake_waiters(self) -> None:
+        for bell in self._bells.copy():
+            bell.put(None)
 
 
 class CompileCache:
@@ -40,37 +66,44 @@ class CompileCache:
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()  # The collector may free a computation while this thread holds it.
-        self._compiling: dict[_Key, threading.Lock] = {}
+        self._attempts: dict[_Key, _Attempt] = {}
 
     def __len__(self) -> int:
         return len(self._programs)
 
-    def get(self, computation: UserComputation, version: int, module: HloModule) -> tuple[Program, bool]:
-        """The program, and whether it was cached. When many threads ask at once, one compiles and the rest wait."""
+    def get(self, computation: UserComputation, version: int, module: HloModule, poll: Poll) -> tuple[Program, bool]:
+        """The program, and whether it was cached. When many threads ask at once, one compiles and the rest wait.
+
+        `poll` raises once this caller has to give up. A compile goes on for as long as anyone waits for it.
+        """
         key = (computation.number, version, module.config)
         while True:
-            with self._lock:
-                if cached := self._programs.get(key):
-                    self._programs.move_to_end(key)
-                    return cached[0], True
-                in_progress = self._compiling.get(key)
-                if in_progress is None:
-                    in_progress = self._compiling[key] = threading.Lock()
-                    in_progress.acquire()
+            own = _Attempt()
+            with own.running:
+                with self._lock:
+                    if cached := self._programs.get(key):
+                        self._programs.move_to_end(key)
+                        return cached[0], True
+                    first = self._attempts.get(key)
+                    if first is None or not first.running.locked():
+                        first = self._attempts[key] = own
+                if first is own:
+                    try:
+                        program = own.compile(self.compiler, module, poll)
+                        self._add(key, program, computation)
+                    finally:
+                        self._attempts.pop(key, None)
                     break
-            with in_progress:  # If that attempt fails, the next waiter makes its own, and gets its own error.
-                pass
-        try:
-            program = Program(self.compiler, module)
-            with self._lock:
-                self.compilations += 1
-                self._programs[key] = program, weakref.ref(computation, lambda _: self._remove(key))
-                self.nbytes += program.weight
-                self._make_room(key)
-            return program, False
-        finally:
-            self._compiling.pop(key, None)
-            in_progress.release()
+            first.wait(poll)  # If that attempt fails, the next waiter makes its own, and gets its own error.
+        own.wake_waiters()
+        return program, False
+
+    def _add(self, key: _Key, program: Program, computation: UserComputation) -> None:
+        with self._lock:
+            self.compilations += 1
+            self._programs[key] = program, weakref.ref(computation, Finalizer(lambda _: self._remove(key)))
+            self.nbytes += program.weight
+            self._make_room(key)
 
     def set_default(self, number: int, version: int, program: Program) -> None:
         with self._lock:
@@ -85,7 +118,8 @@ class CompileCache:
     def _make_room(self, newest: _Key) -> None:
         second_chances = len(self._programs)
         while self.nbytes > self.capacity and len(self._programs) > 1:
-            key, (program, _) = next(iter(self._programs.items()))
+            key = next(iter(self._programs))
+            program, _ = self._programs[key]
             if second_chances > 0 and (used := [route for route in list(program.routes.values()) if route.used]):
                 for route in used:
                     route.used = False
@@ -97,7 +131,8 @@ class CompileCache:
 
     def _remove(self, key: _Key) -> None:
         with self._lock:
-            if removed := self._programs.pop(key, None):
-                self.nbytes -= removed[0].weight
+            if removed := self._programs.get(key):
                 if self.default_routes.get(key[:2]) is removed[0].routes:
                     del self.default_routes[key[:2]]
+                del self._programs[key]  # No call comes between this and the count, so no Ctrl-C can.
+                self.nbytes -= removed[0].weight

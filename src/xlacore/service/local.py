@@ -92,7 +92,7 @@ class LocalService(ServiceInterface):
         """The program under the choices of `make_module`, and whether it was cached."""
         user = self.computation_tracker.resolve_any(computation.handle)
         module = make_module(user.name, user.at(computation.version), replica_count=self.links.replica_count, **choices)
-        return self.compile_cache.get(user, computation.version, module)
+        return self.compile_cache.get(user, computation.version, module, self.poll)
 
     def route(self, program: Program, device: int) -> Route | None:
         """The call path for a program, if it can take one."""
@@ -291,7 +291,7 @@ class LocalService(ServiceInterface):
         return value if shape.is_row_major else self._copy(value, shape)
 
     def poll(self) -> None:
-        """Raises when a caller who is waiting for a feed has to give up."""
+        """Raises when a caller who is waiting for a feed or a compile has to give up."""
         self.handles.check_open()
 
     def create_channel_handle(self) -> ChannelHandle:

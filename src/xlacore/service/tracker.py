@@ -7,6 +7,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, NamedTuple
 
+from xlacore._ext.interrupts import shielded
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, ResourceExhaustedError
 from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, post_order
@@ -43,7 +44,7 @@ class UserComputation:
         self._lock = threading.Lock()
         self._versions: list[tuple[int, Instruction]] = []
         # Callers embed these, so each version has just one for as long as anything uses it.
-        self._built: weakref.WeakValueDictionary[int, HloComputation] = weakref.WeakValueDictionary()
+        self._built: weakref.WeakValueDictionary[int, HloComputation] = shielded(weakref.WeakValueDictionary())
         self._latest: HloComputation | None = None
 
     @property
@@ -98,7 +99,7 @@ class ComputationTracker:
     """Finds computations by handle. It keeps none of them alive, and is thread-safe."""
 
     def __init__(self) -> None:
-        self._computations: weakref.WeakValueDictionary[int, UserComputation] = weakref.WeakValueDictionary()
+        self._computations: weakref.WeakValueDictionary[int, UserComputation] = shielded(weakref.WeakValueDictionary())
         self.closed = False  # Set when its client is destroyed.
 
     def new_computation(self, name: str) -> ComputationHandle:

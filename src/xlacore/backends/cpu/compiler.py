@@ -19,6 +19,7 @@ from xlacore.host import default_threads
 from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
+from xlacore.rounding import round_up
 
 
 def _expand_fft(instruction: Instruction) -> Instruction | None:
@@ -36,10 +37,19 @@ POLICY = Policy(
     rules_before={"split-complex": _expand_fft},
 )
 _compile_threads = functools.cache(default_threads)
+# LLVM cannot be stopped within a part, so one should take a fifth of a second. But each declares every function.
+_PART_EFFORT, _MOST_PARTS = 5000, 64
 
 
 def _generate(module: HloModule, for_reading: bool = False) -> Program:
     return generate(module, jit_target(module.config.debug_options.cpu), holds_routines=for_reading)
+
+
+def _load(program: Program) -> llvm.LoadedCode:
+    code, threads = program.module, _compile_threads()
+    effort = sum(function.effort() for function in code.functions.values())
+    parts = code.parts(round_up(min(effort // _PART_EFFORT + 1, _MOST_PARTS), threads))
+    return llvm.compile_and_load(parts, code.target, program.entry.name, imports_of(code), threads)
 
 
 def _assembly(module: HloModule) -> str:
@@ -58,8 +68,7 @@ class CpuCompiler(Compiler):
         if module.config.debug_options.dump_to is not None:
             dump(module, "ll", program.module.text())
             dump(module, "s", _assembly(module))
-        objects = llvm.emit_objects(program.module.parts(_compile_threads()), program.module.target)
-        library = llvm.LoadedCode(objects, program.entry.name, imports_of(program.module))
+        library = _load(program)
         code = MachineCode(
             entry_address=library.address,
             scratch_size=program.scratch_size,
@@ -69,7 +78,7 @@ class CpuCompiler(Compiler):
             kernel_names=tuple(program.kernel_names),
             work=program.cycles,
             uses_seed=program.uses_seed,
-            size_in_bytes=sum(map(len, objects)) + sum(constant.nbytes for constant in program.constants),
+            size_in_bytes=library.nbytes + sum(constant.nbytes for constant in program.constants),
             assembly=functools.partial(_assembly, module),
             library=library,
         )

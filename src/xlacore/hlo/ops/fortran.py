@@ -20,6 +20,7 @@ from xlacore.hlo.definition import OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.arithmetic import Array
 from xlacore.hlo.ops.attributes import SHAPE, STRING
+from xlacore.jobs import run_job
 from xlacore.shape import Shape
 
 
@@ -48,9 +49,11 @@ def _argument(word: str) -> Array | Part | Shape:
     return Part(int(word[1:]), word[0] == "@") if word[0] in "@&" else Shape.parse(word)
 
 
+@functools.cache
 def _exported(routine: str) -> tuple[bytes, int]:
     """A routine's C signature and its address."""
-    library = importlib.import_module(f"scipy.linalg.cython_{'blas' if routine.endswith('trsm') else 'lapack'}")
+    name = f"scipy.linalg.cython_{'blas' if routine.endswith('trsm') else 'lapack'}"
+    library = run_job(functools.partial(importlib.import_module, name))  # An import that Ctrl-C cuts may never work.
     return open_capsule(library.__pyx_capi__[routine])
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from xlacore.cancelling import check_cancelled
 from xlacore.hlo.indexing import Read, Trace, free_point, reduced_point, reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
 from xlacore.passes.fusion.rules import Policy, is_long_reduce, is_pointwise, is_small_part, updated_operands
@@ -43,6 +44,7 @@ def group_stages(computation: HloComputation, stages: Stages, policy: Policy) ->
             groups[used].is_open = False
 
     for instruction in computation.instructions:
+        check_cancelled()
         for updated in updated_operands(instruction):
             for reader in readers.pop(updated, ()):  # They must run before their input is overwritten.
                 close(reader)

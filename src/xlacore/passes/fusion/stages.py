@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from xlacore.cancelling import check_cancelled
 from xlacore.hlo.indexing import reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.concatenation import is_unrolled
@@ -76,11 +77,13 @@ class _Chooser:
         self._weights: dict[Instruction, int] = {}
         self._users = users = computation.users()
         for instruction in computation.instructions:
+            check_cancelled()
             self.stages.updated.update(map(_beneath_reshapes, updated_operands(instruction)))
             if not self._is_kernel(instruction) or policy.runs_directly(instruction, self._is_stored):
                 self._standalone.add(instruction)
             self._weights[instruction] = self._weight(instruction, users)
         for instruction in reversed(computation.instructions):
+            check_cancelled()
             self._decide(instruction)
 
     def _is_kernel(self, instruction: Instruction) -> bool:
