@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
-from xlacore.backends.cpu.abi import Field, Status, parallel_for, poll, slot, words
+from xlacore.backends.cpu.abi import Field, parallel_for, slot, words
 from xlacore.backends.cpu.frame_buffers import FrameBuffers, area
+from xlacore.backends.cpu.polling import STRETCH_CYCLES, PollingFunction
 from xlacore.codegen.addressing import Array, bound, counted, evaluate
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Module, PointerTo
@@ -23,8 +24,11 @@ Carried = TypeVar("Carried", Value, Pointer)
 
 # Below this many cycles, waking the pool costs more than it saves.
 PARALLEL_CYCLES = 12_000
-# A section this long looks for a cancel after each stretch of its items, and then leaves the kernel.
-LONG_CYCLES, STRETCH_CYCLES = 100_000_000, 10_000_000
+# A section of more stretches than this looks for a cancel before each, and then leaves the kernel.
+_UNPOLLED_STRETCHES = 10
+# Where a cut between items costs nothing, stretches are short: page faults, cache misses and the slow paths of
+# arithmetic can make the work fifty times its estimate.
+_SHORT_STRETCH_CYCLES = STRETCH_CYCLES // _UNPOLLED_STRETCHES
 # A kernel that moves more than this pushes its own results out of every cache, so its stores bypass them.
 CACHED_BYTES = 32 * 1024 * 1024
 # What a kernel may take from the stack, of the 512 KiB that the calling convention allows. An object's kernels
@@ -53,8 +57,8 @@ class Kernel:
         self._shapes = [*operands, *fusion.shape.leaves()]
         self._operand_count = len(operands)
         types = [PointerTo(shape.element_type) for shape in self._shapes]
-        self.function = self._outer = module.function(
-            fusion["kind"].replace("-", "_"), [*types, PointerTo(), PointerTo()]
+        self.function = self._outer = PollingFunction(
+            module, fusion["kind"].replace("-", "_"), [*types, PointerTo(), PointerTo()]
         )
         self.function.context = self.context
         self._captured: dict[str, tuple[Value | Pointer, Value | Pointer]] = {}
@@ -114,7 +118,9 @@ class Kernel:
         return Value(task, outer.type, 1, inner.text, inner.scope)
 
     @contextmanager
-    def parallel_range(self, count: int, cycles: float) -> Iterator[tuple[Value, Value]]:
+    def parallel_range(
+        self, count: int, cycles: float, stretch_cycles: int = STRETCH_CYCLES
+    ) -> Iterator[tuple[Value, Value]]:
         """Runs its body for non-empty ranges `begin, end` that cover `count` independent items, on any threads.
 
         `cycles` estimates the whole on one core. Inside, `function` may be another function: take
@@ -123,25 +129,27 @@ class Kernel:
         self.cycles += cycles
         outer = self._outer
         if count == 1 or cycles < PARALLEL_CYCLES:
-            with outer.block():
+            with outer.block(), outer.polling(cycles):
                 yield outer.constant(0, S64), outer.constant(count, S64)
             return
-        task = self.function = outer.module.function(f"{outer.name}.task", _TASK_PARAMETERS)
+        task = self.function = PollingFunction(outer.module, f"{outer.name}.task", _TASK_PARAMETERS)
         task.context = self.context
         _, begin, end = task.parameters
         buffers = FrameBuffers(task, lambda: _add_pointer_parameter(task)) if self.buffers else None
-        if cycles > LONG_CYCLES:
-            stretch = max(int(count * STRETCH_CYCLES / cycles), 1)
+        if cycles > _UNPOLLED_STRETCHES * stretch_cycles:
+            stretch = max(int(count * stretch_cycles / cycles), 1)
             with task.loop(begin, end, stretch, at_least_once=True) as first:
-                self._leave_if_cancelled()
-                yield first, minimum(first + stretch, end)
+                task.leave_if_cancelled()
+                with task.polling(cycles / count):
+                    yield first, minimum(first + stretch, end)
         else:
-            yield begin, end
+            with task.polling(cycles / count):
+                yield begin, end
         captured, self._captured, self.function = self._captured, {}, outer
         self._has_tasks = True
         self._run_task(task, [value for value, _ in captured.values()], count, buffers.size if buffers else 0)
-        if cycles > LONG_CYCLES:
-            self._leave_if_cancelled()
+        if task.may_leave:
+            outer.leave_if_cancelled()
 
     def _run_task(self, task: Function, captured: list[Value | Pointer], count: int, buffer_bytes: int) -> None:
         """A task with buffers outside its frame takes their address too: of each thread's stack, or else of scratch."""
@@ -164,19 +172,15 @@ class Kernel:
         """Like `parallel`, for items that must run one after another on the calling thread."""
         self.cycles += cycles
         with counted(self.function, count) as item:
-            if cycles > LONG_CYCLES:
-                self._leave_if_cancelled()
+            if cycles > STRETCH_CYCLES:
+                self.function.leave_if_cancelled()
             yield item
-
-    def _leave_if_cancelled(self) -> None:
-        with self.function.when(poll(self.context()) != Status.OK, unlikely=True):
-            self.function.return_()
 
     @contextmanager
     def parallel(self, count: int, cycles: float) -> Iterator[Index]:
         """`parallel_range`, one item at a time."""
         with (
-            self.parallel_range(count, cycles) as (begin, end),
+            self.parallel_range(count, cycles, _SHORT_STRETCH_CYCLES) as (begin, end),
             self.function.loop(begin, end, at_least_once=True) as item,
         ):
             yield bound(item, 0, count - 1)

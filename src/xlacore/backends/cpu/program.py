@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from xlacore.backends.cpu.abi import Field, Status, poll, slot, words
 from xlacore.backends.cpu.copies import SHARED_COPY_BYTES, call_copy
 from xlacore.backends.cpu.emitters import emit_kernel
-from xlacore.backends.cpu.kernel import LONG_CYCLES, Kernel
+from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.polling import STRETCH_CYCLES
 from xlacore.codegen import subroutines
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
@@ -150,7 +151,7 @@ class _CpuProgramEmitter(ProgramEmitter):
             raise UnimplementedError(f"the CPU backend cannot generate code for {opcode}")
         if began is not None:
             self._record(instruction, began)
-        if opcode in _KERNELS and max(self.cycles - self._polled_at, self._kernel(instruction).cycles) > LONG_CYCLES:
+        if opcode in _KERNELS and (kernel.function.may_leave or self.cycles - self._polled_at > STRETCH_CYCLES):
             self._poll()  # A long kernel that was cancelled has left its results unwritten.
 
     def _clock(self) -> Value:

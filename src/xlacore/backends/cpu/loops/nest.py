@@ -6,9 +6,9 @@ import abc
 import math
 from collections.abc import Mapping, Sequence
 
-from xlacore.backends.cpu.kernel import STRETCH_CYCLES
 from xlacore.backends.cpu.loops.squares import SQUARE_COST, is_transposed
 from xlacore.backends.cpu.loops.tiles import Span, block_near
+from xlacore.backends.cpu.polling import STRETCH_CYCLES
 from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array
 from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements

@@ -32,6 +32,7 @@ _STACK_BYTES = 256 * 1024
 _BATCH_WORDS = 512
 _SHORTEST_RANGE = 4096
 _ENOUGH_RANGES = 32
+_RESTORING_CYCLES = 8  # For each element: up to four scalar passes.
 
 
 def emit_sort_values(kernel: Kernel) -> None:
@@ -217,7 +218,11 @@ class _RowSort:
                         with kernel.function.loop(first, last, lanes) as position:
                             self._decode(words_of(row), row, bound(position, 0, self.count - lanes), lanes)
         if coding.may_lose:
-            with counted(function, rows.count) as row, function.when(advance(flags, row).load(), unlikely=True):
+            with (
+                function.polling(_RESTORING_CYCLES * rows.count * rows.length),
+                counted(function, rows.count) as row,
+                function.when(advance(flags, row).load(), unlikely=True),
+            ):
                 coding.restore(row)
 
     def _split(self, whole: Range, wanted: Value) -> tuple[Range, Range]:
@@ -237,11 +242,11 @@ class _RowSort:
     def _sort(self, part: Range, row: Index, wanted: Value) -> None:
         function, count = self.kernel.function, part.size
         if self.coding.levels == 1 or self.count == self.rows.length or self.rows.length <= self.sorter.leaf:
-            self.sorter.sort(part, wanted)
+            self.sorter.sort(function, part, wanted)
         else:
             # Words beyond the wanted ones that tie with the last of those are brought next to it.
             ordered = select(count - wanted > self.sorter.leaf, wanted, count)
-            self.sorter.sort(part, ordered)
+            self.sorter.sort(function, part, ordered)
             kept = Variable(count)
             with function.when(ordered < count):
                 limit = (part.words + (ordered - 1)).load() | (1 << self.coding.position_bits) - 1
@@ -277,6 +282,6 @@ class _RowSort:
                     (words + place).store(coding.encode(self.kernel.elements(), self.rows.point(row, position), level))
                     cursor.set(place + 1)
                 length = cursor.get() - begin
-                self.sorter.sort(Range.of(words + begin, length), length)
+                self.sorter.sort(function, Range.of(words + begin, length), length)
                 if level + 1 < coding.levels:
                     self._break_ties(words + begin, length, row, length, level + 1)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.movement.strips import work
+from xlacore.backends.cpu.polling import PollingFunction
 from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
-from xlacore.codegen.function import Function, PointerTo
+from xlacore.codegen.function import PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, minimum, select
@@ -25,8 +26,8 @@ def emit_sort(kernel: Kernel) -> None:
     hero = kernel.hero
     rows, size = Rows(hero), hero.operands[0].shape.size
     copies = [kernel.temporary(x.shape.element_type, size) for x in hero.operands]
-    merge, passes = _merge_function(kernel, rows.stride), (rows.length - 1).bit_length()
     cycles = size * (8 + work(kernel))
+    merge, passes = _merge_function(kernel, rows.stride, cycles / rows.count), (rows.length - 1).bit_length()
 
     def sides(row: Index) -> list[list[Pointer]]:
         """A row in the memory that even passes read, and in that which they write. The last writes the results."""
@@ -39,6 +40,8 @@ def emit_sort(kernel: Kernel) -> None:
             pointers = second + first if is_odd else first + second
             end = minimum(begin + span, rows.length)
             kernel.function.call(merge.name, *pointers, begin, end, number.like(1) << number, kernel.context())
+        if merge.may_leave:
+            kernel.function.leave_if_cancelled()
 
     pieces, local = ceil_div(rows.length, _PIECE), min(passes, _PIECE.bit_length() - 1)
     with kernel.parallel(rows.count * pieces, cycles * local) as item:
@@ -58,10 +61,10 @@ def emit_sort(kernel: Kernel) -> None:
                 run_pass(row, number, begin, span)
 
 
-def _merge_function(kernel: Kernel, stride: int) -> Function:
+def _merge_function(kernel: Kernel, stride: int, row_cycles: float) -> PollingFunction:
     """`(sources..., targets..., begin, end, width, context)`: merges each two neighbouring runs of that width."""
     types = [PointerTo(x.shape.element_type) for x in kernel.hero.operands]
-    function = kernel.function.module.function("merge", [*types, *types, S64, S64, S64, PointerTo()])
+    function = PollingFunction(kernel.function.module, "merge", [*types, *types, S64, S64, S64, PointerTo()])
     *pointers, begin, end, width, context = function.parameters
     function.context = lambda: context
     sources, targets = pointers[: len(types)], pointers[len(types) :]
@@ -74,7 +77,7 @@ def _merge_function(kernel: Kernel, stride: int) -> Function:
             (target + position * stride).store(value)
 
     start = Variable(begin)
-    with function.forever() as done:
+    with function.polling(row_cycles), function.forever() as done:
         first = start.get()
         done.when(first >= end)
         middle, last = minimum(first + width, end), minimum(first + width * 2, end)

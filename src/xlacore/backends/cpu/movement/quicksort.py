@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xlacore.backends.cpu.abi import Status, poll
 from xlacore.backends.cpu.movement.masks import compressed, mask_bits
 from xlacore.backends.cpu.movement.networks import bitonic_sort, greatest, leaf_size, movable_lanes
+from xlacore.backends.cpu.polling import PollingFunction
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
@@ -17,6 +19,7 @@ from xlacore.element_type import S32, S64, U32, ElementType
 
 _HELD_VECTORS = 8  # Read at a time by a partition, which makes room by setting this many aside from each end.
 _SAMPLED_LEAVES = 32  # Above this size, the pivot is the median of a large sample.
+_POLLED_WORDS = 1 << 19  # Sorting this many takes a few milliseconds, so a longer range looks for a cancel first.
 
 
 class Range(NamedTuple):
@@ -40,16 +43,19 @@ class Quicksort:
         self.word, self.most = word, most
         self.leaf, self.lanes = leaf_size(target, word), movable_lanes(target, word)
 
-    def sort(self, part: Range, wanted: Value) -> None:
+    def sort(self, function: PollingFunction, part: Range, wanted: Value) -> None:
         """Puts the `wanted` least words first, in order, and the others after them."""
         if self.most <= self.leaf:
             bitonic_sort(part.words, part.size, self.most)
-        else:
-            function, budget = part.words.function, 2 * self.most.bit_length()
-            name = self._required("sort", function)
-            function.call(name, *part, wanted, wanted.like(budget))
-            if routine := function.module.functions.get(name):  # An object's own copy.
-                routine.recursion_depth = max(routine.recursion_depth or 0, budget + self.word.bits + 1)
+            return
+        assert function.context is not None
+        name, budget = self._required("sort", function), 2 * self.most.bit_length()
+        function.call(name, *part, wanted, wanted.like(budget), function.context())
+        if routine := function.module.functions.get(name):  # An object's own copy.
+            routine.recursion_depth = max(routine.recursion_depth or 0, budget + self.word.bits + 1)
+        if self.most > _POLLED_WORDS:
+            with function.when(part.size > _POLLED_WORDS, unlikely=True):
+                function.leave_if_cancelled()
 
     def split(self, part: Range, ties: int) -> tuple[Value, Value]:
         """Partitions more than a leaf of words near their median; gives the limit and how many are up to it.
@@ -76,24 +82,29 @@ class Quicksort:
         word, words = self.word, PointerTo(self.word)
         self._emit_pivot(module.function(self._name("pivot"), [words, S64], word, linkage))
         self._emit_partition(module.function(self._name("partition"), [words, S64, word], S64, linkage))
-        self._emit_sort(module.function(self._name("sort"), [words, S64, word, word, S64, S64], None, linkage))
+        parameters: list[ElementType | PointerTo] = [words, S64, word, word, S64, S64, PointerTo()]
+        self._emit_sort(module.function(self._name("sort"), parameters, None, linkage))
 
     def _emit_sort(self, function: Function) -> None:
         """Knowing a range's bounds ends runs of equal words at once. Past its budget of levels it halves the bounds
         instead of sampling, so no input takes more levels than the budget and the bits of a word.
         """
-        words, count, low, high, wanted, budget = function.parameters
+        words, count, low, high, wanted, budget, context = function.parameters
         function.recursion_depth = 1  # Each caller raises it.
         with function.when((count > 1) & (wanted > 0) & (low < high)):
             with function.when(count <= self.leaf):
                 bitonic_sort(words, count, self.leaf)
                 function.return_()
+            with function.when(count > _POLLED_WORDS, unlikely=True), function.when(poll(context) != Status.OK):
+                function.return_()
             middle = (low & high) + ((low ^ high) >> 1)
             pivot = function.call_for(self._name("pivot"), self.word, words, count)
             limit = select(budget > 0, minimum(pivot, high - 1), middle)
             split = function.call_for(self._name("partition"), S64, words, count, limit)
-            function.call(function.name, words, split, low, limit, wanted, budget - 1)
-            function.call(function.name, words + split, count - split, limit + 1, high, wanted - split, budget - 1)
+            function.call(function.name, words, split, low, limit, wanted, budget - 1, context)
+            function.call(
+                function.name, words + split, count - split, limit + 1, high, wanted - split, budget - 1, context
+            )
 
     def _emit_pivot(self, function: Function) -> None:
         words, count = function.parameters

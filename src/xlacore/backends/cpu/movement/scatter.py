@@ -30,6 +30,7 @@ _UNROLLED = 4
 _PREFETCH_DISTANCE = 12
 _CACHED_BYTES = 512 * 1024  # A larger target is worth prefetching.
 _ENOUGH_ROWS = 4
+_LIGHT_WORK = 16
 _MOST_PARTS = 16
 
 
@@ -55,7 +56,8 @@ class _Scatter(ScatterGeometry):
     def emit(self) -> None:
         kernel, rows = self.kernel, math.prod(pick(self.sizes, self.rows))
         vectors = ceil_div(self.window_size * self.itemsize, kernel.target.vector_bytes)
-        cycles = rows * self.count * (2 + (vectors * work(kernel) if self.window else 0))
+        # Single elements have their indices and updates computed in vectors, so only a heavy kernel adds to their cost.
+        cycles = rows * self.count * (2 + (vectors * work(kernel) if self.window else work(kernel) // _LIGHT_WORK))
         is_narrow = rows < _ENOUGH_ROWS
         copies = min(self.updates[0].shape.size // (8 * self.shape.size), self.count // _BLOCK, _MOST_PARTS)
         # Every owner reads all the indices, which is cheap beside a wide window, or with an instruction to list them.
