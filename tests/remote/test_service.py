@@ -1,9 +1,12 @@
 """A server in this process. The client's contract tests run against one too."""
 
 import gc
+import re
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import ml_dtypes
@@ -11,6 +14,8 @@ import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from support.collective_cases import REPLICAS, check_collectives
+from support.platforms import reducer
+from support.proxy import Link
 from support.servers import TOKEN, eventually, serve
 
 import xlacore as xc
@@ -237,6 +242,79 @@ def test_blocked_waits_starve_neither_a_cancel_nor_a_health_check(client, channe
         assert all(isinstance(wait.exception(5), xc.FailedPreconditionError) for wait in waits)
 
 
+def test_asynchronous_executions_count_as_waiting_and_can_still_be_fed(client, monkeypatch):
+    monkeypatch.setattr(session, "MAX_WAITING_CALLS", 8)
+    waiting = fed(client)
+    with pytest.raises(xc.ResourceExhaustedError, match="at most 8 calls waiting"):
+        client.execute_parallel([xc.ComputationInstance(waiting, [], device=0)] * 9)
+    handles = [client.execute_async(waiting) for _ in range(8)]
+    for execute in (client.execute_async, client.execute):
+        with pytest.raises(xc.ResourceExhaustedError, match="at most 8 calls waiting"):
+            execute(waiting)
+    for _ in handles:
+        client.transfer_to_infeed(ONE)
+    eventually(lambda: not busy())
+    handles.append(client.execute_async(waiting))  # Those that have ended no longer count.
+    client.transfer_to_infeed(ONE)
+    assert [client.transfer(client.wait_for_execution(handle, timeout=10)) for handle in handles] == [1] * 9
+
+
+def sleeps_of(thread):
+    try:
+        status = Path(f"/proc/self/task/{thread.native_id}/status").read_text()
+    except OSError:  # It has ended.
+        return 0
+    return int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status, re.MULTILINE)[1])
+
+
+@pytest.mark.resources
+def test_waits_sleep_until_they_are_woken(client, calls):
+    def switches_in(action):
+        before = {thread: sleeps_of(thread) for thread in threading.enumerate() if thread.name.startswith("xlacore")}
+        action()
+        return sum(max(sleeps_of(thread) - count, 0) for thread, count in before.items())
+
+    waiting = fed(client)
+    handles = [client.execute_async(waiting) for _ in range(200)]
+    with ThreadPoolExecutor(60) as pool:
+        for handle in handles[:30]:
+            pool.submit(client.wait_for_execution, handle)
+            pool.submit(client.transfer_from_outfeed, "f32[]")
+        try:
+            eventually(lambda: len(calls) == 261)
+            eventually(lambda: switches_in(lambda: time.sleep(0.3)) < 30)
+            assert switches_in(lambda: [client.transfer_to_infeed(ONE) for _ in range(20)]) < 20 * 30
+        finally:
+            client.close()
+    eventually(lambda: not busy())
+
+
+def test_a_slow_link_carries_long_transfers_both_ways(server):
+    def transfer(is_upload):
+        with Link(server.address, 5e5 if is_upload else 1e12) as link, xc.connect(link.address, TOKEN) as client:
+            data = client.transfer_to_server(values)
+            link.rate = 1e12 if is_upload else 5e5
+            return np.array_equal(client.transfer(data), values)
+
+    def silence():
+        with Link(server.address, 1e12) as link, xc.connect(link.address, TOKEN) as client:
+            link.is_silent = True
+            with pytest.raises(xc.UnavailableError):
+                client.memory_stats()
+
+    values = np.random.default_rng(0).integers(0, 256, 4_500_000, np.uint8)
+    with ThreadPoolExecutor(3) as pool:
+        noticed = pool.submit(silence)
+        assert list(pool.map(transfer, [True, False])) == [True, True]
+        noticed.result(0)
+
+
+def test_an_old_grpcio_is_refused(server, monkeypatch):
+    monkeypatch.setattr(grpc, "__version__", "1.78.2")
+    with pytest.raises(xc.UnavailableError, match=r"grpcio 1\.80 or later, and this is 1\.78\.2"):
+        xc.connect(server.address, TOKEN)
+
+
 @pytest.mark.parametrize("call", ["execute", "wait", "outfeed"])
 def test_an_abandoned_call_stops_on_the_server_and_takes_nothing(server, client, calls, call):
     waiting = fed(client)
@@ -257,6 +335,18 @@ def test_an_abandoned_call_stops_on_the_server_and_takes_nothing(server, client,
     client.transfer_to_infeed(ONE)
     client.execute(program(client, lambda b: ops.outfeed(ops.infeed(b, "f32[]"))))
     assert client.transfer_from_outfeed("f32[]", timeout=0) == 1
+
+
+def test_a_long_serial_reduction_ends_with_its_client(server, client):
+    def reduction(b):
+        terms = ops.iota(b, "f32[65536]", 0) * b.parameter(0, "f32[]")
+        return ops.reduce(terms[:, None] + terms, 0, reducer(lambda a, b: a * 0.5 + b, "f32"), [0, 1])
+
+    handle = client.execute_async(program(client, reduction), [ONE])
+    with pytest.raises(xc.DeadlineExceededError):
+        client.wait_for_execution(handle, timeout=0.1)
+    client.close()
+    eventually(lambda: not busy(), seconds=2)
 
 
 def test_programs_are_verified_on_arrival(client):

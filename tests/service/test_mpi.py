@@ -25,6 +25,17 @@ def test_collectives_feeds_and_concurrent_executions_on_four_ranks():
     assert (job.returncode, job.stdout.count("done")) == (0, 4), job.stderr
 
 
+def test_what_is_too_large_for_one_message_goes_in_parts():
+    job = python("-m", "support.mpi_ranks", "has_narrow_counts", ranks=4)
+    assert (job.returncode, job.stdout.count("done")) == (0, 4), job.stderr
+
+
+def test_asynchronous_collectives_need_the_thread_level_multiple(monkeypatch):
+    monkeypatch.setenv("MPI4PY_RC_THREAD_LEVEL", "serialized")
+    job = python("-m", "support.mpi_ranks", "is_serialized", ranks=2)
+    assert (job.returncode, job.stdout.count("done")) == (0, 2), job.stderr
+
+
 @pytest.mark.parametrize(
     ("scenario", "message"),
     [

@@ -4,6 +4,7 @@ import sys
 import time
 
 import numpy as np
+import pytest
 from mpi4py import MPI
 from support.collective_cases import check_collectives, counted_loop
 
@@ -12,6 +13,7 @@ from xlacore import ops
 from xlacore.host import usable_cores
 from xlacore.service import mpi_group
 
+NARROW_BYTES = 4099
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 client = xc.ClientLibrary.get_or_create_local_client(xc.LocalClientOptions("cpu", communicator=MPI.COMM_WORLD))
 
@@ -53,6 +55,41 @@ def works():
     sums = client.compile(b.build(ops.tuple(*(ops.cross_replica_sum(x * n) for n in range(20)))))(np.float32([1, 2]))
     assert [s.tolist() for s in sums] == [[n * SIZE, 2 * n * SIZE] for n in range(20)]
     assert len(meetings) == 1
+    print("done")
+
+
+class Narrow:
+    """A communicator that, like one with 32-bit counts, refuses a buffer beyond a size."""
+
+    def __init__(self, communicator):
+        self._communicator = communicator
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            if any(isinstance(buffer, np.ndarray) and buffer.nbytes > NARROW_BYTES for buffer in arguments):
+                raise MPI.Exception(MPI.ERR_ARG)
+            return getattr(self._communicator, name)(*arguments)
+
+        return call
+
+
+def has_narrow_counts():
+    mpi_group._MESSAGE_BYTES, mpi_group._GATHERED_BYTES = NARROW_BYTES, NARROW_BYTES
+    check_collectives(client, 4, [RANK])  # This makes the groups.
+    for group in client.stub.links._job.groups.values():
+        group.communicator = Narrow(group.communicator)
+    check_collectives(client, 5004, [RANK])
+    print("done")
+
+
+def is_serialized():
+    assert MPI.Query_thread() == MPI.THREAD_SERIALIZED
+    program, one = doubling(1), np.int32(1)
+    with pytest.raises(xc.FailedPreconditionError, match="thread level 'multiple'"):
+        client.execute_async(program, [one])
+    assert client.execute_and_transfer(program, [one]) == SIZE
+    b = xc.ComputationBuilder(client, "own")
+    assert client.transfer(client.wait_for_execution(client.execute_async(b.build(ops.replica_id(b))))) == RANK
     print("done")
 
 

@@ -1,4 +1,4 @@
-"""A lock on which threads can wait for a change.
+"""Waits that sleep until they are woken: a bell, and a lock on which threads can wait for a change.
 
 `threading.Condition` is written in Python, so Ctrl-C can come between its steps and leave its lock in the wrong state.
 """
@@ -16,17 +16,46 @@ from xlacore._ext.machine cimport current_thread, nanoseconds
 
 from xlacore.errors import FailedPreconditionError
 
-# A waiter wakes this often, since a signal may land on another thread.
-POLL_SECONDS = 0.05
+# The main thread alone wakes unasked, since only it runs signal handlers and a signal may land on another thread.
+cdef double SIGNAL_CHECK_SECONDS = 0.05
+
+
+cdef class Bell:
+    """One thread sleeps on it. Any thread or signal handler may ring it, and a ring that comes early is kept."""
+
+    cdef object silence  # A lock, held except from a ring to the wait that hears it.
+    cdef bint has_rung
+
+    def __cinit__(self):
+        self.silence = threading.Lock()
+        self.silence.acquire()
+
+    def ring(self):
+        if not self.has_rung:
+            self.has_rung = True
+            self.silence.release()
+
+    def wait(self, double seconds, cancellation=None):
+        """Sleeps until a ring, a cancel or the end of the time. It may return sooner, so ask again what is awaited."""
+        if threading.get_ident() == threading.main_thread().ident:
+            seconds = min(seconds, SIGNAL_CHECK_SECONDS)
+        try:
+            if cancellation is not None:
+                cancellation.watch(self)
+            if self.silence.acquire(True, seconds if seconds < threading.TIMEOUT_MAX / 2 else -1):
+                self.has_rung = False
+        finally:
+            if cancellation is not None:
+                cancellation.unwatch(self)
 
 
 cdef class Monitor:
     cdef PyThread_type_lock lock
     cdef unsigned long owner
-    cdef list sleepers
+    cdef dict sleepers  # What each waits for, by its bell, in the order in which they came.
 
     def __cinit__(self):
-        self.lock, self.sleepers = PyThread_allocate_lock(), []
+        self.lock, self.sleepers = PyThread_allocate_lock(), {}
         if not self.lock:
             raise MemoryError
 
@@ -54,30 +83,36 @@ cdef class Monitor:
 
     def notify_all(self):
         while self.sleepers:
-            self.sleepers.pop().release()
+            self.sleepers.popitem()[0].ring()
 
-    def wait_until(self, ready, poll=None, timeout=None):
-        """Sleeps until `ready()`, or gives False when the time is up. `poll` raises to give up. Hold the monitor."""
+    def notify_one(self):
+        """Wakes the first sleeper that is ready. Where this is used, every thread must call it as it leaves."""
+        for bell, ready in self.sleepers.items():
+            if ready():
+                bell.ring()
+                del self.sleepers[bell]
+                return
+
+    def wait_until(self, ready, cancellation=None, timeout=None):
+        """Sleeps until `ready()`, or gives False when the time is up. A cancel raises. Hold the monitor."""
         cdef double left, deadline = INFINITY if timeout is None else nanoseconds() * 1e-9 + timeout
         while not ready():
             left = deadline - nanoseconds() * 1e-9
             if left <= 0:
                 return False
-            self.sleep(min(left, POLL_SECONDS))
-            if poll is not None:
-                poll()  # Before looking again: a cancelled waiter must not take what was meant for the next one.
+            self.sleep(ready, left, cancellation)
+            if cancellation is not None:
+                cancellation.check()  # First: a cancelled waiter must not take what was meant for the next one.
         return True
 
-    cdef int sleep(self, double seconds) except -1:
-        bell = threading.Lock()
-        bell.acquire()
-        self.sleepers.append(bell)
+    cdef int sleep(self, ready, double seconds, cancellation) except -1:
+        cdef Bell bell = Bell()
+        self.sleepers[bell] = ready
         self.release()
         try:
-            bell.acquire(True, seconds)
+            bell.wait(seconds, cancellation)
             PyErr_CheckSignals()  # While a handler can still have the lock.
         finally:
             self.acquire()
-            if bell in self.sleepers:
-                self.sleepers.remove(bell)
+            self.sleepers.pop(bell, None)
         return 0

@@ -8,6 +8,7 @@ cdef class Cancellation:
     cdef int64_t requested
     cdef readonly Cancellation parent
     cdef str reason
+    cdef set bells
 
 
 cdef class NativeProgram:

@@ -15,7 +15,7 @@ from xlacore._ext.machine cimport (
     atomic_load, atomic_store, current_thread, enter_default_mode, nanoseconds, restore_mode, xla_float_mode,
 )
 from xlacore._ext.memory cimport ALIGNMENT, ArrayType, allocate, release
-from xlacore._ext.pool cimport ThreadPool, parallel_for, with_stack
+from xlacore._ext.pool cimport ThreadPool, call_while_waiting, parallel_for, with_stack
 
 from xlacore.errors import CancelledError, InternalError
 
@@ -27,11 +27,12 @@ cdef enum:
     SIGNAL_CHECK_NANOSECONDS = 50_000_000
 
 cdef unsigned long main_thread = threading.main_thread().ident
+cdef xla_context *main_context = NULL  # Of the run that the main thread is in.
 
 
 def _note_main_thread():
-    global main_thread
-    main_thread = current_thread()
+    global main_thread, main_context
+    main_thread, main_context = current_thread(), NULL
 
 
 os.register_at_fork(after_in_child=_note_main_thread)
@@ -41,12 +42,27 @@ cdef class Cancellation:
     """A request to stop that generated code can read without the GIL. A parent's request counts too."""
 
     def __init__(self, Cancellation parent=None):
-        self.parent = parent
+        self.parent, self.bells = parent, set()
 
     def cancel(self, str reason not None):
         if not self.requested:
             self.reason = reason
             atomic_store(&self.requested, True)
+            for bell in list(self.bells):
+                bell.ring()
+
+    def watch(self, bell):
+        """Has a request ring the bell, until `unwatch`. One that has come already rings it now."""
+        self.bells.add(bell)
+        if self.requested:
+            bell.ring()
+        if self.parent is not None:
+            self.parent.watch(bell)
+
+    def unwatch(self, bell):
+        self.bells.discard(bell)
+        if self.parent is not None:
+            self.parent.unwatch(bell)
 
     @property
     def cancelled(self):
@@ -111,6 +127,15 @@ cdef int32_t poll(xla_context *context) noexcept nogil:
     if nanoseconds() - run.last_signal_check < SIGNAL_CHECK_NANOSECONDS:
         return XLA_OK
     return handle_signals(run)
+
+
+cdef void poll_on_main_thread() noexcept nogil:
+    """Only this thread sees Ctrl-C, and the long item that must hear of it may have gone to another."""
+    if current_thread() == main_thread and main_context:
+        poll(main_context)
+
+
+call_while_waiting(poll_on_main_thread)
 
 
 cdef int32_t handle_signals(Run *run) noexcept with gil:
@@ -238,7 +263,16 @@ cdef class NativeProgram:
         cdef Call call
         call.entry, call.arguments, call.results = self.entry, <const void *const *>arguments, results
         call.scratch, call.context = scratch, &run.context
-        with_stack(make_call, &call, self.keeps_gil)
+        global main_context
+        cdef bint is_main = current_thread() == main_thread
+        cdef xla_context *interrupted = main_context  # A host call or a signal handler may start another run.
+        if is_main:
+            main_context = &run.context
+        try:
+            with_stack(make_call, &call, self.keeps_gil)
+        finally:
+            if is_main:
+                main_context = interrupted
         cdef int32_t status = call.status
         if run.error:
             error = <object>run.error

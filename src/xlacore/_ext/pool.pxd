@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 from xlacore._ext.context cimport xla_task
 
 ctypedef void (*Action)(void *argument) noexcept nogil
+ctypedef void (*Hook)() noexcept nogil
 
 
 cdef class ThreadPool:
@@ -13,6 +14,8 @@ cdef class ThreadPool:
 
 # As `xla_context.parallel_for`, over a pool's `state`.
 cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count) noexcept nogil
+# Sets what `parallel_for` calls between naps, once its caller has only other threads' items to wait for.
+cdef void call_while_waiting(Hook hook) noexcept
 # Runs the function on a thread that has a large stack, and waits for it. False if there is no thread to be had.
 cdef bint on_new_stack(Action action, void *argument) noexcept nogil
 # Does that if the caller has too little stack for kernels, which take up to 512 KiB. It releases the GIL to wait.

@@ -222,6 +222,14 @@ cdef int with_stack(Action action, void *argument, bint keeps_gil) except -1:
     return 0
 
 
+cdef Hook while_waiting = NULL
+
+
+cdef void call_while_waiting(Hook hook) noexcept:
+    global while_waiting
+    while_waiting = hook
+
+
 cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count) noexcept nogil:
     cdef Pool *pool = <Pool *>state
     cdef int64_t thread, piece, pieces = min(count, pool.threads * PIECES_PER_THREAD)
@@ -251,6 +259,8 @@ cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count)
     if not spin_until(&pool.unfinished, 0, True):
         while atomic_load(&pool.unfinished):
             usleep(NAP_MICROSECONDS)
+            if while_waiting:
+                while_waiting()
     atomic_store(&pool.busy, False)
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from xlacore.remote.client import RemoteClient
 
 TOKEN_VARIABLE = "XLACORE_TOKEN"
+_OLDEST_GRPC = (1, 80)  # Earlier ones answer no ping while a thread holds the GIL, so a busy peer is taken for dead.
 
 
 def connect(
@@ -33,3 +34,10 @@ def connect(
 def require_grpc() -> None:
     if not all(map(importlib.util.find_spec, ("grpc", "grpc_health"))):
         raise UnavailableError("the remote service needs grpcio: pip install 'xlacore[remote]'")
+    import grpc
+
+    if tuple(map(int, grpc.__version__.split(".")[:2])) < _OLDEST_GRPC:
+        raise UnavailableError(
+            f"the remote service needs grpcio {_OLDEST_GRPC[0]}.{_OLDEST_GRPC[1]} or later, and this is "
+            f"{grpc.__version__}: pip install 'xlacore[remote]'"
+        )

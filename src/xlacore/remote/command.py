@@ -40,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Serves until SIGTERM or Ctrl-C."""
-    require_grpc()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its log lines would come before ours, and say no more.
+    require_grpc()
     from xlacore._ext.memory import set_limit
     from xlacore.host import usable_memory
     from xlacore.remote.server import Server, Tls

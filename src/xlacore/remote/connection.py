@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import grpc
 
+from xlacore._ext.monitor import Bell
 from xlacore.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -29,13 +30,14 @@ from xlacore.remote.payload import Incoming, Outgoing
 from xlacore.remote.protocol import (
     CLIENT_KEY,
     HANDLES_PER_CALL,
-    MAX_MESSAGE_BYTES,
+    HEARTBEAT_SECONDS,
     PROTOCOL_VERSION,
     SERVICE,
     error_from,
     is_loopback,
     is_valid_token,
     messages,
+    transport_options,
 )
 from xlacore.service.handles import GlobalData
 
@@ -46,12 +48,7 @@ _MOST_IDLE_STREAMS = 8
 _CHANNEL_OPTIONS = {
     "grpc.enable_retries": 0,  # Nothing is ever sent twice.
     "grpc.use_local_subchannel_pool": 1,
-    "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
-    # A server that has gone silent is given up after at most six seconds.
-    "grpc.keepalive_time_ms": 2000,
-    "grpc.keepalive_timeout_ms": 4000,
-    "grpc.http2.ping_timeout_ms": 4000,
-    "grpc.http2.max_pings_without_data": 0,
+    **transport_options(quiet_seconds=4, answer_seconds=2),
 }
 _ERRORS = {
     grpc.StatusCode.UNAUTHENTICATED: UnauthenticatedError,
@@ -86,7 +83,7 @@ class Connection:
         self._call_ids = itertools.count(1)
         self._idle: list[_Stream] = []
         self._dropped: deque[int] = deque()
-        self._wakeups: SimpleQueue[bool] = SimpleQueue()  # A finaliser may use one at any time, unlike a lock.
+        self._bell = Bell()  # A finaliser may ring it at any time.
         self._release_is_due = False
         self._channel = _open_channel(address, root_certificates)
         self._call_method = self._channel.stream_stream(f"/{SERVICE}/Call")
@@ -102,7 +99,7 @@ class Connection:
         self._dropped.append(number)
         if not self._release_is_due:
             self._release_is_due = True
-            self._wakeups.put(True)
+            self._bell.ring()
 
     def call(
         self, request: Any, values: Iterable[Any] = (), number_of: Callable[[GlobalData], int] | None = None
@@ -140,7 +137,7 @@ class Connection:
     def abandon(self) -> None:
         """Lets the streams end. It takes no lock, so the collector may call it on any thread."""
         self._closed = True
-        self._wakeups.put(False)
+        self._bell.ring()
         for stream in self._idle[:]:
             stream.send(None)
 
@@ -166,14 +163,18 @@ class Connection:
             raise FailedPreconditionError(
                 f"{self.address} speaks protocol {welcome.protocol_version}, and this xlacore {PROTOCOL_VERSION}"
             )
+        threading.Thread(target=_drain, args=[self._lifeline], name="xlacore heartbeats", daemon=True).start()
         return str(welcome.client_key)
 
     def _releases(self) -> Iterator[bytes]:
-        while self._wakeups.get():
-            time.sleep(_RELEASE_DELAY_SECONDS)
-            self._release_is_due = False
-            while numbers := self._take_dropped():
-                yield messages.Release(handles=numbers).SerializeToString()
+        """The dropped handles that no call has carried. An empty message is a heartbeat."""
+        while not self._closed:
+            if self._release_is_due:
+                time.sleep(_RELEASE_DELAY_SECONDS)
+                self._release_is_due = False
+            yield messages.Release(handles=self._take_dropped()).SerializeToString()
+            if not self._dropped:
+                self._bell.wait(HEARTBEAT_SECONDS)
 
     def _take_dropped(self) -> list[int]:
         numbers: list[int] = []
@@ -202,6 +203,12 @@ class Connection:
         if error := _ERRORS.get(cause.code()):
             return error(f"the server at {self.address} refused: {cause.details()}")
         return UnavailableError(f"the server at {self.address} is unavailable: {cause.details() or 'it has stopped'}")
+
+
+def _drain(heartbeats: Iterator[bytes]) -> None:
+    """Left unread, they would fill the stream's window and stop."""
+    with contextlib.suppress(grpc.RpcError):
+        deque(heartbeats, maxlen=0)
 
 
 def _open_channel(address: str, root_certificates: bytes | str | os.PathLike[str] | None) -> Any:

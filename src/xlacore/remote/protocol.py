@@ -21,8 +21,31 @@ CLIENT_KEY = "xlacore-client"
 MAX_MESSAGE_BYTES = 16 << 20
 HANDLES_PER_CALL = 1 << 24
 
+# Each end speaks this often on the keep-alive stream, so that the other hears it while a payload flows the other way.
+HEARTBEAT_SECONDS = 1.0
+_WINDOW_BYTES = 8 << 20  # A stream's bytes in flight: more than Linux lets TCP have by default.
+_STALLED_SEND_SECONDS = 60  # TCP's user timeout, which a slow tunnel's closed window also runs down.
+
 _LONGEST_ERROR = 1 << 16
 _PROFILE_FIELDS = [field.name for field in messages.Profile.DESCRIPTOR.fields if field.name != "kernels"]
+
+
+def transport_options(quiet_seconds: int, answer_seconds: int) -> dict[str, int]:
+    """gRPC's options for either end, which pings a peer that has been quiet so long, and waits so long for an answer.
+
+    No other ping may be sent. On a slow link it would queue behind a payload, and its timeout would end the connection.
+    """
+    return {
+        "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+        "grpc.keepalive_time_ms": 1000 * quiet_seconds,
+        "grpc.http2.ping_timeout_ms": 1000 * answer_seconds,
+        "grpc.keepalive_timeout_ms": 1000 * _STALLED_SEND_SECONDS,
+        "grpc.http2.max_pings_without_data": 0,
+        "grpc.http2.ping_on_rst_stream_percent": 0,
+        "grpc.http2.bdp_probe": 0,  # It sizes windows and frames by pings, so here they are fixed.
+        "grpc.http2.lookahead_bytes": _WINDOW_BYTES,
+        "grpc.http2.max_frame_size": _WINDOW_BYTES,
+    }
 
 
 def is_loopback(host: str) -> bool:

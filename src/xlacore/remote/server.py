@@ -8,7 +8,7 @@ import secrets
 import ssl
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,12 +18,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError, XlaError
 from xlacore.remote.protocol import (
     CLIENT_KEY,
-    MAX_MESSAGE_BYTES,
+    HEARTBEAT_SECONDS,
     PROTOCOL_VERSION,
     SERVICE,
     is_loopback,
     is_valid_token,
     messages,
+    transport_options,
 )
 from xlacore.remote.session import MAX_WAITING_CALLS, Caller, Policy, Session
 from xlacore.service.local import LocalService
@@ -34,12 +35,7 @@ _MAX_STREAMS = MAX_WAITING_CALLS + 128
 _SPARE_THREADS = 256
 _OPTIONS = {
     "grpc.so_reuseport": 0,
-    "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
-    # A client that has gone silent is given up after at most twenty seconds.
-    "grpc.keepalive_time_ms": 5000,
-    "grpc.keepalive_timeout_ms": 15000,
-    "grpc.http2.ping_timeout_ms": 15000,
-    "grpc.http2.max_pings_without_data": 0,
+    **transport_options(quiet_seconds=15, answer_seconds=5),
     "grpc.http2.min_ping_interval_without_data_ms": 500,
     "grpc.http2.max_ping_strikes": 0,
 }
@@ -83,7 +79,7 @@ class Server:
         self.platform = trial.platform
         trial.close()
         # Threads start only when needed. There can be one for every stream allowed, so no call ever queues.
-        threads = self._policy.max_clients * (_MAX_STREAMS + 1) + _SPARE_THREADS
+        threads = self._policy.max_clients * (_MAX_STREAMS + 2) + _SPARE_THREADS
         self._threads = ThreadPoolExecutor(threads, "xlacore serve")
         methods = {"Attach": self._attach, "Call": self._call}
         handlers = {name: grpc.stream_stream_rpc_method_handler(method) for name, method in methods.items()}
@@ -138,8 +134,9 @@ class Server:
         if not context.add_callback(lambda: self._threads.submit(self._detach, key)):
             self._detach(key)
         yield messages.Welcome(protocol_version=PROTOCOL_VERSION, client_key=key).SerializeToString()
-        for release in releases:
-            session.release(messages.Release.FromString(release).handles)
+        releasing = self._threads.submit(_release, session, releases)
+        while not wait([releasing], HEARTBEAT_SECONDS).done:
+            yield b""
 
     def _detach(self, key: str) -> None:
         self._sessions.pop(key).close()
@@ -163,3 +160,8 @@ class Server:
             hang_up()
         for request in requests:
             yield from session.answer(request, requests, caller)
+
+
+def _release(session: Session, releases: Iterator[bytes]) -> None:
+    for release in releases:
+        session.release(messages.Release.FromString(release).handles)

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import math
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from xlacore._ext.monitor import POLL_SECONDS
 from xlacore._ext.native import Cancellation
 from xlacore.client.computation import Computation
 from xlacore.client.loading import versioned_handle
 from xlacore.client.local import LocalClient
 from xlacore.errors import (
-    CancelledError,
-    DeadlineExceededError,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
@@ -42,10 +39,8 @@ Kept = TypeVar("Kept")
 
 MAX_WAITING_CALLS = 512
 _BRIEF_SECONDS = 0.01
-_MAY_WAIT = frozenset({
-    "execute", "execute_and_transfer", "execute_parallel", "wait_for_execution",
-    "transfer_to_infeed", "transfer_from_outfeed",
-})  # fmt: skip
+_EXECUTES = frozenset({"execute", "execute_and_transfer", "execute_async", "execute_parallel"})
+_MAY_WAIT = _EXECUTES | {"wait_for_execution", "transfer_to_infeed", "transfer_from_outfeed"}
 _GO_AHEAD = messages.Response(go_ahead=True).SerializeToString()
 
 
@@ -63,12 +58,12 @@ class Caller:
     """The far end of one stream of calls."""
 
     def __init__(self) -> None:
-        self.is_gone = False
+        self.cancellation = Cancellation()
         self.last_handle = 0
         self.awaited: list[Cancellation] = []  # The executions that its present call waits for.
 
     def hang_up(self) -> None:
-        self.is_gone = True
+        self.cancellation.cancel("the caller has gone")
         for cancellation in self.awaited[:]:
             cancellation.cancel("the caller has gone")
 
@@ -91,16 +86,31 @@ class _CallersService(LocalService):
     def __init__(self, options: LocalClientOptions) -> None:
         super().__init__(options)
         self.current = threading.local()  # Each stream has a thread, and `caller` is set on it.
+        self._started: weakref.WeakSet[Execution] = weakref.WeakSet()  # Asynchronous, and not yet seen to be done.
+        self._counting = threading.Lock()
 
-    def poll(self) -> None:
-        super().poll()
-        if self.current.caller.is_gone:
-            raise CancelledError("the caller has gone")
+    def caller_cancellation(self) -> Cancellation:
+        caller: Caller = self.current.caller
+        return caller.cancellation
+
+    def execute_async(self, request: ExecutionRequest) -> ExecutionHandle:
+        handle = super().execute_async(request)
+        with self._counting:
+            self._started.add(self._executions.contents(handle)[0])
+        return handle
+
+    def runs_more_than(self, count: int) -> bool:
+        """Whether more asynchronous executions than that are unfinished."""
+        if len(self._started) <= count:
+            return False
+        with self._counting:
+            self._started = weakref.WeakSet([execution for execution in self._started if not execution.done])
+            return len(self._started) > count
 
     def prepare(self, *arguments: Any, **options: Any) -> Execution:
         execution = super().prepare(*arguments, **options)
         self.current.caller.awaited.append(execution.cancellation)
-        self.poll()
+        self.caller_cancellation().check()
         return execution
 
 
@@ -113,7 +123,7 @@ class Session:
         self._client = LocalClient(self._service)
         self._kept: dict[int, object] = {}
         self._abandoned: set[int] = set()  # The ids of calls whose handles nobody will ever hear of.
-        self._waiting: set[Caller] = set()
+        self._waiting: dict[Caller, int] = {}  # How many calls each counts as.
         self.callers: set[Caller] = set()
 
     def release(self, numbers: Sequence[int]) -> None:
@@ -149,7 +159,7 @@ class Session:
             self.release([handle.number for handle in response.handles])
             outgoing = Outgoing(messages.Response(error=error_message(error)), ())
         finally:
-            self._waiting.discard(caller)
+            self._waiting.pop(caller, None)
             caller.awaited.clear()
         if self._abandoned and caller.last_handle // HANDLES_PER_CALL in self._abandoned:
             self.release([handle.number for handle in response.handles])
@@ -160,9 +170,14 @@ class Session:
     def _admit(self, name: str | None, request: Any, caller: Caller) -> None:
         """Refuses what is over a limit before its payload is sent."""
         if name in _MAY_WAIT:
-            self._waiting.add(caller)
-            if len(self._waiting) > MAX_WAITING_CALLS:
-                raise ResourceExhaustedError(f"a client has at most {MAX_WAITING_CALLS} calls waiting at once")
+            self._waiting[caller] = len(request.execute_parallel.executes) if name == "execute_parallel" else 1
+            room = MAX_WAITING_CALLS - sum(self._waiting.values())
+            # Asynchronous executions hold back only further executions, so that they can always be fed and awaited.
+            if room < 0 or (name in _EXECUTES and self._service.runs_more_than(room)):
+                raise ResourceExhaustedError(
+                    f"a client has at most {MAX_WAITING_CALLS} calls waiting at once, "
+                    "unfinished asynchronous executions included"
+                )
         elif name == "load_snapshot":
             size = sum(Shape.parse(value.array).nbytes for value in request.values)
             most = self._policy.max_program_bytes
@@ -200,20 +215,7 @@ class Session:
 
     def _wait_for_execution(self, call: Any, values: Sequence[Any], response: Any) -> None:
         handle, profile = self._find(call.handle, _Started, "execution")
-        timeout = _timeout(call)
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while True:
-            try:
-                left = max(deadline - time.monotonic(), 0)
-                data = self._service.wait_for_execution(handle, None, min(left, POLL_SECONDS))
-                return self._give(response, [data], [profile])
-            except DeadlineExceededError:
-                if not handle.is_live:  # That was the execution's own error.
-                    raise
-                if not left:
-                    raise DeadlineExceededError(f"the execution was still running after {timeout} s") from None
-            if self._service.current.caller.is_gone:  # As when a local wait is interrupted.
-                return self._service.cancel_execution(handle)
+        self._give(response, [self._service.wait_for_execution(handle, None, _timeout(call))], [profile])
 
     def _cancel_execution(self, call: Any, values: Sequence[Any], response: Any) -> None:
         self._service.cancel_execution(self._find(call.handle, _Started, "execution").handle)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from queue import Empty, SimpleQueue
 
 from xlacore._ext.call import discard_all, fresh_seed
-from xlacore._ext.monitor import POLL_SECONDS
+from xlacore._ext.monitor import Bell
 from xlacore._ext.native import Cancellation
 from xlacore.backends.devices import Buffer
 from xlacore.backends.executable import KernelTime, Run
@@ -25,7 +23,7 @@ from xlacore.service.links import Links
 from xlacore.service.profile import ExecutionProfile
 from xlacore.service.program import Program
 
-# How long to wait for cancelled work. Only a custom call or one enormous kernel takes this long.
+# How long to wait for cancelled work. Only a custom call or a call of LAPACK takes this long.
 _STOP_SECONDS = 5.0
 
 
@@ -58,7 +56,7 @@ class Execution:
         self._errors: list[BaseException] = []
         self._kernel_times: list[KernelTime] | None = None
         self._unfinished = set(range(len(device.ordinals)))
-        self._watchers: list[SimpleQueue[None]] = []
+        self._watchers: list[Bell] = []
         self._threads: list[threading.Thread] = []
 
     @property
@@ -89,9 +87,9 @@ class Execution:
     def start(self) -> None:
         self._spawn(self._begin(), 0)
 
-    def wait(self, timeout: float | None) -> bool:
+    def wait(self, timeout: float | None, caller: Cancellation | None = None) -> bool:
         """Whether it ended in time. Interrupting the wait cancels it."""
-        return wait_for([self], lambda: self.done, timeout)
+        return wait_for([self], lambda: self.done, timeout, caller)
 
     def take_results(self) -> list[Buffer]:
         """Every replica's leaves, or the first error that is more than a consequence of another."""
@@ -126,9 +124,7 @@ class Execution:
         self._unfinished.clear()
 
     def _begin(self) -> Sequence[RunEnvironment]:
-        environments = self._links.environments(
-            self.program.module, self.device.handle, self._seed, self.cancellation.check
-        )
+        environments = self._links.environments(self.program.module, self.device.handle, self._seed, self.cancellation)
         running.add(self)
         self._started_ns = time.perf_counter_ns()
         return environments
@@ -169,33 +165,42 @@ class Execution:
             if not self._unfinished:
                 running.discard(self)
             for watcher in self._watchers[:]:
-                watcher.put(None)
+                watcher.ring()
 
     def _fail(self, error: BaseException) -> None:
         self._errors.append(error)
         self.cancellation.cancel("another replica failed")
 
 
-def wait_for(executions: Sequence[Execution], ready: Callable[[], bool], timeout: float | None) -> bool:
-    """Sleeps until `ready()`, which is asked whenever a replica ends. Ctrl-C cancels the executions."""
+def wait_for(
+    executions: Sequence[Execution],
+    ready: Callable[[], bool],
+    timeout: float | None,
+    caller: Cancellation | None = None,
+) -> bool:
+    """Sleeps until `ready()`, which is asked whenever a replica ends.
+
+    Ctrl-C, or a cancel of the caller, ends the wait and cancels the executions.
+    """
     deadline = float("inf") if timeout is None else time.monotonic() + timeout
-    wakeups: SimpleQueue[None] = SimpleQueue()
+    bell = Bell()
     for execution in executions:
-        execution._watchers.append(wakeups)
+        execution._watchers.append(bell)
     try:
         while not ready():
             if (left := deadline - time.monotonic()) <= 0:
                 return False
-            with contextlib.suppress(Empty):
-                wakeups.get(timeout=min(left, POLL_SECONDS))  # Briefly, since a signal may land on another thread.
+            bell.wait(left, caller)
+            if caller is not None:
+                caller.check()
         return True
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, CancelledError):
         for execution in executions:
             execution.cancellation.cancel("the wait for the execution was interrupted")
         raise
     finally:
         for execution in executions:
-            execution._watchers.remove(wakeups)
+            execution._watchers.remove(bell)
 
 
 def stop(executions: Iterable[Execution], reason: str) -> None:

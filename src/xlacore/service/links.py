@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, Protocol
 
+from xlacore._ext.native import Cancellation
 from xlacore.errors import CancelledError, FailedPreconditionError, InvalidArgumentError
 from xlacore.hlo.environment import Collective, RunEnvironment
 from xlacore.hlo.ir import HloModule
 from xlacore.hlo.values import from_leaves, leaves_of
 from xlacore.literal import Array, array_type
-from xlacore.service.queues import Item, Poll, Queues
+from xlacore.service.queues import Item, Queues
 from xlacore.service.rendezvous import Rendezvous
 from xlacore.shape import Shape
 
@@ -20,7 +21,9 @@ from xlacore.shape import Shape
 class Peers(Protocol):
     """The other replicas of one execution."""
 
-    def meet(self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None, poll: Poll) -> Any: ...
+    def meet(
+        self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None, cancellation: Cancellation
+    ) -> Any: ...
 
     def leave(self, replica_id: int, error: BaseException | None) -> None: ...
 
@@ -52,21 +55,35 @@ class Links:
     def queued_bytes(self) -> int:
         return self.infeeds.nbytes + self.outfeeds.nbytes + self.channels.nbytes
 
-    def environments(self, module: HloModule, device: int, seed: int, poll: Poll) -> list[ReplicaEnvironment]:
+    def environments(
+        self, module: HloModule, device: int, seed: int, cancellation: Cancellation
+    ) -> list[ReplicaEnvironment]:
         """One for each of `replica_ids`. Call it in the order in which executions start, and enter every one."""
         peers: Peers = Rendezvous() if self._job is None else self._job.start(module)
-        return [ReplicaEnvironment(self, peers, device, replica_id, seed, poll) for replica_id in self.replica_ids]
+        return [
+            ReplicaEnvironment(self, peers, device, replica_id, seed, cancellation) for replica_id in self.replica_ids
+        ]
+
+    def check_can_run_in_background(self, module: HloModule) -> None:
+        """Raises if the program cannot run on a thread of its own while its caller goes on."""
+        if self._job is not None:
+            self._job.check_can_run_in_background(module)
 
     def new_channel_id(self) -> int:
         return next(self._channel_ids)
 
-    def to_infeed(self, device: int, replica_id: int, value: Any, poll: Poll | None = None) -> None:
+    def to_infeed(self, device: int, replica_id: int, value: Any, cancellation: Cancellation | None = None) -> None:
         """Queues arrays in native byte order, or tuples of them, that nothing else will change."""
         self._check_replica(replica_id)
-        self.infeeds.get(device, replica_id).put(Item(Shape.of(value).row_major(), value, device), poll)
+        self.infeeds.get(device, replica_id).put(Item(Shape.of(value).row_major(), value, device), cancellation)
 
     def from_outfeed(
-        self, device: int, replica_id: int, shape: Shape, timeout: float | None = None, poll: Poll | None = None
+        self,
+        device: int,
+        replica_id: int,
+        shape: Shape,
+        timeout: float | None = None,
+        cancellation: Cancellation | None = None,
     ) -> Any:
         """The oldest value, row-major. Asking with a wrong shape leaves it queued."""
 
@@ -75,7 +92,7 @@ class Links:
                 raise InvalidArgumentError(f"the next value in the outfeed is {item.shape}; {shape} was asked for")
 
         self._check_replica(replica_id)
-        return self.outfeeds.get(device, replica_id).take(poll, timeout, check).value
+        return self.outfeeds.get(device, replica_id).take(cancellation, timeout, check).value
 
     def reset(self, device: int) -> None:
         """Empties a device's feeds, and takes back what it sent. Stop its executions first."""
@@ -95,7 +112,9 @@ class Links:
 class ReplicaEnvironment(RunEnvironment):
     """One replica of one execution."""
 
-    def __init__(self, links: Links, peers: Peers, device: int, replica_id: int, seed: int, poll: Poll) -> None:
+    def __init__(
+        self, links: Links, peers: Peers, device: int, replica_id: int, seed: int, cancellation: Cancellation
+    ) -> None:
         super().__init__(seed)
         self.platform = links.platform
         self.replica_id = replica_id
@@ -103,13 +122,13 @@ class ReplicaEnvironment(RunEnvironment):
         self._links = links
         self._peers = peers
         self._device = device
-        self._poll = poll
+        self._cancellation = cancellation
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._peers.leave(self.replica_id, error)
 
     def poll(self) -> None:
-        self._poll()
+        self._cancellation.check()
 
     def infeed(self, shape: Shape) -> Any:
         return self._take("infeed", self._links.infeeds, self._device, shape)
@@ -124,18 +143,19 @@ class ReplicaEnvironment(RunEnvironment):
         return self._take("recv", self._links.channels, channel_id, shape)
 
     def collective(self, collective: Collective) -> Any:
-        self._poll()
-        return self._peers.meet(self.replica_id, collective, self.destinations, self._poll)
+        self._cancellation.check()
+        return self._peers.meet(self.replica_id, collective, self.destinations, self._cancellation)
 
     def _put(self, queues: Queues, number: int, shape: Shape, value: Any) -> None:
-        self._poll()
+        self._cancellation.check()
         copies = map(_copy, leaves_of(value), shape.leaves())
-        queues.get(number, self.replica_id).put(Item(shape, from_leaves(shape, copies), self._device), self._poll)
+        item = Item(shape, from_leaves(shape, copies), self._device)
+        queues.get(number, self.replica_id).put(item, self._cancellation)
 
     def _take(self, opcode: str, queues: Queues, number: int, shape: Shape) -> Any:
-        self._poll()
+        self._cancellation.check()
         queue = queues.get(number, self.replica_id)
-        item = queue.take(self._poll)
+        item = queue.take(self._cancellation)
         if item.shape != shape:
             raise InvalidArgumentError(f"{opcode}: the program expects {shape}, but {queue.name} gave {item.shape}")
         return item.value

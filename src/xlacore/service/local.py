@@ -144,6 +144,7 @@ class LocalService(ServiceInterface):
 
     def execute_async(self, request: ExecutionRequest) -> ExecutionHandle:
         execution = self._prepare_request(request, borrow=False)
+        self.links.check_can_run_in_background(execution.program.module)
         handle = self._executions.add(execution.program.signature.result, request.device, (execution, request.profile))
         execution.start()
         return handle
@@ -152,7 +153,7 @@ class LocalService(ServiceInterface):
         self, handle: ExecutionHandle, profile: ExecutionProfile | None, timeout: float | None
     ) -> GlobalData:
         execution, first_profile = self._executions.contents(handle)
-        if not execution.wait(timeout):
+        if not execution.wait(timeout, self.caller_cancellation()):
             raise DeadlineExceededError(f"{execution.program.module.name} was still running after {timeout} s")
         self._executions.release(handle)
         data = self.result_data(execution, first_profile)
@@ -283,16 +284,23 @@ class LocalService(ServiceInterface):
         self.device_handle(device)
         literal = as_literal(literal)
         owned = self._copy(literal, Shape.of(literal).row_major())
-        self.links.to_infeed(device, self._or_first(replica_id), owned, self.poll)
+        self.links.to_infeed(device, self._or_first(replica_id), owned, self.caller_cancellation())
 
     def transfer_from_outfeed(self, shape: Shape, replica_id: int | None, device: int, timeout: float | None) -> Any:
         self.device_handle(device)
-        value = self.links.from_outfeed(device, self._or_first(replica_id), shape, timeout, self.poll)
+        replica_id = self._or_first(replica_id)
+        value = self.links.from_outfeed(device, replica_id, shape, timeout, self.caller_cancellation())
         return value if shape.is_row_major else self._copy(value, shape)
 
     def poll(self) -> None:
-        """Raises when a caller who is waiting for a feed or a compile has to give up."""
+        """Raises when a caller who is waiting for a compile has to give up."""
         self.handles.check_open()
+        if cancellation := self.caller_cancellation():
+            cancellation.check()
+
+    def caller_cancellation(self) -> Cancellation | None:
+        """What ends the present call's wait, if its caller can go away as a remote one can."""
+        return None
 
     def create_channel_handle(self) -> ChannelHandle:
         self.handles.check_open()

@@ -22,11 +22,11 @@ except ImportError as error:
     raise UnavailableError(f"replicas over MPI need mpi4py: pip install 'xlacore[mpi]' ({error})") from error
 
 from xlacore._ext.monitor import Monitor
+from xlacore._ext.native import Cancellation
 from xlacore.hlo.environment import Collective
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops.collectives import COLLECTIVES, Groups, groups_of
 from xlacore.service.mpi_group import Group
-from xlacore.service.queues import Poll
 
 # What a rank says at a roll call when it has not come for a collective. A collective's signature is below these.
 _FINISHED, _EXITED, _SPLITTING = (1 << 32) + 0, (1 << 32) + 1, (1 << 32) + 2
@@ -68,14 +68,26 @@ class MpiJob:
         self._plans: weakref.WeakKeyDictionary[HloComputation, _Plan] = weakref.WeakKeyDictionary()
 
     def start(self, module: HloModule) -> MpiPeers:
-        plan = self._plans.get(module.entry)
-        if plan is None:
-            plan = self._plans[module.entry] = _Plan(module, self.size)
+        plan = self._plan(module)
         peers = MpiPeers(self, plan)
         if plan.partitions:
             with self.turn_ended:
                 self.turns.append(peers)
         return peers
+
+    def check_can_run_in_background(self, module: HloModule) -> None:
+        """Taking turns keeps our own calls of MPI apart, but not ours from those that the user makes meanwhile."""
+        if self._plan(module).partitions and MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+            raise FailedPreconditionError(
+                "execute_async: collectives on another thread need MPI at the thread level 'multiple', and it is at "
+                "'serialized'; use execute, or initialise MPI with mpi4py.rc.thread_level = 'multiple'"
+            )
+
+    def _plan(self, module: HloModule) -> _Plan:
+        plan = self._plans.get(module.entry)
+        if plan is None:
+            plan = self._plans[module.entry] = _Plan(module, self.size)
+        return plan
 
     def abort(self, error: BaseException) -> NoReturn:
         """Ends every rank. The others cannot be told in any other way while they wait in a collective."""
@@ -112,14 +124,16 @@ class MpiPeers:
         self._plan = plan
         self._has_turn = False
 
-    def meet(self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None, poll: Poll) -> Any:
+    def meet(
+        self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None, cancellation: Cancellation
+    ) -> Any:
         if not self._has_turn:
-            self._take_turn(poll)
+            self._take_turn(cancellation)
         group = self._job.groups[collective.groups]
         signature = self._plan.signature(collective.instruction)
         operands = collective.operands if group.fits_roll_call(collective.operands) else ()
         group.begin_roll_call(signature, operands)
-        _check_agreement(group.end_roll_call(poll), signature, collective.group, collective.instruction.opcode)
+        _check_agreement(group.end_roll_call(cancellation), signature, collective.group, collective.instruction.opcode)
         if operands:
             return collective.combine(group.operands_from_roll_call(operands))[group.rank]
         return group.run(collective, destinations)
@@ -139,15 +153,15 @@ class MpiPeers:
             job.turns.remove(self)
             job.turn_ended.notify_all()
 
-    def _take_turn(self, poll: Poll | None) -> None:
+    def _take_turn(self, cancellation: Cancellation | None) -> None:
         job = self._job
         with job.turn_ended:
-            job.turn_ended.wait_until(lambda: job.turns[0] is self, poll)
+            job.turn_ended.wait_until(lambda: job.turns[0] is self, cancellation)
         self._has_turn = True
         for partition in self._plan.partitions:
             if partition not in job.groups:
                 job.world.begin_roll_call(_SPLITTING)
-                _check_agreement(job.world.end_roll_call(poll), _SPLITTING, range(job.size), "replica_groups")
+                _check_agreement(job.world.end_roll_call(cancellation), _SPLITTING, range(job.size), "replica_groups")
                 (own,) = (group for group in partition if job.rank in group)
                 job.groups[partition] = Group(job.world.communicator.Split(own[0], own.index(job.rank)))
 

@@ -9,19 +9,20 @@ from __future__ import annotations
 import itertools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
+from xlacore._ext.native import Cancellation
 from xlacore.hlo.environment import Collective
 from xlacore.literal import Array
-from xlacore.service.queues import Poll
 
 _ROLL_CALL_BYTES = 512  # A word of eight bytes, and room for small operands.
 _GATHERED_BYTES = 128 << 10  # Up to this, one step in which every rank gets all operands beats two steps.
 _SEGMENT_BYTES = 1 << 20  # What a rank folds in one round: small enough to be still in cache when it is sent on.
+_MESSAGE_BYTES = 1 << 30  # The most that one call moves. Before MPI 4, counts and offsets are 32-bit integers.
 _SPIN_SECONDS = 0.002
 _LONGEST_SLEEP = 0.005
 
@@ -49,7 +50,7 @@ class Group:
             place[...] = operand
         self._request = self.communicator.Iallgather(self._said, self._heard)
 
-    def end_roll_call(self, poll: Poll | None) -> list[int]:
+    def end_roll_call(self, cancellation: Cancellation | None) -> list[int]:
         """Every rank's word."""
         start = time.monotonic()
         while not self._request.Test():
@@ -58,8 +59,8 @@ class Group:
                 os.sched_yield()
             else:
                 time.sleep(min(waited / 32, _LONGEST_SLEEP))
-                if poll is not None:
-                    poll()
+                if cancellation is not None:
+                    cancellation.check()
         words: list[int] = self._words.tolist()
         return words
 
@@ -80,7 +81,7 @@ class Group:
                 pieces = self._all_to_all(operand, instruction["split_dimension"])
                 np.concatenate(pieces, instruction["concat_dimension"], out=result)
             case "all-gather" if instruction["dimension"] == 0:
-                _finish(self.communicator.Iallgather(_bytes(operand), _bytes(result)))
+                self._all_gather_into(operand, result)
             case "all-gather":
                 np.concatenate(self._all_gather(operand), instruction["dimension"], out=result)
             case "collective-permute":
@@ -88,15 +89,22 @@ class Group:
             case "collective-broadcast" if self.size > 1:
                 if self.rank == 0:
                     result[...] = operand
-                _finish(self.communicator.Ibcast(_bytes(result)))
+                for part in _parts(result):
+                    _finish(self.communicator.Ibcast(part))
             case _:
                 return collective.combine([collective.operands])[0]
         return tuple(results) if instruction.shape.is_tuple else result
 
     def _all_gather(self, operand: Array) -> list[Array]:
         gathered = np.empty((self.size, *operand.shape), operand.dtype)
-        _finish(self.communicator.Iallgather(_bytes(operand), _bytes(gathered)))
+        self._all_gather_into(operand, gathered)
         return list(gathered)
+
+    def _all_gather_into(self, operand: Array, gathered: Array) -> None:
+        if gathered.nbytes <= _MESSAGE_BYTES:
+            _finish(self.communicator.Iallgather(_bytes(operand), _bytes(gathered)))
+        else:
+            self._exchange(enumerate([_bytes(operand)] * self.size), enumerate(gathered.reshape(self.size, -1)))
 
     def _all_to_all(self, operand: Array, dimension: int) -> list[Array]:
         split = (
@@ -107,15 +115,23 @@ class Group:
         )
         pieces = np.moveaxis(operand.reshape(split), dimension, 0)
         received = np.empty(pieces.shape, pieces.dtype)
-        _finish(self.communicator.Ialltoall(_bytes(pieces), _bytes(received)))
+        if received.nbytes <= _MESSAGE_BYTES:
+            _finish(self.communicator.Ialltoall(_bytes(pieces), _bytes(received)))
+        else:
+            self._exchange(enumerate(pieces), enumerate(received))
         return list(received)
 
     def _permute(self, operand: Array, result: Array, pairs: Sequence[Sequence[int]]) -> None:
-        sends = [self.communicator.Isend(_bytes(operand), target) for source, target in pairs if source == self.rank]
-        receives = [self.communicator.Irecv(_bytes(result), source) for source, target in pairs if target == self.rank]
+        receives = [(source, result) for source, target in pairs if target == self.rank]
         if not receives:
             result[...] = 0
-        for request in receives + sends:
+        self._exchange([(target, operand) for source, target in pairs if source == self.rank], receives)
+
+    def _exchange(self, sends: Iterable[tuple[int, Array]], receives: Iterable[tuple[int, Array]]) -> None:
+        """Moves arrays of any size to and from ranks. Messages between two ranks keep their order."""
+        requests = [self.communicator.Irecv(part, rank) for rank, array in receives for part in _parts(array)]
+        requests += [self.communicator.Isend(part, rank) for rank, array in sends for part in _parts(array)]
+        for request in requests:
             _finish(request)
 
     def _all_reduce(self, operands: Sequence[Array], results: Sequence[Array], fold: Callable[..., Any]) -> None:
@@ -164,6 +180,12 @@ def _finish(request: Any) -> None:
 def _bytes(array: Array) -> Array:
     """The elements in row-major order: a view, if they already lie so."""
     return np.ravel(array).view(np.uint8)
+
+
+def _parts(array: Array) -> list[Array]:
+    """Its bytes, in as many messages as they need."""
+    whole = _bytes(array)
+    return [whole[start : start + _MESSAGE_BYTES] for start in range(0, whole.size, _MESSAGE_BYTES)]
 
 
 def _carve(memory: Array, like: Sequence[Array]) -> list[Array]:

@@ -9,12 +9,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xlacore._ext.monitor import Monitor
+from xlacore._ext.native import Cancellation
 from xlacore.errors import DeadlineExceededError, XlaError
 from xlacore.forking import renew_after_fork
 from xlacore.limits import MAX_QUEUED_BYTES, MAX_QUEUED_VALUES
 from xlacore.shape import Shape
-
-Poll = Callable[[], None]  # Raises when the waiter has to give up.
 
 
 class Item(NamedTuple):
@@ -24,7 +23,10 @@ class Item(NamedTuple):
 
 
 class Queue:
-    """First in, first out. An empty queue takes a value of any size; a full one holds its producer back."""
+    """First in, first out. An empty queue takes a value of any size; a full one holds its producer back.
+
+    Waiters wake one after another, since a value serves only one of what may be hundreds.
+    """
 
     def __init__(self, name: str, occupied: set[Queue]) -> None:
         self.name = name
@@ -34,39 +36,42 @@ class Queue:
         self._changed = Monitor()
         self._error: XlaError | None = None
 
-    def put(self, item: Item, poll: Poll | None) -> None:
+    def put(self, item: Item, cancellation: Cancellation | None) -> None:
         def has_room() -> bool:
-            self._check_open()
             fits = len(self._items) < MAX_QUEUED_VALUES and self.nbytes + item.shape.nbytes <= MAX_QUEUED_BYTES
             return fits or not self._items
 
         with self._changed:
-            self._changed.wait_until(has_room, poll)
-            self._items.append(item)
-            self._account(item.shape.nbytes)
+            try:
+                self._wait(has_room, cancellation)
+                self._items.append(item)
+                self._account(item.shape.nbytes)
+            finally:
+                self._changed.notify_one()
 
     def take(
-        self, poll: Poll | None, timeout: float | None = None, check: Callable[[Item], None] | None = None
+        self,
+        cancellation: Cancellation | None,
+        timeout: float | None = None,
+        check: Callable[[Item], None] | None = None,
     ) -> Item:
         """The oldest item, which stays queued if `check` raises."""
-
-        def has_item() -> bool:
-            self._check_open()
-            return bool(self._items)
-
         with self._changed:
-            if not self._changed.wait_until(has_item, poll, timeout):
-                raise DeadlineExceededError(f"nothing came to {self.name} within {timeout} s")
-            if check is not None:
-                check(self._items[0])
-            item = self._items.popleft()
-            self._account(-item.shape.nbytes)
-            return item
+            try:
+                self._wait(lambda: bool(self._items), cancellation, timeout)
+                if check is not None:
+                    check(self._items[0])
+                item = self._items.popleft()
+                self._account(-item.shape.nbytes)
+                return item
+            finally:
+                self._changed.notify_one()
 
     def discard(self, device: int) -> None:
         with self._changed:
             self._items = deque(item for item in self._items if item.device != device)
             self._account(sum(item.shape.nbytes for item in self._items) - self.nbytes)
+            self._changed.notify_one()
 
     def close(self, error: XlaError) -> None:
         """Empties it, and fails all present and later waits."""
@@ -74,15 +79,17 @@ class Queue:
             self._error = error
             self._items.clear()
             self._account(-self.nbytes)
+            self._changed.notify_all()
 
-    def _check_open(self) -> None:
+    def _wait(self, ready: Callable[[], bool], cancellation: Cancellation | None, timeout: float | None = None) -> None:
+        if not self._changed.wait_until(lambda: self._error is not None or ready(), cancellation, timeout):
+            raise DeadlineExceededError(f"nothing came to {self.name} within {timeout} s")
         if self._error is not None:
             raise type(self._error)(f"{self.name}: {self._error}")
 
     def _account(self, change: int) -> None:
         self.nbytes += change
         (self._occupied.add if self._items else self._occupied.discard)(self)
-        self._changed.notify_all()
 
 
 class Queues:
@@ -90,6 +97,7 @@ class Queues:
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
+        self._error: XlaError | None = None
         self.after_fork()
         renew_after_fork(self)
 
@@ -105,6 +113,8 @@ class Queues:
             if queue is None:
                 name = f"{self._kind} {number}, replica {replica_id}"
                 queue = self._queues[number, replica_id] = Queue(name, self._occupied)
+                if self._error is not None:
+                    queue.close(self._error)
             return queue
 
     @property
@@ -117,8 +127,10 @@ class Queues:
             queue.discard(device)
 
     def close(self, error: XlaError, number: int | None = None) -> None:
-        """Ends the queues of one number, or all. Later users get new ones."""
+        """Ends the queues of one number, whose later users get new ones; or all, for good."""
         with self._lock:
+            if number is None:
+                self._error = error
             for key, queue in list(self._queues.items()):
                 if number in (None, key[0]):
                     del self._queues[key]

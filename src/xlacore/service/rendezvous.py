@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from xlacore._ext.monitor import Monitor
+from xlacore._ext.native import Cancellation
 from xlacore.errors import CancelledError, FailedPreconditionError
 from xlacore.hlo.environment import Collective
 from xlacore.hlo.values import from_leaves
-from xlacore.service.queues import Poll
 
 _SHARED_BYTES = 512 << 10  # From this size, an all-reduce repays waking every replica to do a part of it.
 _BLOCK_BYTES = 256 << 10  # What is folded at a time, so that it is copied to the others from the cache.
@@ -68,12 +68,14 @@ class Rendezvous:
         self._waiting: dict[int, _Meeting] = {}  # By replica, while its group is incomplete.
         self._gone: dict[int, bool] = {}  # Replica to whether it failed.
 
-    def meet(self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None, poll: Poll) -> Any:
+    def meet(
+        self, replica_id: int, collective: Collective, destinations: Sequence[Any] | None, cancellation: Cancellation
+    ) -> Any:
         with self._changed:
             meeting = self._join(replica_id, collective, destinations)
         try:
             with self._changed:
-                self._changed.wait_until(lambda: self._is_complete(meeting), poll)
+                self._changed.wait_until(lambda: self._is_complete(meeting), cancellation)
             if replica_id in meeting.working:
                 meeting.work(replica_id, collective)
         except BaseException:
