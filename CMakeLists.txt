@@ -37,7 +37,7 @@ function(add_kernels width)
                          $<$<C_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000>)
 endfunction()
 
-foreach(name IN ITEMS monitor interrupts pool memory boxes layout copying handles transfer dlpack native call library)
+foreach(name IN ITEMS monitor interrupts pool memory boxes layout copying handles transfer dlpack native call library pivots)
   add_extension(${name} ${name})
 endforeach()
 add_kernels(16)

@@ -13,14 +13,13 @@ from xlacore.shape import Shape
 # Beyond this many rows or columns, the library has threads of its own at work.
 _SERIAL_SIZE = 64
 _CALL_CYCLES = 2000
-_CALLER = "xlacore.call_routine"
 
 
 def emit_lapack(kernel: Kernel) -> None:
     hero, call = kernel.hero, Call.of(kernel.hero)
     shapes = {True: hero.shape.elements, False: tuple([operand.shape for operand in hero.operands])}
     caller, routine, table_size = linkage(call.routine)
-    kernel.function.module.imports |= {_CALLER: caller, f"xlacore.{call.routine}": routine}
+    kernel.function.module.imports |= {f"xlacore.call_{call.routine}": caller, f"xlacore.{call.routine}": routine}
     batch, *sides = shapes[False][0].dimensions
     work_bytes = sum(x.nbytes for x in call.arguments if isinstance(x, Shape))
     is_small = max(sides) <= _SERIAL_SIZE and work_bytes < STACK_BYTES // 2
@@ -43,4 +42,6 @@ def emit_lapack(kernel: Kernel) -> None:
                 table.append((function.stack if is_small else kernel.temporary)(U8, argument.nbytes))
             else:
                 table.append(function.table(f".fortran.{argument.tobytes().hex()}", argument.view("u1"), U8))
-        function.call(_CALLER, words(function, table + [function.null()] * (table_size - len(table))))
+        function.call(
+            f"xlacore.call_{call.routine}", words(function, table + [function.null()] * (table_size - len(table)))
+        )

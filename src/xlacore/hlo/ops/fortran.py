@@ -76,9 +76,9 @@ class Linkage(NamedTuple):
 
 def linkage(routine: str) -> Linkage:
     _, address = _exported(routine)
-    from xlacore._ext import library  # Only once SciPy's library is loaded.
+    from xlacore._ext import library, pivots  # Only once SciPy's library is loaded.
 
-    return Linkage(library.CALLER_ADDRESS, address, library.CALL_WORDS)
+    return Linkage(pivots.CALLER_ADDRESSES.get(routine, library.CALLER_ADDRESS), address, library.CALL_WORDS)
 
 
 def _evaluate(_: object, instruction: Instruction, operands: Sequence[Array]) -> tuple[Array, ...]:

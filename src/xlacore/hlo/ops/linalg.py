@@ -10,7 +10,7 @@ import numpy as np
 from xlacore.element_type import S32
 from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.ir import Instruction
-from xlacore.hlo.ops.arithmetic import Array, convert
+from xlacore.hlo.ops.arithmetic import Array, convert, divide, widen
 from xlacore.hlo.ops.attributes import BOOL, STRING
 from xlacore.hlo.ops.movement import flatten_groups
 from xlacore.hlo.ops.rules import INEXACT, require, require_array, require_choice, require_same_type, variadic_value
@@ -92,7 +92,7 @@ def _triangular_solve(
         a, x = a[:, ::-1, ::-1], x[:, ::-1]
     for j in range(a.shape[1]):
         if not unit_diagonal:
-            x[:, j] /= a[:, j, j, None]
+            x[:, j] = divide(x[:, j], a[:, j, j, None])
         x[:, j + 1 :] -= a[:, j + 1 :, j, None] * x[:, j, None]
     return [b]
 
@@ -103,7 +103,7 @@ def _lu(a: Array) -> list[Array]:
         sizes = np.abs(a[:, j:, j].real) + np.abs(a[:, j:, j].imag)
         pivots[:, j] = j + np.where(np.isnan(sizes), np.inf, sizes).argmax(axis=1)
         a[batch, j], a[batch, pivots[:, j]] = a[batch, pivots[:, j]], a[batch, j]
-        a[:, j + 1 :, j] /= np.where(a[:, j, j, None] == 0, 1, a[:, j, j, None])
+        a[:, j + 1 :, j] = divide(a[:, j + 1 :, j], np.where(a[:, j, j, None] == 0, 1, a[:, j, j, None]))
         a[:, j + 1 :, j + 1 :] -= a[:, j + 1 :, j, None] * a[:, j, None, j + 1 :]
     return [a, pivots]
 
@@ -117,12 +117,13 @@ def _reflect(block: Array, below: Array, tau: Array) -> None:
 def _qr(a: Array) -> list[Array]:
     taus = np.zeros((len(a), min(a.shape[1:])), a.dtype)
     for j in range(taus.shape[1]):
-        alpha, below = a[:, j, j].copy(), a[:, j + 1 :, j]
+        x = widen(a[:, j:, j])  # So that neither a subnormal nor a huge column is special.
+        alpha, below = x[:, 0], x[:, 1:]
         done = (below == 0).all(axis=1) & (alpha.imag == 0)
-        beta = np.where(done, alpha, -np.copysign(np.hypot.reduce(np.abs(a[:, j:, j]), axis=1), alpha.real))
+        beta = np.where(done, alpha, -np.copysign(np.hypot.reduce(np.abs(x), axis=1), alpha.real))
         taus[:, j], a[:, j, j] = np.where(done, 0, (beta - alpha) / beta), beta
-        below /= np.where(done, 1, alpha - beta)[:, None]
-        _reflect(a[:, j:, j + 1 :], below, taus[:, j].conj())
+        a[:, j + 1 :, j] = below / np.where(done, 1, alpha - beta)[:, None]
+        _reflect(a[:, j:, j + 1 :], a[:, j + 1 :, j], taus[:, j].conj())
     return [a, taus]
 
 

@@ -112,6 +112,10 @@ def _reflect(x: Term, vectors: Term, taus: Term, *, inverse: bool) -> Term:
     return x - product(vectors, weights)
 
 
+def _squared_size(x: Term) -> Term:
+    return real(x * conjugate(x))
+
+
 def _qr_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
     row, column = numbers(panel, ROWS), numbers(panel, COLUMNS)
 
@@ -120,13 +124,14 @@ def _qr_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
         alpha, sizes = take(x, ROWS, top + j, 1), (row > top + j).select(abs(x), 0)
         largest = reduce_by(sizes, "maximum", 0, [ROWS])
         done = (largest == 0) & (alpha.apply("imag") == 0)
-        scale = largest.apply("maximum", abs(alpha))  # Keeps the squares from overflowing.
-        squares = (abs(alpha) / scale).apply("square") + reduce_by((sizes / scale).apply("square"), "add", 0, [ROWS])
-        length = scale * squares.apply("sqrt")
+        # The reflector comes from the scaled column, whose length neither overflows nor has a subnormal's few digits.
+        scale = largest.apply("maximum", abs(alpha))
+        scaled, first = divided_by_real(x, scale), divided_by_real(alpha, scale)
+        length = reduce_by((row >= top + j).select(_squared_size(scaled), 0), "add", 0, [ROWS]).apply("sqrt")
         signed_length = (real(alpha).bitcast(length.element_type.signed) < 0).select(length, -length)
-        beta = signed_length.astype(x.element_type)
-        tau = done.select(0, divided_by_real(beta - alpha, signed_length))[:, 0]
-        x = done.select(x, (row > top + j).select(x / (alpha - beta), (row == top + j).select(beta, x)))
+        gap, beta = first - signed_length.astype(x.element_type), (signed_length * scale).astype(x.element_type)
+        tau = done.select(0, divided_by_real(-gap, signed_length))[:, 0]
+        x = done.select(x, (row > top + j).select(scaled / gap, (row == top + j).select(beta, x)))
         reflected = _reflect(panel, _reflectors(x, top + j), tau, inverse=True)
         return [(column > j).select(reflected, (column == j).select(x, panel)), put(taus, 1, j, tau)]
 

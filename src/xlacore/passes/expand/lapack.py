@@ -48,6 +48,11 @@ def _finite_or_zero(a: Term) -> tuple[Term, Term]:
     return is_finite.select(a, 0), is_finite[:, 0, 0]
 
 
+def _with_original(a: Term) -> list[Term]:
+    """The matrix to overwrite, and the same to read, from which `_ext.pivots` may start again."""
+    return [transposed(a)] * 2
+
+
 def _cholesky(a: Term, lower: bool) -> list[Term]:
     n = size_of(a, ROWS)
     factor, info = _call("potrf", f"{'U' if lower else 'L'} {n} @0 {n} @1", [a], _INFO)
@@ -68,14 +73,14 @@ def _triangular_solve(
 
 def _lu(a: Term) -> list[Term]:
     _, m, n = a.shape.dimensions
-    factors, pivots, _ = _call("getrf", f"{m} {n} @0 {m} @1 @2", [transposed(a)], (S32, [min(m, n)]), _INFO)
+    factors, pivots, _ = _call("getrf", f"{m} {n} @0 {m} @1 @2 &1", _with_original(a), (S32, [min(m, n)]), _INFO)
     return [transposed(factors), pivots - 1]
 
 
 def _qr(a: Term) -> list[Term]:
     (_, m, n), own = a.shape.dimensions, a.element_type
-    arguments = f"{m} {n} @0 {m} @1 {_work(own, blocked_work(n))} @2"
-    factors, taus, _ = _call("geqrf", arguments, [transposed(a)], (own, [min(m, n)]), _INFO)
+    arguments = f"{m} {n} @0 {m} @1 {_work(own, blocked_work(n))} @2 &1"
+    factors, taus, _ = _call("geqrf", arguments, _with_original(a), (own, [min(m, n)]), _INFO)
     return [transposed(factors), taus]
 
 

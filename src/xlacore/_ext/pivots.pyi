@@ -1,0 +1,1 @@
+CALLER_ADDRESSES: dict[str, int]
