@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ import numpy as np
 from xlacore.hlo import compose
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import Instruction
+from xlacore.hlo.scalar_functions import is_elementwise
 
 # Larger results are cheaper to compute in a kernel than to hold.
 FOLDED_ELEMENTS = 64
+# Of a callee, which may run once for each element. That then takes about as long as compiling a kernel.
+_FOLDED_INSTRUCTIONS = 64
 
 
 def splat_value(instruction: Instruction) -> Any:
@@ -34,6 +38,13 @@ def _value(evaluator: Evaluator, instruction: Instruction) -> Any:
     return np.asarray(instruction.definition.evaluate(evaluator, instruction, operands))
 
 
+def _is_quick(instruction: Instruction) -> bool:
+    """With small operands and a small result, only a window or a callee can make the work large."""
+    if math.prod(instruction.attributes.get("window_dimensions", ())) > FOLDED_ELEMENTS:
+        return False
+    return all(is_elementwise(c) and len(c.instructions) <= _FOLDED_INSTRUCTIONS for c in instruction.called)
+
+
 def fold(instruction: Instruction) -> Instruction | None:
     """A constant for a small instruction over constants. One value throughout is a broadcast scalar."""
     shape, operands = instruction.shape, instruction.operands
@@ -50,4 +61,4 @@ def fold(instruction: Instruction) -> Instruction | None:
     for operand in operands:
         if not _is_known(operand) or (operand.shape.size > FOLDED_ELEMENTS and instruction.opcode != "slice"):
             return None
-    return compose.constant(_value(Evaluator(), instruction))
+    return compose.constant(_value(Evaluator(), instruction)) if _is_quick(instruction) else None
