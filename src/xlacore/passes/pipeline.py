@@ -57,7 +57,7 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
     yield "activations", _everywhere(compare_after_maximum)
     if module.config.replica_count > 1:
         yield "combine-all-reduces", _everywhere(combine_all_reduces)
-    yield "algorithms", _everywhere(functools.partial(choose_algorithms, selects_directly=policy.selects_directly))
+    yield "algorithms", _everywhere(lambda c: choose_algorithms(c, policy.selects_directly, module.config.fast_math))
     if module.config.fast_math:
         yield "regroup", _each_instruction(regroup_in_order)
     yield "block-reductions", _each_instruction(lambda i: split_reduction(i, policy.block_terms))

@@ -55,6 +55,8 @@ def test_scans(rng, sizes, axis, options):
         ((500,), (500,), {"padding": [(500, -1)]}),
         ((3, 999), (1, 23), {"padding": "SAME", "reducer": "affine"}),
         ((999,), (32,), {"reducer": "add3"}),
+        ((3, 404), (1, 400), {"reducer": "affine"}),
+        ((5,), (400,), {"padding": "SAME", "reducer": "add3"}),
         ((2, 999), (2, 3), {"padding": [(1, 0), (3, 2)], "strides": (1, 2), "gaps": (1, 2)}),
         ((3, 999), (2, 50), {"strides": (1, 11), "padding": "SAME", "reducer": "affine"}),
         ((3, 999), (1, 10), {"strides": (1, 10), "dtype": ElementType.F16}),

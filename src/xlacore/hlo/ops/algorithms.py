@@ -13,7 +13,7 @@ from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, total_order_key
 from xlacore.hlo.ops.attributes import COMPUTATION, FLAG, INT
-from xlacore.hlo.ops.reduction import checked_inputs
+from xlacore.hlo.ops.reduction import checked_inputs, scan_in_order
 from xlacore.hlo.ops.rules import bare_or_tuple, require, require_dimension, require_same_dimensions, variadic_value
 from xlacore.shape import Shape
 
@@ -24,19 +24,16 @@ if TYPE_CHECKING:
 def _infer_scan(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     inputs = checked_inputs(shapes, attributes)
     require_dimension(attributes["dimension"], inputs[0])
+    require(not (attributes["reverse"] and attributes["in_order"]), "a scan in order goes forward")
     return bare_or_tuple(inputs)
 
 
 def _evaluate_scan(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Array]) -> Any:
     count, dimension, reducer = len(operands) // 2, instruction["dimension"], instruction["to_apply"]
-    runs = [np.moveaxis(x, dimension, 0).copy() for x in operands[:count]]
-    initials, length = operands[count:], len(runs[0])
-    if length <= MAX_ORDERED_TERMS and not instruction["reverse"]:
-        for step in range(length):
-            initials = evaluator.map(reducer, [*initials, *(run[step, ...] for run in runs)])
-            for run, values in zip(runs, initials, strict=True):
-                run[step] = values
-        return variadic_value([np.moveaxis(run, 0, dimension) for run in runs])
+    inputs, initials, length = operands[:count], operands[count:], operands[0].shape[dimension]
+    if instruction["in_order"] or (length <= MAX_ORDERED_TERMS and not instruction["reverse"]):
+        return variadic_value(scan_in_order(evaluator, reducer, inputs, initials, dimension))
+    runs = [np.moveaxis(x, dimension, 0).copy() for x in inputs]
     for level in range(max(length - 1, 0).bit_length()):
         early, late = np.s_[: -(1 << level)], np.s_[1 << level :]
         joined = evaluator.map(reducer, [run[part].copy() for part in (early, late) for run in runs])
@@ -83,12 +80,12 @@ def _sorting_cost(instruction: Instruction) -> Cost:
 DEFINITIONS = (
     # scan[*inputs, *inits]: element i combines the inits and elements 0..i, or, in reverse, elements i..last and the
     # inits. Terms keep their order but may be grouped in any way, and the inits may come in any number of times.
-    # A forward scan of up to 16 elements takes them one at a time.
+    # A forward scan of up to 16 elements takes them one at a time, as does any that is `in_order`.
     OpDefinition(
         "scan",
         _infer_scan,
         _evaluate_scan,
-        {"dimension": INT, "reverse": FLAG, "to_apply": COMPUTATION},
+        {"dimension": INT, "reverse": FLAG, "in_order": FLAG, "to_apply": COMPUTATION},
         cost=lambda i: computation_cost(i["to_apply"], i.operands[0].shape.size),
         internal=True,
     ),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xlacore.hlo.associativity import is_associative, keeps_initials, mapped_monoid
 from xlacore.hlo.cost import computation_cost, total_cost
 from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.extremes import finds_extreme
@@ -121,16 +122,37 @@ def _evaluate_reduce_window(evaluator: Evaluator, instruction: Instruction, oper
     initials, counts, terms = operands[count:], window.counts(operands[0].shape), math.prod(window.sizes)
     if 0 in counts:
         return _finish(initials, initials, counts)
-    combine = _combiner(evaluator, instruction["to_apply"], terms)
+    reducer, (along, direction) = instruction["to_apply"], window.cumulative(operands[0].shape)
     unfolded = [window.unfolded(x, initial) for x, initial in zip(operands[:count], initials, strict=True)]
     bases: Arrays = [base for base, _ in unfolded]
-    window = unfolded[0][1]
-    if terms <= MAX_ORDERED_TERMS:
-        totals = functools.reduce(combine, (_part(bases, *key, ...) for _, key in window.taps(counts)), initials)
-        return _finish(totals, initials, counts)
+    low, window = window.low, unfolded[0][1]
+    regroups = terms > MAX_ORDERED_TERMS and is_associative(reducer)
+    if terms > MAX_ORDERED_TERMS and direction and not regroups:
+        if direction > 0 and keeps_initials(reducer, initials):
+            before, start = (slice(None),) * along, min(low[along], terms - 1)
+            totals = scan_in_order(evaluator, reducer, _part(bases, *before, np.s_[start:]), initials, along)
+            return _finish(_part(totals, *before, np.s_[terms - 1 - start :: window.strides[along]]), initials, counts)
+        if mapped := mapped_monoid(reducer):
+            bases, reducer, regroups = evaluator.map(mapped[1], [*bases, *bases]), mapped[0], True
+    combine = _combiner(evaluator, reducer, terms)
+    if not regroups:
+        folded = functools.reduce(combine, (_part(bases, *key, ...) for _, key in window.taps(counts)), initials)
+        return _finish(folded, initials, counts)
     for dimension in reversed(range(len(counts))):
         bases = _slide(combine, bases, window, dimension, counts[dimension])
     return _finish(combine(initials, bases), initials, counts)
+
+
+def scan_in_order(
+    evaluator: Evaluator, reducer: HloComputation, inputs: Arrays, initials: Arrays, dimension: int
+) -> Arrays:
+    """The totals after each step along a dimension."""
+    runs, totals = [np.moveaxis(x, dimension, 0).copy() for x in inputs], initials
+    for step in range(len(runs[0])):
+        totals = evaluator.map(reducer, [*totals, *_part(runs, step, ...)])
+        for run, total in zip(runs, totals, strict=True):
+            run[step] = total
+    return [np.moveaxis(run, 0, dimension) for run in runs]
 
 
 def _slide(combine: _Combine, runs: Arrays, window: Window, dimension: int, count: int) -> Arrays:

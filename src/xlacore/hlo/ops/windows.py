@@ -49,6 +49,25 @@ class Window(NamedTuple):
             counts.append(max(room // stride + 1, 0))
         return tuple(counts)
 
+    def along(self, dimension: int) -> Window:
+        """The window that slides along one of its dimensions alone."""
+        fields = zip(self, (1, 1, 0, 0, 1, 1), strict=True)
+        return Window(*(tuple([n if d == dimension else idle for d, n in enumerate(field)]) for field, idle in fields))
+
+    def direction(self, base: Sequence[int], dimension: int) -> int:
+        """1 if every window reaches the start of the dimension, -1 if every one reaches its end, else 0."""
+        size, stride, low, _, base_dilation, dilation = (field[dimension] for field in self)
+        if size == 1 or base_dilation > 1 or dilation > 1:
+            return 0
+        if (self.counts(base)[dimension] - 1) * stride <= low:
+            return 1
+        return -1 if size - low >= base[dimension] else 0
+
+    def cumulative(self, base: Sequence[int]) -> tuple[int, int]:
+        """The one dimension that it slides along, and its `direction`, which is 0 unless the window is cumulative."""
+        dimension = next((d for d in range(len(base)) if self == self.along(d)), None)
+        return (0, 0) if dimension is None else (dimension, self.direction(base, dimension))
+
     def unfolded(self, x: Array, value: Array) -> tuple[Array, Window]:
         """The base with its padding and holes filled in, and the window to slide along that one's last dimensions.
 

@@ -8,7 +8,7 @@ from xlacore.passes.algorithms.windows import rewrite_window
 from xlacore.passes.rewrite import rewrite_instructions
 
 
-def choose_algorithms(computation: HloComputation, selects_directly: bool) -> HloComputation:
+def choose_algorithms(computation: HloComputation, selects_directly: bool, fast_math: bool) -> HloComputation:
     """Takes one lowered region. No topk is left, and no sort whose comparator orders keys."""
     if not any(i.opcode in ("reduce-window", "sort", "topk") for i in computation.instructions):
         return computation
@@ -31,7 +31,7 @@ def choose_algorithms(computation: HloComputation, selects_directly: bool) -> Hl
             read = [result for equal in results.values() for result in equal]
             positions = _positions_read(origin, read, users, computation.root)
             return rewrite_sort(instruction, results.keys(), positions, selects_directly)
-        return rewrite_window(instruction) if opcode == "reduce-window" else None
+        return rewrite_window(instruction, fast_math) if opcode == "reduce-window" else None
 
     return rewrite_instructions(computation, rule)
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from xlacore.element_type import F32, S32, S64
 from xlacore.hlo import compose
+from xlacore.hlo.associativity import commutes_with, is_associative, keeps_initials, mapped_monoid
 from xlacore.hlo.compose import arrays_of, pad_in_dim, variadic
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
-from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array
 from xlacore.hlo.ops.reduction import DILATED_WINDOW
 from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import identity, is_order_free, monoids, results_of
@@ -25,10 +26,12 @@ Arrays = Sequence[Instruction]  # One for each input.
 # A window is summed term by term up to this size, unless it covers each element more often than this.
 _MOST_TAPS = 256
 _LONGEST_STEP = 8
+_FEW_PLACES = 8  # So few windows, each on its own, cost no more than the scans would.
 _MOST_OVERLAP, _MOST_OVERLAP_ALONG_ONE = 16, 40
 
 
-def rewrite_window(instruction: Instruction) -> Instruction | None:
+def rewrite_window(instruction: Instruction, fast_math: bool) -> Instruction | None:
+    """Under `fast_math` any reducer is taken to be associative, with the initial values as its identity."""
     count, window, reducer = len(instruction.operands) // 2, Window.of(instruction.attributes), instruction["to_apply"]
     inputs, initials = instruction.operands[:count], instruction.operands[count:]
     if not is_elementwise(reducer):
@@ -40,14 +43,14 @@ def rewrite_window(instruction: Instruction) -> Instruction | None:
             return _repeated(x, initials[0], reducer, merged)
         if merged.base_dilations[-1] == 1:  # Gaps between the lanes of a vector are cheaper made once, in memory.
             direct = _reduce_window([x], initials, reducer, merged)
-            return rewrite_window(direct) or direct
+            return rewrite_window(direct, fast_math) or direct
     is_short = math.prod(window.sizes) <= MAX_ORDERED_TERMS
     if is_short and not _leaps(window):
         return _short_scan(inputs, initials, reducer, window)
     if count == 1 and opcodes and own.is_half and not is_short:
         wide = [compose.convert(operand, F32) for operand in instruction.operands]
         widened = _reduce_window(wide[:1], wide[1:], compose.binary_computation(opcodes[0], F32), window)
-        return compose.convert(rewrite_window(widened) or widened, own)
+        return compose.convert(rewrite_window(widened, fast_math) or widened, own)
     counts = window.counts(inputs[0].shape.dimensions)
     steps = zip(counts, window.sizes, window.strides, window.dilations, strict=True)
     if all(
@@ -56,20 +59,17 @@ def rewrite_window(instruction: Instruction) -> Instruction | None:
         return _disjoint(inputs, initials, reducer, window)
     if is_short or _suits_taps(window, inputs[0].shape.dimensions):
         return None
-    if _is_idempotent(reducer, initials):
+    if (fast_math and not opcodes) or _may_regroup(reducer, initials):
         return variadic(_Slider(reducer, initials).all_dimensions(inputs, window))
     if opcodes is None:
-        return None
+        return _cumulative_with_any_reducer(inputs, initials, reducer, window)
     # Padding counts, and the initial value comes in once more.
     neutral = [
         compose.scalar(identity(op, x.shape.element_type), x.shape.element_type)
         for op, x in zip(opcodes, inputs, strict=True)
     ]
-    zeros, ones = (0,) * len(counts), (1,) * len(counts)
     bases = [window_base(window, x, initial) for x, initial in zip(inputs, initials, strict=True)]
-    totals = _Slider(reducer, neutral).all_dimensions(
-        bases, window._replace(low=zeros, high=zeros, base_dilations=ones)
-    )
+    totals = _Slider(reducer, neutral).all_dimensions(bases, _over_base(window))
     return variadic(over_arrays(results_of(reducer), [*(compose.broadcast_to(x, counts) for x in initials), *totals]))
 
 
@@ -79,6 +79,29 @@ def window_base(window: Window, x: Instruction, value: Instruction) -> Instructi
     if not any([*window.low, *window.high, *interior]):
         return x
     return make("pad", x, value, low=window.low, high=window.high, interior=interior)
+
+
+def _over_base(window: Window) -> Window:
+    """The same window, for what `window_base` gives."""
+    zeros, ones = (0,) * len(window.sizes), (1,) * len(window.sizes)
+    return window._replace(low=zeros, high=zeros, base_dilations=ones)
+
+
+def _cumulative_with_any_reducer(
+    inputs: Arrays, initials: Arrays, reducer: HloComputation, window: Window
+) -> Instruction | None:
+    """Going forward, each window goes on from the one before. In reverse they share nothing but their terms."""
+    sizes = inputs[0].shape.dimensions
+    dimension, direction = window.cumulative(sizes)
+    if window.counts(sizes)[dimension] <= _FEW_PLACES:
+        return None
+    if direction > 0 and _is_idempotent(reducer, initials):
+        return variadic(_Slider(reducer, initials, in_order=True).cumulative(inputs, window, dimension))
+    if direction and (parts := mapped_monoid(reducer)):
+        (monoid, mapping), base = parts, window_base(window, inputs[0], initials[0])
+        mapped = _reduce_window(over_arrays([mapping.root], [base, base]), initials, monoid, _over_base(window))
+        return rewrite_window(mapped, fast_math=False) or mapped
+    return None
 
 
 def _reduce_window(inputs: Arrays, initials: Arrays, reducer: HloComputation, window: Window) -> Instruction:
@@ -110,31 +133,27 @@ def _repeated(x: Instruction, initial: Instruction, reducer: HloComputation, win
 
 
 def _is_idempotent(reducer: HloComputation, initials: Arrays) -> bool:
-    """Whether it makes no difference how many times the initial values come in."""
+    """Whether it makes no difference how many times the initial values come in ahead of the terms."""
     if set(monoids(reducer) or [""]) <= {"maximum", "minimum", "and", "or"}:
         return True
-    constants = [x.operands[0] if x.opcode == "convert" else x for x in initials]
-    if any(x.opcode != "constant" for x in constants):
-        return False
-    values = [Evaluator().run(HloComputation.reaching("initial", (), x), ()) for x in initials]
-    doubled = Evaluator().map(reducer, values * 2)
-    return all(a.tobytes() == b.tobytes() for a, b in zip(values, doubled, strict=True))
+    values = _known_values(initials)
+    return bool(values) and keeps_initials(reducer, values)
 
 
-def _along(window: Window, dimension: int) -> Window:
-    """The window that slides along one of its dimensions alone."""
-    fields = zip(window, (1, 1, 0, 0, 1, 1), strict=True)
-    return Window(*(tuple([n if d == dimension else idle for d, n in enumerate(field)]) for field, idle in fields))
+def _may_regroup(reducer: HloComputation, initials: Arrays) -> bool:
+    """Whether the terms may be grouped in any way, with the initial values anywhere among them."""
+    return (
+        _is_idempotent(reducer, initials)
+        and is_associative(reducer)
+        and commutes_with(reducer, _known_values(initials))
+    )
 
 
-def _cumulative_direction(window: Window, sizes: Sequence[int], dimension: int) -> int:
-    """1 if every window reaches the start of the dimension, -1 if every one reaches its end, else 0."""
-    size, stride, low, _, base_dilation, dilation = (field[dimension] for field in window)
-    if size == 1 or base_dilation > 1 or dilation > 1:
-        return 0
-    if (window.counts(sizes)[dimension] - 1) * stride <= low:
-        return 1
-    return -1 if size - low >= sizes[dimension] else 0
+def _known_values(scalars: Arrays) -> list[Array]:
+    """Empty unless all are constants."""
+    if any((x.operands[0] if x.opcode == "convert" else x).opcode != "constant" for x in scalars):
+        return []
+    return [Evaluator().run(HloComputation.reaching("initial", (), x), ()) for x in scalars]
 
 
 def _leaps(window: Window) -> bool:
@@ -150,7 +169,7 @@ def _suits_taps(window: Window, sizes: Sequence[int]) -> bool:
     spanned = [d for d, size in enumerate(window.sizes) if size > 1]
     taps, counts = math.prod(window.sizes), window.counts(sizes)
     overlap = math.prod(window.sizes[d] * counts[d] / max(sizes[d], counts[d]) for d in spanned)
-    if len(spanned) == 1 and _cumulative_direction(window, sizes, spanned[0]):
+    if len(spanned) == 1 and window.direction(sizes, spanned[0]):
         return False
     return taps <= _MOST_TAPS and overlap <= (_MOST_OVERLAP if len(spanned) > 1 else _MOST_OVERLAP_ALONG_ONE)
 
@@ -159,8 +178,8 @@ def _short_scan(inputs: Arrays, initials: Arrays, reducer: HloComputation, windo
     """A short window's terms must come in index order, which a forward scan keeps."""
     sizes = inputs[0].shape.dimensions
     for dimension, size in enumerate(window.sizes):
-        if size == sizes[dimension] > 2 and window == _along(window, dimension) and window.counts(sizes) == sizes:
-            direction = _cumulative_direction(window, sizes, dimension)
+        if size == sizes[dimension] > 2 and window == window.along(dimension) and window.counts(sizes) == sizes:
+            direction = window.direction(sizes, dimension)
             is_plain = window.strides[dimension] == 1 and window.low[dimension] == (size - 1) * (direction > 0)
             if (
                 is_plain
@@ -213,13 +232,13 @@ def _rows(x: Instruction, starts: Instruction, size: int) -> Instruction:
 class _Slider:
     """Slides windows one dimension at a time, with initial values that may come in any number of times."""
 
-    def __init__(self, reducer: HloComputation, initials: Arrays) -> None:
-        self._reducer, self._initials = reducer, initials
+    def __init__(self, reducer: HloComputation, initials: Arrays, in_order: bool = False) -> None:
+        self._reducer, self._initials, self._in_order = reducer, initials, in_order
 
     def all_dimensions(self, arrays: Arrays, window: Window) -> Arrays:
         """The last dimension goes first, which keeps the terms in index order."""
         for dimension in reversed(range(len(window.sizes))):
-            if (part := _along(window, dimension)) != _along(window, -1):
+            if (part := window.along(dimension)) != window.along(-1):
                 arrays = self._slide(arrays, part, dimension)
         return arrays
 
@@ -229,38 +248,46 @@ class _Slider:
         if size <= MAX_ORDERED_TERMS or _suits_taps(window, sizes):
             return arrays_of(_reduce_window(arrays, self._initials, self._reducer, window))
         span = (window.counts(sizes)[dimension] - 1) * stride + 1  # From the first window's start to the last's.
-        direction, first = _cumulative_direction(window, sizes, dimension), 0
-        if _leaps(window) and size <= _MOST_OVERLAP_ALONG_ONE * stride:
-            starts = Term(compose.iota(S64, [span // stride + 1])) * stride
+        direction = window.direction(sizes, dimension)
+        are_few = span <= _FEW_PLACES * stride and dimension == len(sizes) - 1 and dilation == 1
+        if (are_few and not direction) or (_leaps(window) and size <= _MOST_OVERLAP_ALONG_ONE * stride):
+            starts = Term(compose.iota(S64, [ceil_div(span, stride)])) * stride
             rows = [
                 _rows(window_base(window, x, x0), starts.instruction, size)
                 for x, x0 in zip(arrays, self._initials, strict=True)
             ]
             return arrays_of(make("reduce", *rows, *self._initials, dimensions=[len(sizes)], to_apply=self._reducer))
-        if direction > 0:
-            end = size - 1 - low  # Of the first window.
+        if direction:
+            return self.cumulative(arrays, window, dimension)
+        pairs = zip(arrays, self._initials, strict=True)
+        arrays = [pad_in_dim(x, initial, dimension, 0, 0, base_dilation - 1) for x, initial in pairs]
+        totals = self._moving(arrays, dimension, low, span, size, dilation)
+        return [compose.slice_in_dim(total, 0, span, dimension, stride) for total in totals]
+
+    def cumulative(self, arrays: Arrays, window: Window, dimension: int) -> Arrays:
+        sizes, stride, low = arrays[0].shape.dimensions, window.strides[dimension], window.low[dimension]
+        span, first = (window.counts(sizes)[dimension] - 1) * stride + 1, 0
+        if window.direction(sizes, dimension) > 0:
+            end = window.sizes[dimension] - 1 - low  # Of the first window.
+            if not self._in_order:  # The padding beyond the last term changes nothing.
+                end = min(end, sizes[dimension] - 1)
             first = max(end, 0)
             totals = self._scan(self._resized(arrays, dimension, first + span, min(end, 0)), dimension, False)
-        elif direction < 0:
+        else:
             length = max(span, sizes[dimension] + low)
             totals = self._scan(self._resized(arrays, dimension, length, -low), dimension, True)
-        else:
-            pairs = zip(arrays, self._initials, strict=True)
-            arrays = [pad_in_dim(x, initial, dimension, 0, 0, base_dilation - 1) for x, initial in pairs]
-            totals = self._moving(arrays, dimension, low, span, size, dilation)
         return [compose.slice_in_dim(total, first, first + span, dimension, stride) for total in totals]
 
     def _resized(self, arrays: Arrays, dimension: int, size: int, start: int) -> Arrays:
         return [_resized(x, filler, dimension, size, start) for x, filler in zip(arrays, self._initials, strict=True)]
 
     def _scan(self, arrays: Arrays, dimension: int, reverse: bool) -> Arrays:
-        return arrays_of(
-            make("scan", *arrays, *self._initials, dimension=dimension, reverse=reverse, to_apply=self._reducer)
-        )
+        order = {"dimension": dimension, "reverse": reverse, "in_order": self._in_order}
+        return arrays_of(make("scan", *arrays, *self._initials, to_apply=self._reducer, **order))
 
     def _moving(self, arrays: Arrays, dimension: int, low: int, span: int, size: int, dilation: int) -> Arrays:
         """Cut into blocks as long as the window, a window is the end of one block and the start of the next (van Herk,
-        and Gil and Werman). Nothing is subtracted, so any reducer will do, and an infinity spoils only its windows.
+        and Gil and Werman). Nothing is subtracted, so no inverse is needed, and an infinity spoils only its windows.
         """
         sizes, blocks = arrays[0].shape.dimensions, ceil_div(span, size * dilation)
         length = blocks * size * dilation

@@ -3,6 +3,7 @@
 The array is seen as `[outer, length, inner]`. A vector holds as much of `inner` as fits, and where there is room,
 several steps of the scan, which it combines by doubling. If there are few independent lines, each is cut into
 chunks that depend on its shape alone: one pass totals the chunks, and a second scans each from the totals before it.
+A scan that must keep its order does neither.
 """
 
 from __future__ import annotations
@@ -47,7 +48,8 @@ class _Scan:
         self.before, self.length, self.after = sizes[:dimension], sizes[dimension], sizes[dimension + 1 :]
         self.inner, lanes = math.prod(self.after), vector_lanes(kernel)
         self.width = min(self.inner, lanes)
-        in_order = self.length <= MAX_ORDERED_TERMS and not is_order_free(self.hero["to_apply"])
+        is_short = self.length <= MAX_ORDERED_TERMS
+        in_order = self.hero["in_order"] or (is_short and not is_order_free(self.hero["to_apply"]))
         self.depth = 1 if in_order else min(lanes // self.width, self.length)  # Steps in a vector.
         self.vectors = self.length // self.depth
         self.strips = ceil_div(self.inner, self.width)
@@ -58,7 +60,8 @@ class _Scan:
         self.tiles = ceil_div(self.strips, self.tile_strips)
         self.lines = math.prod(self.before) * self.tiles
         chunks = min(self.vectors * self.tile_strips // _CHUNK_VECTORS, _MOST_CHUNKS, self.vectors)
-        self.chunk_vectors = ceil_div(self.vectors, chunks if self.lines < _ENOUGH_LINES and chunks >= 4 else 1)
+        is_cut = self.lines < _ENOUGH_LINES and chunks >= 4 and not in_order
+        self.chunk_vectors = ceil_div(self.vectors, chunks if is_cut else 1)
         self.chunks = ceil_div(self.vectors, self.chunk_vectors)
         self.is_sum = is_float_sum(self.hero["to_apply"]) and not in_order
         self.commutes = monoids(self.hero["to_apply"]) is not None

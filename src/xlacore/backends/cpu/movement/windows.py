@@ -17,6 +17,7 @@ from xlacore.codegen.function import Function
 from xlacore.codegen.values import Value, concatenate
 from xlacore.codegen.windows import Selection, under
 from xlacore.element_type import S32
+from xlacore.hlo.associativity import is_associative
 from xlacore.hlo.index import Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
@@ -59,7 +60,9 @@ def emit_reduce_window(kernel: Kernel) -> None:
     bases = [window_base(window, x, initial) for x, initial in zip(hero.operands, initials, strict=False)]
     if sizes and (2 * sizes[-1] <= lanes or window.strides[-1] > 2 or window.base_dilations[-1] > 1):
         lanes = min(lanes, 16)  # Lanes that are not neighbours in memory may each cost instructions of their own.
-    doubles = _suits_doubling(window, sizes, lanes)
+    doubles = _suits_doubling(window, sizes, lanes) and (
+        kernel.function.module.fast_math or is_associative(hero["to_apply"])
+    )
     tiling = VectorTiling(sizes, lanes * _DOUBLED_VECTORS if doubles else lanes)
     with parallel_nest(kernel, tiling.counts, math.prod(tiling.counts + window.sizes) * work(kernel)) as tile:
         function = kernel.function
