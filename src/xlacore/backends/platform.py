@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import threading
 from typing import TYPE_CHECKING, Any
@@ -71,11 +70,11 @@ class Platform:
 
     @staticmethod
     def get(platform: Platform | str | None = None) -> Platform:
-        """The platform of that name. With none: XLACORE_PLATFORM, else CUDA where it can run, else the CPU."""
+        """The platform of that name. With none: XLACORE_PLATFORM, else the CPU."""
         if isinstance(platform, Platform):
             return platform
         if platform is None:
-            platform = os.environ.get("XLACORE_PLATFORM") or ("cuda" if _cuda_can_run() else "cpu")
+            platform = os.environ.get("XLACORE_PLATFORM") or "cpu"
         if not isinstance(platform, str):
             raise InvalidArgumentError(f'a platform is a Platform or a name such as "cpu"; got {platform!r}')
         found = find_platform(platform)
@@ -130,7 +129,3 @@ def _entry_points() -> EntryPoints:
     from importlib.metadata import entry_points
 
     return entry_points(group=ENTRY_POINT_GROUP)
-
-
-def _cuda_can_run() -> bool:
-    return importlib.util.find_spec("pycuda") is not None and Platform.get("cuda").unavailable_reason() is None

@@ -33,7 +33,7 @@ _instances = _Instances()
 class ClientLibrary:
     """Makes clients once, from any thread.
 
-    With no platform named, it is XLACORE_PLATFORM, else CUDA where pycuda and a device are present, else the CPU.
+    With no platform named, it is XLACORE_PLATFORM, else the CPU.
     """
 
     @staticmethod

@@ -15,6 +15,7 @@ import xlacore as xc
 from xlacore import ops
 from xlacore.backends.cuda.runtime.driver import open_gpu
 
+# It has no copy from the host, which a captured graph would make from memory that has gone.
 CUDA_H = """
 #include <stddef.h>
 typedef int CUresult;
@@ -26,13 +27,12 @@ typedef const char *CUfunction;
 #define CU_LAUNCH_PARAM_BUFFER_POINTER ((void *)1)
 #define CU_LAUNCH_PARAM_BUFFER_SIZE ((void *)2)
 CUdeviceptr constants_address;
-CUresult (*launch)(const char *, unsigned, unsigned, void *, size_t), (*upload)(CUdeviceptr, void *, size_t);
+CUresult (*launch)(const char *, unsigned, unsigned, void *, size_t);
 CUresult (*download)(void *, CUdeviceptr, size_t), (*synchronize)(void);
 #define cuModuleGetFunction(function, module, name) ((void)module, *(function) = name, 0)
 #define cuModuleGetGlobal(address, size, module, name) (*(address) = constants_address, 0)
 #define cuLaunchKernel(f, blocks, y, z, threads, ty, tz, shared, stream, parameters, extra) \\
     ((void)stream, launch(f, blocks, threads, extra[1], *(size_t *)extra[3]))
-#define cuMemcpyHtoDAsync(to, from, size, stream) upload(to, from, size)
 #define cuMemcpyDtoHAsync(to, from, size, stream) download(to, from, size)
 #define cuStreamSynchronize(stream) synchronize()
 """
@@ -64,10 +64,13 @@ def everything(x, n):
     ]
 
 
-def test_the_header_carries_out_the_plan(tmp_path):
+def test_the_header_carries_out_the_plan(tmp_path, monkeypatch):
+    monkeypatch.setattr("xlacore.backends.cuda.aot._WORDS_PER_WRITE", 4)
+    monkeypatch.setattr("xlacore.backends.cuda.kernels.kernel.KERNEL_SECONDS", 2e-5)  # The product is then in parts.
     computation = build(everything, "f32[200,200]", "s32[]")
     result = compile_for(computation, cpu="sm_80")
     assert ".target sm_80" in result.ptx and result.buffer_sizes == (160_000, 4, 88_000, 4, 20)
+    assert "part++" in result.header
     assert f"PREDICT_SCRATCH_BYTES {result.scratch_size}" in result.header
     (tmp_path / "mock").mkdir()
     for name, text in {
@@ -109,10 +112,6 @@ def run_from_c(library, compiled, arguments, result_shapes):
 
     callbacks = {
         "launch": ((c_char_p, c_uint, c_uint, c_void_p, c_size_t), launch),
-        "upload": (
-            (c_uint64, c_void_p, c_size_t),
-            lambda to, *host: gpu.cuda.memcpy_htod_async(to, memory(*host), gpu.stream),
-        ),
         "download": (
             (c_void_p, c_uint64, c_size_t),
             lambda to, at, size: gpu.cuda.memcpy_dtoh_async(memory(to, size), at, gpu.stream),

@@ -7,10 +7,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.gpu import driver, machine
 from support.gpu.simulator import is_simulated
 from support.platforms import build
 
 import xlacore as xc
+from xlacore.backends.cuda.runtime.driver import open_gpu
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 
@@ -79,6 +81,17 @@ def test_foreign_arrays_may_have_any_strides(client):
     assert client.transfer_to_server(Interface(client.transfer_to_server(X[:0]))).shape == xc.Shape.of(X[:0])
     with pytest.raises(xc.InvalidArgumentError, match="mask"):
         client.transfer_to_server(Interface(data, mask=data))
+
+
+def test_the_stream_of_an_array_interface_is_waited_for(client, calls):
+    data = client.transfer_to_server(np.zeros(8, np.uint8))
+    address = data.__cuda_array_interface__["data"][0]
+    with open_gpu(1):  # Another device's stream, as for a copy between peers.
+        stream = driver.Stream()
+        stream.add(lambda: machine.memory_at(address, 8).fill(7))
+    assert_array_equal(client.transfer_to_server(Interface(data, stream=stream.handle)), [7] * 8)
+    with pytest.raises(xc.InvalidArgumentError, match="stream is 0"):
+        client.transfer_to_server(Interface(data, stream=0))
 
 
 @pytest.mark.parametrize("name", ["torch", "cupy"])

@@ -1,5 +1,6 @@
 """Graphs, memory, transfers, cancelling and tuning. tests/client and tests/service run their contracts here too."""
 
+import functools
 import gc
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from support.gpu import driver, packages
 from support.gpu.cases import ADD
+from support.gpu.libraries import LIBRARY
 from support.gpu.simulator import is_simulated
 from support.platforms import build, counted_loop
 
@@ -19,7 +21,7 @@ from xlacore import ops
 from xlacore.backends.cuda import planning, tuning
 from xlacore.backends.cuda.kernels.kernel import Schedule
 from xlacore.backends.cuda.runtime import devices, libraries, transfers
-from xlacore.backends.cuda.runtime.driver import open_gpu
+from xlacore.backends.cuda.runtime.driver import open_gpu, opened
 from xlacore.hlo.ir import HloModule
 
 X = np.arange(256 * 256, dtype=np.float32).reshape(256, 256) % 5
@@ -120,6 +122,17 @@ def test_large_transfers_go_in_chunks(client, nbytes):
     assert np.array_equal(client.transfer(first), values) and np.array_equal(client.transfer(second), values[::-1])
 
 
+@pytest.mark.parametrize("nbytes", [1, transfers.DIRECT_BYTES, transfers.DIRECT_BYTES + 1])
+def test_pinned_memory_may_change_once_it_has_been_passed(client, nbytes):
+    gpu, copy = open_gpu(0), client.compile(build(lambda x: x + 1, f"u8[{nbytes}]"))
+    with gpu.owning():
+        source = gpu.cuda.pagelocked_empty((nbytes,), np.uint8)
+    source[:] = 1
+    data, result = client.transfer_to_server(source), copy.run([source], wait=False)
+    source[:] = 9
+    assert (client.transfer(data) == 1).all() and (client.transfer(result) == 2).all()
+
+
 def test_a_large_argument_changes_layout_on_the_device(client, monkeypatch):
     monkeypatch.setattr(devices, "RELAYOUT_BYTES", 0)
     monkeypatch.setattr(devices.Devices, "relayout", None)
@@ -175,6 +188,47 @@ def test_without_the_libraries_the_same_programs_run(client, monkeypatch):
     assert_array_equal(product, X @ X)
     np.testing.assert_allclose(spectrum, np.fft.rfft(X), atol=1e-3)
     assert "cuBLAS and cuFFT not found" in client.platform.describe_devices()[0]
+
+
+@pytest.fixture
+def unstarted(calls, monkeypatch):
+    """Libraries that have not been started yet."""
+    for gpu in opened(range(driver.DEVICES)):
+        monkeypatch.setattr(gpu, "extras", {})
+    monkeypatch.setattr(libraries, "_starts", functools.cache(libraries._starts.__wrapped__))
+    yield
+    for gpu in opened(range(driver.DEVICES)):
+        with gpu.owning():
+            gpu.stream.synchronize()
+            gpu.extras.clear()
+
+
+def test_libraries_that_load_but_cannot_start_are_done_without(client, unstarted, monkeypatch):
+    monkeypatch.setattr(LIBRARY, "cublasCreate_v2", lambda *_: 1)  # CUBLAS_STATUS_NOT_INITIALIZED
+    monkeypatch.setattr(LIBRARY, "cufftPlanMany", lambda *_: 5)  # CUFFT_INTERNAL_ERROR
+    with pytest.warns(RuntimeWarning, match="(cuBLAS|cuFFT) cannot start"):
+        product, spectrum = client.compile(build(lambda x: [x @ x, ops.fft(x, "RFFT", [256])], "f32[256,256]"))(X)
+    assert_array_equal(product, X @ X)
+    np.testing.assert_allclose(spectrum, np.fft.rfft(X), atol=1e-3)
+    assert "cuBLAS and cuFFT cannot start" in client.platform.describe_devices()[0]
+
+
+def test_a_library_that_lacks_memory_to_start_is_tried_again(client, unstarted, calls, monkeypatch):
+    create, square, pool = LIBRARY.cublasCreate_v2, build(lambda x: x @ x, "f32[256,256]"), open_gpu(0).memory
+    monkeypatch.setattr(LIBRARY, "cublasCreate_v2", lambda handle: 1 if pool.held > pool.limit / 2 else create(handle))
+    held = pool.allocate(pool.limit * 3 // 5)
+    with pytest.raises(xc.ResourceExhaustedError):
+        client.compile(square)
+    del held  # Into the pool, which must give it back.
+    assert_array_equal(client.compile(square)(X), X @ X)
+    assert calls["gemm"] == 1
+
+
+def test_it_is_used_only_when_it_is_named(monkeypatch):
+    monkeypatch.delenv("XLACORE_PLATFORM", raising=False)
+    assert xc.Platform.get("cuda").unavailable_reason() is None and xc.Platform.get() == "cpu"
+    monkeypatch.setenv("XLACORE_PLATFORM", "cuda")
+    assert xc.Platform.get() == "cuda"
 
 
 def test_autotuning_times_each_config_and_keeps_the_fastest(client, monkeypatch):

@@ -220,6 +220,7 @@ BINDINGS = {
     "cuCtxPushCurrent": lambda context: (driver.contexts.ordinals.append(context) or _OK,),
     "cuCtxPopCurrent": lambda: (_OK, driver.contexts.ordinals.pop()),
     "cuPointerGetAttribute": lambda attribute, address: (_OK, machine.ordinal_of(address)),
+    "cuStreamSynchronize": lambda stream: (stream.run_until(lambda: False) or _OK,),
     "cuStreamBeginCapture": _begin_capture,
     "cuStreamEndCapture": _end_capture,
     "cuGraphInstantiate": lambda graph, flags: (_OK, list(graph)),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult, require_c_name
+from xlacore.backends.cuda.kernels.serial import emit_table_writer
 from xlacore.backends.cuda.plan import (
     FIRST_ARGUMENT,
     VECTOR_BYTES,
@@ -15,6 +16,7 @@ from xlacore.backends.cuda.plan import (
     Constants,
     Launch,
     LaunchPlan,
+    Parts,
     Place,
     Repeat,
     Step,
@@ -33,12 +35,14 @@ from xlacore.shape import Shape
 
 # The constants are text in the PTX, which the driver has to read each time that it loads it.
 MAX_CONSTANT_BYTES = 64 << 20
+_WORDS_PER_WRITE = 256  # Half of what a kernel's parameters can hold.
 
 _HEADER = """\
 /* The launch plan of {name}, which xlacore compiled to PTX for {architecture}.
  *
  * Load the PTX with cuModuleLoad or cuModuleLoadData, and call {name} with that context current. It queues the work on
  * the stream, and waits only to learn which way a loop or a branch goes. Each call under way needs its own scratch.
+ * A call that does not wait can be captured into a graph, which then keeps its buffers' addresses and its seed.
  *
  * Every buffer is device memory that starts at a multiple of {vector} bytes, and has room up to the next such multiple.
  * A shape is row-major, unless braces list its dimensions from the fastest to the slowest.
@@ -72,7 +76,7 @@ static inline CUresult {name}(CUmodule module, CUstream stream, const CUdevicept
     (void)arguments, (void)results;
     XLACORE_TRY(cuModuleGetGlobal(&constants, NULL, module, "xlacore_constants"));
 {fill}
-    XLACORE_TRY(cuMemcpyHtoDAsync(table, slots, sizeof slots, stream));
+    /* A launch takes its words at once. A copy, once captured, would read this frame after it has gone. */
 {steps}
     return CUDA_SUCCESS;
 }}
@@ -112,6 +116,11 @@ def compile_ptx(module: HloModule, options: AotCompilationOptions) -> PtxCompila
             )
             raise UnimplementedError(f"{module.name}: {what} needs the host, so it cannot be compiled ahead of time")
     code, plan = generate(optimized, target, _no_library)
+    slots = FIRST_ARGUMENT + len(optimized.entry.parameters) + len(optimized.entry.root.shape.elements)
+    writers = {
+        written: emit_table_writer(code, len(written)).name
+        for written in (range(slots)[first:][:_WORDS_PER_WRITE] for first in range(0, slots, _WORDS_PER_WRITE))
+    }
     ptx = emit_ptx(code) + _define_constants(plan.constants)
     if module.config.debug_options.dump_to is not None:
         dump(module, "ll", code.text())
@@ -122,8 +131,8 @@ def compile_ptx(module: HloModule, options: AotCompilationOptions) -> PtxCompila
     arguments = [leaf for layout in config.argument_layouts for leaf in layout.leaves()]
     results = list(config.result_layout.leaves())
     table = round_up(plan.scratch_size, VECTOR_BYTES)
-    scratch_size = table + 8 * (FIRST_ARGUMENT + len(arguments) + len(results))
-    header = _header(module.name, target.cpu, plan, arguments, results, table, scratch_size)
+    scratch_size = table + 8 * slots
+    header = _header(module.name, target.cpu, plan, arguments, results, table, writers, scratch_size)
     sizes = tuple([shape.nbytes for shape in (*arguments, *results)])
     return PtxCompilationResult(ptx.encode(), header, sizes, scratch_size, plan)
 
@@ -147,6 +156,7 @@ def _header(
     arguments: Sequence[Shape],
     results: Sequence[Shape],
     table: int,
+    writers: Mapping[range, str],
     scratch_size: int,
 ) -> str:
     buffers = [
@@ -163,6 +173,11 @@ def _header(
         "0",
         *(f"{role}s[{k}]" for role, k, _ in buffers),
     ]
+    lines: list[str] = []
+    for written, kernel in writers.items():
+        lines += _launch(
+            name, kernel, 1, 1, [f"table + {8 * written.start}", *(f"slots[{k}]" for k in written)], "    "
+        )
     return _HEADER.format(
         name=name,
         architecture=architecture,
@@ -173,8 +188,13 @@ def _header(
         slots=len(words),
         table=table,
         fill="\n".join(f"    slots[{slot}] = {word};" for slot, word in enumerate(words)),
-        steps="\n".join(_statements(name, plan.steps, 1)),
+        steps="\n".join([*lines, *_statements(name, plan.steps, 1)]),
     )
+
+
+def _launch(name: str, kernel: str, blocks: int, threads: int, words: Sequence[str], indent: str) -> Iterator[str]:
+    yield f"{indent}{{ uint64_t w[] = {{{', '.join(words)}}};"
+    yield f'{indent}  XLACORE_TRY({name}_launch(module, stream, "{kernel}", {blocks}, {threads}, w, sizeof w)); }}'
 
 
 def _statements(name: str, steps: Sequence[Step], depth: int) -> Iterator[str]:
@@ -185,17 +205,20 @@ def _statements(name: str, steps: Sequence[Step], depth: int) -> Iterator[str]:
         yield f"{indent}    XLACORE_TRY(cuMemcpyDtoHAsync(&{variable}, {source}, sizeof {variable}, stream));"
         yield f"{indent}    XLACORE_TRY(cuStreamSynchronize(stream));"
 
+    def issue(launch: Launch, indent: str, *more: str) -> Iterator[str]:
+        words = ["table", *map(hex, launch.arguments), *more]
+        return _launch(name, launch.kernel, launch.blocks, launch.threads, words, indent)
+
     for step in steps:
         if isinstance(step, Batch):
             for launch in step.steps:
                 assert isinstance(launch, Launch)
-                call = (
-                    f'{name}_launch(module, stream, "{launch.kernel}", {launch.blocks}, {launch.threads}, w, sizeof w)'
-                )
-                yield f"{indent}{{ uint64_t w[] = {{{', '.join(['table', *map(hex, launch.arguments)])}}};"
-                yield f"{indent}  XLACORE_TRY({call}); }}"
+                yield from issue(launch, indent)
             continue
-        if isinstance(step, Repeat):
+        if isinstance(step, Parts):
+            yield f"{indent}for (uint64_t part = 0; part < {step.count}u; part++) {{"
+            yield from issue(step.launch, f"{indent}    ", "part")
+        elif isinstance(step, Repeat):
             yield f"{indent}for (uint64_t step{depth} = 0; step{depth} < {step.count}u; step{depth}++) {{"
             yield from _statements(name, step.body, depth + 1)
         elif isinstance(step, While):

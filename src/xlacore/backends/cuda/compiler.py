@@ -40,7 +40,7 @@ def _target(module: HloModule) -> Target:
 
 def _has_library(name: str) -> bool:
     """Asked only when a program wants it, since loading one is slow. With no device, it is taken to be there."""
-    return not _has_device() or libraries.is_found(name)
+    return not _has_device() or libraries.is_usable(name)
 
 
 def _kind(instruction: Instruction) -> str | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from xlacore.backends.cuda.plan import Gemm
@@ -26,6 +26,8 @@ from xlacore.shape import Shape
 LIBRARY_PRODUCTS, LIBRARY_SIDE = 1 << 22, 8
 # A convolution is done in parts, if its input would take more than this once each window has its own copy.
 PATCH_BYTES = 1 << 30
+# A long product is cut at multiples of so many columns, which keeps cuBLAS's tiles whole.
+_PART_COLUMNS = 256
 
 Labels = Sequence[str]
 
@@ -148,6 +150,19 @@ def gemm_of(dot: Instruction) -> Gemm:
         result_type=dot.shape.element_type,
         allows_tf32=dot["precision"] == "HIGH",
     )
+
+
+def gemm_in_parts(gemm: Gemm, most_products: int) -> Iterator[tuple[Gemm, list[int]]]:
+    """Runs of the batch, or else of one result's columns, with their offsets in bytes into B, A and the result."""
+    m, n, k, count = gemm[:4]
+    together = max(most_products // (m * n * k), 1)
+    columns = max(most_products // (m * k * _PART_COLUMNS), 1) * _PART_COLUMNS if m * n * k > most_products else n
+    column_stride = 1 if gemm.transposed[1] else gemm.leading[1]
+    for first, column in itertools.product(range(0, count, together), range(0, n, columns)):
+        part = gemm._replace(n=min(columns, n - column), batch=min(together, count - first))
+        starts = first * gemm.strides[1] + column * column_stride, first * gemm.strides[0]
+        offsets = [start * gemm.operand_type.itemsize for start in starts]
+        yield part, [*offsets, (first * n + column) * m * gemm.result_type.itemsize]
 
 
 def _convolution(op: Instruction, has_cublas: Callable[[], bool]) -> Instruction:

@@ -24,6 +24,8 @@ VECTOR_BYTES = 16
 
 # A graph holds no more of a loop than this, so that recording it is quick and cancelling it is prompt.
 UNROLLED_STEPS, UNROLLED_SECONDS = 512, 0.02
+# Nor more of anything than this. Most programs are then one graph, and a longer one can be cancelled between two.
+BATCH_SECONDS = 0.1
 
 
 class Place(NamedTuple):
@@ -52,6 +54,10 @@ class Gemm(NamedTuple):
     operand_type: ElementType
     result_type: ElementType
     allows_tf32: bool
+
+    @property
+    def products(self) -> int:
+        return self.m * self.n * self.k * self.batch
 
 
 class Fft(NamedTuple):
@@ -94,6 +100,14 @@ class Batch:
 
 
 @dataclass(frozen=True, eq=False)
+class Parts:
+    """Work too long for one launch. The kernel runs `count` times in turn, and takes the part's number last."""
+
+    launch: Launch
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
 class HostCall:
     label: str
     instruction: Instruction
@@ -122,7 +136,7 @@ class Switch:
     branches: tuple[tuple[Step, ...], ...]
 
 
-Step = Batch | HostCall | Repeat | While | Switch
+Step = Batch | Parts | HostCall | Repeat | While | Switch
 
 
 class Constants:
@@ -154,17 +168,19 @@ class LaunchPlan:
 
 
 def joined(steps: Sequence[Step]) -> tuple[Step, ...]:
-    """The steps, with neighbouring batches made one."""
+    """The steps, with neighbouring batches made one, as far as that stays short."""
     result: list[Step] = []
     pending: list[Launch | LibraryCall] = []
-    for step in (*steps, None):
-        if isinstance(step, Batch):
-            pending += step.steps
-            continue
-        if pending:
+    seconds = 0.0
+    unbatched = [inner for step in steps for inner in (step.steps if isinstance(step, Batch) else [step])]
+    for step in (*unbatched, None):
+        if pending and not (isinstance(step, Launch | LibraryCall) and seconds + step.seconds <= BATCH_SECONDS):
             result.append(Batch(tuple(pending)))
-            pending = []
-        if step is not None:
+            pending, seconds = [], 0.0
+        if isinstance(step, Launch | LibraryCall):
+            pending.append(step)
+            seconds += step.seconds
+        elif step is not None:
             result.append(step)
     return tuple(result)
 

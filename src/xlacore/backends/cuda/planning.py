@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from xlacore.backends.cuda.contractions import gemm_of
+from xlacore.backends.cuda.contractions import gemm_in_parts, gemm_of
+from xlacore.backends.cuda.estimates import KERNEL_SECONDS, LAUNCH_SECONDS, SECONDS_PER_BYTE, SECONDS_PER_PRODUCT
 from xlacore.backends.cuda.kernels import EMITTERS
 from xlacore.backends.cuda.kernels.entry import Entry
 from xlacore.backends.cuda.kernels.kernel import GridKernel, Phase, Schedule
@@ -25,6 +25,7 @@ from xlacore.backends.cuda.plan import (
     Launch,
     LaunchPlan,
     LibraryCall,
+    Parts,
     Place,
     Step,
     Switch,
@@ -33,7 +34,7 @@ from xlacore.backends.cuda.plan import (
     repeated,
 )
 from xlacore.backends.cuda.rewrites import HasLibrary
-from xlacore.backends.cuda.serial import outline_serial, work_of
+from xlacore.backends.cuda.serial import outline_serial
 from xlacore.backends.cuda.transforms import fft_of
 from xlacore.codegen.function import Module
 from xlacore.codegen.target import Target
@@ -43,7 +44,6 @@ from xlacore.passes.buffers import Buffer, Planner, element_leaves
 from xlacore.passes.fusion.rules import updated_operands
 from xlacore.rounding import ceil_div
 
-_LAUNCH_SECONDS, _SECONDS_PER_BYTE, _SECONDS_PER_OPERATION = 2e-6, 1e-12, 2e-13
 _COPY_THREADS, _MOST_COPIES = 256, 8
 _LIBRARY_ALIGNMENT = 256
 # A library's call is recorded with its addresses. An argument or a result up to this size passes through the scratch,
@@ -125,7 +125,7 @@ class _Planning:
             if len(copies) not in self._copiers:
                 self._copiers[len(copies)] = emit_copies(self._module, len(copies), _COPY_THREADS)
             words = [w for c in copies for w in (c.destination.word, c.source.word, ceil_div(c.size, VECTOR_BYTES))]
-            seconds = _LAUNCH_SECONDS + sum(copy.size for copy in copies) * _SECONDS_PER_BYTE
+            seconds = LAUNCH_SECONDS + sum(copy.size for copy in copies) * SECONDS_PER_BYTE
             name, blocks = self._copiers[len(copies)].name, ceil_div(max(words[2::3]), _COPY_THREADS)
             self._steps.append(Batch((Launch("copy", seconds, name, blocks, _COPY_THREADS, tuple(words)),)))
             self._copies = []
@@ -159,8 +159,7 @@ class _Planning:
         if fusion["kind"] in EMITTERS:
             kernel = GridKernel(self._module, fusion, self._schedule(fusion))
             EMITTERS[fusion["kind"]](kernel)
-            seconds = work_of(fusion) * (kernel.operations + 40) * _SECONDS_PER_OPERATION / len(kernel.phases)
-            code = _Code(kernel.phases, kernel.workspace_bytes, seconds)
+            code = _Code(kernel.phases, kernel.workspace_bytes, kernel.seconds / len(kernel.phases))
         else:
             serial = SerialKernel(self._module, fusion, self._constants)
             code = _Code([Phase(serial.entry, 1)], serial.workspace_bytes, fusion.attributes.get("seconds", 0))
@@ -219,11 +218,11 @@ class _Planning:
     def _step(self, instruction: Instruction, operands: list[Place], results: list[Place], workspace: Place) -> None:
         if instruction.opcode == "fusion":
             code, words = self._code(instruction), tuple([place.word for place in (*operands, *results, workspace)])
-            label, seconds = self._label(instruction), _LAUNCH_SECONDS + code.seconds
-            launches = [
-                Launch(label, seconds, p.entry.name, p.blocks, p.entry.threads, words + p.scalars) for p in code.phases
-            ]
-            self._add(Batch(tuple(launches)))
+            label = self._label(instruction)
+            for entry, blocks, scalars, parts, least_seconds in code.phases:
+                seconds = LAUNCH_SECONDS + max(code.seconds / parts, least_seconds)
+                launch = Launch(label, seconds, entry.name, blocks, entry.threads, words + scalars)
+                self._add(Batch((launch,)) if parts == 1 else Parts(launch, parts))
         elif instruction.opcode == "switch":
             branches = [self._region(branch, operands[1:], results, workspace) for branch in instruction["branches"]]
             self._add(Switch(operands[0], instruction.operands[0].shape.element_type, tuple(branches)))
@@ -242,9 +241,13 @@ class _Planning:
                 workspace = workspace.at(_staged_room(size))
         for staged, place, size in zip(used[:-1], places, sizes, strict=False):
             self._copy(staged, place, size)
-        products = math.prod(call[:4]) if isinstance(call, Gemm) else 0
-        seconds = _LAUNCH_SECONDS + sum(sizes) * _SECONDS_PER_BYTE + products * _SECONDS_PER_OPERATION / 2
-        self._add(Batch((LibraryCall(self._label(instruction), seconds, call, tuple(used)),)))
+        label, moving = self._label(instruction), sum(sizes) * SECONDS_PER_BYTE
+        if isinstance(call, Fft):
+            self._add(Batch((LibraryCall(label, LAUNCH_SECONDS + moving, call, tuple(used)),)))
+        else:
+            for part, offsets in gemm_in_parts(call, int(KERNEL_SECONDS / SECONDS_PER_PRODUCT)):
+                seconds = LAUNCH_SECONDS + part.products * (SECONDS_PER_PRODUCT + moving / call.products)
+                self._add(Batch((LibraryCall(label, seconds, part, tuple(map(Place.at, used, offsets))),)))
         self._copy(places[-1], used[-1], sizes[-1])
 
     def _region(

@@ -18,10 +18,14 @@ class CudaPlatform(Platform):
     def describe_devices(self) -> list[str]:
         if self.unavailable_reason():
             return []
-        from xlacore.backends.cuda.runtime.libraries import is_found
+        from xlacore.backends.cuda.runtime.libraries import NAMES, is_found, is_usable
 
-        missing = [name for name in ("cuBLAS", "cuFFT") if not is_found(name.lower())]
-        note = f" ({' and '.join(missing)} not found, so slower code stands in)" if missing else ""
+        faults = {
+            "not found": [title for name, title in NAMES.items() if not is_found(name)],
+            "cannot start": [title for name, title in NAMES.items() if is_found(name) and not is_usable(name)],
+        }
+        told = ", ".join(f"{' and '.join(titles)} {fault}" for fault, titles in faults.items() if titles)
+        note = f" ({told}, so slower code stands in)" if told else ""
         return [driver.describe(ordinal) + note for ordinal in range(self.device_count())]
 
     def open_devices(self, ordinals: tuple[int, ...], pool: ThreadPool) -> Devices:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from xlacore.backends.cuda.estimates import KERNEL_SECONDS, work_of
 from xlacore.backends.cuda.kernels.serial import FUSION_SHARED_BYTES, SMALL_SHARED_BYTES, trial_kernel
 from xlacore.backends.cuda.plan import VECTOR_BYTES
 from xlacore.codegen.registers import fits_registers, runs_in_registers
@@ -21,7 +22,6 @@ from xlacore.passes.fusion.rules import VIEWS, operation_cost, updated_operands
 from xlacore.passes.simplify.control import trip_count
 from xlacore.rounding import ceil_div, round_up
 
-KERNEL_SECONDS = 0.02
 # A block gets through this many elements in about the time of a launch.
 BLOCK_ELEMENTS = 1 << 15
 _SECONDS_PER_OPERATION, _SECONDS_PER_LOAD, _SECONDS_PER_FUSION, _SECONDS_PER_ELEMENT = 2e-9, 2e-7, 5e-7, 1e-10
@@ -29,20 +29,6 @@ _SECONDS_PER_OPERATION, _SECONDS_PER_LOAD, _SECONDS_PER_FUSION, _SECONDS_PER_ELE
 _MOST_INSTRUCTIONS, _MOST_ARRAYS = 1000, 200
 _RUN_STATE = ("rng-state", "replica-id")
 _FREE = frozenset({"parameter", "constant", "tuple", "get-tuple-element", "undefined", "after-all", *VIEWS})
-
-
-def work_of(fusion: Instruction) -> int:
-    """Roughly the elements that a fusion goes through."""
-    instructions = [i for i in fusion["computation"].instructions if i.opcode != "parameter"]
-    hero = next((i for i in instructions if i.opcode == fusion["kind"]), None)
-    sizes = [leaf.size for i in instructions if not updated_operands(i) for leaf in i.shape.leaves()]
-    if hero is None:
-        return max(sizes + [i.operands[0].shape.size for i in instructions if i.opcode == "reduce"], default=1)
-    size: int = max(x.shape.size for x in hero.operands[len(updated_operands(hero)) :])
-    if hero.opcode in ("sort", "order", "scatter"):
-        return size * size.bit_length()
-    window: tuple[int, ...] = hero.attributes.get("window_dimensions", ())
-    return size * math.prod(window)
 
 
 def outline_serial(entry: HloComputation, target: Target) -> HloComputation:
@@ -127,7 +113,7 @@ class _Outliner:
             return math.inf if trips is None else max(trips, 1) * self._round_seconds(instruction)
         if opcode == "fusion":
             phases = trial_kernel(self._target, instruction).phases
-            if any(phase.scalars or phase.entry.peak_shared_bytes > FUSION_SHARED_BYTES for phase in phases):
+            if any(p.scalars or p.parts > 1 or p.entry.peak_shared_bytes > FUSION_SHARED_BYTES for p in phases):
                 return math.inf
             return len(phases) * _SECONDS_PER_FUSION + work_of(instruction) * _SECONDS_PER_ELEMENT
         if opcode == "dynamic-slice":

@@ -33,11 +33,13 @@ def fastest_schedule(compiler: Compiler, target: Target, fast_math: bool, fusion
 
 
 def _seconds(module: HloModule, target: Target, schedule: Schedule) -> float:
-    """Over operands of zeros. Infinite for a schedule that does not fit."""
+    """Over operands of zeros. Infinite for a schedule that does not fit, or takes too long to be one batch."""
     gpu = open_gpu(0)
     try:
         code, plan = generate(module, target, lambda _: False, lambda _: schedule)
         executable = CudaExecutable(module, emit_ptx(code), plan)
+        if not executable.is_batch:
+            return float("inf")
         arguments = [gpu.memory.allocate(parameter.shape.nbytes) for parameter in module.entry.parameters]
 
         def run(count: int) -> None:

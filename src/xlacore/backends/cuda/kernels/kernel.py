@@ -9,17 +9,19 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xlacore.backends.cuda.estimates import KERNEL_SECONDS, seconds_per_element, work_of
 from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import Entry
-from xlacore.backends.cuda.kernels.threads import holding, inside
+from xlacore.backends.cuda.kernels.threads import State, fold, holding, inside
 from xlacore.backends.cuda.plan import VECTOR_BYTES
-from xlacore.codegen.addressing import counted
+from xlacore.codegen.addressing import bound, counted, evaluate
 from xlacore.codegen.elements import Elements
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Module
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.values import Value
+from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import ElementType
-from xlacore.hlo.index import Index, Point, unflatten
+from xlacore.hlo.index import ZERO, Index, Point, unflatten
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.fusion.rules import operation_cost
 from xlacore.rounding import ceil_div, round_up
@@ -40,11 +42,16 @@ class Schedule:
 
 
 class Phase(NamedTuple):
-    """One launch. The kernel takes the places of the operands, the results and the workspace, then `scalars`."""
+    """One launch. The kernel takes the places of the operands, the results and the workspace, then `scalars`.
+
+    A phase that would take too long is launched in several `parts`, and then also takes the part's number.
+    """
 
     entry: Entry
     blocks: int
     scalars: tuple[int, ...] = ()
+    parts: int = 1
+    least_seconds: float = 0  # What one thread's loop takes in each part, however idle the GPU is.
 
 
 class Temporary(NamedTuple):
@@ -61,6 +68,8 @@ class Kernel(abc.ABC):
     function: Entry
     scalars: Sequence[Value]
     busy_threads: int  # More threads than this gain nothing.
+    most_steps = 1 << 62  # The elements that one thread may go through in one launch.
+    stretch = ZERO  # Which stretch of its threads' loops the launch is to run.
     _pointers: Sequence[Pointer]
 
     def __init__(self, fusion: Instruction, schedule: Schedule) -> None:
@@ -73,8 +82,18 @@ class Kernel(abc.ABC):
         self._shapes = [*(parameter.shape for parameter in self.computation.parameters), *fusion.shape.leaves()]
 
     @abc.abstractmethod
-    def phase(self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),)) -> AbstractContextManager[Index]:
-        """Runs its body in each of so many blocks, whose number it gives, once for each tuple of scalars in turn."""
+    def phase(
+        self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),), steps: int = 1
+    ) -> AbstractContextManager[Index]:
+        """Runs its body in each of so many blocks, whose number it gives, once for each tuple of scalars in turn.
+
+        A thread goes through `steps` elements. For each `most_steps` of them the body runs once, with the next
+        `stretch`: it must then use that, or have its loop in `fold`.
+        """
+
+    def fold(self, count: int, state: State, step: Callable[[State, Index], State], unroll: bool) -> State:
+        """`threads.fold`, for the loop that makes up a phase's `steps`. Nothing may be stored before it."""
+        return fold(self.function, count, state, step, unroll)
 
     @property
     def hero(self) -> Instruction:
@@ -116,19 +135,21 @@ class Kernel(abc.ABC):
         return (self._pointers[-1] + temporary.offset).to(temporary.element_type)
 
     @contextmanager
-    def items(self, count: int, launches: Sequence[tuple[int, ...]] = ((),)) -> Iterator[Index]:
+    def items(self, count: int, launches: Sequence[tuple[int, ...]] = ((),), steps: int = 1) -> Iterator[Index]:
         """A phase with a thread for each item. Its threads cannot work together."""
         with (
-            self.phase(ceil_div(count, self.threads), launches) as block,
+            self.phase(ceil_div(count, self.threads), launches, steps) as block,
             inside(self.function, block * self.threads + self.function.thread, count) as item,
         ):
             yield item
 
-    def each_point(self, sizes: Sequence[int], width: int, visit: Callable[[list[Point]], None]) -> None:
+    def each_point(
+        self, sizes: Sequence[int], width: int, visit: Callable[[list[Point]], None], steps: int = 1
+    ) -> None:
         """A phase in which each thread visits `width` neighbours; those left over have a thread each."""
         size = math.prod(sizes)
         groups, rest = divmod(size, width)
-        with self.items(groups + rest) as item:
+        with self.items(groups + rest, steps=steps) as item:
             if groups:
                 with inside(self.function, item, groups) as group:
                     visit([unflatten(group * width + k, sizes) for k in range(width)])
@@ -146,19 +167,54 @@ class GridKernel(Kernel):
         super().__init__(fusion, schedule)
         self.phases: list[Phase] = []
         self._module = module
+        element_seconds = seconds_per_element(fusion)
+        self.seconds = work_of(fusion) * element_seconds
+        self._step_seconds = element_seconds * _BUSY_THREADS  # A thread is no faster for being alone.
+        self.most_steps = max(int(KERNEL_SECONDS / self._step_seconds), 1)
 
     @contextmanager
-    def phase(self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),)) -> Iterator[Index]:
-        places = len(self._shapes) + 1
-        entry = self.function = Entry(self._module, self.fusion["kind"], places + len(launches[0]), self.threads)
+    def phase(self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),), steps: int = 1) -> Iterator[Index]:
+        """A part is one stretch of one group of blocks. A group runs all its stretches before the next begins."""
+        stretches = self._stretches = ceil_div(steps, self.most_steps)
+        # A group too small to keep the GPU busy would end no sooner.
+        wanted = math.ceil(self.seconds / len(launches) / stretches / KERNEL_SECONDS)
+        group = self._group_blocks = max(ceil_div(blocks, wanted), min(blocks, self.busy_threads // self.threads))
+        parts = ceil_div(blocks, group) * stretches
+        places, scalars = len(self._shapes) + 1, len(launches[0])
+        entry = self.function = Entry(self._module, self.fusion["kind"], places + scalars + (parts > 1), self.threads)
         self._pointers = [entry.resolve(place) for place in entry.parameters[1 : 1 + places]]
-        self.scalars = entry.parameters[1 + places :]
-        self.phases += [Phase(entry, blocks, scalars) for scalars in launches]
-        yield entry.block_number(blocks)
+        self.scalars = entry.parameters[1 + places :][:scalars]
+        least_seconds = steps / stretches * self._step_seconds
+        self.phases += [Phase(entry, group, given, parts, least_seconds) for given in launches]
+        number, self.stretch = divmod(bound(entry.parameters[-1], 0, parts - 1) if parts > 1 else ZERO, stretches)
+        with inside(entry, number * group + entry.block_number(group), blocks) as block:
+            yield block
+
+    def fold(self, count: int, state: State, step: Callable[[State, Index], State], unroll: bool) -> State:
+        """Between stretches each thread's state waits in the workspace. Only the last goes on past the loop."""
+        if self._stretches == 1:
+            return super().fold(count, state, step, unroll)
+        function, size = self.function, self._group_blocks * self.threads
+        own = (function.block_number(self._group_blocks) * self.threads + function.thread,)
+        saved = [DeviceArray(self.memory(self.temporary(value.type, size)), [size]) for value in state]
+        variables, stretch = [Variable(value) for value in state], evaluate(function, self.stretch)
+        with function.when(stretch > 0):
+            for variable, array in zip(variables, saved, strict=True):
+                variable.set(array.load(own))
+        length = ceil_div(count, self._stretches)
+        with function.loop(stretch * length, minimum(stretch * length + length, count)) as number:
+            after = step([variable.get() for variable in variables], bound(number, 0, count - 1))
+            for variable, value in zip(variables, after, strict=True):
+                variable.set(value)
+        with function.when(stretch < self._stretches - 1):
+            for variable, array in zip(variables, saved, strict=True):
+                array.store([own], [variable.get()])
+            function.return_()
+        return [variable.get() for variable in variables]
 
 
 class InlineKernel(Kernel):
-    """The phases run inside another kernel, whose one block takes the part of each in turn. None may have scalars."""
+    """The phases run inside another kernel, whose one block stands for each in turn. None has scalars or parts."""
 
     def __init__(self, entry: Entry, fusion: Instruction, pointers: Sequence[Pointer]) -> None:
         super().__init__(fusion, Schedule(entry.threads))
@@ -166,7 +222,7 @@ class InlineKernel(Kernel):
         self.busy_threads = entry.threads
 
     @contextmanager
-    def phase(self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),)) -> Iterator[Index]:
+    def phase(self, blocks: int, launches: Sequence[tuple[int, ...]] = ((),), steps: int = 1) -> Iterator[Index]:
         with self.function.reusing_shared(), counted(self.function, blocks) as block:
             yield block
             self.function.barrier()

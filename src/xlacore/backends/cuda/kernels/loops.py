@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import WARP
@@ -35,25 +36,57 @@ def emit_loops(kernel: Kernel) -> None:
     stages = [computation.instructions[position] for position in kernel.fusion["stages"]]
     results = results_of(computation)
     runs = loop_runs(computation, stages, results)
-    if len(runs) > 1:
-        _Slices(kernel, runs, results).emit()
-    elif is_long_reduce(stages[0]):
-        reduction = Reduction(kernel, stages[0], set(computation.parameters), 0, kernel.threads, kernel.busy_threads)
-        with kernel.phase(reduction.steps) as block:
-            arrays = [kernel.result(number) for number, _ in enumerate(stages[0].shape.leaves())]
-            reduction.emit(
-                kernel.elements(reduction.width), Team(kernel.function.thread, kernel.threads), (), block, arrays
-            )
-    elif not emit_transposed(kernel, results):
-        shape = results[0].shape
-        width = kernel.width(shape.size)
-        kernel.each_point(
-            shape.dimensions,
-            width,
-            lambda points: _store(
-                kernel.elements(width), results, points, [kernel.result(k) for k in range(len(results))]
-            ),
+    if len(runs) == 1:
+        if is_long_reduce(stages[0]):
+            _emit_over_grid(kernel, stages, {}, lambda: list(map(kernel.result, range(len(stages[0].operands) // 2))))
+        elif not emit_transposed(kernel, results):
+            _emit_over_grid(kernel, results, {}, lambda: list(map(kernel.result, range(len(results)))))
+    elif (slices := _Slices(kernel, runs, results)).terms_per_thread <= kernel.most_steps:
+        slices.emit()
+    else:
+        _emit_in_turn(kernel, runs, results)
+
+
+def _emit_over_grid(
+    kernel: Kernel,
+    run: Run,
+    earlier: Mapping[Instruction, Callable[[], DeviceArray]],
+    outputs: Callable[[], Sequence[DeviceArray]],
+) -> None:
+    """One run as a phase. The arrays of its outputs and of earlier stages are given by functions, for use inside it."""
+
+    def elements(width: int) -> Elements:
+        return Elements(
+            kernel.function, kernel.sources(width) | {s: array().read_only() for s, array in earlier.items()}
         )
+
+    if is_long_reduce(run[0]):
+        sources = {*kernel.computation.parameters, *earlier}
+        reduction = Reduction(kernel, run[0], sources, 0, kernel.threads, kernel.busy_threads)
+        with kernel.phase(reduction.steps, steps=reduction.terms_per_thread) as block:
+            team = Team(kernel.function.thread, kernel.threads)
+            reduction.emit(elements(reduction.width), team, (), block, outputs())
+    else:
+        width = kernel.width(run[0].shape.size)
+        kernel.each_point(run[0].shape.dimensions, width, lambda at: _store(elements(width), run, at, outputs()))
+
+
+def _emit_in_turn(kernel: Kernel, runs: Sequence[Run], results: Run) -> None:
+    """A phase for each run, where a team would take too long over a slice: shared memory does not outlast a launch."""
+    stored = [stage for run in runs for stage in run if stage not in results]
+    kept = {stage: kernel.temporary(stage.shape.element_type, stage.shape.size) for stage in stored}
+
+    def array(stage: Instruction) -> DeviceArray:
+        memory = kernel.memory(kept[stage]) if stage in kept else kernel.result(results.index(stage)).pointer
+        return DeviceArray(memory, stage.shape.dimensions)
+
+    def arrays(run: Run) -> list[DeviceArray]:
+        return list(map(array, run))
+
+    earlier: dict[Instruction, Callable[[], DeviceArray]] = {}
+    for run in runs:
+        _emit_over_grid(kernel, run, earlier, functools.partial(arrays, run))
+        earlier |= {stage: functools.partial(array, stage) for stage in run}
 
 
 def emit_update(kernel: Kernel) -> None:
@@ -119,9 +152,20 @@ class _Slices:
         size, group = stage.shape.size // self._count, VECTOR_BYTES // stage.shape.element_type.itemsize
         return size if size <= REGISTER_ELEMENTS else round_up(size, group)
 
+    @functools.cached_property
+    def terms_per_thread(self) -> int:
+        """Of its reductions. The other runs are short, since a slice of each fits shared memory."""
+        sources, terms = set(self._kernel.computation.parameters), 1
+        for run in self._runs:
+            if is_long_reduce(run[0]):
+                reduction = Reduction(self._kernel, run[0], sources, self._rank, self._size, self._size)
+                terms += reduction.steps * reduction.terms_per_thread
+            sources.update(run)
+        return terms
+
     def emit(self) -> None:
         kernel, teams = self._kernel, self._kernel.threads // self._size
-        with kernel.phase(ceil_div(self._count, teams)) as block:
+        with kernel.phase(ceil_div(self._count, teams), steps=self.terms_per_thread) as block:
             function = kernel.function
             rank, number = split_rank(function.thread, kernel.threads, self._size, self._stride)
             # A team beyond the end repeats the last slice, so that it meets every barrier, and writes no result.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import WARP
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
-from xlacore.backends.cuda.kernels.threads import State, below, clamped, fold, holding, select_state
+from xlacore.backends.cuda.kernels.threads import State, below, clamped, holding, select_state
 from xlacore.codegen.addressing import mask_of
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
@@ -103,6 +103,7 @@ class Reduction:
         self._lanes = min(lanes, team_size // min(self._minor, _SECTOR_ELEMENTS)) if self._may_reorder(terms) else 1
         self._minor = min(self._minor, team_size // self._lanes)
         self.steps = ceil_div(self._groups * self._lanes, team_size)
+        self.terms_per_thread = ceil_div(self._units, self._lanes) * self.width  # In each step.
 
     def _may_reorder(self, terms: int) -> bool:
         if self._monoids:
@@ -155,7 +156,7 @@ class Reduction:
         is_short = (
             steps <= MAX_ORDERED_TERMS and 4 * steps * self.width * self._kernel.operations <= UNROLLED_OPERATIONS
         )
-        return fold(function, steps, starts, add, is_short)
+        return self._kernel.fold(steps, starts, add, is_short)
 
     def _join(self, own: State, other: State) -> State:
         if not self._monoids:  # Of two NaNs an argmax keeps the left one, so that must be the earlier.

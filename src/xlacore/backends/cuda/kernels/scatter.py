@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
+from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel, Temporary
 from xlacore.backends.cuda.kernels.sort import Sorter, keys_precede
 from xlacore.backends.cuda.kernels.threads import State, select_state, value_of
 from xlacore.codegen.addressing import bound, counted, evaluate
@@ -17,7 +17,7 @@ from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.scatters import ScatterGeometry
-from xlacore.codegen.values import Value, minimum, select
+from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.hlo.index import ZERO, Index, Point, unflatten
 from xlacore.hlo.ops.rules import pick
 from xlacore.hlo.reducers import monoids
@@ -119,29 +119,53 @@ class _Scatter(ScatterGeometry):
         # A thread takes several windows at a time, so that their loads overlap: more where many must coincide.
         crowding = ceil_power_of_two(ceil_div(count * self._size, self.shape.size))
         at_once = max(min(crowding, _MOST_AT_ONCE, UNROLLED_OPERATIONS // kernel.operations), 4)
+        # A run is the sorted windows that land on one place. Its thread stops at a multiple of `span`. What is left
+        # of such runs goes in a second phase, a span in each stretch.
+        span = kernel.most_steps * at_once
+
+        def offset_at(position: Value) -> Value:
+            """-1 before the first window, and the last one's beyond that."""
+            loaded = (kernel.memory(tables[0]) + minimum(maximum(position, 0), count - 1)).load()
+            return select(position >= 0, loaded, -1)
+
         with kernel.items(count * self._size) as item:
             function, (position, element) = kernel.function, divmod(item, self._size)
-            offsets, windows = (kernel.memory(table) for table in tables)
             first = evaluate(function, position)
-            offset, previous = (offsets + first).load(), (offsets + select(first > 0, first - 1, 0)).load()
-            with function.when((offset >= 0) & ((first == 0) | (previous != offset))):
-                elements, targets = kernel.elements(), self._targets(offset, element)
-                totals, cursor = [Variable(target.load()) for target in targets], Variable(first)
-                first_window = (windows + first).load()
-                with function.forever() as leave:
-                    start = cursor.get()
-                    state: State = [total.get() for total in totals]
-                    for k in range(at_once):
-                        current = minimum(start + k, count - 1)
-                        is_own = (start + k < count) & ((offsets + current).load() == offset)
-                        # Past its last window, it reads its first again, which is cached.
-                        window = select(is_own, (windows + current).load(), first_window)
-                        terms = self._terms(elements, bound(window, 0, count - 1), element)
-                        values = apply_computation(self.hero["to_apply"], [*state, *terms])
-                        state = select_state(is_own, values, state)
-                    for total, value in zip(totals, state, strict=True):
-                        total.set(value)
-                    cursor.set(start + at_once)
-                    leave.when(~is_own)
-                for target, total in zip(targets, totals, strict=True):
-                    target.store(total.get())
+            end = (
+                minimum(evaluate(function, (position // span + 1) * span), count) if span < count else first.like(count)
+            )
+            with function.when((offset_at(first) >= 0) & (offset_at(first - 1) != offset_at(first))):
+                self._apply_run(tables, first, end, element, at_once)
+        if crossings := (count - 1) // span:
+            with kernel.items(crossings * self._size, steps=crossings * kernel.most_steps) as item:
+                function, (crossing, element) = kernel.function, divmod(item, self._size)
+                start = evaluate(function, (crossing + 1) * span)
+                first, offset = start + evaluate(function, kernel.stretch * span), offset_at(start)
+                first_crosses_here = (offset_at(start - 1) == offset) & (offset_at(start - span - 1) != offset)
+                with function.when((offset >= 0) & first_crosses_here & (first < count) & (offset_at(first) == offset)):
+                    self._apply_run(tables, first, minimum(first + span, count), element, at_once)
+
+    def _apply_run(self, tables: Sequence[Temporary], first: Value, end: Value, element: Index, at_once: int) -> None:
+        """Applies an element of the sorted windows from `first`, while they land where that does, up to `end`."""
+        function, elements = self._kernel.function, self._kernel.elements()
+        offsets, windows = map(self._kernel.memory, tables)
+        offset, first_window = (offsets + first).load(), (windows + first).load()
+        targets = self._targets(offset, element)
+        totals, cursor = [Variable(target.load()) for target in targets], Variable(first)
+        with function.forever() as leave:
+            start = cursor.get()
+            state: State = [total.get() for total in totals]
+            for k in range(at_once):
+                current = minimum(start + k, self._count - 1)
+                is_own = (start + k < end) & ((offsets + current).load() == offset)
+                # Past its last window, it reads its first again, which is cached.
+                window = select(is_own, (windows + current).load(), first_window)
+                terms = self._terms(elements, bound(window, 0, self._count - 1), element)
+                values = apply_computation(self.hero["to_apply"], [*state, *terms])
+                state = select_state(is_own, values, state)
+            for total, value in zip(totals, state, strict=True):
+                total.set(value)
+            cursor.set(start + at_once)
+            leave.when(~is_own)
+        for target, total in zip(targets, totals, strict=True):
+            target.store(total.get())

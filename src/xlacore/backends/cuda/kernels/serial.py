@@ -49,6 +49,15 @@ def emit_copies(module: Module, count: int, threads: int) -> Entry:
     return entry
 
 
+def emit_table_writer(module: Module, count: int) -> Entry:
+    """A kernel that stores its words at its first parameter's address."""
+    entry = Entry(module, "table", count, 1)
+    address, *words = entry.parameters
+    for number, word in enumerate(words):
+        (entry.global_pointer(address).to(word.type) + number).store(word)
+    return entry
+
+
 def _copy_vector(destination: Pointer, source: Pointer) -> None:
     destination.to(U32).store(source.to(U32).load(VECTOR_BYTES // 4, alignment=VECTOR_BYTES), alignment=VECTOR_BYTES)
 

@@ -6,7 +6,7 @@ import math
 
 from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
-from xlacore.backends.cuda.kernels.threads import State, fold
+from xlacore.backends.cuda.kernels.threads import State
 from xlacore.codegen.addressing import evaluate, mask_of
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.elementwise import apply_computation
@@ -36,7 +36,7 @@ def emit_reduce_window(kernel: Kernel) -> None:
             terms = [elements.at(base, under(window, point, unflatten(tap, window.sizes))) for base in bases]
             return apply_computation(hero["to_apply"], [*totals, *terms])
 
-        totals = fold(kernel.function, taps, [elements.at(x, ()) for x in initials], combine, _is_short(kernel, taps))
+        totals = kernel.fold(taps, [elements.at(x, ()) for x in initials], combine, _is_short(kernel, taps))
         if kernel.computation.root is hero:
             return totals
         epilogue = Elements(kernel.function, {**elements.sources, hero: Known(totals[0])})
@@ -47,7 +47,7 @@ def emit_reduce_window(kernel: Kernel) -> None:
         for number, values in enumerate(zip(*[results_at(elements, point) for point in points], strict=True)):
             kernel.result(number).store(points, values)
 
-    kernel.each_point(shape.dimensions, width, write)
+    kernel.each_point(shape.dimensions, width, write, taps if width == 1 else 1)  # Wide ones are short.
 
 
 def emit_select_and_scatter(kernel: Kernel) -> None:
@@ -57,17 +57,18 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
     counts, taps = source.shape.dimensions, math.prod(window.sizes)
     choices = kernel.temporary(position_type(hero), source.shape.size)
 
-    with kernel.items(source.shape.size) as item:
+    with kernel.items(source.shape.size, steps=taps) as item:
         selection = Selection(hero, kernel.elements(), unflatten(item, counts))
 
         def compare(state: State, tap: Index) -> State:
             return selection.step(state, unflatten(tap, window.sizes))
 
-        _, chosen = fold(kernel.function, taps, selection.start(), compare, _is_short(kernel, taps))
+        _, chosen = kernel.fold(taps, selection.start(), compare, _is_short(kernel, taps))
         DeviceArray(kernel.memory(choices), [source.shape.size]).store([(item,)], [chosen])
 
     reach = [ceil_div(size, stride) for size, stride in zip(window.sizes, window.strides, strict=True)]
-    with kernel.items(hero.shape.size) as item:
+    steps = math.prod(reach)
+    with kernel.items(hero.shape.size, steps=steps) as item:
         function, elements, point = kernel.function, kernel.elements(), unflatten(item, sizes)
         noted = DeviceArray(kernel.memory(choices), counts).read_only()
 
@@ -81,7 +82,4 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
             (total,) = apply_computation(hero["scatter"], [*state, elements.at(source, owner, guard)])
             return [select(is_chosen if mask is None else is_chosen & mask, total, state[0])]
 
-        steps = math.prod(reach)
-        kernel.result().store(
-            [point], fold(function, steps, [elements.at(initial, ())], take, _is_short(kernel, steps))
-        )
+        kernel.result().store([point], kernel.fold(steps, [elements.at(initial, ())], take, _is_short(kernel, steps)))

@@ -77,6 +77,11 @@ def opened(ordinals: Iterable[int]) -> list[Gpu]:
     return [_gpus[ordinal] for ordinal in ordinals if ordinal in _gpus]
 
 
+def any_gpu() -> Gpu:
+    """One that has a context already, if there is one."""
+    return open_gpu(min(_gpus, default=0))
+
+
 def open_gpu(ordinal: int) -> Gpu:
     if ordinal in _gpus:
         return _gpus[ordinal]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import time
 import weakref
 from collections.abc import Callable, Collection, Sequence
 
-from xlacore.backends.cuda.plan import FIRST_ARGUMENT, Batch, HostCall, LaunchPlan, Place, Repeat, Step, While
+from xlacore.backends.cuda.plan import FIRST_ARGUMENT, Batch, HostCall, LaunchPlan, Parts, Place, Repeat, Step, While
 from xlacore.backends.cuda.runtime.driver import Gpu, open_gpu
 from xlacore.backends.cuda.runtime.memory import DeviceBuffer
 from xlacore.backends.cuda.runtime.program import LoadedProgram
@@ -33,7 +34,8 @@ class CudaExecutable(Executable):
         self.size_in_bytes = len(ptx) + plan.constants.size
         self.uses_seed = plan.uses_seed
         self._result_bytes = [leaf.nbytes for leaf in module.entry.root.shape.leaves()]
-        self._is_batch = all(isinstance(step, Batch) for step in plan.steps) and not module.config.profile_kernels
+        # Whether a run is one short graph, with nothing to cancel or to time.
+        self.is_batch = [type(step) for step in plan.steps] in ([], [Batch]) and not module.config.profile_kernels
         self._loaded: dict[Gpu, LoadedProgram] = {}
 
     def assembly(self) -> str:
@@ -46,7 +48,7 @@ class CudaExecutable(Executable):
     def direct_launcher(self, devices: Devices, ordinal: int) -> Launcher | None:
         gpu = open_gpu(ordinal)
         self.load(gpu)  # Now, so that the first run is not kept waiting.
-        return functools.partial(self.enqueue, gpu) if self._is_batch else None
+        return functools.partial(self.enqueue, gpu) if self.is_batch else None
 
     def enqueue(
         self,
@@ -80,7 +82,7 @@ class CudaExecutable(Executable):
         ]
         words += [buffer.address for buffer in (*arguments, *results)]
         with gpu:
-            if self._is_batch:
+            if self.is_batch:
                 with gpu.lock:
                     for batch in plan.steps:
                         program.launch(batch, words)  # type: ignore[arg-type]
@@ -122,6 +124,10 @@ class _Walk:
         for step in steps:
             if isinstance(step, Batch):
                 self._batch(step)
+            elif isinstance(step, Parts):
+                for number in range(step.count):
+                    part = dataclasses.replace(step.launch, arguments=(*step.launch.arguments, number))
+                    self._batch(Batch((part,)), is_graph=False)
             elif isinstance(step, HostCall):
                 start = time.perf_counter()
                 self._call_host(step)
@@ -136,7 +142,7 @@ class _Walk:
                 selector = self._scalar(step.selector, step.selector_type)
                 self._steps(step.branches[branch_taken(selector, len(step.branches))])
 
-    def _batch(self, batch: Batch) -> None:
+    def _batch(self, batch: Batch, is_graph: bool = True) -> None:
         gpu, program = self._gpu, self._program
         if self._queued_seconds > QUEUED_SECONDS:
             gpu.stream.synchronize()
@@ -144,12 +150,16 @@ class _Walk:
             self._run.environment.poll()
         self._queued_seconds += batch.seconds
         with gpu.lock:
-            if self._times is None:
+            if is_graph and self._times is None:
                 program.launch(batch, self._words)
                 return
             program.set_table(self._words)
             for step in batch.steps:
-                self._note(step.label, gpu.time(functools.partial(program.issue, step, self._words, gpu.stream)))
+                issue = functools.partial(program.issue, step, self._words, gpu.stream)
+                if self._times is None:
+                    issue()
+                else:
+                    self._note(step.label, gpu.time(issue))
 
     def _note(self, label: str, seconds: float) -> None:
         if self._times is not None:

@@ -6,6 +6,7 @@ NumPy does the bookkeeping for both, on arrays whose address is the device's. No
 from __future__ import annotations
 
 import ctypes
+import operator
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,9 @@ def foreign_array(value: Any, near: Gpu) -> tuple[Array, Gpu] | None:
             return None
         if interface.get("mask") is not None:
             raise ValueError("it has a mask")
+        stream = interface.get("stream")
+        if stream is not None and operator.index(stream) <= 0:
+            raise ValueError(f"its stream is {stream}, which the interface forbids")
         if not interface["data"][0]:
             return np.empty(interface["shape"], interface["typestr"]), near
         array = np.asarray(_Described(interface, value))
@@ -95,6 +99,10 @@ def foreign_array(value: Any, near: Gpu) -> tuple[Array, Gpu] | None:
     with near:
         attribute = near.bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         gpu = open_gpu(int(checked(near.bindings.cuPointerGetAttribute(attribute, interface["data"][0]))))
-    with gpu, gpu.lock:
-        gpu.cuda.Context.synchronize()  # Older producers do not say which stream they used.
+    with gpu:
+        if stream is None:
+            with gpu.lock:
+                gpu.cuda.Context.synchronize()  # Older producers do not say which stream they used.
+        else:  # It may be another device's or context's. The driver too knows the default streams as 1 and 2.
+            checked(gpu.bindings.cuStreamSynchronize(gpu.bindings.CUstream(stream)))
     return array, gpu

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from typing import Any
 
 from xlacore.backends.cuda.plan import Fft, Gemm
-from xlacore.backends.cuda.runtime.driver import Gpu
+from xlacore.backends.cuda.runtime.driver import Gpu, any_gpu
 from xlacore.element_type import BF16, C64, C128, F16, F32, F64
 from xlacore.errors import InternalError, ResourceExhaustedError
 
@@ -21,8 +22,9 @@ _GEMM_DEFAULT = -1
 _WORKSPACE_BYTES = 32 << 20  # What NVIDIA recommends for Hopper. Without one, cuBLAS would allocate inside graphs.
 _FORWARD = -1
 _TRANSFORMS = {F32: (0x2A, "R2C"), C64: (0x29, "C2C"), F64: (0x6A, "D2Z"), C128: (0x69, "Z2Z")}
-# cuBLAS also reports a full device as a failure to initialise.
-_OUT_OF_MEMORY = {"cublas": (1, 3), "cufft": (2,)}
+_OUT_OF_MEMORY = {"cublas": 3, "cufft": 2}
+_STARTING_BYTES = 256 << 20  # With this much free, a library that fails to start does not lack memory.
+NAMES = {"cublas": "cuBLAS", "cufft": "cuFFT"}
 
 
 @functools.cache
@@ -38,10 +40,41 @@ def is_found(name: str) -> bool:
     return _library(name) is not None
 
 
+def is_usable(name: str) -> bool:
+    """Whether it is found, and starts. One that was built for another driver or a newer GPU loads all the same."""
+    return is_found(name) and _starts(any_gpu(), name)
+
+
+@functools.cache
+def _starts(gpu: Gpu, name: str) -> bool:
+    def start() -> None:
+        if name == "cublas":
+            gpu.extra(Blas)
+        else:
+            _starting(gpu, lambda: FftPlan(Fft((8,), 1, C64)).close())
+
+    with gpu.owning():
+        try:
+            gpu.memory.making_room(start)
+        except InternalError as error:
+            warnings.warn(f"{NAMES[name]} cannot start, so slower code stands in: {error}", RuntimeWarning, 1)
+            return False
+    return True
+
+
+def _starting(gpu: Gpu, start: Callable[[], None]) -> None:
+    """The libraries give the same status for a full device as for a broken installation, so this tells them apart."""
+    try:
+        start()
+    except InternalError:
+        gpu.memory.new_block(_STARTING_BYTES).free()  # Makes room, or raises that there is none.
+        start()
+
+
 def _call(library: str, function: str, *arguments: Any) -> None:
     """A Python integer is passed as a C int, so everything wider must come wrapped."""
     if status := getattr(_library(library), library + function)(*arguments):
-        kind = ResourceExhaustedError if status in _OUT_OF_MEMORY[library] else InternalError
+        kind = ResourceExhaustedError if status == _OUT_OF_MEMORY[library] else InternalError
         raise kind(f"{library}{function} failed with status {status}")
 
 
@@ -52,7 +85,7 @@ class Blas:
         self._workspace = gpu.memory.new_block(_WORKSPACE_BYTES)
         self._handle, self._stream = c_void_p(), None
         try:
-            _call("cublas", "Create_v2", byref(self._handle))
+            _starting(gpu, lambda: _call("cublas", "Create_v2", byref(self._handle)))
         except BaseException:
             self._workspace.free()  # While its context is current.
             raise

@@ -6,7 +6,7 @@ import struct
 import warnings
 from typing import Any
 
-from xlacore.backends.cuda.plan import CONSTANTS, Batch, Fft, Launch, LaunchPlan, LibraryCall, walk
+from xlacore.backends.cuda.plan import CONSTANTS, Batch, Fft, Launch, LaunchPlan, LibraryCall, Parts, walk
 from xlacore.backends.cuda.runtime.driver import Gpu, checked
 from xlacore.backends.cuda.runtime.libraries import Blas, FftPlan
 from xlacore.backends.cuda.runtime.transfers import upload
@@ -57,7 +57,9 @@ class LoadedProgram:
         for offset, array in plan.constants.arrays:
             upload(gpu, self.constants + offset, array, Shape.of(array).row_major(), default_pool())
         steps = {step for batch in self._variants for step in batch.steps}
-        if counts := {step.kernel: len(step.arguments) for step in steps if isinstance(step, Launch)}:
+        counts = {step.kernel: len(step.arguments) for step in steps if isinstance(step, Launch)}
+        counts |= {s.launch.kernel: len(s.launch.arguments) + 1 for s in walk(plan.steps) if isinstance(s, Parts)}
+        if counts:
             self._module = gpu.cuda.module_from_buffer(ptx.encode() + b"\0")
         for name, count in counts.items():
             self._functions[name] = self._module.get_function(name).prepare("P" * (1 + count))

@@ -31,7 +31,8 @@ def upload(gpu: Gpu, address: int, array: Array, shape: Shape, pool: ThreadPool)
     source = _bytes_of(array if array_type(shape).can_read_in_place(array) else copy_as(array, shape, pool), shape)
     with gpu:
         if shape.nbytes <= DIRECT_BYTES:
-            gpu.cuda.memcpy_htod_async(address, source, gpu.stream)
+            # The driver reads pageable memory at once, but pinned memory, as the caller's may be, only in its turn.
+            gpu.cuda.memcpy_htod_async(address, source.tobytes(), gpu.stream)
         else:
             gpu.extra(_Staging).upload(address, source, pool)
 
