@@ -349,6 +349,24 @@ def test_a_long_serial_reduction_ends_with_its_client(server, client):
     eventually(lambda: not busy(), seconds=2)
 
 
+def test_a_compile_ends_with_its_client(client, monkeypatch):
+    def endless(computation):
+        started.set()
+        try:
+            for _ in range(3000):
+                computation.root.with_operands(computation.root.operands), time.sleep(0.01)
+        finally:
+            stopped.set()
+
+    started, stopped = threading.Event(), threading.Event()
+    monkeypatch.setattr("xlacore.passes.pipeline.simplify", endless)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(client.execute, program(client, lambda b: b.constant(np.float32(1)) + 1), [])
+        assert started.wait(10)
+        client.close()
+        assert stopped.wait(10)
+
+
 def test_programs_are_verified_on_arrival(client):
     x = make("parameter", number=0, shape="f32[2]")
     beyond = Instruction(DEFINITIONS["slice"], (x,), {"starts": (0,), "limits": (99,), "strides": (1,)}, x.shape)

@@ -2,12 +2,11 @@
 
 import _thread
 
-from cpython.object cimport PyObject
-from cpython.pythread cimport PyThread_get_stacksize, PyThread_get_thread_ident, PyThread_set_stacksize
+from cpython.pythread cimport PyThread_get_stacksize, PyThread_set_stacksize
 
 
 cdef extern from "Python.h":
-    int PyThreadState_SetAsyncExc(unsigned long, PyObject *)
+    int Py_AddPendingCall(int (*)(void *) except -1, void *)
 
 
 def start_thread(function, size_t stack_bytes):
@@ -18,6 +17,10 @@ def start_thread(function, size_t stack_bytes):
         _thread.start_new_thread(function, ())
     finally:
         PyThread_set_stacksize(usual)
+
+
+cdef int interrupt(void *_) except -1:
+    raise KeyboardInterrupt
 
 
 cdef class Finalizer:
@@ -36,7 +39,7 @@ cdef class Finalizer:
             self.action(reference)
         except KeyboardInterrupt:
             self(reference)
-            PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), <PyObject *>KeyboardInterrupt)
+            Py_AddPendingCall(interrupt, NULL)
 
 
 def shielded(container):

@@ -38,7 +38,7 @@ POLICY = Policy(
 )
 _compile_threads = functools.cache(default_threads)
 # LLVM cannot be stopped within a part, so one should take a fifth of a second. But each declares every function.
-_PART_EFFORT, _MOST_PARTS = 5000, 64
+_PART_EFFORT, _MOST_PARTS = 1500, 64
 
 
 def _generate(module: HloModule, for_reading: bool = False) -> Program:
