@@ -11,6 +11,7 @@ from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, maximum, minimum
 from xlacore.element_type import PRED, S32, S64, U8, U64, ElementType
+from xlacore.errors import ResourceExhaustedError
 from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol, flatten, lane_index
 
 # Elements this many vectors apart are still cheaper to load whole and shuffle than to gather.
@@ -36,33 +37,46 @@ def counted(function: Function, count: int) -> Iterator[Index]:
         yield bound(step, 0, count - 1)
 
 
+def _fits_32_bits(index: Index) -> bool:
+    return index.low >= -(2**31) and index.high < 2**31
+
+
 def narrowest_type(index: Index) -> ElementType:
     """Vectors of indices are half the size where 32 bits hold them."""
-    return S32 if index.lanes > 1 and index.low >= -(2**31) and index.high < 2**31 else S64
+    return S32 if index.lanes > 1 and _fits_32_bits(index) else S64
 
 
-def _atom_value(function: Function, atom: Atom) -> Value:
-    if isinstance(atom, Quotient):
-        is_narrow = function.target.is_gpu and atom.dividend.high < 2**31  # A GPU's arithmetic has 32 bits.
-        dividend = evaluate(function, atom.dividend, S32 if is_narrow else None)
-        return dividend.bitcast(dividend.type.unsigned) // atom.divisor
-    value: Value = atom.binding
-    return value
+def _atom_value(function: Function, atom: Atom, known: dict[Atom, Value]) -> Value:
+    if isinstance(atom, Symbol):
+        value: Value = atom.binding
+        return value
+    if atom not in known:
+        (source,) = atom.sources
+        is_narrow = function.target.is_gpu and _fits_32_bits(source)  # A GPU's arithmetic has 32 bits.
+        value = _sum(function, source, S32 if is_narrow else narrowest_type(source), known)
+        if isinstance(atom, Quotient):
+            value = value.bitcast(value.type.unsigned) // atom.divisor
+        else:
+            value = maximum(value, atom.low) if source.low < atom.low else value
+            value = minimum(value, atom.high) if source.high > atom.high else value
+        known[atom] = value
+    return known[atom]
 
 
-def _lane_pattern(index: Index, lanes: int) -> list[int] | None:
+def _lane_pattern(index: Index, lanes: int, known: dict[Atom, Sequence[int]] | None = None) -> list[int] | None:
     """The index in each lane, if it depends on nothing else."""
     pattern = [index.offset] * lanes
+    known = {} if known is None else known
     for atom, coefficient in index.terms.items():
-        if isinstance(atom, Quotient):
-            if (dividends := _lane_pattern(atom.dividend, lanes)) is None:
+        if isinstance(atom, Symbol):
+            if atom.binding is not None:
                 return None
-            values: Sequence[int] = [dividend // atom.divisor for dividend in dividends]
-        elif atom.binding is None:
-            values = range(lanes)
-        else:
-            return None
-        pattern = [total + coefficient * value for total, value in zip(pattern, values, strict=True)]
+            known[atom] = range(lanes)
+        elif atom not in known:
+            if (sources := _lane_pattern(atom.sources[0], lanes, known)) is None:
+                return None
+            known[atom] = [atom.of(source) for source in sources]
+        pattern = [total + coefficient * value for total, value in zip(pattern, known[atom], strict=True)]
     return pattern
 
 
@@ -87,25 +101,31 @@ def split_lanes(index: Index) -> tuple[Index, Index]:
     return Index({atom: c for atom, c in index.terms.items() if atom.lanes == 1}, index.offset), Index(varying)
 
 
-def _products(function: Function, index: Index, element_type: ElementType) -> list[Value]:
-    """The terms, outermost first, so that their partial sums leave the inner loops."""
+def _products(function: Function, index: Index, element_type: ElementType, known: dict[Atom, Value]) -> list[Value]:
+    """The terms, outermost first, so that their partial sums leave the inner loops.
+
+    Products and sums may wrap: the total is still exact, since its own range fits. Every index is emitted from here.
+    """
+    if index.low < -(2**63) or index.high >= 2**63:
+        raise ResourceExhaustedError(f"a position within {index.low}..{index.high} does not fit in 64 bits")
     products = []
     for atom, coefficient in index.terms.items():
         pattern = _lane_pattern(Index({atom: coefficient}), atom.lanes) if atom.lanes > 1 else None
         if pattern is None:
-            products.append(_atom_value(function, atom).cast(element_type) * coefficient)
+            products.append(_atom_value(function, atom, known).cast(element_type) * coefficient)
         else:
             products.append(function.constants(pattern, element_type))
     return sorted(products, key=lambda product: (product.lanes, product.scope.depth))
 
 
+def _sum(function: Function, index: Index, element_type: ElementType, known: dict[Atom, Value]) -> Value:
+    terms = [*_products(function, index, element_type, known), function.constant(index.offset, element_type)]
+    return functools.reduce(Value.__add__, terms)
+
+
 def evaluate(function: Function, index: Index, element_type: ElementType | None = None) -> Value:
     """The index as a signed integer: an s64 for a scalar, unless a type is named."""
-    element_type = element_type or narrowest_type(index)
-    offset = function.constant(index.offset, element_type)
-    if not index.terms:
-        return offset
-    return functools.reduce(Value.__add__, _products(function, index, element_type)) + offset
+    return _sum(function, index, element_type or narrowest_type(index), {})
 
 
 def mask_of(function: Function, guard: Guard) -> Value | None:
@@ -122,7 +142,7 @@ def mask_of(function: Function, guard: Guard) -> Value | None:
 
 def advance(pointer: Pointer, index: Index) -> Pointer:
     """The pointer moved on by an index that has no lanes."""
-    for product in _products(pointer.function, index, S64):
+    for product in _products(pointer.function, index, S64, {}):
         pointer += product
     return pointer + index.offset
 

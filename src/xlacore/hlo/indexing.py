@@ -12,6 +12,9 @@ from typing import NamedTuple
 from xlacore.hlo.index import ZERO, Guard, Index, Point, Symbol, flatten, never_holds, unflatten, within
 from xlacore.hlo.ir import Instruction
 
+# What one dimension may add to a position in memory: the sum over all 32 then fits an s64, with room to spare.
+_MAX_POSITION = 1 << 56
+
 
 class Read(NamedTuple):
     """An operand's element. Where the guard fails it is not used, and the point may be out of range."""
@@ -23,10 +26,6 @@ class Read(NamedTuple):
 
 # Gives the value of an integer operand at a point, clamped to `0..high`.
 Fetch = Callable[[Instruction, Point, int], Index]
-
-
-def _same_point(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
-    return [Read(operand, point) for operand in instruction.operands]
 
 
 def _broadcast(instruction: Instruction, point: Point, _: Fetch) -> list[Read]:
@@ -166,8 +165,25 @@ _MAPS = {
 MOVEMENT = frozenset(_MAPS) - {"reduce"}
 
 
+def _near(point: Point, instruction: Instruction) -> Point:
+    """The point, moved back into range where it is so far outside that the instruction's map could overflow.
+
+    A guard has failed there, so the element is not used. Each pad or strided slice of a chain moves it further out.
+    """
+    sizes = instruction.shape.dimensions
+    if all(index.low >= 0 and index.high < size for index, size in zip(point, sizes, strict=True)):
+        return point
+    elements = max(instruction.shape.size, *(operand.shape.size for operand in instruction.operands))
+    return tuple(
+        index.clamped(0, size - 1) if max(-index.low, index.high) * elements > _MAX_POSITION * size else index
+        for index, size in zip(point, sizes, strict=True)
+    )
+
+
 def operand_reads(instruction: Instruction, point: Point, fetch: Fetch) -> list[Read]:
-    return _MAPS.get(instruction.opcode, _same_point)(instruction, point, fetch)
+    if instruction.opcode not in _MAPS:
+        return [Read(operand, point) for operand in instruction.operands]
+    return _MAPS[instruction.opcode](instruction, _near(point, instruction), fetch)
 
 
 class Trace:

@@ -28,6 +28,8 @@ _EXPENSIVE = _CHEAP + 1
 # These bound the emitter's recursion and the size of a function.
 _MAX_DEPTH, MAX_STAGE_SIZE, _MAX_COPIES = 200, 600, 8
 _SEARCHED = 64
+# Each regrouping of dimensions can add a division to an element's address. Past this many, storing the value is faster.
+_MAX_REGROUPINGS = 4
 
 # How often an instruction's elements are computed, by stage and by the way there. Way 0 is the stage's own point.
 _Uses = dict[tuple[Instruction, int], float]
@@ -61,6 +63,14 @@ def _is_generated(instruction: Instruction) -> bool:
     return not instruction.operands and is_fusible(instruction)
 
 
+def _regroups(instruction: Instruction) -> bool:
+    """Whether its index map divides: it splits or merges dimensions, or pads between elements."""
+    if instruction.opcode == "reshape":
+        before, after = ([n for n in i.shape.dimensions if n > 1] for i in (*instruction.operands, instruction))
+        return before != after
+    return instruction.opcode == "pad" and any(instruction["interior"])
+
+
 class _Chooser:
     """Walks from the root back, so that all of an instruction's uses are known when it is decided."""
 
@@ -72,6 +82,7 @@ class _Chooser:
         self._ways: dict[Hashable, int] = {}
         self._rearranged = {0}  # The ways that only transpose and reshape.
         self._depths: dict[Instruction, int] = {}
+        self._regroupings: dict[Instruction, int] = {}  # The most on the way from any stage.
         self._sizes: dict[Instruction, int] = {}
         self._standalone: set[Instruction] = set()
         self._weights: dict[Instruction, int] = {}
@@ -139,6 +150,8 @@ class _Chooser:
             return True
         if not self._policy.enabled or self._depths[instruction] > _MAX_DEPTH:
             return False
+        if self._regroupings[instruction] > _MAX_REGROUPINGS:
+            return False
         if self._reads_little_of_updated(instruction) or self._is_left_to_hero(instruction, uses):
             return False
         if not operation_cost(instruction):
@@ -176,7 +189,7 @@ class _Chooser:
         return (way == 0 or (rule.rearranges and way in self._rearranged)) and self.stages.kinds[stage] == "loops"
 
     def _begin_stage(self, stage: Instruction) -> None:
-        self._sizes[stage] = self._depths[stage] = 0
+        self._sizes[stage] = self._depths[stage] = self._regroupings[stage] = 0
         if stage.opcode in self._policy.heroes:
             self.stages.kinds[stage] = stage.opcode
             self._pass_to_hero_operands(stage, stage)
@@ -201,6 +214,8 @@ class _Chooser:
     def _use(self, operand: Instruction, user: Instruction, uses: _Uses) -> None:
         self._uses[operand].update(uses)
         self._depths[operand] = max(self._depths.get(operand, 0), self._depths[user] + (1 if is_pointwise(user) else 2))
+        regroupings = self._regroupings[user] + _regroups(user)
+        self._regroupings[operand] = max(self._regroupings.get(operand, 0), regroupings)
 
     def _pass_to_operands(self, instruction: Instruction, uses: _Uses) -> None:
         if is_pointwise(instruction):
