@@ -44,7 +44,34 @@ def cumulative_window(size):
     return build(lambda x: ops.reduce_window(x, 0, add, [size], [1], [(size - 1, 0)]), f"f32[{size}]")
 
 
+def switch(branches):
+    def function(x):
+        scaled = [build(lambda y, k=k: y * (k + 2) + k, x.shape) for k in range(branches)]
+        return ops.conditional(x[0].astype("s32"), scaled, [x] * branches)
+
+    return build(function, "f32[4]")
+
+
+def carries(count):
+    state = xc.Shape.tuple(*["f32[]"] * count)
+    condition = build(lambda s: s[0] < 100, state)
+    body = build(lambda s: ops.tuple(s[0] + 1, *(s[k] * 0.5 + s[k - 1] for k in range(1, count))), state)
+    return build(lambda x: ops.while_(condition, body, ops.tuple(*(x[k] for k in range(count)))), f"f32[{count}]")
+
+
+def riffles(count):
+    def function(x):
+        for _ in range(count):
+            x = x.reshape([2, 26]).transpose([1, 0]).reshape([52])
+        return x
+
+    return build(function, "f32[52]")
+
+
 CASES = {
+    "branches of a switch": (switch, (80, 800, 8000)),
+    "scalars carried for 99 steps": (carries, (200, 2000, 20_000)),
+    "riffles of f32[52]": (riffles, (26, 260, 2600)),
     "chain of ops on f32[1000]": (lambda n: chain(n, "f32[1000]"), (1000, 10_000, 100_000)),
     "chain of ops on f32[]": (lambda n: chain(n, "f32[]"), (1000, 10_000, 100_000)),
     "steps that each write one element": (fill, (20_000, 200_000, 2_000_000)),

@@ -192,7 +192,7 @@ def test_computations_written_in_place():
         }, kind=kLoop
     }""")
     assert client.compile(computation)(np.float32([[1, 2], [3, 4]])).tolist() == [5, 7]
-    with pytest.raises(xc.InvalidArgumentError, match="nest at most 64"):
+    with pytest.raises(xc.InvalidArgumentError, match="nest at most 256"):
         parse_hlo("e { " + "y = f32[] call(), to_apply={ " * 10_000)
 
 

@@ -38,11 +38,11 @@ def _chain(count):
 @pytest.mark.parametrize(
     ("kind", "make_text", "message"),
     [
-        ("stablehlo", lambda: _function('"stablehlo.case"(%x) ({' * 5000), "nest at most 64"),
-        ("stablehlo", lambda: "module {" * 5000, "nest at most 64"),
+        ("stablehlo", lambda: _function('"stablehlo.case"(%x) ({' * 5000), "nest at most 256"),
+        ("stablehlo", lambda: "module {" * 5000, "nest at most 256"),
         ("stablehlo", lambda: "module attributes {a = " + "[" * 5000, "nest at most 64"),
         ("stablehlo", lambda: "func.func @main(%x: " + "tuple<" * 5000, "nest at most 64"),
-        ("stablehlo", lambda: _chain(500).replace("@f0", "@main"), "nest at most 64"),
+        ("stablehlo", lambda: _chain(1500).replace("@f0", "@main"), "no function @f1500"),
         ("stablehlo", lambda: _chain(2).replace("@f0", "@main").replace("@f2", "@main"), "recursion"),
         ("stablehlo", lambda: f"func.func @main(%x: tensor<{'1x' * 33}f32>)", "at most 32 dimensions"),
         ("stablehlo", lambda: "func.func @main(%x: tensor<4294967296x4294967296xf32>)", "overflows"),
@@ -65,9 +65,10 @@ def _chain(count):
         (
             "hlo",
             lambda: (
-                "f0 { x = () tuple() }" + "".join(f"f{k + 1} {{ x = () call(), to_apply=f{k} }}" for k in range(99))
+                "f0 { x = f32[] parameter(0) }"
+                + "".join(f"f{k + 1} {{ x = f32[] parameter(0) y = f32[] map(x), to_apply=f{k} }}" for k in range(300))
             ),
-            "nest at most 64",
+            "nest at most 256",
         ),
     ],
 )

@@ -13,12 +13,14 @@ from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.registers import REGISTER_ELEMENTS, Small, SmallVariable, fits_registers
-from xlacore.element_type import PRED, S64
+from xlacore.element_type import PRED, S64, U8
 from xlacore.hlo.index import Index, Point
 from xlacore.hlo.indexing import window_origin
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.passes.buffers import Buffer, Planner, element_leaves
+from xlacore.hlo.ops.lowered import by_branch
+from xlacore.passes.buffers import Planner, element_leaves
 from xlacore.passes.fusion.rules import VIEWS, operation_cost, updated_operands
+from xlacore.passes.packing import Buffer
 from xlacore.shape import Shape
 
 # An array while the program runs: in registers, or in memory.
@@ -75,9 +77,10 @@ class ProgramEmitter(abc.ABC):
         held: dict[Instruction, list[Held]] = {}
 
         def place(buffer: Buffer) -> Pointer:
-            pointer = scratch + buffer.offset if buffer.result is None else results[buffer.result]
-            assert isinstance(pointer, Pointer)
-            return pointer
+            number = buffer.lender if buffer.result is None else buffer.result
+            memory = scratch if number is None else results[number]
+            assert isinstance(memory, Pointer)
+            return memory.to(U8) + buffer.offset
 
         for instruction in computation.instructions:
             opcode, shape = instruction.opcode, instruction.shape
@@ -130,7 +133,7 @@ class ProgramEmitter(abc.ABC):
     ) -> list[Held]:
         opcode, shapes = instruction.opcode, list(instruction.shape.leaves())
         if opcode == "loop":
-            return self._loop(instruction, operands, places, workspace, spares)
+            return self.loop(instruction, operands, places, workspace, spares)
         if opcode == "switch":
             return self._switch(instruction, operands, places, workspace)
         self._slots_taken = 0
@@ -177,7 +180,7 @@ class ProgramEmitter(abc.ABC):
             )
         return registers.read_window(array, self._origin(instruction.operands[1:], starts, whole, window), window)
 
-    def _loop(
+    def loop(
         self,
         loop: Instruction,
         operands: list[Held],
@@ -230,11 +233,11 @@ class ProgramEmitter(abc.ABC):
     def _switch(
         self, switch: Instruction, operands: list[Held], places: list[Pointer | None], workspace: Pointer
     ) -> list[Held]:
-        selector, *arguments = operands
-        assert isinstance(selector, Small)
         shapes, branches = switch.shape.elements, switch["branches"]
+        selector, arguments = operands[0], by_branch(branches, operands)
+        assert isinstance(selector, Small)
         variables = {k: SmallVariable(self.function, shapes[k]) for k, place in enumerate(places) if place is None}
         number = selector.scalar
         for case in self.function.cases(~number if number.type is PRED else number, len(branches)):
-            self._keep(self.emit(branches[case], arguments, places, workspace), variables)
+            self._keep(self.emit(branches[case], arguments[case], places, workspace), variables)
         return [variables[k].get() if place is None else place for k, place in enumerate(places)]

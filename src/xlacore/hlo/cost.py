@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from xlacore._ext.interrupts import shielded
 from xlacore.hlo.definition import Cost
-from xlacore.hlo.ir import HloComputation
+from xlacore.hlo.ir import HloComputation, callees_first
 
 # Without it, a callee shared at every level of nesting would be counted exponentially often.
 _known: weakref.WeakKeyDictionary[HloComputation, Cost] = shielded(weakref.WeakKeyDictionary())
@@ -15,8 +15,8 @@ _known: weakref.WeakKeyDictionary[HloComputation, Cost] = shielded(weakref.WeakK
 
 def computation_cost(computation: HloComputation, times: int = 1) -> Cost:
     """The sum over its instructions. A loop's body counts once, and a conditional as its dearest branch."""
-    if computation not in _known:
-        _known[computation] = total_cost(i.definition.cost(i) for i in computation.instructions)
+    for each in callees_first(computation, _known):
+        _known[each] = total_cost(i.definition.cost(i) for i in each.instructions)
     flops, transcendentals = _known[computation]
     return Cost(flops * times, transcendentals * times)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xlacore.hlo.calls import Activation, run_calls
 from xlacore.hlo.environment import RunEnvironment
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import Array
@@ -50,12 +51,16 @@ class Evaluator:
 
     def _run(self, computation: HloComputation, arguments: Sequence[Any], *, lifted: bool) -> Any:
         """When `lifted`, each scalar of the computation stands for a whole array."""
+        return run_calls(lambda callee, values: self._steps(callee, values, lifted), computation, arguments)
+
+    def _steps(self, computation: HloComputation, arguments: Sequence[Any], lifted: bool) -> Activation:
         values: dict[Instruction, Any] = {}
         for step, (instruction, dead) in enumerate(self._schedule(computation), 1):
             opcode = instruction.opcode
             operands = arguments if opcode == "parameter" else [values[operand] for operand in instruction.operands]
-            if lifted and opcode == "call":
-                value = self._run(instruction["to_apply"], operands, lifted=True)
+            if opcode == "call":
+                self.environment.poll()
+                value = yield instruction["to_apply"], operands
             elif lifted and opcode in IDENTITIES_ON_SCALARS:
                 value = operands[0]
             else:

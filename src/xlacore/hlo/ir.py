@@ -7,7 +7,7 @@ program's boundary.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from xlacore.cancelling import check_cancelled
 from xlacore.errors import InvalidArgumentError
 from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.definition import Attributes, Kind, OpDefinition
-from xlacore.limits import MAX_COMPUTATION_NESTING
+from xlacore.limits import check_region_depth
 from xlacore.shape import ProgramShape, Shape
 
 Node = TypeVar("Node")
@@ -97,10 +97,11 @@ class HloComputation:
         self.effects = tuple(i for i in self.instructions if i.has_effect)
         self.has_effect: bool = bool(self.effects)
         self.callees = tuple(dict.fromkeys(callee for i in self.instructions for callee in i.called))
-        # Bounded, so code may recurse over called computations.
-        self.nesting: int = 1 + max((callee.nesting for callee in self.callees), default=0)
-        if self.nesting > MAX_COMPUTATION_NESTING:
-            raise InvalidArgumentError(f"{name}: computations nest at most {MAX_COMPUTATION_NESTING} deep")
+        # Bounded, so code may recurse over called computations, except those of a `call`.
+        self.nesting: int = 0
+        if self.callees:
+            self.nesting = max(c.nesting + (i.opcode != "call") for i in self.instructions for c in i.called)
+            check_region_depth(self.nesting)
 
     @staticmethod
     def reaching(
@@ -141,7 +142,7 @@ class HloModule:
     @cached_property
     def computations(self) -> tuple[HloComputation, ...]:
         """Every computation once, callees before callers."""
-        return tuple(post_order([self.entry], lambda computation: computation.callees))
+        return tuple(callees_first(self.entry))
 
     def instructions(self) -> Iterator[Instruction]:
         for computation in self.computations:
@@ -155,6 +156,13 @@ class HloModule:
 
 def _any_has_effect(computations: Iterable[HloComputation]) -> bool:
     return any(computation.has_effect for computation in computations)
+
+
+def callees_first(computation: HloComputation, done: Container[HloComputation] = ()) -> list[HloComputation]:
+    """The computation and all that it calls, at any depth, less those that are done."""
+    if computation in done:
+        return []
+    return post_order([computation], lambda caller: [callee for callee in caller.callees if callee not in done])
 
 
 def operands_of(instruction: Instruction) -> Sequence[Instruction]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 
 from xlacore._ext.interrupts import shielded
-from xlacore.hlo.ir import HloComputation
+from xlacore.hlo.ir import HloComputation, callees_first
 
 IDENTITIES_ON_SCALARS = frozenset({"broadcast", "reshape", "transpose"})
 _STRUCTURAL = IDENTITIES_ON_SCALARS | {
@@ -17,14 +17,10 @@ _known: weakref.WeakKeyDictionary[HloComputation, bool] = shielded(weakref.WeakK
 
 def is_elementwise(computation: HloComputation) -> bool:
     """Whether it has only scalars, and no control flow but calls of other such computations."""
-    if computation not in _known:
-        _known[computation] = all(
+    for each in callees_first(computation, _known):
+        _known[each] = all(
             all(leaf.rank == 0 for leaf in i.shape.leaves())
-            and (
-                i.definition.elementwise
-                or i.opcode in _STRUCTURAL
-                or (i.opcode == "call" and is_elementwise(i["to_apply"]))
-            )
-            for i in computation.instructions
+            and (i.definition.elementwise or i.opcode in _STRUCTURAL or (i.opcode == "call" and _known[i["to_apply"]]))
+            for i in each.instructions
         )
     return _known[computation]

@@ -7,36 +7,21 @@ and updates inside branches: a copy from a place to itself is skipped when the p
 
 from __future__ import annotations
 
-import bisect
+import collections
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from xlacore.cancelling import check_cancelled
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops.lowered import by_branch
 from xlacore.hlo.reducers import results_of
 from xlacore.passes.fusion.rules import VIEWS, is_long_reduce, is_pointwise, updated_operands
-from xlacore.rounding import round_up
+from xlacore.passes.packing import Buffer, borrow_from_results, pack
 from xlacore.shape import Shape
 
 Leaf = TypeVar("Leaf")
-
-SCRATCH_ALIGNMENT = 64
-
-
-@dataclass(eq=False)
-class Buffer:
-    """Memory from time `first` to `last`: a parameter's or constant's (`given`), a result's, or scratch at `offset`."""
-
-    size: int
-    first: float
-    last: float
-    given: Instruction | None = None
-    result: int | None = None
-    offset: int = 0
-    # Given buffers that the step which first writes this reads only just before overwriting.
-    may_replace: set[Buffer] = field(default_factory=set)
 
 
 @dataclass(eq=False)
@@ -85,6 +70,10 @@ class Plan:
         return pairs
 
 
+def _alignment(shape: Shape) -> int:
+    return shape.element_type.real.itemsize
+
+
 def _replaced_parameters(buffer: Buffer | None) -> list[int]:
     given = [] if buffer is None else [replaced.given for replaced in buffer.may_replace]
     return [instruction["number"] for instruction in given if instruction and instruction.opcode == "parameter"]
@@ -93,7 +82,7 @@ def _replaced_parameters(buffer: Buffer | None) -> list[int]:
 def element_leaves(element: Instruction, leaves: list[Leaf]) -> list[Leaf]:
     """The part of a tuple's leaves that a get-tuple-element takes."""
     whole, index = element.operands[0], element["index"]
-    if whole.opcode in ("loop", "switch", "fusion", "call"):
+    if whole.opcode in ("loop", "switch", "fusion", "call", "barrier"):
         return [leaves[index]]
     first = sum(1 for shape in whole.shape.elements[:index] for _ in shape.leaves())
     return leaves[first : first + sum(1 for _ in element.shape.leaves())]
@@ -112,7 +101,12 @@ class Planner:
             self._plans[computation] = self._make(computation)
         return self._plans[computation]
 
-    def _make(self, computation: HloComputation) -> Plan:
+    def plan_entry(self, entry: HloComputation) -> Plan:
+        """A plan that may use results as scratch. Only those with a donated parameter's size may share its memory."""
+        self._plans[entry] = self._make(entry, borrows=True)
+        return self._plans[entry]
+
+    def _make(self, computation: HloComputation, borrows: bool = False) -> Plan:
         plan = Plan(computation)
         values = self._lifetimes(computation)
         for position, instruction in enumerate(computation.instructions):
@@ -127,12 +121,16 @@ class Planner:
                 replaced = {buffer} if buffer and buffer.last == end + number else set()
                 buffer = Buffer(shape.nbytes, end + number, math.inf, may_replace=replaced)
             if buffer is not None:
-                buffer.result = number
+                buffer.result, buffer.alignment = number, _alignment(shape)
             plan.results.append(buffer)
         buffers = dict.fromkeys(buffer for outputs in plan.outputs.values() for buffer in outputs)
         spares = [spare for by_number in plan.spares.values() for spare in by_number.values()]
         scratch = [b for b in buffers if b is not None and b.given is None and b.result is None]
-        plan.scratch_size = _pack([*scratch, *plan.workspaces.values(), *spares])
+        scratch += [*plan.workspaces.values(), *spares]
+        if borrows:
+            donated = {parameter.shape.nbytes for parameter in computation.parameters if parameter["donated"]}
+            borrow_from_results(scratch, [b for b in plan.results if b is not None and b.size not in donated])
+        plan.scratch_size = pack([buffer for buffer in scratch if buffer.lender is None])
         return plan
 
     def _lifetimes(self, computation: HloComputation) -> dict[Instruction, list[_Value]]:
@@ -181,6 +179,7 @@ class Planner:
                 taken.add(value.buffer)
             else:
                 value.buffer = Buffer(value.shape.nbytes, start, value.last_use, may_replace=given)
+                value.buffer.alignment = _alignment(value.shape)
         plan.outputs[instruction] = [value.buffer for value in values[instruction]]
         if opcode in ("loop", "switch"):
             workspace = max(self.plan(region).scratch_size for region in instruction.called)
@@ -197,24 +196,31 @@ class Planner:
         self, instruction: Instruction, values: dict[Instruction, list[_Value]]
     ) -> dict[int, list[_Value]]:
         """For each result, the operands whose memory it may be given."""
+        read = [values[operand][0] for operand in instruction.operands]
         if instruction.opcode == "switch":
-            operands, plans = instruction.operands[1:], [self.plan(branch) for branch in instruction.called]
-            numbers = {
-                result: {
-                    number
-                    for plan in plans
-                    for number in _replaced_parameters(plan.results[result])
-                    if all(other.may_share(result, number) for other in plans)
-                }
-                for result in range(len(values[instruction]))
-            }
-        elif instruction.opcode == "fusion" and instruction["kind"] == "loops":
-            operands, numbers = instruction.operands, _overwritable(instruction)
-        else:
+            plans = [self.plan(branch) for branch in instruction.called]
+            return _replaceable_in_branches(plans, by_branch(instruction.called, read))
+        if instruction.opcode != "fusion" or instruction["kind"] != "loops":
             return {}
-        read = [values[operand][0] for operand in operands]
         # An array that is passed twice is overwritten for one use while the other still wants it.
-        return {r: [read[n] for n in sorted(found) if read.count(read[n]) == 1] for r, found in numbers.items()}
+        counts = collections.Counter(read)
+        found = _overwritable(instruction).items()
+        return {result: [read[n] for n in sorted(numbers) if counts[read[n]] == 1] for result, numbers in found}
+
+
+def _replaceable_in_branches(plans: Sequence[Plan], arguments: Sequence[Sequence[_Value]]) -> dict[int, list[_Value]]:
+    """For each result, the operands that some branch updates in place, and that no branch reads after writing it."""
+    uses: dict[_Value, list[tuple[Plan, int]]] = {}
+    wanted: dict[int, dict[_Value, None]] = {}
+    for plan, own in zip(plans, arguments, strict=True):
+        for number, value in enumerate(own):
+            uses.setdefault(value, []).append((plan, number))
+        for result, buffer in enumerate(plan.results):
+            wanted.setdefault(result, {}).update({own[n]: None for n in sorted(_replaced_parameters(buffer))})
+    return {
+        result: [value for value in candidates if all(plan.may_share(result, n) for plan, n in uses[value])]
+        for result, candidates in wanted.items()
+    }
 
 
 def _overwritable(fusion: Instruction) -> dict[int, set[int]]:
@@ -247,32 +253,3 @@ def _overwritable(fusion: Instruction) -> dict[int, set[int]]:
         for result, stage in enumerate(results_of(computation))
         if not is_long_reduce(stage)
     }
-
-
-def _pack(buffers: list[Buffer]) -> int:
-    """Gives each buffer an offset, in the first gap that fits when its life begins; returns the size of them all."""
-    # At one time, lives begin before any ends, and the largest begins first.
-    events = [(b.first, False, -b.size, k) for k, b in enumerate(buffers)]
-    events += [(b.last, True, 0, k) for k, b in enumerate(buffers)]
-    gaps: list[tuple[int, float]] = [(0, math.inf)]
-    total = 0
-    for _, ends, _, number in sorted(events):
-        buffer = buffers[number]
-        size = round_up(buffer.size, SCRATCH_ALIGNMENT)
-        if not size:
-            continue
-        if ends:
-            stop: float
-            start, stop = buffer.offset, buffer.offset + size
-            low = high = bisect.bisect(gaps, (start, stop))
-            if low and gaps[low - 1][1] == start:
-                low, start = low - 1, gaps[low - 1][0]
-            if gaps[high][0] == stop:
-                high, stop = high + 1, gaps[high][1]
-            gaps[low:high] = [(start, stop)]
-        else:
-            found = next(k for k, (start, stop) in enumerate(gaps) if stop - start >= size)
-            buffer.offset, stop = gaps[found]
-            gaps[found : found + 1] = [(buffer.offset + size, stop)] if buffer.offset + size < stop else []
-            total = max(total, buffer.offset + size)
-    return total

@@ -7,6 +7,7 @@ entry takes and gives its array leaves as they lie in memory.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from xlacore.errors import ResourceExhaustedError
 from xlacore.hlo import compose
+from xlacore.hlo.calls import Activation, run_calls
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.values import from_leaves, leaves_of
@@ -85,10 +87,16 @@ class _Body:
         self._applied = applied
 
     def inline(self, computation: HloComputation, arguments: Sequence[_Tree]) -> _Tree:
+        return run_calls(self._lower_all, computation, arguments)
+
+    def _lower_all(self, computation: HloComputation, arguments: Sequence[_Tree]) -> Activation:
         trees = dict(zip(computation.parameters, arguments, strict=True))
         for instruction in computation.instructions:
-            if instruction not in trees:
-                trees[instruction] = self._lower(instruction, [trees[operand] for operand in instruction.operands])
+            operands = [trees[operand] for operand in instruction.operands]
+            if instruction.opcode == "call":
+                trees[instruction] = yield instruction["to_apply"], operands
+            elif instruction not in trees:
+                trees[instruction] = self._lower(instruction, operands)
         return trees[computation.root]
 
     def _lower(self, instruction: Instruction, operands: list[_Tree]) -> _Tree:
@@ -97,11 +105,13 @@ class _Body:
             return tuple(operands)
         if opcode == "get-tuple-element":
             return operands[0][instruction["index"]]
-        if opcode in ("opt-barrier", "copy"):
+        if opcode == "copy":
             return operands[0]
+        if opcode == "opt-barrier":
+            return self._barrier(instruction, operands[0])
         if opcode == "after-all":
             return None
-        if opcode == "call":
+        if opcode == "call":  # From an expansion.
             return self.inline(instruction["to_apply"], operands)
         if opcode == "while":
             return self._while(instruction, operands[0])
@@ -135,17 +145,22 @@ class _Body:
         return self._applied[computation]
 
     def _region(
-        self, computation: HloComputation, operands: Sequence[Instruction], first: int = 0, bare: bool = False
+        self, computation: HloComputation, operands: Sequence[Instruction], bare: bool = False
     ) -> HloComputation:
-        """A computation over all the operands, where its one parameter is made of those from `first` on."""
+        """The computation with a parameter for each operand, in place of its one parameter that they make up."""
         parameters = [compose.parameter(number, operand.shape) for number, operand in enumerate(operands)]
         body = _Body(self._applied)
-        result = body.inline(computation, [from_leaves(computation.parameters[0].shape, iter(parameters[first:]))])
+        result = body.inline(computation, [from_leaves(computation.parameters[0].shape, iter(parameters))])
         root = result if bare else make("tuple", *leaves_of(result))
         return HloComputation.reaching(computation.name, parameters, root, body.effects)
 
     def _results(self, original: Instruction, lowered: Instruction) -> _Tree:
         return from_leaves(original.shape, iter(self._emit(lowered)))
+
+    def _barrier(self, instruction: Instruction, operand: _Tree) -> _Tree:
+        leaves = list(leaves_of(operand))
+        held = iter(compose.arrays_of(make("barrier", *[leaf for leaf in leaves if leaf.shape.size])))
+        return from_leaves(instruction.shape, (next(held) if leaf.shape.size else leaf for leaf in leaves))
 
     def _while(self, instruction: Instruction, initial: _Tree) -> _Tree:
         state = list(leaves_of(initial))
@@ -154,10 +169,6 @@ class _Body:
         return self._results(instruction, make("loop", *state, condition=condition, body=body, carried=len(state)))
 
     def _conditional(self, instruction: Instruction, selector: Instruction, arguments: Sequence[_Tree]) -> _Tree:
-        operands: list[Instruction] = []
-        firsts = []
-        for argument in arguments:
-            firsts.append(len(operands))
-            operands += leaves_of(argument)
-        branches = [self._region(b, operands, first) for b, first in zip(instruction["branches"], firsts, strict=True)]
-        return self._results(instruction, make("switch", selector, *operands, branches=branches))
+        passed = [list(leaves_of(argument)) for argument in arguments]
+        branches = [self._region(branch, own) for branch, own in zip(instruction["branches"], passed, strict=True)]
+        return self._results(instruction, make("switch", selector, *itertools.chain(*passed), branches=branches))

@@ -18,6 +18,7 @@ from xlacore.passes.dead_state import drop_dead_state
 from xlacore.passes.flatten import flatten
 from xlacore.passes.fusion import Policy, fuse
 from xlacore.passes.fusion.sharing import share_sliced_kernels
+from xlacore.passes.live_ranges import shorten_live_ranges, without_barriers
 from xlacore.passes.reductions import regroup_in_order, split_reduction
 from xlacore.passes.rewrite import Rule, in_every_region, rewrite_instructions
 from xlacore.passes.schedule import schedule
@@ -35,6 +36,7 @@ OPTIONAL_PASSES = (
     "concatenate",
     "fuse",
     "share-slices",
+    "live-ranges",
     "schedule",
 )
 
@@ -64,6 +66,8 @@ def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
     yield "concatenate", _each_instruction(assemble_in_place)
     yield "fuse", functools.partial(fuse, policy=policy)
     yield "share-slices", _everywhere(share_sliced_kernels)
+    yield "live-ranges", _everywhere(shorten_live_ranges)
+    yield "drop-barriers", _everywhere(without_barriers)
     yield "schedule", _everywhere(schedule)
     if policy.is_straight_line is not None:
         yield "straight-lines", _everywhere(functools.partial(cut_straight_lines, is_small=policy.is_straight_line))

@@ -12,6 +12,8 @@ from xlacore.passes.fusion.rules import operation_cost
 
 # In units of about one machine instruction: what a computation may hold, and the most and least for a call.
 _UNCUT, _LONGEST, _SHORTEST = 4000, 1000, 24
+# A call's operands are all live as it begins, and LLVM's time grows with the square of their number.
+_MOST_OPERANDS = 64
 
 
 def _size(instruction: Instruction) -> int:
@@ -26,17 +28,21 @@ def _stretches(
     """The instructions in order, as runs of small ones with their sizes, and the others alone."""
     run: list[Instruction] = []
     total = 0
+    operands: set[Instruction] = set()
+    made: set[Instruction] = set()
     for instruction in instructions:
         if not instruction.operands and not instruction.has_effect:
             yield [instruction], 0  # It can go ahead of the run.
             continue
         joins = is_small(instruction)
-        if not joins or total > _LONGEST:
+        if not joins or total > _LONGEST or len(operands) >= _MOST_OPERANDS:
             yield run, total
-            run, total = [], 0
+            run, total, operands, made = [], 0, set(), set()
         if joins:
             run.append(instruction)
             total += _size(instruction)
+            made.add(instruction)
+            operands.update(x for x in instruction.operands if x not in made and x.opcode != "constant")
         else:
             yield [instruction], 0
     yield run, total

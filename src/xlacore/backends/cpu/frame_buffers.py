@@ -12,7 +12,7 @@ from collections.abc import Callable
 from xlacore.backends.cpu.abi import Field, slot
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
-from xlacore.passes.buffers import SCRATCH_ALIGNMENT
+from xlacore.passes.packing import SCRATCH_ALIGNMENT
 from xlacore.rounding import round_up
 
 # A kernel, its task and a routine of theirs are on the stack at once, and stay far below 64 KiB with this much each.

@@ -1,9 +1,9 @@
-"""A whole program as one native function, which calls its kernels and the host."""
+"""A whole program as one native function, which calls its kernels, the host, and the loops of a large program."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,10 +29,16 @@ from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops import make
 from xlacore.passes.buffers import Planner
+from xlacore.passes.rewrite import CONTROL_FLOW
+from xlacore.shape import Shape
 
 _POLL_CYCLES = 2_000_000
-_OPTIMISED_SIZE = 20_000
-_OPTIMISED_BUFFERS = 400  # All are live at once, and optimising around them takes quadratic time.
+# LLVM's time grows faster than a function's length, and with the square of the arrays that are live at once. So
+# beyond these, in HLO instructions and in a region's parameters and results, each loop gets a function of its own.
+_WHOLE_INSTRUCTIONS, _CROWDED_ARRAYS = 10_000, 400
+# Code that only calls kernels, or runs once, is not optimised when crowded or this long. Nor is a tight loop, when
+# it has so many arrays that they are mostly in memory anyway.
+_OPTIMISED_SIZE, _OPTIMISED_ARRAYS = 20_000, 1000
 _TIGHT_STEP_CYCLES = 4000  # A longer step spends its time in calls, not in the code around them.
 _KERNELS = ("fusion", "lapack")
 
@@ -65,63 +71,131 @@ def generate(
     """
     module = Module(target, hlo.config.fast_math, links_routines=not (standalone or holds_routines))
     program = Program(module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else ""))
-    _CpuProgramEmitter(program, hlo.config.profile_kernels, standalone).emit_entry(hlo)
+    _CpuProgramEmitter(_Shared(program, hlo, standalone), program.entry, [hlo.entry]).emit_entry(hlo.entry)
     return program
 
 
-class _CpuProgramEmitter(ProgramEmitter):
-    def __init__(self, program: Program, profiles: bool, standalone: bool) -> None:
-        planner = Planner(needs_memory, self._workspace_bytes)
-        super().__init__(program.entry, planner)
-        self._program = program
-        self._profiles = profiles
-        self._standalone = standalone
-        self._context: Pointer = program.entry.parameters[3]
-        self.function.context = lambda: self._context
+class _Shared:
+    """What the functions of one program have in common."""
+
+    def __init__(self, program: Program, hlo: HloModule, standalone: bool) -> None:
+        self.program = program
+        self.profiles = hlo.config.profile_kernels
+        self.standalone = standalone
+        self.planner = Planner(needs_memory, self._workspace_bytes)
+        self.is_unbounded = False
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
         self._constant_numbers: dict[int, int] = {}
-        self._budget = Variable(self.function.constant(_POLL_CYCLES, S64))
-        self._is_unbounded = False
-        self._has_many_buffers = self._has_tight_loop = False
+        # For each region with those inside it: its instructions, and the most parameters and results of one.
+        self.sizes: dict[HloComputation, int] = {}
+        self.arrays: dict[HloComputation, int] = {}
+        for region in hlo.computations:
+            inner = [callee for i in region.instructions if i.opcode in CONTROL_FLOW for callee in i.called]
+            self.sizes[region] = len(region.instructions) + sum(self.sizes[callee] for callee in inner)
+            own = len(region.parameters) + len(region.root.shape.elements)
+            self.arrays[region] = max([own, *(self.arrays[callee] for callee in inner)])
+
+    def kernel(self, instruction: Instruction) -> Kernel:
+        key, program = tuple(instruction.attributes.values()), self.program
+        if key not in self._kernels:
+            fusion = instruction if instruction.opcode == "fusion" else _as_fusion(instruction)
+            kernel = self._kernels[key] = Kernel(program.module, fusion, self.standalone)
+            emit_kernel(kernel)
+            if kernel.buffers:
+                program.buffer_area_size = max(program.buffer_area_size, kernel.buffers.size)
+                program.threaded_tasks.update(kernel.threaded_tasks)
+        return self._kernels[key]
+
+    def _workspace_bytes(self, instruction: Instruction) -> int:
+        return self.kernel(instruction).workspace_bytes if instruction.opcode in _KERNELS else 0
+
+    def constant_number(self, array: NDArray[Any]) -> int:
+        constants = self.program.constants
+        number = self._constant_numbers.setdefault(id(array), len(constants))
+        if number == len(constants):
+            constants.append(array)
+        return number
+
+
+class _CpuProgramEmitter(ProgramEmitter):
+    """Emits some regions into one function, which returns a status and takes the context last."""
+
+    def __init__(self, shared: _Shared, function: Function, regions: Sequence[HloComputation]) -> None:
+        super().__init__(function, shared.planner)
+        self._shared, self._program = shared, shared.program
+        self._context: Pointer = function.parameters[-1]
+        function.context = lambda: self._context
+        self._budget = Variable(function.constant(_POLL_CYCLES, S64))
+        self._arrays = max(shared.arrays[region] for region in regions)
+        self._is_crowded = self._arrays > _CROWDED_ARRAYS
+        self._outlines = self._is_crowded or sum(shared.sizes[region] for region in regions) > _WHOLE_INSTRUCTIONS
+        self._has_tight_loop = False
         self._polled_at = 0.0  # In cycles.
 
-    def emit_entry(self, hlo: HloModule) -> None:
-        function, entry, program = self.function, hlo.entry, self._program
+    def emit_entry(self, entry: HloComputation) -> None:
+        function, program = self.function, self._program
         argument_table, result_table, scratch, _ = function.parameters
-        self._has_many_buffers = len(entry.parameters) + len(entry.root.shape.elements) > _OPTIMISED_BUFFERS
-        arguments: list[Held] = []
-        for number, parameter in enumerate(entry.parameters):
-            pointer = slot(argument_table, number).load_pointer()
-            arguments.append(Small.load(pointer, parameter.shape) if fits_registers(parameter.shape) else pointer)
+        plan = self.planner.plan_entry(entry)
+        arguments = [_read(slot(argument_table, k).load_pointer(), x.shape) for k, x in enumerate(entry.parameters)]
         results = [slot(result_table, number).load_pointer() for number in range(len(entry.root.shape.elements))]
         for value, result in zip(self.emit(entry, arguments, results, scratch), results, strict=True):
             if isinstance(value, Small):
                 value.store(result)
         if any(subroutine.has_loop for subroutine in function.module.subroutines.values()):
             self._poll()
-        function.return_(function.constant(Status.OK, S32))
-        if self._has_many_buffers:
-            function.is_cold = not self._has_tight_loop
-        elif not function.has_loop:
-            function.is_cold = self.cycles > 20 * function.size or function.size > _OPTIMISED_SIZE
-        plan = self.planner.plan(entry)
+        self._finish()
         program.scratch_size, program.aliases = plan.scratch_size, plan.donations()
         program.may_share = plan.may_share
-        program.cycles = math.inf if self._is_unbounded else self.cycles
+        program.cycles = math.inf if self._shared.is_unbounded else self.cycles
 
-    def _kernel(self, instruction: Instruction) -> Kernel:
-        key = tuple(instruction.attributes.values())
-        if key not in self._kernels:
-            fusion = instruction if instruction.opcode == "fusion" else _as_fusion(instruction)
-            kernel = self._kernels[key] = Kernel(self.function.module, fusion, self._standalone)
-            emit_kernel(kernel)
-            if kernel.buffers:
-                self._program.buffer_area_size = max(self._program.buffer_area_size, kernel.buffers.size)
-                self._program.threaded_tasks.update(kernel.threaded_tasks)
-        return self._kernels[key]
+    def _finish(self) -> None:
+        function = self.function
+        function.return_(function.constant(Status.OK, S32))
+        if self._is_crowded:
+            function.is_cold = not self._has_tight_loop or self._arrays > _OPTIMISED_ARRAYS
+        elif not function.has_loop:
+            function.is_cold = self.cycles > 20 * function.size or function.size > _OPTIMISED_SIZE
 
-    def _workspace_bytes(self, instruction: Instruction) -> int:
-        return self._kernel(instruction).workspace_bytes if instruction.opcode in _KERNELS else 0
+    def loop(
+        self,
+        loop: Instruction,
+        operands: list[Held],
+        places: list[Pointer | None],
+        workspace: Pointer,
+        spares: dict[int, Pointer],
+    ) -> list[Held]:
+        """An outlined loop takes a table of addresses. Its small arrays and the budget go in and out on the stack."""
+        if not self._outlines:
+            return super().loop(loop, operands, places, workspace, spares)
+        function, shapes = self.function, [operand.shape for operand in loop.operands]
+        homes = [self._spilled(value) if isinstance(value, Small) else value for value in operands]
+        (budget := function.stack(S64, 1)).store(self._budget.get())
+        passed = [*homes, *(place for place in places if place is not None), *spares.values()]
+
+        callee = function.module.function("loop", [PointerTo(), PointerTo(), PointerTo(S64), PointerTo()], S32)
+        table, inner_workspace, inner_budget, _ = callee.parameters
+        inner = _CpuProgramEmitter(self._shared, callee, loop.called)
+        inner._budget.set(inner_budget.load())
+        received = iter([slot(table, number).load_pointer() for number in range(len(passed))])
+        inner_homes = [next(received) for _ in homes]
+        inner_places = [None if place is None else next(received) for place in places]
+        inner_spares = dict(zip(spares, received, strict=True))
+        initial = list(map(_read, inner_homes, shapes))
+        final = ProgramEmitter.loop(inner, loop, initial, inner_places, inner_workspace, inner_spares)
+        for value, home in zip(final, inner_homes, strict=False):
+            if isinstance(value, Small):
+                value.store(home)
+        inner_budget.store(inner._budget.get())
+        inner._finish()
+
+        status = function.call_for(callee.name, S32, words(function, passed), workspace, budget, self._context)
+        self._return_if_failed(status)
+        self._budget.set(budget.load())
+        return [Small.load(homes[k], shapes[k]) if place is None else place for k, place in enumerate(places)]
+
+    def _spilled(self, small: Small) -> Pointer:
+        small.store(memory := self.function.stack(small.shape.element_type, max(small.shape.size, 1)))
+        return memory
 
     def run(
         self, instruction: Instruction, operands: list[Pointer], results: list[Pointer], workspace: Pointer
@@ -140,9 +214,9 @@ class _CpuProgramEmitter(ProgramEmitter):
         if opcode == "call":
             self.cycles += subroutines.call(self.function, instruction["to_apply"], operands + results).size
             return
-        began = self._clock() if self._profiles else None
+        began = self._clock() if self._shared.profiles else None
         if opcode in _KERNELS:
-            kernel = self._kernel(instruction)
+            kernel = self._shared.kernel(instruction)
             self.function.call(kernel.function.name, *operands, *results, workspace, context)
             self.cycles += kernel.cycles
         elif instruction.definition.on_host:
@@ -169,7 +243,7 @@ class _CpuProgramEmitter(ProgramEmitter):
         function, context, sites = self.function, self._context, self._program.sites
         site = function.constant(len(sites), S64)
         sites.append(instruction)
-        self._is_unbounded = True
+        self._shared.is_unbounded = True
 
         def call_host() -> None:
             host = slot(context, Field.HOST_CALL).load_pointer()
@@ -182,7 +256,7 @@ class _CpuProgramEmitter(ProgramEmitter):
 
         if instruction.opcode != "custom-call":
             call_host()
-        elif self._standalone:
+        elif self._shared.standalone:
             call_native(instruction["target"])
         else:
             # Read at each call, since the name may be registered again. A Python target has no address.
@@ -198,10 +272,7 @@ class _CpuProgramEmitter(ProgramEmitter):
             self.function.return_(status)
 
     def _data(self, array: NDArray[Any]) -> Pointer:
-        constants = self._program.constants
-        number = self._constant_numbers.setdefault(id(array), len(constants))
-        if number == len(constants):
-            constants.append(array)
+        number = self._shared.constant_number(array)
         return slot(slot(self._context, Field.CONSTANTS).load_pointer(), number).load_pointer()
 
     def constant(self, instruction: Instruction) -> Pointer:
@@ -212,7 +283,7 @@ class _CpuProgramEmitter(ProgramEmitter):
 
     def copy_unless_same(self, destination: Pointer, source: Pointer, size: int) -> None:
         self.cycles += size / 32
-        if size >= SHARED_COPY_BYTES or self._has_many_buffers:  # LLVM's time is branches times live buffers.
+        if size >= SHARED_COPY_BYTES or self._is_crowded:  # LLVM's time is branches times live buffers.
             call_copy(self._context, destination, source, size)
         else:
             super().copy_unless_same(destination, source, size)
@@ -226,9 +297,13 @@ class _CpuProgramEmitter(ProgramEmitter):
             self._poll()
 
     def _poll(self) -> None:
-        self._is_unbounded = True
+        self._shared.is_unbounded = True
         self._polled_at = self.cycles
         self._return_if_failed(poll(self._context))
+
+
+def _read(pointer: Pointer, shape: Shape) -> Held:
+    return Small.load(pointer, shape) if fits_registers(shape) else pointer
 
 
 def _as_fusion(instruction: Instruction) -> Instruction:

@@ -40,8 +40,10 @@ from xlacore.codegen.function import Module
 from xlacore.codegen.target import Target
 from xlacore.errors import UnimplementedError
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
-from xlacore.passes.buffers import Buffer, Planner, element_leaves
+from xlacore.hlo.ops.lowered import by_branch
+from xlacore.passes.buffers import Planner, element_leaves
 from xlacore.passes.fusion.rules import updated_operands
+from xlacore.passes.packing import Buffer
 from xlacore.rounding import ceil_div
 
 _COPY_THREADS, _MOST_COPIES = 256, 8
@@ -224,7 +226,8 @@ class _Planning:
                 launch = Launch(label, seconds, entry.name, blocks, entry.threads, words + scalars)
                 self._add(Batch((launch,)) if parts == 1 else Parts(launch, parts))
         elif instruction.opcode == "switch":
-            branches = [self._region(branch, operands[1:], results, workspace) for branch in instruction["branches"]]
+            passed = zip(instruction.called, by_branch(instruction.called, operands), strict=True)
+            branches = [self._region(branch, own, results, workspace) for branch, own in passed]
             self._add(Switch(operands[0], instruction.operands[0].shape.element_type, tuple(branches)))
         elif (call := self._library_call(instruction)) is not None:
             self._call_library(instruction, call, [*operands, *results], workspace)

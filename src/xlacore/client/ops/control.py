@@ -27,7 +27,7 @@ def get_tuple_element(tuple_data: Op, index: int) -> Op:
 
 
 def optimization_barrier(operand: Op) -> Op:
-    """The same value."""
+    """The same value. Work on it is not shared with work on the operand, and waits until all of a tuple is ready."""
     return apply("opt-barrier", operand)
 
 

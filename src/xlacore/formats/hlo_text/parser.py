@@ -17,7 +17,7 @@ from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, 
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
 from xlacore.hlo.tokens import shape_without_tokens, without_tokens
-from xlacore.limits import MAX_COMPUTATION_NESTING, MAX_INSTRUCTIONS
+from xlacore.limits import MAX_INSTRUCTIONS, check_region_depth
 from xlacore.shape import Shape, read_shape
 
 _NAME = r"%?([A-Za-z_][\w.\-]*+)"
@@ -242,10 +242,12 @@ class _Parser(Scanner):
         """A computation's name. One that is written in place gets a name that no other can have."""
         if self.peek() != "{":
             return self.expect(_CALLEE, "a computation")[1]
-        if self._depth >= MAX_COMPUTATION_NESTING:
-            self.fail(f"computations nest at most {MAX_COMPUTATION_NESTING} deep")
         name = str(self.position)
         self._depth += 1
+        try:
+            check_region_depth(self._depth)
+        except XlaError as error:
+            self.reraise(error, self.position)
         self._computations[name] = self._read_computation(key)
         self._depth -= 1
         return name

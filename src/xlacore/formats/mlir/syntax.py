@@ -11,7 +11,7 @@ from xlacore.errors import XlaError
 from xlacore.formats.mlir.attributes import SYMBOL, WORD, AttributeReader, read_symbol
 from xlacore.formats.mlir.values import Dictionary, Elements
 from xlacore.formats.scanner import STRING, token, unquote
-from xlacore.limits import MAX_COMPUTATION_NESTING, MAX_INSTRUCTIONS
+from xlacore.limits import MAX_INSTRUCTIONS, check_region_depth
 from xlacore.shape import Shape
 
 _NAME = r"%[\w$.\-]++"
@@ -107,8 +107,10 @@ class Reader(AttributeReader):
     def _read_region(self, arguments: dict[str, Shape] | None = None) -> Region:
         self.require("{")
         self._depth += 1
-        if self._depth > MAX_COMPUTATION_NESTING + 1:  # The module is a region too.
-            self.fail(f"regions nest at most {MAX_COMPUTATION_NESTING} deep")
+        try:
+            check_region_depth(self._depth - 2)  # Less the module and the function.
+        except XlaError as error:
+            self.reraise(error, self.position)
         if self.accept(_BLOCK):
             arguments = self._read_arguments()[0] if self.peek() == "(" else {}
             self.require(":")

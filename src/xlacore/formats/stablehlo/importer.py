@@ -14,11 +14,11 @@ from xlacore.formats.scanner import as_text
 from xlacore.formats.stablehlo import arrays, effects, elementwise, linear, regions
 from xlacore.formats.stablehlo.application import Application
 from xlacore.hlo.compose import unpack, variadic
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import bare_or_tuple, require
 from xlacore.hlo.tokens import shape_without_tokens, without_tokens
-from xlacore.limits import MAX_COMPUTATION_NESTING
+from xlacore.limits import check_region_depth
 from xlacore.shape import Shape
 
 _TRANSLATIONS = {
@@ -67,6 +67,8 @@ class _Module:
             self.reader.fail(f"expected a function @main, or one public function; got {len(public)} public ones")
         name = "main" if "main" in self._definitions else public[0]
         definition = self._definitions[name]
+        for callee in post_order([name], self._callees)[:-1]:  # So that no translation recurses through a call.
+            self.function(callee)
         entry = without_tokens(self.function(name, is_entry=True))
         try:
             if layout := _result_layout(definition):
@@ -74,6 +76,16 @@ class _Module:
         except XlaError as error:
             self.reader.reraise(error, definition.position)
         return HloModule(str(self.attributes.get("sym_name", name)), entry)
+
+    def _callees(self, name: str) -> list[str]:
+        """The functions that one calls, from any of its regions."""
+        callees, pending = [], list(self._definitions[name].regions)
+        for region in pending:
+            for operation in region.operations:
+                pending += operation.regions
+                if operation.form.name in ("call", "func.call"):
+                    callees += [str(operation.form.attributes.get(key)) for key in ("$symbol", "callee")]
+        return [callee for callee in callees if callee in self._definitions]
 
     def function(self, name: str, is_entry: bool = False) -> HloComputation:
         if name in self._functions:
@@ -154,7 +166,7 @@ class _Block:
         self, region: Region, arguments: Sequence[Instruction], captured: dict[str, Instruction]
     ) -> tuple[Sequence[Instruction], list[Instruction]]:
         module = self._module
-        require(module.depth < MAX_COMPUTATION_NESTING, "computations nest at most {} deep", MAX_COMPUTATION_NESTING)
+        check_region_depth(module.depth)
         _check_types("the region is given", arguments, list(region.arguments.values()))
         ends_well = region.operations and region.operations[-1].form.name.endswith("return")
         require(ends_well, "a region must end with a return")

@@ -7,20 +7,23 @@ connect nothing: effects run in the order of the instruction list.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from xlacore.hlo.definition import Attribute, Attributes, Kind, OpDefinition
-from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.attributes import COMPUTATION, INT, OPTIONAL_INTS, SHAPE, STRING
 from xlacore.hlo.ops.control import PREDICATE, branch_taken, result_of_call
-from xlacore.hlo.ops.rules import require_signature
+from xlacore.hlo.ops.rules import require, require_signature
 from xlacore.shape import Shape
 
 if TYPE_CHECKING:
     from xlacore.hlo.evaluator import Evaluator
+
+Item = TypeVar("Item")
 
 
 def _infer_loop(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
@@ -38,16 +41,25 @@ def _evaluate_loop(evaluator: Evaluator, instruction: Instruction, operands: Seq
     return state
 
 
+def by_branch(branches: Sequence[HloComputation], operands: Sequence[Item]) -> list[Sequence[Item]]:
+    """Divides a switch's operands, or what stands for them, among its branches. The selector is left out."""
+    ends = itertools.accumulate([len(branch.parameters) for branch in branches], initial=1)
+    return [operands[begin:end] for begin, end in itertools.pairwise(ends)]
+
+
 def _infer_switch(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
-    result: Shape = attributes["branches"][0].root.shape
-    for branch in attributes["branches"]:
-        require_signature(branch, shapes[1:], result, "a branch")
+    branches = attributes["branches"]
+    require(len(shapes) == 1 + sum(len(b.parameters) for b in branches), "needs an operand for each parameter")
+    result: Shape = branches[0].root.shape
+    for branch, own in zip(branches, by_branch(branches, shapes), strict=True):
+        require_signature(branch, own, result, "a branch")
     return result
 
 
 def _evaluate_switch(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Any]) -> Any:
     branches = instruction["branches"]
-    return evaluator.run(branches[branch_taken(operands[0], len(branches))], operands[1:])
+    number = branch_taken(operands[0], len(branches))
+    return evaluator.run(branches[number], by_branch(branches, operands)[number])
 
 
 DEFINITIONS = (
@@ -60,8 +72,11 @@ DEFINITIONS = (
         {"condition": COMPUTATION, "body": COMPUTATION, "carried": INT},
         internal=True,
     ),
-    # A conditional. Every branch takes all the operands after the selector, and gives a tuple of arrays.
+    # A conditional. After the selector come the operands of each branch in turn. A branch gives a tuple of arrays.
     OpDefinition("switch", _infer_switch, _evaluate_switch, {"branches": Attribute(Kind.COMPUTATIONS)}, internal=True),
+    # Its operands, as a tuple. What is computed from that is neither merged with the same work on the operands, nor
+    # begun before they are all ready. No backend sees it.
+    OpDefinition("barrier", lambda shapes, _: Shape.tuple(*shapes), lambda _, __, xs: tuple(xs), internal=True),
     # One kernel. `kind` is "loops", or the opcode of the one instruction that the kernel is built around.
     # `stages` are the positions of the instructions that are stored rather than recomputed where they are used.
     # A stage reads the stages before it only at its own position along the first `shared_rank` dimensions.

@@ -14,7 +14,7 @@ import numpy as np
 
 from xlacore.errors import InternalError
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, Instruction, post_order
+from xlacore.hlo.ir import HloComputation, Instruction, callees_first, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.term import Term
 from xlacore.passes.expand import complex_parts
@@ -89,9 +89,9 @@ class _Splitter:
         self._edges: dict[Instruction, list[Instruction]] = {}
 
     def has_complex(self, computation: HloComputation) -> bool:
-        if computation not in self._has_complex:
-            own = any(_is_complex(instruction.shape) for instruction in computation.instructions)
-            self._has_complex[computation] = own or any(map(self.has_complex, computation.callees))
+        for each in callees_first(computation, self._has_complex):
+            own = any(_is_complex(instruction.shape) for instruction in each.instructions)
+            self._has_complex[each] = own or any(self._has_complex[callee] for callee in each.callees)
         return self._has_complex[computation]
 
     def rewrite(
@@ -188,9 +188,9 @@ class _Splitter:
                 if old not in new:
                     new[old] = self._split(old.remapped(new), effects)
             return new[replacement]
-        if not instruction.called:
+        if not instruction.called and opcode != "barrier":
             raise InternalError(f"{opcode} has no rule for complex numbers")
-        return self._split_caller(instruction, effects)
+        return self._split_variadic(instruction, effects)
 
     def _partwise(self, instruction: Instruction, **attributes: object) -> Instruction:
         """Operands that are not complex, such as indices, serve both parts."""
@@ -199,8 +199,8 @@ class _Splitter:
         parts = (make(instruction.opcode, *(x[part] for x in leaves), **attributes) for part in (0, -1))
         return make("complex", *parts)
 
-    def _split_caller(self, instruction: Instruction, effects: list[Instruction]) -> Instruction:
-        """Loops, switches and the variadic ops take the parts as separate operands."""
+    def _split_variadic(self, instruction: Instruction, effects: list[Instruction]) -> Instruction:
+        """Loops, switches, barriers and the variadic ops take the parts as separate operands."""
         opcode, shape = instruction.opcode, instruction.shape
         if opcode != "sort" and shape.is_array and _is_partwise(reducer := instruction["to_apply"]):
             real = shape.element_type.real

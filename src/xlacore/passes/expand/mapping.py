@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import HloComputation, Instruction, callees_first
 from xlacore.hlo.ops import make
 from xlacore.hlo.scalar_functions import IDENTITIES_ON_SCALARS, is_elementwise
 from xlacore.hlo.term import Term
@@ -19,27 +19,25 @@ def _widened(shape: Shape, sizes: Dimensions) -> Shape:
     return shape.with_dimensions(sizes) if shape.is_array else shape
 
 
-def _over_arrays(
-    computation: HloComputation, sizes: Dimensions, done: dict[HloComputation, HloComputation]
-) -> HloComputation:
+def _over_arrays(computation: HloComputation, sizes: Dimensions) -> HloComputation:
     """The same computation with an array of those sizes for each scalar."""
-    if computation not in done:
+    widened: dict[HloComputation, HloComputation] = {}
+    for each in callees_first(computation):
         new: dict[Instruction, Instruction] = {}
-        for old in computation.instructions:
+        for old in each.instructions:
             operands = [new[operand] for operand in old.operands]
             if old.opcode == "parameter":
                 new[old] = compose.parameter(old["number"], _widened(old.shape, sizes))
             elif old.opcode == "constant":
                 new[old] = compose.broadcast_to(old, sizes)
             elif old.opcode == "call":
-                new[old] = make("call", *operands, to_apply=_over_arrays(old["to_apply"], sizes, done))
+                new[old] = make("call", *operands, to_apply=widened[old["to_apply"]])
             elif old.opcode in IDENTITIES_ON_SCALARS:
                 new[old] = operands[0]
             else:
                 new[old] = make(old.opcode, *operands, **old.attributes)
-        parameters = [new[parameter] for parameter in computation.parameters]
-        done[computation] = HloComputation.reaching(computation.name, parameters, new[computation.root])
-    return done[computation]
+        widened[each] = HloComputation.reaching(each.name, [new[p] for p in each.parameters], new[each.root])
+    return widened[computation]
 
 
 def _element_by_element(*operands: Term, to_apply: HloComputation) -> Term:
@@ -58,7 +56,7 @@ def _map(instruction: Instruction) -> Instruction:
     computation = instruction["to_apply"]
     if not is_elementwise(computation):
         return as_call(_element_by_element)(instruction)
-    return make("call", *instruction.operands, to_apply=_over_arrays(computation, instruction.shape.dimensions, {}))
+    return make("call", *instruction.operands, to_apply=_over_arrays(computation, instruction.shape.dimensions))
 
 
 EXPANSIONS = {"map": _map}

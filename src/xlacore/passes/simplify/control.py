@@ -14,6 +14,7 @@ from xlacore.hlo.indexing import MOVEMENT
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.control import branch_taken
+from xlacore.hlo.ops.lowered import by_branch
 from xlacore.passes.rewrite import over_parameters
 from xlacore.passes.simplify.folding import FOLDED_ELEMENTS, splat_value
 
@@ -193,15 +194,21 @@ def across_steps(graph: Graph, dot: Instruction) -> Instruction | None:
 
 
 def add_switch(graph: Graph, switch: Instruction, operands: Sequence[Instruction]) -> Instruction:
-    selector, *passed = operands
-    branches = switch["branches"]
+    selector, branches = operands[0], switch["branches"]
+    passed = by_branch(branches, operands)
     if (known := splat_value(selector)) is not None:
-        return graph.inline(branches[branch_taken(known, len(branches))], passed)
+        number = branch_taken(known, len(branches))
+        return graph.inline(branches[number], passed[number])
     graph.level += 1
     graph.trip_counts[graph.level] = None
-    stand_ins = {x: x if x.opcode == "constant" or splat_value(x) is not None else _stand_in(graph, x) for x in passed}
-    regions = [_open(graph, branch, [stand_ins[x] for x in passed]) for branch in branches]
-    branches, used = _close(graph, regions, (), hoist=False)
-    graph.level -= 1
+    stand_ins = {
+        x: x if x.opcode == "constant" or splat_value(x) is not None else _stand_in(graph, x) for x in operands[1:]
+    }
     outer = {stand_in: x for x, stand_in in stand_ins.items()}
-    return graph.pin(make("switch", selector, *[outer[stand_in] for stand_in in used], branches=branches))
+    simplified, arguments = [], []
+    for branch, own in zip(branches, passed, strict=True):
+        computations, used = _close(graph, [_open(graph, branch, [stand_ins[x] for x in own])], (), hoist=False)
+        simplified += computations
+        arguments += [outer[stand_in] for stand_in in used]
+    graph.level -= 1
+    return graph.pin(make("switch", selector, *arguments, branches=simplified))

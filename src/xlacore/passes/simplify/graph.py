@@ -6,10 +6,12 @@ from collections.abc import Hashable, Sequence
 
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
 from xlacore.hlo.structure import Interner, attributes_key
-from xlacore.passes.simplify import arithmetic, control, movement
+from xlacore.passes.simplify import arithmetic, barriers, control, movement
 from xlacore.passes.simplify.folding import fold
 
 _RULES = {**movement.RULES, **arithmetic.RULES}
+# A rewrite's result is rewritten in turn. Ordinary ones end within ten steps; this stops one that follows a long chain.
+_MAX_OPEN_REWRITES = 32
 
 
 class Graph:
@@ -26,6 +28,7 @@ class Graph:
         self.level = 0
         self.trip_counts: dict[int, int | None] = {}  # Of the open regions, by level.
         self.effects: list[Instruction] = []
+        self._open_rewrites = 0
         self._known: dict[Hashable, Instruction] = {}
         self._applied: dict[HloComputation, HloComputation] = {}
 
@@ -70,20 +73,26 @@ class Graph:
         result = self._known.get(key)
         if result is None:
             result = instruction.with_operands(operands)
-            rule = _RULES.get(opcode)
-            simpler = fold(result) or (rule and rule(result))
-            if not simpler and result.definition.elementwise:
-                simpler = arithmetic.under_broadcast(result) or arithmetic.under_transpose(result)
-            if not simpler and opcode == "dot":
-                simpler = control.across_steps(self, result)
-            if simpler:
+            if self._open_rewrites < _MAX_OPEN_REWRITES and (simpler := self._simpler(result)):
+                self._open_rewrites += 1
                 result = self.add_all(simpler)
+                self._open_rewrites -= 1
             elif opcode == "custom-call":  # It may fail, so it must not run where the program would not run it.
                 return self.pin(result)
             else:
                 self.levels[result] = max([self.levels[operand] for operand in operands], default=0)
             self._known[key] = result
         return result
+
+    def _simpler(self, instruction: Instruction) -> Instruction | None:
+        rule = _RULES.get(instruction.opcode)
+        if simpler := fold(instruction) or (rule and rule(instruction)):
+            return simpler
+        if instruction.definition.elementwise:
+            return arithmetic.under_broadcast(instruction) or arithmetic.under_transpose(instruction)
+        if instruction.opcode == "dot":
+            return control.across_steps(self, instruction)
+        return barriers.narrowed(self, instruction) if instruction.opcode == "barrier" else None
 
     def _simplified_applied(self, computation: HloComputation) -> HloComputation:
         if computation not in self._applied:

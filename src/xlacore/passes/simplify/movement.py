@@ -21,6 +21,9 @@ from xlacore.passes.rewrite import Rule
 from xlacore.passes.simplify.folding import splat_value
 from xlacore.shape import Shape
 
+# How far a slice looks along one concatenation, and down a chain of them, so that many slices take linear time.
+_SEARCHED_PARTS = _SEARCHED_APPENDS = 64
+
 
 def _wide(sizes: Sequence[int]) -> list[int]:
     return [dimension for dimension, size in enumerate(sizes) if size != 1]
@@ -83,18 +86,30 @@ def _reverse(instruction: Instruction) -> Instruction | None:
     return _of_uniform(instruction) if set(instruction["dimensions"]) & set(_wide(x.shape.dimensions)) else x
 
 
+def _part_holding(concatenate: Instruction, start: int, limit: int) -> tuple[Instruction, int] | None:
+    """The operand that has all of a range along the joined dimension, and where that operand begins."""
+    offset = 0
+    for part in concatenate.operands[:_SEARCHED_PARTS]:
+        size = part.shape.dimensions[concatenate["dimension"]]
+        if offset <= start and limit <= offset + size:
+            return part, offset
+        offset += size
+    return None
+
+
 def _slice(instruction: Instruction) -> Instruction | None:
     x = instruction.operands[0]
     if x.shape == instruction.shape:
         return x
-    if x.opcode == "concatenate":
-        d, starts, limits = x["dimension"], list(instruction["starts"]), list(instruction["limits"])
-        for part in x.operands[:64]:  # Bounded, so that many slices of one long list stay linear.
-            if starts[d] >= 0 and limits[d] <= part.shape.dimensions[d]:
-                return make("slice", part, starts=starts, limits=limits, strides=instruction["strides"])
-            starts[d] -= part.shape.dimensions[d]
-            limits[d] -= part.shape.dimensions[d]
-    return _of_uniform(instruction)
+    starts, limits = list(instruction["starts"]), list(instruction["limits"])
+    for _ in range(_SEARCHED_APPENDS):
+        if x.opcode != "concatenate" or not (found := _part_holding(x, starts[d := x["dimension"]], limits[d])):
+            break
+        x, offset = found
+        starts[d], limits[d] = starts[d] - offset, limits[d] - offset
+    if x is instruction.operands[0]:
+        return _of_uniform(instruction)
+    return make("slice", x, starts=starts, limits=limits, strides=instruction["strides"])
 
 
 def _pad(instruction: Instruction) -> Instruction | None:

@@ -6,7 +6,7 @@ import hashlib
 
 from xlacore.backends.cpu.program import Program
 from xlacore.errors import InternalError, ResourceExhaustedError
-from xlacore.passes.buffers import SCRATCH_ALIGNMENT
+from xlacore.passes.packing import SCRATCH_ALIGNMENT
 from xlacore.rounding import round_up
 
 # Code reaches data by 32-bit distances, which the rest of the user's program has to share.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xlacore.backends.cpu.program import Program
 from xlacore.element_type import U64
 from xlacore.hlo.ir import HloModule
-from xlacore.passes.buffers import SCRATCH_ALIGNMENT
+from xlacore.passes.packing import SCRATCH_ALIGNMENT
 from xlacore.rounding import round_up
 from xlacore.shape import Shape, array_shape
 
