@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(addprefix src/xlacore/_ext/*.,pyx pxd h))
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test bench gpu-check soak lint protos wheel sanitize-address sanitize-thread clean
+.PHONY: demo test bench gpu-check soak fuzz lint protos wheel sanitize-address sanitize-thread clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-base
@@ -33,6 +33,10 @@ gpu-check:
 
 soak: $(VENV)/has-base
 	$(BIN)/python tests/support/soak.py
+
+# Random programs on fresh seeds, under guard pages. See tests/fuzz/fuzz_programs.py --help for FUZZ.
+fuzz: $(VENV)/has-test
+	XLACORE_GUARD=1 $(BIN)/python tests/fuzz/fuzz_programs.py $(FUZZ)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

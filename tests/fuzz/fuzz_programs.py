@@ -1,13 +1,13 @@
 """Runs random programs for a while, and minimises each that a platform gets wrong or crashes on.
 
-    XLACORE_GUARD=1 python tests/fuzz/fuzz_programs.py --seconds 600 --first 0 --out failures
-
+`make fuzz` runs it under guard pages. The seeds are fresh ones, unless `--first` names the first.
 Each failure is saved as SEED.hlo, with its arguments in SEED.pickle for `--replay`.
 """
 
 import argparse
 import multiprocessing
 import pickle
+import random
 import re
 import signal
 import sys
@@ -19,6 +19,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import numpy as np
+from support.chain_programs import FAMILIES, chain_program
+from support.entangled_programs import entangled_program
 from support.platforms import PROCESSORS, Output, Program, client_for
 from support.random_programs import random_program
 
@@ -30,6 +32,7 @@ from xlacore.hlo.ops import make
 
 _FORK = multiprocessing.get_context("fork")
 _PATIENCE = 60  # Seconds, for one program.
+_FAMILIES = ["mixed", "entangled", *FAMILIES]
 
 
 def failure_of(program, platform, cpu):
@@ -141,12 +144,20 @@ def replay(path, platform):
 
 
 def _case(seed, options):
-    cpu = PROCESSORS[seed // options.steps % len(PROCESSORS)] if options.platform == "cpu" else None
-    return random_program(seed, 1 + seed % options.steps, options.elements), cpu
+    choose = random.Random(seed)
+    cpu = choose.choice(PROCESSORS) if options.platform == "cpu" else None
+    family = options.family or choose.choice(["mixed"] * len(FAMILIES) + _FAMILIES)
+    if family == "mixed":
+        return random_program(seed, choose.randint(1, options.steps), options.elements), cpu
+    return entangled_program(seed) if family == "entangled" else chain_program(family, seed), cpu
+
+
+def _has_more(current, deadline, options):
+    return time.monotonic() < deadline and current.value < options.first + options.programs
 
 
 def _run_until_failure(current, deadline, options):
-    while time.monotonic() < deadline:
+    while _has_more(current, deadline, options):
         signal.alarm(_PATIENCE)
         program, cpu = _case(current.value, options)
         try:
@@ -158,9 +169,11 @@ def _run_until_failure(current, deadline, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--steps", type=int, default=20, help="the most steps in a program")
+    parser.add_argument("--seconds", type=float, default=3600, help="the longest that it runs")
+    parser.add_argument("--programs", type=int, default=20_000, help="the most that it runs")
+    parser.add_argument("--first", type=int, default=random.randrange(2**31), help="the first seed")
+    parser.add_argument("--family", choices=_FAMILIES, help="by default, all of them")
+    parser.add_argument("--steps", type=int, default=20, help="the most steps in a mixed program")
     parser.add_argument("--elements", type=int, help="about the most elements in an array; by default it varies")
     parser.add_argument("--platform", default="cpu")
     parser.add_argument("--out", type=Path, default=Path("failures"))
@@ -173,7 +186,8 @@ def main():
     for seed in range(3):  # Children inherit what these import.
         client_for(options.platform).compile(random_program(seed, 8).computation)
     current = _FORK.Value("q", options.first, lock=False)
-    while time.monotonic() < deadline:
+    print(f"from seed {options.first}", flush=True)
+    while _has_more(current, deadline, options):
         child = _FORK.Process(target=_run_until_failure, args=(current, deadline, options))
         child.start()
         child.join()

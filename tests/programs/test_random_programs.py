@@ -1,12 +1,14 @@
 """Random programs over all ops: generated code against the interpreter.
 
-XLACORE_RANDOM_PROGRAMS sets how many. tests/fuzz/fuzz_programs.py runs for longer, survives crashes and minimises.
+XLACORE_RANDOM_PROGRAMS sets how many. `make fuzz` runs for longer, survives crashes and minimises.
 """
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, given, note, seed, settings
 from hypothesis import strategies as st
+from support.chain_programs import FAMILIES
 from support.platforms import PROCESSORS
 from support.processes import run_python
 from support.random_programs import random_program
@@ -30,5 +32,17 @@ def test_entangled_programs_stay_within_their_buffers():
 
         for seed in range({COUNT} // 2):
             entangled_program(seed).check("cpu", cpu=PROCESSORS[(seed - 1) % len(PROCESSORS)])
+    """
+    run_python(source, timeout=None, XLACORE_GUARD="1")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_long_chains_stay_within_their_buffers(family):
+    source = f"""
+        from support.chain_programs import chain_program
+        from support.platforms import PROCESSORS
+
+        for seed in range({COUNT} // 5):
+            chain_program({family!r}, seed).check("cpu", cpu=PROCESSORS[seed % len(PROCESSORS)], verify_passes=True)
     """
     run_python(source, timeout=None, XLACORE_GUARD="1")
