@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not given_token:
         print(f"token: {token}", flush=True)
     stops.get()
-    impatience = threading.Timer(_STOP_SECONDS, os._exit, [0])  # A compile or a custom call cannot be cancelled.
+    impatience = threading.Timer(_STOP_SECONDS, os._exit, [0])  # A custom call or LAPACK cannot be cancelled.
     impatience.daemon = True
     impatience.start()
     server.stop()

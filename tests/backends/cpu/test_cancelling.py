@@ -64,6 +64,15 @@ def few_long_rows(x):
     return ops.reduce(terms, 0, reducer(lambda a, b: a * 0.5 + b, np.float32), [1])
 
 
+def wide_windows(x):
+    return ops.reduce_window(waves(x, 4000, 4000), 0, reducer(lambda a, b: a * 0.5 + b, np.float32), [3950, 3950])
+
+
+def serial_scan(x):
+    size, step = 1 << 24, reducer(lambda a, b: sines(a + b), np.float32)
+    return ops.reduce_window(waves(x, size), 0, step, [size], None, [(size - 1, 0)])
+
+
 def crowded_scatter(x):
     at = ops.iota(x.builder, xc.Shape.array(np.int32, (1 << 24, 1)), 0) & 7
     numbers = ops.ScatterDimensionNumbers([], [0], [0], 1)
@@ -78,10 +87,11 @@ def wide_selection(x):
 
 
 LONG_KERNELS = [sum_of_sines, long_product, many_products, many_solves]
-LONG_TASKS = [serial_reduction, serial_reduction_over_short_axes, few_long_rows, crowded_scatter, wide_selection]
+LONG_REDUCTIONS = [serial_reduction, serial_reduction_over_short_axes, few_long_rows]
+LONG_MOVEMENTS = [wide_windows, serial_scan, crowded_scatter, wide_selection]
 
 
-@pytest.mark.parametrize("function", LONG_KERNELS + LONG_TASKS)
+@pytest.mark.parametrize("function", LONG_KERNELS + LONG_REDUCTIONS + LONG_MOVEMENTS)
 def test_a_cancel_stops_long_kernels(function):
     client, computation = client_for("cpu"), build(function, "f32[]")
     handle = client.execute_async(computation, [np.float32(0.1)])

@@ -24,6 +24,11 @@ def less_its_row(x):
     return x[:, :8] - ops.reduce(x, 0, SMOOTH, [1])[:, None]
 
 
+def running(x):
+    *rows, size = x.shape.dimensions
+    return ops.reduce_window(x, 0, SMOOTH, [*[1] * len(rows), size], None, [*[(0, 0)] * len(rows), (size - 1, 0)])
+
+
 def selection(x, source):
     window = [size - count + 1 for size, count in zip(x.shape.dimensions, source.shape.dimensions, strict=True)]
     return ops.select_and_scatter(x, AT_LEAST, window, [1, 1], "VALID", source, 0, SMOOTH)
@@ -35,11 +40,13 @@ def selection(x, source):
         (lambda x: x @ x, "s32[8192,8192]", 100),
         (lambda x: ops.reduce(x, 0, SMOOTH, [0]), f"f32[{1 << 26}]", 100),
         (less_its_row, f"f32[64,{1 << 22}]", 10),
+        (lambda x: ops.reduce_window(x, 0, SMOOTH, [4090, 4090]), "f32[4096,4096]", 100),
+        (running, f"f32[{1 << 26}]", 100),
         (selection, "f32[4096,4096] f32[3,3]", 100),
         (lambda x, at, new: ops.scatter(x, at, new, ADD, ELEMENTS), f"f32[8] s32[{1 << 26}] f32[{1 << 26}]", 10),
         (lambda x: x @ x, "f32[32768,32768]", 100),
     ],
-    ids=["integer product", "reducer", "reducer among stages", "selection", "scatter", "cuBLAS"],
+    ids=["integer product", "reducer", "reducer among stages", "window", "scan", "selection", "scatter", "cuBLAS"],
 )
 def test_no_launch_is_long_and_the_host_can_stop_between_them(function, shapes, least_parts):
     steps = list(walk(plan_of(function, *shapes.split()).steps))
@@ -69,6 +76,7 @@ def test_parts_keep_the_order_of_terms_and_updates(short_launches):
         return [
             ops.reduce(x, 1, SMOOTH, [0, 1]),
             less_its_row(x),
+            running(x),
             ops.reduce_window(x, 0, SMOOTH, [3, 5]),
             selection(x[:9, :9], source),
             ops.scatter(updates[:30], at, updates, SMOOTH, ELEMENTS),
@@ -77,7 +85,7 @@ def test_parts_keep_the_order_of_terms_and_updates(short_launches):
     generator = np.random.default_rng(0)
     x, source = (generator.standard_normal(sizes, np.float32) for sizes in ((70, 50), (5, 4)))
     arguments = x, source, generator.geometric(0.2, x.size).astype(np.int32) - 2
-    assert sum(isinstance(step, Parts) for step in plan_of(program, *map(xc.Shape.of, arguments)).steps) >= 6
+    assert sum(isinstance(step, Parts) for step in plan_of(program, *map(xc.Shape.of, arguments)).steps) >= 7
     assert_matches(run("cuda", program, *arguments), interpret(program, *arguments))
 
 

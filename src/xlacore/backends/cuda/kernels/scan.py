@@ -7,20 +7,19 @@ from collections.abc import Callable, Sequence
 
 from xlacore.backends.cuda.kernels.arrays import DeviceArray
 from xlacore.backends.cuda.kernels.entry import WARP
-from xlacore.backends.cuda.kernels.kernel import InlineKernel, Kernel, Temporary
+from xlacore.backends.cuda.kernels.kernel import Kernel, Temporary
 from xlacore.backends.cuda.kernels.reduction import split_rank
 from xlacore.backends.cuda.kernels.threads import State, below, clamped, holding, select_state, value_of
-from xlacore.codegen.addressing import bound, mask_of
+from xlacore.codegen.addressing import bound, evaluate, mask_of
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.rows import Rows
+from xlacore.codegen.values import minimum
 from xlacore.hlo.index import Guard, Index, Point
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.rounding import ceil_div, ceil_power_of_two
 
 _RUN = 8  # The elements that a thread scans by itself.
-# In operations of one thread: ten milliseconds, and the wait for a load.
-_STRETCH_WORK, _LOAD_WORK = 5_000_000, 100
 
 # Both take a row and positions in the order of the scan. A read is arbitrary where its guard fails.
 Reader = Callable[[Index, Sequence[Index], Guard], list[State]]
@@ -38,28 +37,22 @@ def _emit_in_order(kernel: Kernel) -> None:
     """A thread takes a row. A long one takes several launches, each of which goes on from the last one's result."""
     hero, rows = kernel.hero, Rows(kernel.hero)
     count = len(hero.operands) // 2
-    stretch = (
-        rows.length if isinstance(kernel, InlineKernel) else ceil_div(_STRETCH_WORK, _LOAD_WORK + kernel.operations)
-    )
-    for begin, end in ((0, min(stretch, rows.length)), (stretch, rows.length)):
-        launches = [(first, min(first + stretch, end)) for first in range(begin, end, stretch)]
-        if not launches:
-            return
-        with kernel.items(rows.count, launches if begin else [()]) as row:
-            function, elements, results = kernel.function, kernel.elements(), list(map(kernel.result, range(count)))
-            start: State = [elements.at(initial, ()) for initial in hero.operands[count:]]
-            if begin:
-                last = rows.point(row, bound(kernel.scalars[0] - 1, 0, end - 1))
-                start = [result.load(last, ()) for result in results]
-            totals = list(map(Variable, start))
-            first, stop = kernel.scalars or launches[0]
-            with function.loop(first, stop, at_least_once=True) as step:
-                point = rows.point(row, bound(step, 0, end - 1))
-                terms = [elements.at(x, point) for x in hero.operands[:count]]
-                values = apply_computation(hero["to_apply"], [*(total.get() for total in totals), *terms])
-                for total, result, value in zip(totals, results, values, strict=True):
-                    total.set(value)
-                    result.store([point], [value])
+    with kernel.items(rows.count, steps=rows.length) as row:
+        function, elements, results = kernel.function, kernel.elements(), list(map(kernel.result, range(count)))
+        totals = [Variable(elements.at(initial, ())) for initial in hero.operands[count:]]
+        stretch = min(kernel.most_steps, rows.length)
+        first = evaluate(function, kernel.stretch * stretch)
+        if stretch < rows.length:
+            with function.when(first > 0):
+                for total, result in zip(totals, results, strict=True):
+                    total.set(result.load(rows.point(row, bound(first - 1, 0, rows.length - 1))))
+        with function.loop(first, minimum(first + stretch, rows.length), at_least_once=True) as step:
+            point = rows.point(row, bound(step, 0, rows.length - 1))
+            terms = [elements.at(x, point) for x in hero.operands[:count]]
+            values = apply_computation(hero["to_apply"], [*(total.get() for total in totals), *terms])
+            for total, result, value in zip(totals, results, values, strict=True):
+                total.set(value)
+                result.store([point], [value])
 
 
 class _Scan:
