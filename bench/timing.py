@@ -2,12 +2,16 @@
 
 import json
 import math
+import os
 import pathlib
 import statistics
 import time
 import timeit
 
 RESULTS = pathlib.Path(__file__).parent / "results"
+# No benchmark uses the user's cache, and a compile that one times is never a hit.
+os.environ["XLACORE_CACHE_DIR"] = ""
+os.environ["XLACORE_COLD_COMPILES"] = "1"
 
 
 def in_turn(statements, names=None, *, seconds=0.02, rounds=5, pause=0):

@@ -3,10 +3,11 @@ import ctypes
 import numpy as np
 import pytest
 
+from xlacore.backends.cpu.linking import LoadedCode
 from xlacore.codegen import values
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Module, PointerTo
-from xlacore.codegen.llvm import LoadedCode, emit_object, host_target
+from xlacore.codegen.llvm import emit_object, host_target
 from xlacore.element_type import F32, PRED, S32, S64, ElementType
 from xlacore.errors import InternalError
 

@@ -4,9 +4,10 @@ import ctypes
 
 import numpy as np
 
+from xlacore.backends.cpu.linking import LoadedCode
 from xlacore.codegen.elementwise import apply_computation, apply_opcode
 from xlacore.codegen.function import Module, PointerTo
-from xlacore.codegen.llvm import LoadedCode, emit_object, host_target
+from xlacore.codegen.llvm import emit_object, host_target
 from xlacore.codegen.target import Target
 from xlacore.element_type import S64, U8, ElementType
 from xlacore.hlo.compose import parameter

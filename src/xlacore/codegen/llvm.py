@@ -1,4 +1,4 @@
-"""The only door to llvmlite: module text in; objects, assembly or loaded code out.
+"""The door to llvmlite: module text in; objects or assembly out.
 
 llvmlite's wrappers are Python, and a KeyboardInterrupt within one leaves its lock held or frees an object twice. So
 they run only in jobs, from the import on, and none of their objects leaves one.
@@ -9,14 +9,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-import itertools
-import sys
-import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from xlacore._ext.interrupts import Finalizer
 from xlacore.cancelling import check_cancelled
 from xlacore.codegen.target import Target
 from xlacore.errors import InternalError
@@ -25,13 +21,9 @@ from xlacore.jobs import run_job, run_jobs
 
 llvm: Any = run_job(functools.partial(importlib.import_module, "llvmlite.binding"))
 ffi = llvm.ffi
-_LOCK = ffi.lib._lock._lock
+LOCK = ffi.lib._lock._lock
 # llvmlite locks each call. Taking its lock around a fork keeps the child from inheriting it half-way through one.
-hold_across_fork(_LOCK)
-_dispose_of_library = ffi.lib.LLVMPY_LLJIT_Dylib_Tracker_Dispose._cfn
-_libraries: dict[weakref.ref[LoadedCode], Any] = {}
-_library_names = itertools.count()
-_LIBRARIES_PER_LINKER = 32
+hold_across_fork(LOCK)
 
 
 @functools.cache
@@ -46,7 +38,7 @@ def _describe_host() -> Target:
 
 
 @functools.cache
-def _initialize(everything: bool) -> None:
+def initialize(everything: bool) -> None:
     if everything:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
@@ -67,7 +59,7 @@ def _machine(target: Target, level: int) -> Iterator[Any]:
     try:
         machine = idle.pop()
     except IndexError:
-        _initialize(target.triple != host_target().triple)
+        initialize(target.triple != host_target().triple)
         machine = llvm.Target.from_triple(target.triple).create_target_machine(
             target.cpu, target.feature_string, opt=level, reloc=target.relocation, codemodel="small"
         )
@@ -115,59 +107,7 @@ def emit_assembly(text: str, target: Target, level: int = 2) -> str:
     return run_job(functools.partial(_emit, text, target, level, as_object=False)).decode()
 
 
-def compile_and_load(
-    texts: Sequence[str], target: Target, entry: str, imports: Mapping[str, int], threads: int
-) -> LoadedCode:
-    """The texts as one library, generated side by side on so many threads."""
-
-    def load() -> LoadedCode:
-        works = [functools.partial(emit_object, text, target) for text in texts]
-        return LoadedCode(run_jobs(works, threads) if len(works) > 1 else [works[0]()], entry, imports)
-
-    return run_job(load)
-
-
-@functools.lru_cache(maxsize=1)
-def _linker(generation: int) -> Any:
-    """A linker keeps 9 KB for each library that it ever held, so each serves a few. The last of them frees it."""
-    _initialize(False)
-    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-
-
-class LoadedCode:
-    """Objects linked into this process. Their memory is freed with this."""
-
-    def __init__(
-        self, objects: Sequence[bytes], entry: str, imports: Mapping[str, int], others: Iterable[str] = ()
-    ) -> None:
-        self.addresses = run_job(functools.partial(self._link, objects, {entry, *others}, imports))
-        self.address = self.addresses[entry]
-        self.nbytes = sum(map(len, objects))
-
-    def _link(self, objects: Sequence[bytes], exports: set[str], imports: Mapping[str, int]) -> dict[str, int]:
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for object_data in objects:
-            builder.add_object_img(object_data)
-        for name in exports:
-            builder.export_symbol(name)
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
-        number = next(_library_names)
-        try:
-            tracker = builder.link(_linker(number // _LIBRARIES_PER_LINKER), f"xlacore.{number}")
-        except RuntimeError as error:
-            raise InternalError(f"the generated code does not link: {error}") from None
-        # The tracker's own finalizer would run wherever this is freed, which may be on the main thread.
-        _libraries[weakref.ref(self, Finalizer(_unload))] = tracker._ptr
-        tracker.detach()
-        return {name: tracker[name] for name in exports}
-
-
-def _unload(code: weakref.ref[LoadedCode]) -> None:
-    if sys.is_finalizing():  # A thread that Python has ended may hold the lock.
-        return
-    with _LOCK:
-        if code in _libraries:  # Ctrl-C can come only before the `del`, or after the call.
-            library, error = _libraries[code], ctypes.byref(ctypes.c_char_p())
-            del _libraries[code]
-            _dispose_of_library(library, error)
+def emit_objects(texts: Sequence[str], target: Target, threads: int) -> list[bytes]:
+    """An object for each text, generated side by side on so many threads."""
+    works = [functools.partial(emit_object, text, target) for text in texts]
+    return run_jobs(works, threads) if len(works) > 1 else [works[0]()]

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from support.gpu import ptx
 
+from xlacore.backends.cpu.linking import LoadedCode
 from xlacore.codegen import llvm
 from xlacore.rounding import ceil_div
 
@@ -188,7 +189,7 @@ def load_kernels(text, assembly=None):
     else:
         routines = ("sim_access", *_INTRINSICS.values())
         imports = {name: ctypes.cast(getattr(_machine(), name), c_void_p).value for name in routines}
-        code = llvm.LoadedCode([llvm.emit_object(_for_host(text, kernels), llvm.host_target(), 0)], "dispatch", imports)
+        code = LoadedCode([llvm.emit_object(_for_host(text, kernels), llvm.host_target(), 0)], "dispatch", imports)
     for kernel in kernels:
         kernel.code = code
     return {kernel.name: kernel for kernel in kernels}

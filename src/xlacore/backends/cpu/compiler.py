@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
+from xlacore.backends.cpu.linking import LoadedCode
 from xlacore.backends.cpu.machine_code import MachineCode
 from xlacore.backends.cpu.program import Program, generate
+from xlacore.backends.cpu.routines import imports_of
 from xlacore.backends.cpu.targets import jit_target
 from xlacore.codegen import llvm
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
-from xlacore.codegen.routines import imports_of
 from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.host import default_threads
 from xlacore.passes.fusion import Policy
@@ -45,11 +46,11 @@ def _generate(module: HloModule, for_reading: bool = False) -> Program:
     return generate(module, jit_target(module.config.debug_options.cpu), holds_routines=for_reading)
 
 
-def _load(program: Program) -> llvm.LoadedCode:
+def _objects(program: Program) -> list[bytes]:
     code, threads = program.module, _compile_threads()
     effort = sum(function.effort() for function in code.functions.values())
     parts = code.parts(round_up(min(effort // _PART_EFFORT + 1, _MOST_PARTS), threads))
-    return llvm.compile_and_load(parts, code.target, program.entry.name, imports_of(code), threads)
+    return llvm.emit_objects(parts, code.target, threads)
 
 
 def _assembly(module: HloModule) -> str:
@@ -68,7 +69,7 @@ class CpuCompiler(Compiler):
         if module.config.debug_options.dump_to is not None:
             dump(module, "ll", program.module.text())
             dump(module, "s", _assembly(module))
-        library = _load(program)
+        library = LoadedCode(_objects(program), program.entry.name, imports_of(program.module))
         code = MachineCode(
             entry_address=library.address,
             scratch_size=program.scratch_size,
