@@ -7,14 +7,17 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(Threads REQUIRED)
 
 set(sources ${CMAKE_CURRENT_SOURCE_DIR}/src/xlacore/_ext)
-file(GLOB declarations CONFIGURE_DEPENDS ${sources}/*.pxd)
 
+# The module has the name, in the package where its source lies.
 function(add_extension name source)
+  cmake_path(SET package NORMALIZE xlacore/_ext/${source}/..)
+  string(REPLACE / . prefix ${package})
+  file(GLOB declarations CONFIGURE_DEPENDS ${sources}/*.pxd ${CMAKE_CURRENT_SOURCE_DIR}/src/${package}*.pxd)
   add_custom_command(
     OUTPUT ${name}.c
     COMMAND Python::Interpreter -m cython -3 -I ${CMAKE_CURRENT_SOURCE_DIR}/src
             -X boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False
-            --module-name xlacore._ext.${name} ${sources}/${source}.pyx -o ${name}.c
+            --module-name ${prefix}${name} ${sources}/${source}.pyx -o ${name}.c
     DEPENDS ${sources}/${source}.pyx ${declarations}
     VERBATIM)
   python_add_library(${name} MODULE ${name}.c WITH_SOABI)
@@ -27,7 +30,7 @@ function(add_extension name source)
     target_compile_options(${name} PRIVATE -fsanitize=${XLACORE_SANITIZE} -O1 -g -fno-omit-frame-pointer)
     target_link_options(${name} PRIVATE -fsanitize=${XLACORE_SANITIZE})
   endif()
-  install(TARGETS ${name} DESTINATION xlacore/_ext)
+  install(TARGETS ${name} DESTINATION ${package})
 endfunction()
 
 # The loops of copies, for vectors of one width. Only those that the processor can run are imported.
@@ -39,6 +42,9 @@ endfunction()
 
 foreach(name IN ITEMS monitor interrupts pool memory boxes layout copying handles transfer dlpack native call library pivots)
   add_extension(${name} ${name})
+endforeach()
+foreach(name IN ITEMS table devices types buffers executables execution)
+  add_extension(${name} pjrt/${name})
 endforeach()
 add_kernels(16)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from xlacore.errors import InternalError, InvalidArgumentError, UnimplementedErr
 from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.hlo.values import copy_of, from_leaves, leaves_of
 from xlacore.shape import Shape
+
+if TYPE_CHECKING:
+    from xlacore.hlo.environment import RunEnvironment
 
 _C_TARGET = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 _HOST = "cpu"
@@ -28,11 +31,12 @@ class CustomCallTarget:
     function: Callable[..., Any] | None
     address: int
     takes_config: bool
+    takes_environment: bool  # See `register_host_call`.
     # One word, shared by all targets ever registered under this name: the present one's C address, or 0
     # if it is Python. Generated code reads it at each call, so that it never runs a replaced target.
     address_slot: NDArray[np.uintp]
 
-    def run(self, instruction: Instruction, operands: Sequence[Any]) -> Any:
+    def run(self, environment: RunEnvironment, instruction: Instruction, operands: Sequence[Any]) -> Any:
         shape: Shape = instruction.shape
         if self.function is None:
             arguments = [np.require(leaf, requirements=("C", "A")) for leaf in leaves_of(tuple(operands))]
@@ -40,6 +44,8 @@ class CustomCallTarget:
             if _C_TARGET(self.address)(_addresses(arguments), _addresses(results)):
                 raise custom_call_failure(instruction)
             return from_leaves(shape, iter(results))
+        if self.takes_environment:
+            return self.function(environment, instruction, operands)
         # Copies, because the callable may keep or change what it is given.
         copies = [copy_of(operand) for operand in operands if operand is not None]
         keywords = {"backend_config": instruction["backend_config"]} if self.takes_config else {}
@@ -99,8 +105,13 @@ def register_custom_call(name: str, target: Any, platform: Any = _HOST, *, takes
         )
     key = (name, _platform_name(platform))
     slot = _targets[key].address_slot if key in _targets else np.zeros(1, np.uintp)
-    _targets[key] = CustomCallTarget(name, function, address, takes_config, slot)
+    _targets[key] = CustomCallTarget(name, function, address, takes_config, False, slot)
     slot[0] = address
+
+
+def register_host_call(name: str, meaning: Callable[[RunEnvironment, Instruction, Sequence[Any]], Any]) -> None:
+    """A target of xlacore's own, which is trusted as an op's meaning is: nothing is copied or checked for it."""
+    _targets[name, _HOST] = CustomCallTarget(name, meaning, 0, False, True, np.zeros(1, np.uintp))
 
 
 def unregister_custom_call(name: str, platform: Any = _HOST) -> None:

@@ -43,6 +43,7 @@ class RunEnvironment:
     # During a host call: the arrays into which the result's leaves will be copied, which overlap no operand.
     # An op may fill and return these very arrays, to save the copy.
     destinations: Sequence[Any] | None = None
+    user_data: Any = None  # What the front door that started the run has for its own custom calls.
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
@@ -73,7 +74,7 @@ class RunEnvironment:
         return collective.combine([collective.operands])[0]
 
     def custom_call(self, instruction: Instruction, operands: Sequence[Any]) -> Any:
-        return find_custom_call(instruction["target"], self.platform).run(instruction, operands)
+        return find_custom_call(instruction["target"], self.platform).run(self, instruction, operands)
 
     def trace(self, tag: str, value: Any) -> None:
         replica = f" (replica {self.replica_id})" if self.replica_count > 1 else ""

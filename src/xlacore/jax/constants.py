@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import functools
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
+from xlacore.formats.foreign import Meanings
+from xlacore.hlo import compose
 from xlacore.literal import Array
 
 TARGET = "xlacore_constant"
-_LARGE_BYTES = 1 << 18
+LARGE_BYTES = 1 << 18
 
 # The copies that live programs hold, by where they were copied from, so that all signatures share one.
 _copies: weakref.WeakValueDictionary[tuple[Any, ...], Array] = weakref.WeakValueDictionary()
+
+
+def meanings(arrays: Sequence[Array]) -> Meanings:
+    """For the importer: what stands in the text for each of these arrays is a custom call with its index."""
+    return {TARGET: lambda call: compose.constant(arrays[call.config.of(int, "index")])}
 
 
 class Extractor:
@@ -49,7 +57,7 @@ class Extractor:
         jaxpr, kept, placeholders = self._open(closed.jaxpr), {}, []
         for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
             dtype = variable.aval.dtype if isinstance(variable.aval, jax.core.ShapedArray) else None
-            if isinstance(dtype, np.dtype) and variable.aval.size * dtype.itemsize >= _LARGE_BYTES:
+            if isinstance(dtype, np.dtype) and variable.aval.size * dtype.itemsize >= LARGE_BYTES:
                 placeholders.append(self._placeholder(variable, value))
             else:
                 kept[variable] = value

@@ -3,22 +3,51 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from jax._src import config, core
-from jax._src.interpreters import mlir, pxla
-from jax._src.random import prng
-from jax._src.sharding_impls import make_single_device_sharding
+import jax
 
-from xlacore.errors import UnimplementedError
+from xlacore.errors import FailedPreconditionError, UnimplementedError
+
+TRIED_VERSIONS = ("0.10.2", "0.12.2")  # The oldest and the newest. The `jax` extra is bounded to match.
+
+
+def private(module: str, path: str) -> Any:
+    """One of JAX's private names, or an error that says what to do."""
+    try:
+        return operator.attrgetter(path)(importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        oldest, newest = TRIED_VERSIONS
+        raise FailedPreconditionError(
+            f"xlacore does not work with JAX {jax.__version__}, which has no {module}.{path}. It has been tried with "
+            f"JAX {oldest} to {newest}: pip install 'jax>={oldest},<={newest}', or upgrade xlacore"
+        ) from error
+
 
 # The values of all the options that change what a function traces to.
-trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
-is_outside_transformations: Callable[[], bool] = core.trace_ctx.is_top_level
+trace_context: Callable[[], tuple[Any, ...]] = private("jax._src.config", "trace_context")
+is_outside_transformations: Callable[[], bool] = private("jax._src.core", "trace_ctx.is_top_level")
 # Each has a `value`. Of these, only `disable_jit` is part of the trace context.
-debug_nans, debug_infs, disable_jit = config.debug_nans, config.debug_infs, config.disable_jit
-KeyArray: Any = prng.PRNGKeyArray
+debug_nans = private("jax._src.config", "debug_nans")
+debug_infs = private("jax._src.config", "debug_infs")
+disable_jit = private("jax._src.config", "disable_jit")
+KeyArray = private("jax._src.random.prng", "PRNGKeyArray")
+_LoweringParameters = private("jax._src.interpreters.mlir", "LoweringParameters")
+_default_device = private("jax._src.interpreters.pxla", "get_default_device")
+_device_put = private("jax._src.interpreters.pxla", "batched_device_put")
+_single_device_sharding = private("jax._src.sharding_impls", "make_single_device_sharding")
+
+# For the plugin.
+live_backends: Callable[[], dict[str, Any]] = functools.partial(private, "jax._src.xla_bridge", "_backends")
+make_ir_context = private("jax._src.interpreters.mlir", "make_ir_context")
+load_plugin = private("jaxlib.xla_client", "load_pjrt_plugin_with_c_api")
+initialize_plugin = private("jaxlib.xla_client", "initialize_pjrt_plugin")
+make_plugin_client = private("jaxlib.xla_client", "make_c_api_client")
+receive_ffi_handlers = private("jaxlib.xla_client", "register_custom_call_handler")
+receive_ffi_types = private("jaxlib.xla_client", "register_custom_type_handler")
 
 
 class Lowering(NamedTuple):
@@ -29,7 +58,7 @@ class Lowering(NamedTuple):
 
 def lower(traced: Any) -> Lowering:
     """StableHLO as for the CPU, whichever devices JAX has."""
-    parameters = mlir.LoweringParameters(hoist_constants_as_args=False)
+    parameters = _LoweringParameters(hoist_constants_as_args=False)
     lowered = traced.lower(lowering_platforms=("cpu",), _private_parameters=parameters)
     details = lowered._lowering.compile_args
     if details.get("mut"):
@@ -43,10 +72,10 @@ def key_data(key: Any) -> Any:
 
 def key_maker(dtype: Any, data_shape: tuple[int, ...]) -> Callable[[Any], Any]:
     """What `jax.random.wrap_key_data` does to a NumPy array, without working out its type each time."""
-    aval, sharding_on = core.ShapedArray(data_shape, "uint32"), functools.cache(make_single_device_sharding)
+    aval, sharding_on = jax.core.ShapedArray(data_shape, "uint32"), functools.cache(_single_device_sharding)
 
     def make_key(data: Any) -> Any:
-        device = pxla.get_default_device()
-        return KeyArray(dtype._impl, pxla.batched_device_put(aval, sharding_on(device), [data], [device], False))
+        device = _default_device()
+        return KeyArray(dtype._impl, _device_put(aval, sharding_on(device), [data], [device], False))
 
     return make_key

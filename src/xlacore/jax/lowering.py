@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import jaxpr_as_fun
 
-from xlacore.formats.foreign import CustomCall
 from xlacore.formats.stablehlo import parse_stablehlo
-from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.hlo.ops import make
 from xlacore.jax import callbacks, constants, internals, leaves
 
@@ -35,16 +33,7 @@ def lower(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lowered
         function.__name__ = traced.fun_name
         traced = jax.jit(function, donate_argnums=donated).trace(*jaxpr.in_avals)
     text, kept_leaves, functions = internals.lower(traced)
-
-    def constant(call: CustomCall) -> Instruction:
-        return compose.constant(extractor.arrays[call.config.of(int, "index")])
-
-    def callback(call: CustomCall) -> Instruction:
-        return callbacks.callback(
-            functions[call.config.of(int, "index")], call.operands, call.shape, call.has_side_effect
-        )
-
-    module = parse_stablehlo(text, {constants.TARGET: constant, **dict.fromkeys(callbacks.JAX_TARGETS, callback)})
+    module = parse_stablehlo(text, {**constants.meanings(extractor.arrays), **callbacks.meanings(functions)})
     return Lowered(module, kept_leaves, result_types, result_tree)
 
 

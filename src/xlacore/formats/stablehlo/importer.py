@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xlacore.errors import InvalidArgumentError, UnimplementedError, XlaError
 from xlacore.formats import closed_over
@@ -30,11 +31,29 @@ _DIALECTS = frozenset({"stablehlo", "chlo", "mhlo", "sdy", "func", ""})
 _LAYOUT = re.compile(r"\{[\d, ]*(?::.*)?\}")
 
 
+class Declared(NamedTuple):
+    """A parameter or result of the entry as the text has it: with its layout, and possibly a token."""
+
+    shape: Shape
+    attributes: Dictionary
+
+
+class Imported(NamedTuple):
+    module: HloModule
+    parameters: Sequence[Declared]
+    results: Sequence[Declared]
+
+
 def parse_stablehlo(text: str | bytes, custom_calls: Meanings | None = None) -> HloModule:
     """The module's `@main`, or else its only public function, with all that it calls.
 
     `custom_calls` gives the meaning of targets that only the caller knows.
     """
+    return import_stablehlo(text, custom_calls).module
+
+
+def import_stablehlo(text: str | bytes, custom_calls: Meanings | None = None) -> Imported:
+    """`parse_stablehlo`, for a caller that needs what the text says about the signature."""
     reader = Reader(as_text(text))
     return _Module(reader, reader.read_file(), custom_calls or {}).build()
 
@@ -61,7 +80,7 @@ class _Module:
             elif kind != "sdy.mesh":
                 reader.fail(f"expected a function; got {kind}", operation.position)
 
-    def build(self) -> HloModule:
+    def build(self) -> Imported:
         public = [n for n, f in self._definitions.items() if f.form.attributes.get("sym_visibility") != "private"]
         if "main" not in self._definitions and len(public) != 1:
             self.reader.fail(f"expected a function @main, or one public function; got {len(public)} public ones")
@@ -70,12 +89,16 @@ class _Module:
         for callee in post_order([name], self._callees)[:-1]:  # So that no translation recurses through a call.
             self.function(callee)
         entry = without_tokens(self.function(name, is_entry=True))
+        body, attributes = definition.regions[0], definition.form.attributes
         try:
-            if layout := _result_layout(definition):
+            parameters = _declared(list(body.arguments.values()), attributes, "arg_attrs")
+            results = _declared(body.operations[-1].form.operand_types or (), attributes, "res_attrs")
+            layout = shape_without_tokens(bare_or_tuple([result.shape for result in results]))
+            if not layout.is_row_major:
                 entry = HloComputation(entry.name, entry.instructions, entry.root, layout)
         except XlaError as error:
             self.reader.reraise(error, definition.position)
-        return HloModule(str(self.attributes.get("sym_name", name)), entry)
+        return Imported(HloModule(str(self.attributes.get("sym_name", name)), entry), parameters, results)
 
     def _callees(self, name: str) -> list[str]:
         """The functions that one calls, from any of its regions."""
@@ -104,16 +127,16 @@ class _Module:
     def _translate(self, name: str, definition: Operation, is_entry: bool) -> HloComputation:
         require(definition.regions, "the function has no body")
         body, attributes = definition.regions[0], definition.form.attributes
-        marks = _marks(attributes if is_entry else Dictionary(), "arg_attrs", len(body.arguments))
+        declared = _declared(list(body.arguments.values()), attributes if is_entry else Dictionary(), "arg_attrs")
         parameters = [
             make(
                 "parameter",
                 number=number,
-                shape=_with_layout(shape, mark),
+                shape=shape,
                 name=f"{closed_over.NAME_PREFIX}{number}" if mark.get("jax.const") else argument[1:],
                 donated="tf.aliasing_output" in mark or bool(mark.get("jax.buffer_donor")),
             )
-            for number, ((argument, shape), mark) in enumerate(zip(body.arguments.items(), marks, strict=True))
+            for number, (argument, (shape, mark)) in enumerate(zip(body.arguments, declared, strict=True))
         ]
         results, recorded = _Block(self, {}).run(body, parameters, {})
         if "$results" in attributes:
@@ -121,22 +144,17 @@ class _Module:
         return HloComputation.reaching(name, parameters, variadic(results), recorded)
 
 
-def _marks(attributes: Dictionary, key: str, count: int) -> list[Dictionary]:
+def _declared(shapes: Sequence[Shape], attributes: Dictionary, key: str) -> list[Declared]:
     marks = [mark for mark in attributes.of(list, key, default=[]) if isinstance(mark, Dictionary)]
-    return marks if len(marks) == count else [Dictionary()] * count
+    if len(marks) != len(shapes):
+        marks = [Dictionary()] * len(shapes)
+    return [Declared(_with_layout(shape, mark), mark) for shape, mark in zip(shapes, marks, strict=True)]
 
 
 def _with_layout(shape: Shape, mark: Dictionary) -> Shape:
     layout = mark.get("mhlo.layout_mode")
     named = shape.is_array and isinstance(layout, str) and _LAYOUT.fullmatch(layout)
     return Shape.parse(f"{shape}{layout}") if named else shape
-
-
-def _result_layout(definition: Operation) -> Shape | None:
-    types = definition.regions[0].operations[-1].form.operand_types or ()
-    marks = _marks(definition.form.attributes, "res_attrs", len(types))
-    layout = shape_without_tokens(bare_or_tuple(list(map(_with_layout, types, marks))))
-    return None if layout.is_row_major else layout
 
 
 def _check_types(subject: str, values: Sequence[Instruction], declared: Sequence[Shape]) -> None:

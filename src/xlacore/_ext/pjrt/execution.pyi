@@ -1,0 +1,1 @@
+# Importing this module completes the table.

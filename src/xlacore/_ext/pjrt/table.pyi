@@ -1,0 +1,3 @@
+STATUS_CODES: dict[type[Exception], int]
+
+def capsule() -> object: ...

@@ -1,0 +1,235 @@
+"""The table of functions that jaxlib loads, with the errors and events that they return."""
+
+import traceback
+
+from cpython.pycapsule cimport PyCapsule_New
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, strcpy, strlen
+
+from xlacore._ext.pjrt cimport abi
+
+from xlacore import errors
+
+
+cdef extern from "pjrt/doors.h":
+    enum:
+        XLA_DOOR_COUNT
+    void *xla_doors[]
+    void *(*xla_inside)(int, void *) noexcept
+    void *(*xla_too_late)(int) noexcept nogil
+
+cdef enum:
+    # A later jaxlib may call a newer function without asking for the version, and must find an answer there.
+    SPARE_FUNCTIONS = 128
+
+STATUS_CODES = {
+    errors.CancelledError: 1,
+    errors.InvalidArgumentError: INVALID_ARGUMENT,
+    errors.DeadlineExceededError: 4,
+    errors.NotFoundError: 5,
+    errors.ResourceExhaustedError: 8,
+    MemoryError: 8,
+    errors.FailedPreconditionError: FAILED_PRECONDITION,
+    errors.UnimplementedError: UNIMPLEMENTED,
+    errors.InternalError: INTERNAL,
+    errors.UnavailableError: 14,
+    errors.UnauthenticatedError: 16,
+}
+
+
+cdef struct Table:
+    abi.Api api
+    void *functions[<int>abi.FUNCTION_COUNT + <int>SPARE_FUNCTIONS]
+
+cdef Table table
+
+
+def capsule():
+    """For `load_pjrt_plugin`, once every module of this package has been imported."""
+    return PyCapsule_New(&table, "pjrt_c_api", NULL)
+
+
+cdef void provide(Function place, void *function) noexcept:
+    table.functions[<int>place] = function
+
+
+cdef int extend(ExtensionType type, void **functions, size_t count) except -1:
+    cdef size_t size = sizeof(abi.Extension) + count * sizeof(void *)
+    cdef abi.Extension *extension = <abi.Extension *>malloc(size)
+    if not extension:
+        raise MemoryError
+    extension[0] = abi.Extension(size, type, table.api.head.extension_start)
+    memcpy(extension + 1, functions, count * sizeof(void *))
+    table.api.head.extension_start = extension
+    return 0
+
+
+cdef void *succeed(void *args) noexcept nogil:
+    return NULL
+
+
+cdef void *unimplemented(void *args) noexcept nogil:
+    return new_error(UNIMPLEMENTED, "xlacore does not implement this function of PJRT")
+
+
+# Functions that need the GIL
+
+ctypedef int (*Body)(void *args) except -1
+
+cdef Body bodies[XLA_DOOR_COUNT]
+cdef bint only_frees[XLA_DOOR_COUNT]
+cdef int door_count = 0
+
+
+cdef void *with_gil(void *function) except NULL:
+    global door_count
+    if door_count == XLA_DOOR_COUNT:
+        raise errors.InternalError("doors.h defines too few doors")
+    bodies[door_count] = <Body>function
+    door_count += 1
+    return xla_doors[door_count - 1]
+
+
+cdef void *destructor(void *function) except NULL:
+    cdef void *door = with_gil(function)
+    only_frees[door_count - 1] = True
+    return door
+
+
+cdef void *inside(int door, void *args) noexcept:
+    try:
+        bodies[door](args)
+    except BaseException as exception:
+        return error_for(exception)
+    return NULL
+
+
+cdef void *too_late(int door) noexcept nogil:
+    return NULL if only_frees[door] else new_error(FAILED_PRECONDITION, "Python is shutting down")
+
+
+cdef void *new_handle(object value) noexcept:
+    Py_INCREF(value)
+    return <void *>value
+
+
+cdef int drop_handle(abi.HandleArgs *args) except -1:
+    if args.handle:
+        Py_DECREF(<object>args.handle)
+    return 0
+
+
+cdef void *drops_handle
+
+
+cdef void *handle_destructor() noexcept:
+    return drops_handle
+
+
+# Errors
+
+cdef struct Error:
+    const abi.ErrorMethods *methods
+    int code
+    char *message
+
+cdef abi.ErrorMethods error_methods
+cdef Error no_memory = Error(&error_methods, 8, "out of memory")
+
+
+cdef void *new_error(int code, const char *message) noexcept nogil:
+    cdef Error *error = <Error *>malloc(sizeof(Error) + strlen(message) + 1)
+    if not error:
+        return &no_memory
+    error[0] = Error(&error_methods, code, strcpy(<char *>(error + 1), message))
+    return error
+
+
+cdef void *error_for(exception) noexcept:
+    """An exception that stands for no status is a defect, so its message is its traceback."""
+    try:
+        code = next((code for kind, code in STATUS_CODES.items() if isinstance(exception, kind)), None)
+        text = str(exception) if code else "".join(traceback.format_exception(exception))
+        return new_error(code or INTERNAL, text.encode(errors="replace"))
+    except BaseException:
+        return new_error(INTERNAL, "an error could not be described")
+
+
+cdef void free_error(Error *error) noexcept nogil:
+    if error != &no_memory:
+        free(error)
+
+
+cdef void read_message(Error *error, const char **message, size_t *size) noexcept nogil:
+    message[0], size[0] = error.message, strlen(error.message)
+
+
+cdef int read_code(Error *error) noexcept nogil:
+    return error.code
+
+
+cdef void error_destroy(abi.HandleArgs *args) noexcept nogil:
+    free_error(<Error *>args.handle)
+
+
+cdef void error_message(abi.SpanArgs *args) noexcept nogil:
+    read_message(<Error *>args.handle, <const char **>&args.items, &args.count)
+
+
+cdef void *error_code(abi.IntArgs *args) noexcept nogil:
+    args.value = read_code(<Error *>args.handle)
+    return NULL
+
+
+# Events. All work is done when its call returns, so only the return of borrowed memory is ever pending. That event
+# belongs to the loan, and none needs destroying.
+
+cdef Event ready = Event(False, NULL, NULL)
+
+
+cdef Event *ready_event() noexcept nogil:
+    return &ready
+
+
+cdef void *event_is_ready(abi.FlagArgs *args) noexcept nogil:
+    args.value = not (<Event *>args.handle).is_pending
+    return NULL
+
+
+cdef void *event_on_ready(abi.OnReadyArgs *args) noexcept nogil:
+    cdef Event *event = <Event *>args.event
+    if event.is_pending:
+        event.callback, event.user_arg = <ReadyCallback>args.callback, args.user_arg
+    else:
+        (<ReadyCallback>args.callback)(NULL, args.user_arg)
+    return NULL
+
+
+cdef int fill_table() except -1:
+    global xla_inside, xla_too_late, error_methods, drops_handle
+    cdef size_t size = sizeof(abi.Api) + abi.FUNCTION_COUNT * sizeof(void *)
+    cdef size_t version_size = sizeof(abi.Head) + 2 * sizeof(int)
+    table.api = abi.Api(abi.Head(size, NULL), abi.Head(version_size, NULL), abi.MAJOR_VERSION, abi.MINOR_VERSION)
+    for place in range(<int>abi.FUNCTION_COUNT + <int>SPARE_FUNCTIONS):
+        table.functions[place] = <void *>unimplemented
+    xla_inside, xla_too_late = inside, too_late
+    drops_handle = destructor(<void *>drop_handle)
+    error_methods = abi.ErrorMethods(
+        sizeof(abi.ErrorMethods), sizeof(Error), NULL,
+        <void *>free_error, <void *>read_message, <void *>read_code, <void *>succeed,
+    )
+    provide(abi.Error_Destroy, <void *>error_destroy)
+    provide(abi.Error_Message, <void *>error_message)
+    provide(abi.Error_GetCode, <void *>error_code)
+    provide(abi.Error_ForEachPayload, <void *>succeed)
+    provide(abi.Event_Destroy, <void *>succeed)
+    provide(abi.Event_IsReady, <void *>event_is_ready)
+    provide(abi.Event_Error, <void *>succeed)
+    provide(abi.Event_Await, <void *>succeed)
+    provide(abi.Event_OnReady, <void *>event_on_ready)
+    provide(abi.Plugin_Initialize, <void *>succeed)
+    return 0
+
+
+fill_table()

@@ -1,0 +1,58 @@
+"""From the MLIR bytecode that jaxlib sends to text that the importer reads. jaxlib's own MLIR does the work."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend.mlir import deserialize_portable_artifact, ir
+
+from xlacore.formats.mlir.values import tensor_shape
+from xlacore.jax import constants, internals
+from xlacore.literal import Array
+
+
+class Text(NamedTuple):
+    stablehlo: str
+    constants: list[Array]  # Those that are too large to go through text, for `constants.meanings`.
+
+
+def as_text(bytecode: bytes) -> Text:
+    with internals.make_ir_context() as context, ir.Location.unknown():
+        module = deserialize_portable_artifact(bytecode, context)
+        arrays = _extract_constants(module) if len(bytecode) >= constants.LARGE_BYTES else []
+        return Text(module.operation.get_asm(enable_debug_info=False, assume_verified=True), arrays)
+
+
+def _extract_constants(module: Any) -> list[Array]:
+    found: list[tuple[Any, Array]] = []
+
+    def visit(operation: Any) -> Any:
+        if operation.name == "stablehlo.constant" and (array := _large_value(operation)) is not None:
+            found.append((operation, array))
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    for index, (operation, _) in enumerate(found):
+        attributes = {
+            "call_target_name": ir.StringAttr.get(constants.TARGET),
+            "backend_config": ir.StringAttr.get(f"{{index = {index}}}"),
+        }
+        call = ir.Operation.create(
+            "stablehlo.custom_call", [operation.result.type], attributes=attributes, ip=ir.InsertionPoint(operation)
+        )
+        operation.result.replace_all_uses_with(call.result)
+        operation.erase()
+    return [array for _, array in found]
+
+
+def _large_value(constant: Any) -> Array | None:
+    shape, value = tensor_shape(str(constant.result.type)), constant.attributes["value"]
+    # MLIR gives a buffer only for the types that Python has a format for, and packs booleans.
+    if shape.nbytes < constants.LARGE_BYTES or shape.dtype.kind not in "iuf" or shape.dtype.isbuiltin != 1:
+        return None
+    if not isinstance(value, ir.DenseElementsAttr) or value.is_splat:
+        return None
+    array = np.array(value, shape.dtype)
+    array.flags.writeable = False
+    return array
