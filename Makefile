@@ -5,10 +5,10 @@ TESTS ?= tests
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(addprefix src/xlacore/_ext/*.,pyx pxd h))
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(foreach suffix,pyx pxd h,src/xlacore/_ext/*.$(suffix) src/xlacore/_ext/*/*.$(suffix)))
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test bench gpu-check soak fuzz lint protos wheel sanitize-address sanitize-thread clean
+.PHONY: demo test jax-tests bench gpu-check soak fuzz lint protos wheel sanitize-address sanitize-thread clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-base
@@ -16,6 +16,10 @@ demo: $(VENV)/has-base
 
 test: $(VENV)/has-dev
 	$(BIN)/python -m pytest -q -n 2 $(TESTS)
+
+# JAX_TESTS is the `tests` folder of a checkout of JAX. See tools/jax_tests/run.py --help for JAX_TESTS_OPTIONS.
+jax-tests: $(VENV)/has-jax-tests
+	$(BIN)/python tools/jax_tests/run.py $(or $(JAX_TESTS),$(error set JAX_TESTS to the folder of JAX's tests)) $(JAX_TESTS_OPTIONS)
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m compileall -q src
