@@ -39,7 +39,7 @@ def parse_arguments():
     parser.add_argument("--retry", action="store_true", help="run again what did not pass on xlacore")
     parser.add_argument("--exact", action="store_true", help="run every test on jaxlib too")
     parser.add_argument("--report", action="store_true", help="run nothing")
-    return parser.parse_args()
+    return parser.parse_intermixed_args()
 
 
 def chosen_files(folder, patterns):

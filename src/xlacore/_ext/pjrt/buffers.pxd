@@ -2,7 +2,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from xlacore._ext.pjrt.devices cimport Memory
-from xlacore._ext.pjrt.types cimport BufferType
+from xlacore._ext.pjrt.shapes cimport BufferType
 from xlacore._ext.pool cimport ThreadPool
 
 

@@ -13,7 +13,7 @@ from xlacore._ext.pjrt.devices cimport Client, Device
 from xlacore._ext.pjrt.table cimport (
     INVALID_ARGUMENT, Event, destructor, handle_destructor, new_error, new_handle, provide, ready_event, with_gil,
 )
-from xlacore._ext.pjrt.types cimport type_for
+from xlacore._ext.pjrt.shapes cimport type_for
 
 from xlacore._ext.memory import statistics
 from xlacore.errors import InvalidArgumentError

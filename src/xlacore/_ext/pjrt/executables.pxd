@@ -1,6 +1,6 @@
 from xlacore._ext.native cimport Cancellation, NativeProgram
 from xlacore._ext.pjrt.devices cimport Client, Device
-from xlacore._ext.pjrt.types cimport BufferType
+from xlacore._ext.pjrt.shapes cimport BufferType
 
 
 cdef class Port:

@@ -10,7 +10,7 @@ from xlacore._ext.pjrt.buffers cimport Buffer
 from xlacore._ext.pjrt.table cimport (
     INVALID_ARGUMENT, extend, handle_destructor, new_error, new_handle, provide, succeed, with_gil,
 )
-from xlacore._ext.pjrt.types cimport type_of_shape
+from xlacore._ext.pjrt.shapes cimport type_of_shape
 
 from array import array
 
