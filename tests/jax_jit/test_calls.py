@@ -150,8 +150,9 @@ def test_typed_keys_go_in_and_come_out(implementation, keep_on_device):
     np.testing.assert_array_equal(bits, expected_bits)
 
 
-def test_state_stays_on_the_device_and_is_donated():
-    step = jit(lambda state, x: ({"w": state["w"] + x}, x.sum()), donate_argnums=0, keep_on_device=True)
+@pytest.mark.parametrize("donation", [{"donate_argnums": 0}, {"donate_argnames": "state"}])
+def test_state_stays_on_the_device_and_is_donated(donation):
+    step = jit(lambda state, x: ({"w": state["w"] + x}, x.sum()), **donation, keep_on_device=True)
     first, _ = step({"w": X}, X)
     address = np.asarray(first["w"]).ctypes.data
     second, total = step(first, X)

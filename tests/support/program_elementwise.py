@@ -34,8 +34,6 @@ def elementwise(pool):
 def with_scalar(pool):
     x = pool.pick("iufc")
     number = pool.random.choice((0, 1, 2, 3, 8) + (-1,) * (x.element_type.kind != "u"))
-    if x.element_type.is_integer:
-        number = min(number, x.element_type.bounds[1])
     functions = [ops.add, ops.sub, ops.mul] + [ops.div, ops.rem, ops.max, ops.min] * (not x.element_type.is_complex)
     pool.add(pool.random.choice(functions)(*pool.shuffled([x, number])))
 
@@ -54,15 +52,13 @@ def transcendental(pool):
 
 @step(3)
 def convert(pool):
-    pool.add(pool.converted(pool.pick(), pool.random.choice(ELEMENT_TYPES + pool.types * 5)))
+    pool.add(pool.pick().astype(pool.random.choice(ELEMENT_TYPES + pool.types * 5)))
 
 
 @step(1)
 def bitcast(pool):
     x = pool.pick("iufc")
-    small = [t for t in pool.types if t.is_small] * 6
-    targets = types_of("c") if x.element_type.is_complex else types_of("iuf") + small
-    target = pool.random.choice([t for t in targets if (t.bits == 6) == (x.element_type.bits == 6)])
+    target = pool.random.choice(types_of("c" if x.element_type.is_complex else "iuf"))
     if (count := target.bits // x.element_type.bits) > 1:
         x = pool.value(x.element_type, (*x.shape.dimensions[:-1], count))
     pool.add(pool.canonical(x).bitcast(target))

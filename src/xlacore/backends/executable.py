@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,6 +55,8 @@ class Executable(abc.ABC):
     """
 
     size_in_bytes = 0  # Code and constants.
+    scratch_size = 0  # Of one run.
+    aliases: Mapping[int, int] = {}  # Result leaf to the donated argument leaf whose memory it may take.
     uses_seed = True
     native: NativeProgram | None = None  # Host code that needs no environment, which the call path runs directly.
 

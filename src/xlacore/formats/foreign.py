@@ -20,7 +20,7 @@ from xlacore.hlo.term import Term
 from xlacore.limits import MAX_RANK
 from xlacore.shape import Shape
 
-PARTITIONED = "programs partitioned over several devices are not supported; use replicas"
+PARTITIONED = "a program over several partitions must be StableHLO with Shardy's shardings, not HLO or GSPMD's"
 # These say where or how a value is stored, which on one device changes nothing.
 _MARKS = frozenset({
     "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "LayoutConstraint", "annotate_device_placement",
@@ -42,6 +42,7 @@ class CustomCall(NamedTuple):
     backend_config: str
     has_side_effect: bool
     called: Sequence[HloComputation]
+    attributes: Dictionary = Dictionary()  # In StableHLO, all of the op's: its layouts, aliases and so on.
 
     @property
     def config(self) -> Dictionary:
@@ -76,6 +77,12 @@ def _mark(call: CustomCall) -> Instruction:
     return marked
 
 
+def _unpartitioned(call: CustomCall) -> Instruction:
+    """JAX's `custom_partitioning` brings the function itself, over whole arrays."""
+    require(len(call.called) == 1, "{} takes one computation", call.target)
+    return make("call", *call.operands, to_apply=call.called[0])
+
+
 def _top_k(call: CustomCall) -> Instruction:
     values = next(call.shape.leaves(), call.shape)
     require(values.rank, "{} cannot give {}", call.target, call.shape)
@@ -99,6 +106,7 @@ _MEANINGS: Meanings = {
     **dict.fromkeys(("TopK", "mhlo.topk"), _top_k),
     "dce_sink": lambda _: variadic([]),  # It only keeps JAX from dropping a value.
     "ApproxTopK": _approximate_top_k,
+    "CustomSPMDPartitioning": _unpartitioned,
 }
 
 
@@ -147,10 +155,10 @@ def dimension_size(x: Instruction, dimension: int) -> Instruction:
 
 
 def of_one_type(factors: Sequence[Instruction], result_type: ElementType) -> Sequence[Instruction]:
-    """The operands of a product, converted to the result's type if theirs differ. A small type would round them."""
+    """The operands of a product, converted to the result's type if theirs differ."""
     if len({x.shape.element_type for x in factors}) == 1:
         return factors
-    return [compose.convert(x, result_type.working) for x in factors]
+    return [compose.convert(x, result_type) for x in factors]
 
 
 def stricter(precisions: Iterable[str]) -> str:

@@ -14,7 +14,8 @@ from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.values import copy_of
 
-_JAX_TARGETS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
+PARTITIONED = "xla_ffi_partitioned_python_cpu_callback"  # For each device, with its tiles.
+_JAX_TARGETS = ("xla_ffi_python_cpu_callback", PARTITIONED)
 _TARGET = "jax_python_callback"
 _numbers = itertools.count()
 

@@ -35,6 +35,7 @@ def jit(
     static_argnums: int | Iterable[int] | None = (),
     static_argnames: str | Iterable[str] | None = (),
     donate_argnums: int | Iterable[int] | None = (),
+    donate_argnames: str | Iterable[str] | None = (),
     platform: Platform | str | None = None,
     keep_on_device: bool = False,
 ) -> Jitted:
@@ -44,7 +45,13 @@ def jit(
     with `keep_on_device`. Under a JAX transformation, it just calls `function`.
     """
     return Jitted(
-        function, _listed(static_argnums), _listed(static_argnames), _listed(donate_argnums), platform, keep_on_device
+        function,
+        _listed(static_argnums),
+        _listed(static_argnames),
+        _listed(donate_argnums),
+        platform,
+        keep_on_device,
+        _listed(donate_argnames),
     )
 
 
@@ -127,15 +134,17 @@ class Jitted:
         donate_argnums: tuple[int, ...],
         platform: Platform | str | None,
         keep_on_device: bool,
+        donate_argnames: tuple[str, ...] = (),
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._options = static_argnums, static_argnames, donate_argnums
+        self._options = static_argnums, static_argnames, donate_argnums, platform, keep_on_device, donate_argnames
         self._tracer = jax.jit(  # It checks the options, and never compiles.
             function,
             static_argnums=static_argnums or None,
             static_argnames=static_argnames or None,
-            donate_argnums=donate_argnums,
+            donate_argnums=donate_argnums or None,
+            donate_argnames=donate_argnames or None,
         )
         self._static_numbers, self._static_names = _static_parameters(function, static_argnums, static_argnames)
         self._has_static = bool(static_argnums or static_argnames)
@@ -237,7 +246,7 @@ class Jitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with nothing compiled."""
-        return Jitted, (self._function, *self._options, self._platform, self._keep_on_device)
+        return Jitted, (self._function, *self._options)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

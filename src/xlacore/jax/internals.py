@@ -48,6 +48,15 @@ initialize_plugin = private("jaxlib.xla_client", "initialize_pjrt_plugin")
 make_plugin_client = private("jaxlib.xla_client", "make_c_api_client")
 receive_ffi_handlers = private("jaxlib.xla_client", "register_custom_call_handler")
 receive_ffi_types = private("jaxlib.xla_client", "register_custom_type_handler")
+encode_inspection = private("jaxlib.xla_client", "encode_inspect_sharding_callback")
+to_xla_computation = private("jaxlib._jax", "mlir.mlir_module_to_xla_computation")
+_OpSharding, _HloSharding = private("jaxlib.xla_client", "OpSharding"), private("jaxlib.xla_client", "HloSharding")
+
+
+def hlo_sharding(serialized: bytes) -> Any:
+    message = _OpSharding()
+    message.ParseFromString(serialized)
+    return _HloSharding.from_proto(message)
 
 
 class Lowering(NamedTuple):

@@ -196,7 +196,7 @@ class Planner:
         self, instruction: Instruction, values: dict[Instruction, list[_Value]]
     ) -> dict[int, list[_Value]]:
         """For each result, the operands whose memory it may be given."""
-        read = [values[operand][0] for operand in instruction.operands]
+        read = [value for operand in instruction.operands for value in values[operand][:1]]  # A token has none.
         if instruction.opcode == "switch":
             plans = [self.plan(branch) for branch in instruction.called]
             return _replaceable_in_branches(plans, by_branch(instruction.called, read))

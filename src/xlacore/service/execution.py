@@ -47,6 +47,7 @@ class Execution:
         self.device = device
         self.cancellation = Cancellation(cancellation)
         self.compiled_now = False
+        self.user_data: object = None  # For each replica's environment.
         self.created_ns = self._started_ns = self._finished_ns = time.perf_counter_ns()
         self._arguments = arguments
         self._allocations = allocations
@@ -125,6 +126,8 @@ class Execution:
 
     def _begin(self) -> Sequence[RunEnvironment]:
         environments = self._links.environments(self.program.module, self.device.handle, self._seed, self.cancellation)
+        for environment in environments:
+            environment.user_data = self.user_data
         running.add(self)
         self._started_ns = time.perf_counter_ns()
         return environments

@@ -67,3 +67,8 @@ def test_a_program_with_callbacks_still_reuses_donated_memory():
 def test_checkify_reports_the_failed_check():
     error, _ = jax.jit(checkify.checkify(lambda x, i: x[i], checkify.index_checks))(jnp.arange(3), 5)
     assert "index 5 is out of bounds" in error.get()
+
+
+@pytest.mark.parametrize("x", [np.arange(100, dtype=np.float32), np.complex64([1, 2j])])
+def test_an_ordered_callback_returns_arrays_too_large_for_registers(x):
+    np.testing.assert_array_equal(jax.jit(lambda a: io_callback(lambda v: v + v, a, a, ordered=True))(x), x + x)

@@ -31,6 +31,7 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     # Under this size, copying costs less than keeping track of a loan, and memory may wait to be freed.
     SMALL_BYTES = 16 << 10
+    VIEW_ALIGNMENT = 16  # Enough for any element, and what jaxlib asks of DLPack's memory.
 
 ctypedef void *(*Door)(void *args) noexcept nogil
 ctypedef void (*ViewDeleter)(void *data, void *user_arg) noexcept nogil
@@ -129,7 +130,7 @@ cdef int from_host(abi.FromHostArgs *args) except -1:
 cdef int create_view(abi.ViewArgs *args) except -1:
     cdef BufferType type = type_for(args.type, args.dims, args.num_dims, args.layout)
     cdef Loan loan = Loan.__new__(Loan)
-    if <uintptr_t>args.data % type.itemsize:  # jaxlib looks for these words, and then copies.
+    if <uintptr_t>args.data % VIEW_ALIGNMENT:  # jaxlib looks for these words, and then copies.
         raise InvalidArgumentError("Can't create a view from buffer with unaligned data")
     array = borrowed(type, args.data, loan)
     args.buffer = new_buffer(array, type, memory_for(args.memory, args.device), (<Client>args.client).pool, False)

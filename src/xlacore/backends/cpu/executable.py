@@ -21,6 +21,7 @@ class CpuExecutable(Executable):
         super().__init__(module)
         self.machine_code = machine_code
         self.size_in_bytes = machine_code.size_in_bytes
+        self.scratch_size, self.aliases = machine_code.scratch_size, machine_code.aliases
         self.uses_seed = machine_code.uses_seed
         self._program = NativeProgram(machine_code, self.program_shape, custom_call_failure)
         if not (machine_code.sites or module.config.profile_kernels):

@@ -29,6 +29,7 @@ _VALUE = token(
 _STRUCT = token(r"< (?=\w++ =)")
 _DENSE_END = token("> :")
 _LOCATION = token(r"loc (?:(\(\#\w++\))|(?=\())")
+_FUTURE = re.compile(r"!stablehlo\.future<(.*)>")
 _INTEGER = re.compile(r"-?\d++")
 
 
@@ -51,6 +52,7 @@ class AttributeReader(Scanner):
         text = found[1] if found else self._type_text()
         if text in ("!stablehlo.token", "!mhlo.token"):
             return TOKEN_SHAPE
+        text = future[1] if (future := _FUTURE.fullmatch(text)) else text  # It is never pending here.
         try:
             if text.startswith(("!", "memref")):
                 raise UnimplementedError(f"the type {text:.60} is not supported")
@@ -140,7 +142,9 @@ class AttributeReader(Scanner):
         if word in self._attribute_aliases:
             return self._attribute_aliases[word]
         while self.text.startswith(("<", "(", "["), self.position):
-            self.skip_group()
+            group = self.skip_group()
+            if word.startswith("#sdy"):
+                return word + group
             if word.startswith(("sparse", "opaque", "#")) and self.take(":"):
                 self._type_text()
         return word

@@ -36,7 +36,8 @@ _CLAUSE = token(
     rf"|(?P<string>{STRING})|(?P<dictionary>\{{)|(?P<properties>< \{{)|(?P<ranges>\[[-\d\s:,]*+\])|(?P<group>(?=[<\[]))"
 )
 _TIMES = token(r"x (?=\[)")
-_SHARDINGS = token(r"\w++ = (?=[\[{])")
+_SHARDINGS = token(r"(\w++) = (?=[\[{])")
+_MESH_NAME = token(f"({SYMBOL}) = (?=<)")
 # These hold an op's dimension numbers, which its pretty form lists directly.
 _NESTED = ("dimension_numbers", "dot_dimension_numbers", "scatter_dimension_numbers", "window")
 
@@ -221,10 +222,9 @@ class Reader(AttributeReader):
             case "manual_computation" | "named_computation":
                 return self._read_sharded_region(name, operands, regions)
             case "mesh":
-                self.accept(_HEADER)
-                self.require("=")
-                self.skip_group()
-                return Form(name, self._optional_dictionary(), None, ())
+                attributes["sym_name"] = read_symbol(self.expect(_MESH_NAME, "a mesh's name and '='")[1])
+                attributes["mesh"] = self.skip_group()
+                return Form(name, Dictionary(self._optional_dictionary() | attributes), None, ())
             case "constant":
                 attributes = self._optional_dictionary()
                 attributes["value"] = value = self.read_attribute()
@@ -337,10 +337,11 @@ class Reader(AttributeReader):
         self.require("(")
         while self.another(")", not operands):
             operands.append(self.expect(_OPERAND, "an operand")[1])
-        while self.accept(_SHARDINGS):
-            self.skip_group()
+        attributes = Dictionary()
+        while listed := self.accept(_SHARDINGS):
+            attributes[listed[1]] = self.skip_group()
         regions.append(self._read_region(self._read_arguments()[0]))
-        attributes = self._optional_dictionary()
+        attributes.update(self._optional_dictionary())
         self.require(":")
         return Form(name, attributes, *self._read_signature(0))
 

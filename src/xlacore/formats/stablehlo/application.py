@@ -2,16 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from xlacore.errors import UnimplementedError
-from xlacore.formats.foreign import PARTITIONED, Meanings
+from xlacore.formats.foreign import Meanings
 from xlacore.formats.mlir.syntax import Operation, Region
 from xlacore.formats.mlir.values import as_list
+from xlacore.formats.stablehlo.sharding import Sharding
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.rules import require
 from xlacore.shape import Shape
+
+# What stands for a manual computation, from its body, its operands and results' types, and the shardings of each.
+Outline = Callable[
+    [HloComputation, Sequence[Instruction], Sequence[Sharding], Sequence[Shape], Sequence[Sharding]], Instruction
+]
+
+
+@dataclass
+class Spread:
+    """How a module is spread over devices."""
+
+    replica_count: int
+    partition_count: int
+    meshes: dict[str, str]  # The text of each, by name.
+    outline: Outline | None  # With it, the module runs once, and the caller runs the outermost manual computations.
+    is_manual: bool = False  # Whether the body of one of those is being translated.
+
+    @contextlib.contextmanager
+    def manually(self) -> Iterator[None]:
+        self.is_manual = True
+        yield
+        self.is_manual = False
 
 
 class Scope(Protocol):
@@ -20,9 +45,7 @@ class Scope(Protocol):
     values: dict[str, Instruction]
     effects: list[Instruction]
     custom_calls: Meanings
-
-    @property
-    def partition_count(self) -> int: ...
+    spread: Spread
 
     def function(self, name: str) -> HloComputation: ...
 
@@ -72,10 +95,6 @@ class Application:
         require(operand.shape.element_type.is_integer, "operand {} must hold integers; got {}", number, operand.shape)
         sizes: list[int] = as_list(source["literal"].ravel(), operand.shape.with_dimensions([operand.shape.size]))
         return sizes
-
-    def require_one_partition(self) -> None:
-        if self.scope.partition_count > 1:
-            raise UnimplementedError(PARTITIONED)
 
     def record(self, instruction: Instruction) -> Instruction:
         """Keeps an instruction's effects, if it has any. The one that a translation returns needs no recording."""

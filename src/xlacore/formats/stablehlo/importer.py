@@ -12,8 +12,9 @@ from xlacore.formats.foreign import Meanings
 from xlacore.formats.mlir.syntax import Operation, Reader, Region
 from xlacore.formats.mlir.values import Dictionary
 from xlacore.formats.scanner import as_text
-from xlacore.formats.stablehlo import arrays, effects, elementwise, linear, regions
-from xlacore.formats.stablehlo.application import Application
+from xlacore.formats.stablehlo import arrays, collectives, custom_call, effects, elementwise, linear, manual, regions
+from xlacore.formats.stablehlo.application import Application, Outline, Spread
+from xlacore.formats.stablehlo.sharding import MAX_PARTITIONS
 from xlacore.hlo.compose import unpack, variadic
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
 from xlacore.hlo.ops import make
@@ -24,7 +25,7 @@ from xlacore.shape import Shape
 
 _TRANSLATIONS = {
     name: translation
-    for family in (arrays, effects, elementwise, linear, regions)
+    for family in (arrays, collectives, custom_call, effects, elementwise, linear, manual, regions)
     for name, translation in family.TRANSLATIONS.items()
 }
 _DIALECTS = frozenset({"stablehlo", "chlo", "mhlo", "sdy", "func", ""})
@@ -36,6 +37,7 @@ class Declared(NamedTuple):
 
     shape: Shape
     attributes: Dictionary
+    donated: bool
 
 
 class Imported(NamedTuple):
@@ -52,24 +54,35 @@ def parse_stablehlo(text: str | bytes, custom_calls: Meanings | None = None) -> 
     return import_stablehlo(text, custom_calls).module
 
 
-def import_stablehlo(text: str | bytes, custom_calls: Meanings | None = None) -> Imported:
-    """`parse_stablehlo`, for a caller that needs what the text says about the signature."""
+def import_stablehlo(
+    text: str | bytes, custom_calls: Meanings | None = None, outline: Outline | None = None
+) -> Imported:
+    """`parse_stablehlo`, for a caller that needs what the text says about the signature, or has `Spread.outline`."""
     reader = Reader(as_text(text))
-    return _Module(reader, reader.read_file(), custom_calls or {}).build()
+    return _Module(reader, reader.read_file(), custom_calls or {}, outline).build()
 
 
 class _Module:
-    def __init__(self, reader: Reader, operations: Sequence[Operation], custom_calls: Meanings) -> None:
+    def __init__(
+        self, reader: Reader, operations: Sequence[Operation], custom_calls: Meanings, outline: Outline | None
+    ) -> None:
         self.reader = reader
         self.custom_calls = custom_calls
         self.attributes = Dictionary()
         while len(operations) == 1 and operations[0].form.name == "builtin.module" and operations[0].regions:
             self.attributes, operations = operations[0].form.attributes, operations[0].regions[0].operations
         self.depth = 0
+        counts = [self.attributes.of(int, f"mhlo.num_{name}", default=1) for name in ("replicas", "partitions")]
+        if counts[1] != 1 and not (min(counts) > 0 and counts[0] * counts[1] <= MAX_PARTITIONS):
+            reader.fail(
+                f"replicas and partitions make from 1 to {MAX_PARTITIONS} devices; got {counts[0]} by {counts[1]}"
+            )
+        self.spread = Spread(counts[0], counts[1], {}, outline)
         # For each form, by identity: operand shapes that it was checked with, and the instruction that it gave.
-        self.translated: dict[int, tuple[list[Shape], Instruction]] = {}
+        # This and a function are translated apart for manual computations, whose nested ones are not outlined.
+        self.translated: dict[tuple[int, bool], tuple[list[Shape], Instruction]] = {}
         self._definitions: dict[str, Operation] = {}
-        self._functions: dict[str, HloComputation | None] = {}
+        self._functions: dict[tuple[str, bool], HloComputation | None] = {}
         for operation in operations:
             kind, name = operation.form.name, str(operation.form.attributes.get("sym_name"))
             if kind == "func.func":
@@ -77,7 +90,9 @@ class _Module:
                     reader.fail(f"the function @{name} is defined twice", operation.position)
             elif kind.startswith("vhlo."):
                 reader.fail("this is VHLO; convert it with `stablehlo-translate --deserialize`", operation.position)
-            elif kind != "sdy.mesh":
+            elif kind == "sdy.mesh":
+                self.spread.meshes[name] = str(operation.form.attributes.get("mesh")).removeprefix("#sdy.mesh")
+            else:
                 reader.fail(f"expected a function; got {kind}", operation.position)
 
     def build(self) -> Imported:
@@ -111,15 +126,16 @@ class _Module:
         return [callee for callee in callees if callee in self._definitions]
 
     def function(self, name: str, is_entry: bool = False) -> HloComputation:
-        if name in self._functions:
-            if (done := self._functions[name]) is None:
+        key = name, self.spread.is_manual
+        if key in self._functions:
+            if (done := self._functions[key]) is None:
                 raise UnimplementedError(f"recursion is not supported: @{name} calls itself")
             return done
         require(name in self._definitions, "there is no function @{}", name)
         definition = self._definitions[name]
-        self._functions[name] = None
+        self._functions[key] = None
         try:
-            computation = self._functions[name] = self._translate(name, definition, is_entry)
+            computation = self._functions[key] = self._translate(name, definition, is_entry)
         except XlaError as error:
             self.reader.reraise(error, definition.position, f"@{name}: ")
         return computation
@@ -134,9 +150,9 @@ class _Module:
                 number=number,
                 shape=shape,
                 name=f"{closed_over.NAME_PREFIX}{number}" if mark.get("jax.const") else argument[1:],
-                donated="tf.aliasing_output" in mark or bool(mark.get("jax.buffer_donor")),
+                donated=donated,
             )
-            for number, (argument, (shape, mark)) in enumerate(zip(body.arguments, declared, strict=True))
+            for number, (argument, (shape, mark, donated)) in enumerate(zip(body.arguments, declared, strict=True))
         ]
         results, recorded = _Block(self, {}).run(body, parameters, {})
         if "$results" in attributes:
@@ -148,7 +164,10 @@ def _declared(shapes: Sequence[Shape], attributes: Dictionary, key: str) -> list
     marks = [mark for mark in attributes.of(list, key, default=[]) if isinstance(mark, Dictionary)]
     if len(marks) != len(shapes):
         marks = [Dictionary()] * len(shapes)
-    return [Declared(_with_layout(shape, mark), mark) for shape, mark in zip(shapes, marks, strict=True)]
+    return [
+        Declared(_with_layout(shape, mark), mark, "tf.aliasing_output" in mark or bool(mark.get("jax.buffer_donor")))
+        for shape, mark in zip(shapes, marks, strict=True)
+    ]
 
 
 def _with_layout(shape: Shape, mark: Dictionary) -> Shape:
@@ -171,11 +190,8 @@ class _Block:
         self._module = module
         self.values = values
         self.custom_calls = module.custom_calls
+        self.spread = module.spread
         self.effects: list[Instruction] = []
-
-    @property
-    def partition_count(self) -> int:
-        return self._module.attributes.of(int, "mhlo.num_partitions", default=1)
 
     def function(self, name: str) -> HloComputation:
         return self._module.function(name)
@@ -212,7 +228,8 @@ class _Block:
     def _translate(self, operation: Operation) -> None:
         form, operands = operation.form, self._operands(operation)
         shapes = [operand.shape for operand in operands]
-        known = self._module.translated.get(id(form))
+        key = id(form), self.spread.is_manual
+        known = self._module.translated.get(key)
         if known and known[0] == shapes and len(operation.results) == 1:
             results: Sequence[Instruction] = (known[1].with_operands(operands) if operands else known[1],)
         else:
@@ -227,7 +244,7 @@ class _Block:
             if result.has_effect:
                 self.effects.append(result)
             elif len(results) == 1 and not operation.regions and (result.operands == operands or not operands):
-                self._module.translated[id(form)] = shapes, result
+                self._module.translated[key] = shapes, result
         for name, value in zip(operation.results, results, strict=False):
             if name in self.values:
                 raise InvalidArgumentError(f"{name} is defined twice")

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from xlacore.errors import UnimplementedError
-from xlacore.formats import foreign
 from xlacore.formats.mlir.syntax import Region
 from xlacore.formats.mlir.values import Dictionary, Symbol
 from xlacore.formats.stablehlo.application import Application, Translation, is_constant
@@ -20,7 +19,7 @@ from xlacore.hlo.compose import elements, unpack, variadic
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import DEFINITIONS, make
 from xlacore.hlo.ops.gather_scatter import SCATTER_NUMBERS
-from xlacore.hlo.ops.rules import bare_or_tuple, require
+from xlacore.hlo.ops.rules import require
 from xlacore.shape import Shape
 
 
@@ -205,33 +204,17 @@ def _composite(op: Application) -> Instruction:
     return _call(op)
 
 
-def _custom_call(op: Application) -> Instruction:
-    attributes = op.attributes
-    configs = [attributes.get(name) for name in ("backend_config", "mhlo.backend_config", "mhlo.attributes")]
-    texts = [config.text if isinstance(config, Dictionary) else config for config in configs]
-    call = foreign.CustomCall(
-        str(attributes.of(str, "$symbol", "call_target_name")),
-        op.operands,
-        bare_or_tuple(op.result_types),
-        next((text for text in texts if text and isinstance(text, str)), ""),
-        attributes.of(bool, "has_side_effect", default=False),
-        [op.scope.function(str(name)) for name in attributes.of(list, "called_computations", default=[])],
-    )
-    return op.scope.custom_calls.get(call.target, foreign.custom_call)(call)
-
-
-def _inline(op: Application) -> Instruction:
-    if op.name == "manual_computation":
-        op.require_one_partition()
+def inline(op: Application, arguments: Sequence[Instruction] | None = None) -> Instruction:
+    """What the op's one region gives for its operands, or for other arguments."""
     closure = Closure(op, *op.take_regions(1))
-    results, effects = closure.run(op.regions[0], op.operands, closure.lifted)
+    results, effects = closure.run(op.regions[0], op.operands if arguments is None else arguments, closure.lifted)
     op.scope.effects += effects
     return variadic(results)
 
 
 TRANSLATIONS: dict[str, Translation] = {
     **dict.fromkeys(("if", "case"), _conditional),
-    **dict.fromkeys(("manual_computation", "named_computation"), _inline),
+    "named_computation": inline,
     "while": _while,
     "reduce": lambda op: _reduction(op, dimensions=sorted(op.attributes.ints("dimensions"))),
     "reduce_window": lambda op: _reduction(op, **_window(op, "base_dilations", "window_dilations")),
@@ -241,5 +224,4 @@ TRANSLATIONS: dict[str, Translation] = {
     "map": _map,
     "call": _call,
     "composite": _composite,
-    "custom_call": _custom_call,
 }

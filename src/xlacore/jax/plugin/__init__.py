@@ -12,6 +12,7 @@ from jax.extend.mlir.dialects import stablehlo
 
 from xlacore._ext.pjrt import devices, execution, table  # noqa: F401  Importing `execution` completes the table.
 from xlacore.jax import internals
+from xlacore.jax.plugin import ffi
 from xlacore.jax.plugin.client import PluginClient
 
 _NAME = "xlacore"
@@ -29,6 +30,7 @@ def _load() -> None:
     devices.configure(lambda: PluginClient(_device_count()), version)
     internals.load_plugin(_NAME, table.capsule())
     internals.initialize_plugin(_NAME)
+    ffi.receive_registrations()
 
 
 def _device_count() -> int:

@@ -5,34 +5,35 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.mlir import deserialize_portable_artifact, ir
+from jax.extend.mlir import deserialize_portable_artifact, hlo_to_stablehlo, ir
 
 from xlacore.formats.mlir.values import tensor_shape
 from xlacore.jax import constants, internals
+from xlacore.jax.plugin.propagation import Shardings, operations, propagate
 from xlacore.literal import Array
 
 
 class Text(NamedTuple):
     stablehlo: str
     constants: list[Array]  # Those that are too large to go through text, for `constants.meanings`.
+    shardings: Shardings
 
 
-def as_text(bytecode: bytes) -> Text:
+def read(bytecode: bytes, partition_count: int) -> Text:
     with internals.make_ir_context() as context, ir.Location.unknown():
         module = deserialize_portable_artifact(bytecode, context)
         arrays = _extract_constants(module) if len(bytecode) >= constants.LARGE_BYTES else []
-        return Text(module.operation.get_asm(enable_debug_info=False, assume_verified=True), arrays)
+        text = module.operation.get_asm(enable_debug_info=False, assume_verified=True)
+        return Text(text, arrays, propagate(module, partition_count) if partition_count > 1 else Shardings({}, {}, {}))
+
+
+def without_shardy(bytecode: bytes) -> bytes:
+    """The program as plain StableHLO, which is all that jaxlib can show."""
+    return bytes(hlo_to_stablehlo(internals.to_xla_computation(bytecode).as_serialized_hlo_module_proto()))
 
 
 def _extract_constants(module: Any) -> list[Array]:
-    found: list[tuple[Any, Array]] = []
-
-    def visit(operation: Any) -> Any:
-        if operation.name == "stablehlo.constant" and (array := _large_value(operation)) is not None:
-            found.append((operation, array))
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(visit)
+    found = [(op, array) for op in operations(module, "stablehlo.constant") if (array := _large_value(op)) is not None]
     for index, (operation, _) in enumerate(found):
         attributes = {
             "call_target_name": ir.StringAttr.get(constants.TARGET),
@@ -47,10 +48,11 @@ def _extract_constants(module: Any) -> list[Array]:
 
 
 def _large_value(constant: Any) -> Array | None:
-    shape, value = tensor_shape(str(constant.result.type)), constant.attributes["value"]
+    shape = tensor_shape(str(constant.result.type))
     # MLIR gives a buffer only for the types that Python has a format for, and packs booleans.
     if shape.nbytes < constants.LARGE_BYTES or shape.dtype.kind not in "iuf" or shape.dtype.isbuiltin != 1:
         return None
+    value = constant.attributes["value"]
     if not isinstance(value, ir.DenseElementsAttr) or value.is_splat:
         return None
     array = np.array(value, shape.dtype)

@@ -14,46 +14,42 @@ from xlacore._ext.pjrt.devices import Client
 from xlacore._ext.pjrt.executables import Executable, Port
 from xlacore.backends.executable import Run
 from xlacore.errors import InternalError, UnimplementedError
-from xlacore.formats.stablehlo import Declared, Imported
-from xlacore.hlo.cost import computation_cost
 from xlacore.hlo.environment import RunEnvironment
+from xlacore.jax.plugin import analysis, ffi
+from xlacore.jax.plugin.bytecode import without_shardy
+from xlacore.jax.plugin.manual import Manual, run_replicas
 from xlacore.jax.plugin.options import Options
+from xlacore.jax.plugin.services import service_of
+from xlacore.jax.plugin.tiles import op_sharding
+from xlacore.jax.plugin.translation import Translation, Value
 from xlacore.literal import Array
 from xlacore.service.local import LocalService
 from xlacore.service.program import Program
 
 
-class MemoryAnalysis(NamedTuple):
-    code: int
-    arguments: int
-    results: int
-    aliased: int
-    scratch: int
-
-
 class UserData(NamedTuple):
+    """What a run's custom calls index into."""
+
     callbacks: Sequence[Callable[..., Any]]
+    manuals: Sequence[tuple[Manual, LocalService, Program]]
+    ffi_calls: Sequence[ffi.Call]
 
 
 class PluginExecutable(Executable):
+    """`programs` are the translation's main module and then its manual computations, compiled."""
+
     def __init__(
-        self,
-        client: Client,
-        service: LocalService,
-        program: Program,
-        imported: Imported,
-        bytecode: bytes,
-        options: Options,
+        self, client: Client, bytecode: bytes, options: Options, translation: Translation, programs: Sequence[Program]
     ) -> None:
-        donated = iter([parameter["donated"] for parameter in program.module.entry.parameters])
-        parameters = [_port(each, not each.shape.is_token and next(donated)) for each in imported.parameters]
-        results = [_port(each, False) for each in imported.results]
-        super().__init__(
-            client, options.device_ids, options.replica_count, parameters, results, program.executable.native
+        is_sharded = options.partition_count > 1
+        parameters, results = (
+            [_port(v, is_sharded) for v in each] for each in (translation.parameters, translation.results)
         )
-        self.name = program.module.name
-        self.options = options
-        self._service, self._program, self._bytecode = service, program, bytecode
+        native = programs[0].executable.native if len(options.device_ids) == 1 else None
+        super().__init__(client, options.device_ids, options.replica_count, parameters, results, native)
+        self.name, self.options = translation.name, options
+        self._bytecode, self._translation, self._programs = bytecode, translation, programs
+        self._manuals = [(m, service_of(p), p) for m, p in zip(translation.manuals, programs[1:], strict=True)]
 
     def run(
         self,
@@ -62,35 +58,57 @@ class PluginExecutable(Executable):
         consume: Callable[[], None],
         callbacks: Sequence[Callable[..., Any]],
     ) -> list[list[Array]]:
-        executable = self._program.executable
-        environment = RunEnvironment(fresh_seed() if executable.uses_seed else 0)
-        environment.user_data = UserData([functools.partial(_reporting, callback) for callback in callbacks])
-        run = Run(self._service.devices, 0, environment, Cancellation(), reusable, consume, True)
-        return [executable.execute(arguments[0], run)]
+        reporting = [functools.partial(_reporting, callback) for callback in callbacks]
+        user_data = UserData(reporting, self._manuals, self._translation.ffi_calls)
+        if self._translation.is_per_device:
+            results = run_replicas(service_of(self._programs[0]), self._programs[0], arguments, user_data)
+            consume()
+            return results
+        if len(arguments) == 1:
+            return [self._run_once(arguments[0], reusable, consume, user_data)]
+        return self._run_whole(arguments, consume, user_data)
+
+    def _run_once(
+        self, arguments: list[Array], reusable: Collection[int], consume: Callable[[], None], user_data: UserData
+    ) -> list[Array]:
+        program = self._programs[0]
+        environment = RunEnvironment(fresh_seed() if program.executable.uses_seed else 0)
+        environment.user_data = user_data
+        run = Run(service_of(program).devices, 0, environment, Cancellation(), reusable, consume, True)
+        return program.executable.execute(arguments, run)
+
+    def _run_whole(
+        self, arguments: list[list[Array]], consume: Callable[[], None], data: UserData
+    ) -> list[list[Array]]:
+        parameters, results = (
+            [v.tiles for v in each if v.tiles] for each in (self._translation.parameters, self._translation.results)
+        )
+        wholes = [tiles.join(each) for tiles, each in zip(parameters, zip(*arguments, strict=True), strict=True)]
+        split = [
+            tiles.split(whole) for tiles, whole in zip(results, self._run_once(wholes, (), consume, data), strict=True)
+        ]
+        return [[tiles[device] for tiles in split] for device in range(len(arguments))]
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self._bytecode + self.options.serialized).hexdigest()
 
     def readable_program(self) -> bytes:
-        return self._bytecode
+        """The program as it came. jaxlib can show only what XLA's own HLO can say, which a fused one is not."""
+        return self._bytecode if self.options.partition_count == 1 else without_shardy(self._bytecode)
 
     def cost_analysis(self) -> dict[str, float]:
-        flops, transcendentals = computation_cost(self._program.module.entry)
-        return {"flops": flops, "transcendentals": transcendentals}
+        return analysis.costs(self._programs)
 
-    def memory_analysis(self) -> MemoryAnalysis:
-        signature = self._program.signature
-        arguments = sum(parameter.nbytes for parameter in signature.parameters)
-        return MemoryAnalysis(self._program.executable.size_in_bytes, arguments, signature.result.nbytes, 0, 0)
+    def memory_analysis(self) -> analysis.Memory:
+        return analysis.memory(self._translation, self._programs)
 
     def serialize(self) -> bytes:
         raise UnimplementedError("executables cannot be saved")
 
 
-def _port(declared: Declared, donated: bool) -> Port:
-    if declared.shape.is_tuple:
-        raise UnimplementedError(f"a parameter or result must be an array or a token; got {declared.shape}")
-    return Port(declared.shape, declared.attributes.of(str, "mhlo.memory_kind", default="device"), None, donated)
+def _port(value: Value, is_sharded: bool) -> Port:
+    sharding = op_sharding(value.tiles.sharding) if value.tiles else b"" if is_sharded else None
+    return Port(value.shape, value.memory_kind, sharding, value.donated)
 
 
 def _reporting(callback: Callable[..., Any], *operands: Any) -> Any:

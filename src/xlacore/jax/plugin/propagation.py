@@ -1,0 +1,100 @@
+"""The shardings that JAX leaves open. Programs expect those that Shardy's propagation finds, so jaxlib's copy runs it.
+
+They decide only where arrays lie between calls, and what JAX's debugging functions show.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jax.extend.mlir import ir, passmanager
+
+from xlacore.errors import FailedPreconditionError
+from xlacore.formats.mlir.values import tensor_shape
+from xlacore.formats.stablehlo.sharding import Sharding, read_shardings
+from xlacore.jax import callbacks, internals
+from xlacore.jax.plugin.tiles import op_sharding
+
+INSPECTION = "InspectSharding"
+_PROBE = "stablehlo.optimization_barrier"  # Propagation marks it with its operands' shardings, and never folds it.
+
+
+class Shardings(NamedTuple):
+    """What has none is replicated."""
+
+    parameters: dict[int, Sharding]
+    results: dict[int, Sharding]
+    callbacks: dict[int, list[Sharding]]  # Of the operands of each partitioned one, by its index.
+
+
+def propagate(module: Any, partition_count: int) -> Shardings:
+    """Also calls the functions of `inspect_array_sharding`. It rewrites the module, within the current context."""
+    for call in _observers(module):
+        types, operands = [operand.type for operand in call.operands], list(call.operands)
+        probe = ir.Operation.create(_PROBE, types, operands, ip=ir.InsertionPoint(call))
+        for number, result in enumerate(probe.results):
+            call.operands[number] = result
+    passmanager.PassManager.parse("builtin.module(sdy-propagation-pipeline)").run(module.operation)
+    symbols = {each.attributes["sym_name"].value: each.attributes for each in module.body.operations}
+    meshes = {name: str(each["mesh"]).removeprefix("#sdy.mesh") for name, each in symbols.items() if "mesh" in each}
+
+    def read(attributes: Any) -> list[Sharding]:
+        text = str(attributes["sdy.sharding"]) if "sdy.sharding" in attributes else ""
+        return read_shardings(text, meshes, partition_count)
+
+    def signature(key: str) -> dict[int, Sharding]:
+        listed = symbols["main"][key] if key in symbols["main"] else ()  # noqa: SIM401  It is no dict.
+        return {number: sharding for number, each in enumerate(listed) for sharding in read(each)}
+
+    found = Shardings(signature("arg_attrs"), signature("res_attrs"), {})
+    for call in _observers(module):
+        shardings = read(call.operands[0].owner.attributes)
+        if call.attributes["call_target_name"].value == INSPECTION:
+            _inspect(call.attributes["backend_config"].value_bytes, shardings)
+        elif _cut_evenly(call.operands, shardings):
+            found.callbacks[call.attributes["mhlo.backend_config"]["index"].value] = shardings
+    return found
+
+
+def operations(module: Any, name: str) -> list[Any]:
+    """Those of one kind, at any depth."""
+    found = []
+
+    def visit(operation: Any) -> Any:
+        if operation.name == name:
+            found.append(operation)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
+
+
+def _observers(module: Any) -> list[Any]:
+    """The custom calls whose meaning depends on how their operands are sharded."""
+    return [
+        call
+        for call in operations(module, "stablehlo.custom_call")
+        if len(call.operands) and call.attributes["call_target_name"].value in (INSPECTION, callbacks.PARTITIONED)
+    ]
+
+
+def _cut_evenly(operands: Sequence[Any], shardings: Sequence[Sharding]) -> bool:
+    if len(shardings) != len(operands) or not any(any(sharding.dimensions) for sharding in shardings):
+        return False
+    return all(
+        size % count == 0
+        for operand, sharding in zip(operands, shardings, strict=True)
+        if sharding.dimensions
+        for size, count in zip(tensor_shape(str(operand.type)).dimensions, sharding.tile_counts, strict=True)
+    )
+
+
+def _inspect(config: bytes, shardings: Sequence[Sharding]) -> None:
+    """The config holds the addresses of a C function of jaxlib's, and of the Python function that it would call."""
+    if len(config) != 16 or config[:8] != internals.encode_inspection(_inspect)[:8]:
+        raise FailedPreconditionError("inspect_array_sharding works only in the process that traced it")
+    function = ctypes.cast(struct.unpack("PP", config)[1], ctypes.py_object).value
+    function(internals.hlo_sharding(op_sharding(shardings[0]) if shardings else b""))

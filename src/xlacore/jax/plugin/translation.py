@@ -1,0 +1,97 @@
+"""From what jaxlib sends to the modules that xlacore compiles, and what it takes to run them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from xlacore.errors import UnimplementedError
+from xlacore.formats.foreign import CustomCall
+from xlacore.formats.stablehlo import Declared, import_stablehlo
+from xlacore.formats.stablehlo.sharding import Sharding
+from xlacore.hlo import compose
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.jax import callbacks, constants
+from xlacore.jax.plugin import bytecode, ffi
+from xlacore.jax.plugin.manual import Manual, Outliner, only_calls_one
+from xlacore.jax.plugin.options import Options
+from xlacore.jax.plugin.propagation import INSPECTION
+from xlacore.jax.plugin.tiles import Tiles
+from xlacore.shape import Shape
+
+
+class Value(NamedTuple):
+    """A parameter or a result."""
+
+    shape: Shape  # On one device.
+    memory_kind: str
+    donated: bool
+    tiles: Tiles | None  # Only an array in a program with several partitions has them.
+
+
+class Translation(NamedTuple):
+    name: str
+    parameters: list[Value]
+    results: list[Value]
+    main: HloModule
+    is_per_device: bool  # Whether `main` runs on a replica for each device, or else once, over whole arrays.
+    manuals: list[Manual]
+    ffi_calls: list[ffi.Call]
+
+
+def translate(code: bytes, options: Options) -> Translation:
+    is_partitioned = options.partition_count > 1
+    if is_partitioned and not options.uses_shardy:
+        raise UnimplementedError("programs over several devices need Shardy: leave jax_use_shardy_partitioner on")
+    if is_partitioned and options.replica_count > 1:
+        raise UnimplementedError("a program can have several replicas or several partitions, but not both")
+    text, outliner, ffi_calls = bytecode.read(code, options.partition_count), Outliner(), ffi.Calls()
+    meanings = {**ffi_calls.meanings(), **constants.meanings(text.constants), **callbacks.meanings(None)}
+    meanings[INSPECTION] = lambda call: call.operands[0]
+    meanings[callbacks.PARTITIONED] = functools.partial(
+        _for_each_device, meanings[callbacks.PARTITIONED], text.shardings.callbacks, outliner
+    )
+    main, declared_parameters, declared_results = import_stablehlo(text.stablehlo, meanings, outliner)
+    parameters = _values(declared_parameters, text.shardings.parameters, options)
+    results = _values(declared_results, text.shardings.results, options)
+    name, manuals, is_per_device = main.name, outliner.manuals, options.replica_count > 1
+    if len(manuals) == 1 and only_calls_one(main.entry):
+        (body, operands, outputs) = manuals[0]
+        if _agree(parameters, operands) and _agree(results, outputs):  # The devices' own tiles need no copies.
+            main, manuals, is_per_device = body, [], True
+    return Translation(name, parameters, results, main, is_per_device, manuals, ffi_calls.calls)
+
+
+def _for_each_device(
+    meaning: Callable[[CustomCall], Instruction],
+    shardings: dict[int, list[Sharding]],
+    outliner: Outliner,
+    call: CustomCall,
+) -> Instruction:
+    """A partitioned callback, as a manual computation. It gives nothing but perhaps a token."""
+    if not (known := shardings.get(call.config.of(int, "index"))):
+        return meaning(call)
+    shapes = [s.tile_shape(x.shape) if x.shape.is_array else x.shape for x, s in zip(call.operands, known, strict=True)]
+    tiles = [compose.parameter(number, shape) for number, shape in enumerate(shapes)]
+    body = HloComputation.reaching("callback", tiles, meaning(call._replace(operands=tiles)))
+    results = call.shape.elements if call.shape.is_tuple else [call.shape]
+    return outliner(body, call.operands, known, results, known[: len(results)])
+
+
+def _values(declared: Sequence[Declared], shardings: dict[int, Sharding], options: Options) -> list[Value]:
+    values = []
+    for number, (shape, attributes, donated) in enumerate(declared):
+        if shape.is_tuple:
+            raise UnimplementedError(f"a parameter or result must be an array or a token; got {shape}")
+        tiles = None
+        if options.partition_count > 1 and shape.is_array:
+            tiles = Tiles(shape, shardings.get(number) or Sharding.replicated(shape.rank, options.partition_count))
+        memory_kind = attributes.of(str, "mhlo.memory_kind", default="device")
+        values.append(Value(tiles.tile if tiles else shape, memory_kind, donated, tiles))
+    return values
+
+
+def _agree(values: Sequence[Value], others: Sequence[Tiles]) -> bool:
+    ours = [(value.tiles.tile, value.tiles.places) for value in values if value.tiles]
+    return ours == [(tiles.tile, tiles.places) for tiles in others]

@@ -1,0 +1,68 @@
+"""How a process comes to use the plugin, and how it ends."""
+
+import importlib.metadata
+import pathlib
+import re
+import tomllib
+
+import pytest
+from support.processes import run_python
+
+from xlacore.jax.internals import TRIED_VERSIONS
+
+
+def test_a_process_that_does_not_ask_gets_jaxlib_and_imports_nothing():
+    source = """
+        import subprocess, sys
+        check = "import jax, sys; print(jax.devices()[0].device_kind, 'xlacore' in sys.modules)"
+        subprocess.run([sys.executable, "-c", check], check=True)
+    """
+    assert run_python(source, JAX_PLATFORMS="cpu").stdout.split() == ["cpu", "False"]
+
+
+def test_the_option_and_xlas_flag_do_as_the_variables():
+    source = """
+        import jax
+        jax.config.update("jax_platforms", "xlacore,cpu")
+        print(len(jax.devices()), jax.devices() == jax.devices("cpu"), jax.devices()[0].device_kind)
+    """
+    process = run_python(source, JAX_PLATFORMS="", XLA_FLAGS="--xla_force_host_platform_device_count=3")
+    assert process.stdout == "3 True xlacore cpu\n"
+
+
+@pytest.mark.parametrize("name", ["jax._src.interpreters.mlir.make_ir_context", "jaxlib.xla_client.make_c_api_client"])
+def test_a_moved_private_name_gets_one_clear_error(name):
+    process = run_python(f"import jax, jaxlib\ndel {name}\njax.devices()", JAX_PLATFORMS="xlacore", check=False)
+    last = process.stderr.splitlines()[-1]
+    assert process.returncode == 1
+    assert name in last
+    assert all(version in last for version in (*TRIED_VERSIONS, importlib.metadata.version("jax")))
+
+
+def test_the_extra_is_bounded_to_the_versions_tried():
+    project = tomllib.loads((pathlib.Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    oldest, minor = re.fullmatch(r"jax>=(.*),<0\.(\d+)", project["optional-dependencies"]["jax"][0]).groups()
+    assert (oldest, int(minor) - 1) == (TRIED_VERSIONS[0], int(TRIED_VERSIONS[1].split(".")[1]))
+
+
+@pytest.mark.resources
+def test_a_forked_child_computes_and_the_parent_exits_under_busy_threads():
+    source = """
+        import os, threading, time, warnings
+        import jax, jax.numpy as jnp
+
+        warnings.simplefilter("ignore")
+        total, x = jax.jit(lambda a: (a * 2).sum()), jnp.ones(1 << 20)
+        spin = jax.jit(lambda a: jax.lax.while_loop(lambda v: v != 0, lambda v: v * 3, a))
+        calling = jax.jit(lambda a: jax.lax.while_loop(lambda v: v, lambda v: jax.pure_callback(bool, v, v), a))
+        total(x), spin(0), calling(False)
+        for function, argument in ((spin, 1), (calling, True)):
+            threading.Thread(target=function, args=(argument,), daemon=True).start()
+        time.sleep(0.1)
+        if not (child := os.fork()):
+            os._exit(int(np.asarray(total(x)) != 1 << 21))
+        print(os.waitpid(child, 0)[1])
+        kept = np.asarray(x), x, total
+    """
+    process = run_python(source, JAX_PLATFORMS="xlacore")
+    assert (process.stdout, process.stderr) == ("0\n", "")
