@@ -40,7 +40,8 @@ function(add_kernels width)
                          $<$<C_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000>)
 endfunction()
 
-foreach(name IN ITEMS monitor interrupts pool memory boxes layout copying handles transfer dlpack native call library pivots)
+foreach(name IN ITEMS monitor interrupts pool memory boxes layout copying handles transfer dlpack native call library pivots
+    code_generator)
   add_extension(${name} ${name})
 endforeach()
 foreach(name IN ITEMS table devices shapes buffers executables execution ffi)

@@ -8,7 +8,8 @@ from __future__ import annotations
 import _imp
 import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Generic
 
@@ -29,28 +30,14 @@ _this_thread = _Thread()
 
 def run_job(work: Callable[[], Result]) -> Result:
     """The work's result. Within a job, it costs no further thread."""
-    return work() if _this_thread.runs_jobs else run_jobs([work], 1)[0]
-
-
-def run_jobs(works: Sequence[Callable[[], Result]], threads: int) -> list[Result]:
-    """Each work's result. They start in order, on so many threads at most.
-
-    Once one fails or the caller leaves, no more start, and those that are running see a cancel.
-    """
-    _drop_import_lock()
-    batch = _Batch(works)
+    if _this_thread.runs_jobs:
+        return work()
+    jobs: Jobs[Result] = Jobs(1)
     try:
-        for _ in range(min(threads, len(works))):
-            try:
-                start_thread(batch.serve, _STACK_BYTES)
-            except RuntimeError:  # The process has all the threads that it may, or Python is exiting.
-                batch.work()
-        wait_until(lambda: batch.errors or len(batch.results) == len(works), batch.bell)
-        if batch.errors:
-            raise batch.errors.pop(0)
-        return [batch.results[number] for number in range(len(works))]
+        jobs.submit(lambda: work)
+        return jobs.results()[0]
     finally:
-        batch.is_abandoned = True
+        jobs.abandon()
 
 
 def _drop_import_lock() -> None:
@@ -60,29 +47,88 @@ def _drop_import_lock() -> None:
             _imp.release_lock()
 
 
-class _Batch(Generic[Result]):
-    def __init__(self, works: Sequence[Callable[[], Result]]) -> None:
-        self._pending = enumerate(works)
-        self.results: dict[int, Result] = {}
-        self.errors: list[BaseException] = []
-        self.bell: SimpleQueue[None] = SimpleQueue()
-        self.is_abandoned = False
+class Jobs(Generic[Result]):
+    """Work on so many threads at most, beside the caller. A thread ends as soon as it finds none waiting.
 
-    def serve(self) -> None:
+    Once a job fails or the caller abandons them, no more start, and those that are running see a cancel.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self._most_threads = threads
+        self._waiting: deque[tuple[int, Callable[[], Callable[[], Result]]]] = deque()
+        self._count = 0
+        self._results: dict[int, Result] = {}
+        self._errors: list[BaseException] = []
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._threads: set[object] = set()  # A token for each that is running,
+        self._unprepared: set[object] = set()  # and for each that has yet to prepare its first job.
+        self._is_abandoned = False
+
+    def submit(self, prepare: Callable[[], Callable[[], Result]], first: bool = False) -> None:
+        """A job calls `prepare`, and then what that returns, which should release the GIL.
+
+        The caller waits while a new thread prepares. If it ran on, that thread would seldom get the GIL.
+        """
+        (self._waiting.appendleft if first else self._waiting.append)((self._count, prepare))
+        self._count += 1
+        self._start_thread()
+        wait_until(lambda: not self._unprepared, self._bell)
+
+    def results(self) -> list[Result]:
+        """Each job's result, in the order of submission."""
+
+        def is_over() -> bool:
+            self._start_thread()  # The last one may have ended just as a job came.
+            return bool(self._errors) or len(self._results) == self._count
+
+        wait_until(is_over, self._bell)
+        if self._errors:
+            raise self._errors.pop(0)
+        return [self._results[number] for number in range(self._count)]
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+
+    def _start_thread(self) -> None:
+        if not self._waiting or self._errors or len(self._threads) >= self._most_threads:
+            return
+        _drop_import_lock()
+        token = object()
+        self._threads.add(token)
+        self._unprepared.add(token)
+        try:
+            start_thread(lambda: self._serve(token), _STACK_BYTES)
+        except RuntimeError:  # The process has all the threads that it may, or Python is exiting.
+            self._work(token)
+
+    def _serve(self, token: object) -> None:
         _this_thread.runs_jobs = True
         with in_background():
-            self.work()
-        self.bell.put(None)
+            self._work(token)
 
-    def work(self) -> None:
+    def _work(self, token: object) -> None:
         try:
-            for number, work in self._pending:
-                self._poll()
-                self.results[number] = run_cancellable(work, self._poll)
+            while not self._errors and (job := self._take()):
+                number, prepare = job
+                work = run_cancellable(prepare, self._poll)
+                if token in self._unprepared:
+                    self._unprepared.discard(token)
+                    self._bell.put(None)
+                self._results[number] = run_cancellable(work, self._poll)
         except BaseException as error:
-            if not self.is_abandoned:
-                self.errors.append(error)
+            if not self._is_abandoned:
+                self._errors.append(error)
+        self._unprepared.discard(token)
+        self._threads.discard(token)
+        self._bell.put(None)
+
+    def _take(self) -> tuple[int, Callable[[], Callable[[], Result]]] | None:
+        self._poll()
+        try:
+            return self._waiting.popleft()
+        except IndexError:
+            return None
 
     def _poll(self) -> None:
-        if self.is_abandoned:
+        if self._is_abandoned:
             raise CancelledError("nobody waits for the job")

@@ -30,11 +30,11 @@ PRELUDE = """
             return x
 
         def on_first_code_generation(action):
-            from llvmlite.binding import ffi
+            from types import SimpleNamespace
+            from xlacore.codegen import llvm
 
-            emit, once = ffi.lib.LLVMPY_TargetMachineEmitToMemory, [action]
-            real = emit._cfn
-            emit._cfn = lambda *arguments: (once and once.pop()(), real(*arguments))[1]
+            real, once = llvm._generator.generate, [action]
+            llvm._generator = SimpleNamespace(generate=lambda *arguments: (once and once.pop()(), real(*arguments))[1])
 """
 
 

@@ -87,7 +87,7 @@ def is_within(function):
     return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(None))
 
 
-@pytest.mark.parametrize("stage", ["flatten", "simplify", "fuse", "emit_kernel", "emit_objects"])
+@pytest.mark.parametrize("stage", ["flatten", "simplify", "fuse", "emit_kernel", "results"])
 def test_a_compile_sees_a_cancel(stage):
     client = xc.LocalClient(service := Leaving(lambda: is_within(stage)))
     computation = build(client, lambda a: xc.ops.tanh(a @ a) * 2, "f32[64,64]")

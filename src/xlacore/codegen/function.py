@@ -6,7 +6,6 @@ conditional. That leaves LLVM's optimiser, which costs more than its code genera
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -23,8 +22,6 @@ from xlacore.codegen.values import Value, constant_text, llvm_type
 from xlacore.element_type import S32, S64, U8, ElementType
 
 _MAX_VECTOR_BYTES = 2048
-_LOCAL_LINKAGE = re.compile("^define (internal|private)")
-_LEAST_PART_EFFORT = 50  # About two milliseconds, which repay a thread.
 
 
 @dataclass(frozen=True)
@@ -53,8 +50,11 @@ class Scope:
 class Module:
     """Functions and globals for one target. Names that begin with "." are private to it."""
 
-    def __init__(self, target: Target, fast_math: bool = False, links_routines: bool = False) -> None:
+    def __init__(
+        self, target: Target, fast_math: bool = False, links_routines: bool = False, namespace: str = ""
+    ) -> None:
         self.target = target
+        self.namespace = namespace  # Keeps its internal names apart from those of the modules that it is joined with.
         self.fast_math = fast_math
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}
@@ -74,41 +74,26 @@ class Module:
     ) -> Function:
         """A new function; `prefix` is its linkage and calling convention. An internal one's name is made unique."""
         if prefix == "internal":
-            name = f"{name}.{len(self.functions)}"
+            name = self.unique(name)
         self.functions[name] = Function(self, name, parameters, result, prefix)
         return self.functions[name]
+
+    def unique(self, name: str) -> str:
+        """A name for the next internal function."""
+        is_inside = name.startswith(self.namespace)
+        return f"{name if is_inside else f'{self.namespace}.{name}'}.{len(self.functions)}"
 
     def declare(self, name: str, result: str, parameters: Sequence[str]) -> None:
         if name not in self.globals and name not in self.functions:
             self.globals[name] = f"declare {result} @{name}({', '.join(parameters)})"
 
     def text(self) -> str:
-        return self._around([function.text() for function in self.functions.values()])
+        return self.around([*self.globals.values(), *(function.text() for function in self.functions.values())])
 
-    def parts(self, most: int) -> list[str]:
-        """The text as modules of about equal work, which link into one library. A small module stays whole."""
-        functions = sorted(self.functions.values(), key=Function.effort, reverse=True)
-        total = sum(map(Function.effort, functions))
-        # No part is done sooner than the one with the largest function.
-        count = min(most, 1 + (total - functions[0].effort()) // _LEAST_PART_EFFORT)
-        if count == 1:
-            return [self.text()]
-        parts: list[list[Function]] = [[] for _ in range(count)]
-        efforts = [0] * count
-        for function in functions:
-            lightest = efforts.index(min(efforts))
-            parts[lightest].append(function)
-            efforts[lightest] += function.effort()
-        texts = [[_LOCAL_LINKAGE.sub("define hidden", function.text(), 1) for function in part] for part in parts]
-        declared = [[f"declare hidden {function.signature}" for function in part] for part in parts]
-        return [
-            self._around([line for k in range(count) for line in (texts if k == own else declared)[k]])
-            for own in range(count)
-        ]
-
-    def _around(self, functions: Sequence[str]) -> str:
+    def around(self, definitions: Sequence[str]) -> str:
+        """The text of a module like this one."""
         attributes = f"attributes #0 = {{ {' '.join(self.attributes)} }}\n"
-        return "\n".join([f'target triple = "{self.target.triple}"', *self.globals.values(), *functions, attributes])
+        return "\n".join([f'target triple = "{self.target.triple}"', *definitions, attributes])
 
 
 class Function:

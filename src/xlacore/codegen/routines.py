@@ -1,6 +1,6 @@
 """Generated functions that do not depend on the program, such as the core of a sort.
 
-An object file gets its own private copy. The JIT compiles each once in a process, and links programs to it.
+An object file gets its own private copy. The JIT compiles each once, and links it into the programs that call it.
 """
 
 from __future__ import annotations

@@ -29,7 +29,7 @@ class _InRegisters(ProgramEmitter):
         raise _refusal(instruction)
 
     def constant(self, instruction: Instruction) -> Pointer:
-        name = f".table.{len(self.function.module.globals)}"
+        name = self.function.module.unique(f".table.{len(self.function.module.globals)}")
         return self.function.table(name, instruction["literal"], instruction.shape.element_type)
 
     def copy_bytes(self, destination: Pointer, source: Pointer, size: int) -> None:

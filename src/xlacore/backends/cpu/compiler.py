@@ -10,17 +10,16 @@ from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
 from xlacore.backends.cpu.linking import LoadedCode
 from xlacore.backends.cpu.machine_code import MachineCode
+from xlacore.backends.cpu.objects import ObjectBuilder
 from xlacore.backends.cpu.program import Program, generate
-from xlacore.backends.cpu.routines import imports_of
 from xlacore.backends.cpu.targets import jit_target
 from xlacore.codegen import llvm
+from xlacore.codegen.function import Module
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.hlo.ir import HloModule, Instruction
-from xlacore.host import default_threads
 from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
-from xlacore.rounding import round_up
 
 
 def _expand_fft(instruction: Instruction) -> Instruction | None:
@@ -37,25 +36,24 @@ POLICY = Policy(
     selects_directly=True,
     rules_before={"split-complex": _expand_fft},
 )
-_compile_threads = functools.cache(default_threads)
-# LLVM cannot be stopped within a part, so one should take a fifth of a second. But each declares every function.
-_PART_EFFORT, _MOST_PARTS = 1500, 64
 
 
-def _generate(module: HloModule, for_reading: bool = False) -> Program:
-    return generate(module, jit_target(module.config.debug_options.cpu), holds_routines=for_reading)
-
-
-def _objects(program: Program) -> list[bytes]:
-    code, threads = program.module, _compile_threads()
-    effort = sum(function.effort() for function in code.functions.values())
-    parts = code.parts(round_up(min(effort // _PART_EFFORT + 1, _MOST_PARTS), threads))
-    return llvm.emit_objects(parts, code.target, threads)
+def _whole(module: HloModule) -> Module:
+    """The program with its kernels and routines, for reading."""
+    return generate(module, jit_target(module.config.debug_options.cpu)).module
 
 
 def _assembly(module: HloModule) -> str:
-    code = _generate(module, for_reading=True).module
+    code = _whole(module)
     return llvm.emit_assembly(code.text(), code.target)
+
+
+def _generate(module: HloModule) -> tuple[Program, list[bytes]]:
+    """The program, and objects that need nothing but its module's imports."""
+    target = jit_target(module.config.debug_options.cpu)
+    with ObjectBuilder(target, module.config.fast_math) as builder:
+        program = generate(module, target, separately=builder.kernel)
+        return program, builder.finish(program.module)
 
 
 class CpuCompiler(Compiler):
@@ -65,11 +63,11 @@ class CpuCompiler(Compiler):
         return optimize(use_lapack(module), POLICY)
 
     def run_backend(self, module: HloModule) -> CpuExecutable:
-        program = _generate(module)
         if module.config.debug_options.dump_to is not None:
-            dump(module, "ll", program.module.text())
+            dump(module, "ll", _whole(module).text())
             dump(module, "s", _assembly(module))
-        library = LoadedCode(_objects(program), program.entry.name, imports_of(program.module))
+        program, objects = _generate(module)
+        library = LoadedCode(objects, program.entry.name, program.module.imports)
         code = MachineCode(
             entry_address=library.address,
             scratch_size=program.scratch_size,
@@ -98,5 +96,5 @@ class CpuCompiler(Compiler):
 
     def show(self, module: HloModule, stage: str) -> str:
         if stage == "llvm":
-            return _generate(self.run_hlo_passes(module), for_reading=True).module.text()
+            return _whole(self.run_hlo_passes(module)).text()
         return _assembly(self.run_hlo_passes(module)) if stage == "asm" else super().show(module, stage)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from xlacore.backends.cpu.abi import Field, parallel_for, slot, words
 from xlacore.backends.cpu.frame_buffers import FrameBuffers, area
@@ -37,6 +37,15 @@ STACK_BYTES = 384 * 1024
 _TASK_PARAMETERS = (PointerTo(), S64, S64)  # The closure, and the range of items.
 
 
+class KernelCall(NamedTuple):
+    """What a program must know of a kernel to call it."""
+
+    name: str
+    cycles: float
+    workspace_bytes: int
+    may_leave: bool  # Whether it returns early on a cancel, so that its caller has to poll.
+
+
 class Kernel:
     """A fusion's function, `void (operands..., results..., workspace, context)`.
 
@@ -46,7 +55,10 @@ class Kernel:
     writing it.
     """
 
-    def __init__(self, module: Module, fusion: Instruction, standalone: bool = False) -> None:
+    def __init__(
+        self, module: Module, fusion: Instruction, standalone: bool = False, linkage: str = "internal"
+    ) -> None:
+        """A kernel that is not internal has its module to itself, and takes the name of its namespace."""
         self.fusion = fusion
         self.computation: HloComputation = fusion["computation"]
         self.target = module.target
@@ -57,9 +69,8 @@ class Kernel:
         self._shapes = [*operands, *fusion.shape.leaves()]
         self._operand_count = len(operands)
         types = [PointerTo(shape.element_type) for shape in self._shapes]
-        self.function = self._outer = PollingFunction(
-            module, fusion["kind"].replace("-", "_"), [*types, PointerTo(), PointerTo()]
-        )
+        name = module.namespace or fusion["kind"].replace("-", "_")
+        self.function = self._outer = PollingFunction(module, name, [*types, PointerTo(), PointerTo()], linkage)
         self.function.context = self.context
         self._captured: dict[str, tuple[Value | Pointer, Value | Pointer]] = {}
         self.buffers = FrameBuffers(self._outer, lambda: area(self._outer.parameters[-1])) if standalone else None
@@ -67,6 +78,9 @@ class Kernel:
 
     def finish(self) -> None:
         self._outer.is_cold |= self._has_tasks and not self._outer.has_loop
+
+    def call(self) -> KernelCall:
+        return KernelCall(self._outer.name, self.cycles, self.workspace_bytes, self._outer.may_leave)
 
     @property
     def hero(self) -> Instruction:

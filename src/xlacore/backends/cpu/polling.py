@@ -23,8 +23,10 @@ _CALL_INSTRUCTIONS = 1024  # A guess, since another function's loops are out of 
 class PollingFunction(Function):
     """A function without a result that can return early on a cancel. If it `may_leave`, its caller must poll too."""
 
-    def __init__(self, module: Module, name: str, parameters: Sequence[ElementType | PointerTo]) -> None:
-        super().__init__(module, f"{name}.{len(module.functions)}", parameters, None, "internal")
+    def __init__(
+        self, module: Module, name: str, parameters: Sequence[ElementType | PointerTo], linkage: str = "internal"
+    ) -> None:
+        super().__init__(module, module.unique(name) if linkage == "internal" else name, parameters, None, linkage)
         module.functions[self.name] = self
         self.may_leave = False
         self._budget: Variable | None = None  # The instructions left until the next poll, inside `polling`.

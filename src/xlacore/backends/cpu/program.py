@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xlacore.backends.cpu.abi import Field, Status, poll, slot, words
 from xlacore.backends.cpu.copies import SHARED_COPY_BYTES, call_copy
 from xlacore.backends.cpu.emitters import emit_kernel
-from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.kernel import Kernel, KernelCall
 from xlacore.backends.cpu.polling import STRETCH_CYCLES
 from xlacore.codegen import subroutines
 from xlacore.codegen.flow import Variable
@@ -63,28 +63,37 @@ class Program:
 
 
 def generate(
-    hlo: HloModule, target: Target, entry_name: str = "run", standalone: bool = False, holds_routines: bool = False
+    hlo: HloModule,
+    target: Target,
+    entry_name: str = "run",
+    standalone: bool = False,
+    separately: Callable[[Instruction], KernelCall] | None = None,
 ) -> Program:
     """The code of an optimised module.
 
     A `standalone` program has an internal entry, and calls the targets of its custom calls as external symbols.
+    If each fusion is compiled `separately`, the module only declares those, and its routines.
     """
-    module = Module(target, hlo.config.fast_math, links_routines=not (standalone or holds_routines))
+    module = Module(target, hlo.config.fast_math, links_routines=separately is not None)
     program = Program(module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else ""))
-    _CpuProgramEmitter(_Shared(program, hlo, standalone), program.entry, [hlo.entry]).emit_entry(hlo.entry)
+    shared = _Shared(program, hlo, standalone, separately)
+    _CpuProgramEmitter(shared, program.entry, [hlo.entry]).emit_entry(hlo.entry)
     return program
 
 
 class _Shared:
     """What the functions of one program have in common."""
 
-    def __init__(self, program: Program, hlo: HloModule, standalone: bool) -> None:
+    def __init__(
+        self, program: Program, hlo: HloModule, standalone: bool, separately: Callable[[Instruction], KernelCall] | None
+    ) -> None:
+        self._separately = separately
         self.program = program
         self.profiles = hlo.config.profile_kernels
         self.standalone = standalone
         self.planner = Planner(needs_memory, self._workspace_bytes)
         self.is_unbounded = False
-        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._kernels: dict[tuple[Any, ...], KernelCall] = {}
         self._constant_numbers: dict[int, int] = {}
         # For each region with those inside it: its instructions, and the most parameters and results of one.
         self.sizes: dict[HloComputation, int] = {}
@@ -95,16 +104,22 @@ class _Shared:
             own = len(region.parameters) + len(region.root.shape.elements)
             self.arrays[region] = max([own, *(self.arrays[callee] for callee in inner)])
 
-    def kernel(self, instruction: Instruction) -> Kernel:
-        key, program = tuple(instruction.attributes.values()), self.program
+    def kernel(self, instruction: Instruction) -> KernelCall:
+        key = tuple(instruction.attributes.values())
         if key not in self._kernels:
-            fusion = instruction if instruction.opcode == "fusion" else _as_fusion(instruction)
-            kernel = self._kernels[key] = Kernel(program.module, fusion, self.standalone)
-            emit_kernel(kernel)
-            if kernel.buffers:
-                program.buffer_area_size = max(program.buffer_area_size, kernel.buffers.size)
-                program.threaded_tasks.update(kernel.threaded_tasks)
+            if instruction.opcode != "fusion":  # It calls a library, at an address of this process.
+                self._kernels[key] = self._emit_here(_as_fusion(instruction))
+            else:
+                self._kernels[key] = (self._separately or self._emit_here)(instruction)
         return self._kernels[key]
+
+    def _emit_here(self, fusion: Instruction) -> KernelCall:
+        program = self.program
+        emit_kernel(kernel := Kernel(program.module, fusion, self.standalone))
+        if kernel.buffers:
+            program.buffer_area_size = max(program.buffer_area_size, kernel.buffers.size)
+            program.threaded_tasks.update(kernel.threaded_tasks)
+        return kernel.call()
 
     def _workspace_bytes(self, instruction: Instruction) -> int:
         return self.kernel(instruction).workspace_bytes if instruction.opcode in _KERNELS else 0
@@ -217,7 +232,7 @@ class _CpuProgramEmitter(ProgramEmitter):
         began = self._clock() if self._shared.profiles else None
         if opcode in _KERNELS:
             kernel = self._shared.kernel(instruction)
-            self.function.call(kernel.function.name, *operands, *results, workspace, context)
+            self.function.call(kernel.name, *operands, *results, workspace, context)
             self.cycles += kernel.cycles
         elif instruction.definition.on_host:
             self._call_out(instruction, words(self.function, operands), words(self.function, results))
@@ -225,7 +240,7 @@ class _CpuProgramEmitter(ProgramEmitter):
             raise UnimplementedError(f"the CPU backend cannot generate code for {opcode}")
         if began is not None:
             self._record(instruction, began)
-        if opcode in _KERNELS and (kernel.function.may_leave or self.cycles - self._polled_at > STRETCH_CYCLES):
+        if opcode in _KERNELS and (kernel.may_leave or self.cycles - self._polled_at > STRETCH_CYCLES):
             self._poll()  # A long kernel that was cancelled has left its results unwritten.
 
     def _clock(self) -> Value:

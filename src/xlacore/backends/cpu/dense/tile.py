@@ -76,10 +76,7 @@ def call_tile(tile: Tile, *pointers: Pointer) -> None:
         emitter = _TileEmitter(function, form.map_sizes(lambda size: next(sizes) if size is None else size))
         emitter.emit(*function.parameters[: len(types)])
 
-    if tile.is_general:
-        require_routine(caller.module, name, define)
-    elif name not in caller.module.functions:
-        define(caller.module, "private")
+    require_routine(caller.module, name, define)
     caller.call(name, *pointers, *passed)
 
 

@@ -1,0 +1,72 @@
+"""Kernels' objects serve later programs."""
+
+import collections
+
+import numpy as np
+import pytest
+from support.platforms import build, client_for, interpret
+
+import xlacore as xc
+from xlacore import ops
+from xlacore.backends.cpu import objects
+from xlacore.hlo.ir import HloModule
+
+X = np.random.default_rng(0).integers(-2, 3, (48, 48)).astype(np.float64)
+
+
+@pytest.fixture
+def emitted(monkeypatch):
+    """The kernels that are emitted, from an empty memory on."""
+    monkeypatch.delenv("XLACORE_COLD_COMPILES")
+    monkeypatch.setattr(objects, "_remembered", collections.OrderedDict())
+    kernels, emit = [], objects.emit_kernel
+    monkeypatch.setattr(objects, "emit_kernel", lambda kernel: (kernels.append(kernel), emit(kernel)))
+    return kernels
+
+
+def model(offsets):
+    def layers(x):
+        for offset in offsets:
+            x = ops.sort(ops.rem(x @ x + offset, 5), dimension=1)
+        return x
+
+    return layers
+
+
+def check(function, **options):
+    result = client_for("cpu").compile(build(function, xc.Shape.of(X)), **options)(X)
+    np.testing.assert_equal(result, interpret(function, X))
+
+
+def test_editing_one_layer_compiles_one_kernel(emitted):
+    check(model([1, 2, 3, 4, 5, 6]))
+    assert len(emitted) > 6
+    emitted.clear()
+    check(model([1, 2, 9, 4, 5, 6]))
+    assert len(emitted) == 1
+
+
+def test_what_changes_the_code_is_not_mistaken_for_the_same_kernel(emitted):
+    for function in (lambda x: x * 0.0), (lambda x: x * -0.0), (lambda x: x[::-1] * 0.0), (lambda x: x[:, ::-1] * 0.0):
+        emitted.clear()
+        result = client_for("cpu").compile(build(function, xc.Shape.of(X)))(X)
+        assert (len(emitted), result.tobytes()) == (1, function(X).tobytes())
+    for options in {"fast_math": True}, {"debug_options": xc.DebugOptions(cpu="x86-64")}:
+        emitted.clear()
+        check(lambda x: x * 0.0, **options)
+        assert len(emitted) == 1
+
+
+def test_any_unit_may_be_forgotten(emitted):
+    check(model([1, 2, 3]))
+    for key in list(objects._remembered):
+        objects._remembered.pop(key, None)
+        module = HloModule("model", build(model([1, 2, 3]), xc.Shape.of(X)).hlo)
+        xc.Compiler.get_for_platform("cpu").compile(module)  # It links, though two objects hold the same unit.
+    check(model([3, 2, 1]))
+
+
+def test_memory_is_bounded(emitted, monkeypatch):
+    monkeypatch.setattr(objects, "_REMEMBERED_UNITS", 5)
+    check(model(range(1, 9)))
+    assert len(objects._remembered) == 5
