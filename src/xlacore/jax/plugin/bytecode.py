@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,10 @@ from xlacore.jax import constants, internals
 from xlacore.jax.plugin.propagation import Shardings, operations, propagate
 from xlacore.literal import Array
 
+# Making a context takes a sixth of a small program's compile, but one keeps every type and constant that it has seen.
+_BYTES_PER_CONTEXT = 256 << 10
+_idle_contexts: list[tuple[Any, int]] = []  # Each with the bytes that it has read.
+
 
 class Text(NamedTuple):
     stablehlo: str
@@ -20,11 +26,23 @@ class Text(NamedTuple):
 
 
 def read(bytecode: bytes, partition_count: int) -> Text:
-    with internals.make_ir_context() as context, ir.Location.unknown():
+    with _context_for(bytecode) as context, ir.Location.unknown():
         module = deserialize_portable_artifact(bytecode, context)
         arrays = _extract_constants(module) if len(bytecode) >= constants.LARGE_BYTES else []
         text = module.operation.get_asm(enable_debug_info=False, assume_verified=True)
         return Text(text, arrays, propagate(module, partition_count) if partition_count > 1 else Shardings({}, {}, {}))
+
+
+@contextlib.contextmanager
+def _context_for(bytecode: bytes) -> Iterator[Any]:
+    try:
+        context, used = _idle_contexts.pop()
+    except IndexError:
+        context, used = internals.make_ir_context(), 0
+    with context:
+        yield context
+    if used + len(bytecode) < _BYTES_PER_CONTEXT:
+        _idle_contexts.append((context, used + len(bytecode)))
 
 
 def without_shardy(bytecode: bytes) -> bytes:
