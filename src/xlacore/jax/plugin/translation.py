@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -55,6 +56,7 @@ def translate(code: bytes, options: Options) -> Translation:
     main, declared_parameters, declared_results = import_stablehlo(text.stablehlo, meanings, outliner)
     parameters = _values(declared_parameters, text.shardings.parameters, options)
     results = _values(declared_results, text.shardings.results, options)
+    _spare_useless_donors(parameters, declared_parameters, results)
     name, manuals, is_per_device = main.name, outliner.manuals, options.replica_count > 1
     if len(manuals) == 1 and only_calls_one(main.entry):
         (body, operands, outputs) = manuals[0]
@@ -90,6 +92,16 @@ def _values(declared: Sequence[Declared], shardings: dict[int, Sharding], option
         memory_kind = attributes.of(str, "mhlo.memory_kind", default="device")
         values.append(Value(tiles.tile if tiles else shape, memory_kind, donated, tiles))
     return values
+
+
+def _spare_useless_donors(parameters: list[Value], declared: Sequence[Declared], results: Sequence[Value]) -> None:
+    """A donor that JAX has paired with no result needs one of its size. Otherwise it survives, as it does on jaxlib."""
+    paired = {each.attributes.get("tf.aliasing_output") for each in declared}
+    free = collections.Counter(value.shape.nbytes for number, value in enumerate(results) if number not in paired)
+    for number, (value, each) in enumerate(zip(parameters, declared, strict=True)):
+        if value.donated and "tf.aliasing_output" not in each.attributes:
+            free[value.shape.nbytes] -= 1
+            parameters[number] = value._replace(donated=free[value.shape.nbytes] >= 0)
 
 
 def _agree(values: Sequence[Value], others: Sequence[Tiles]) -> bool:
