@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from xlacore import installation as installation
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.devices import Devices

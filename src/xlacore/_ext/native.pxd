@@ -13,6 +13,7 @@ cdef class Cancellation:
 
 cdef class NativeProgram:
     cdef object code
+    cdef object owners  # Of the memory of the code and the constants.
     cdef object site_failure
     cdef xla_entry entry
     cdef size_t scratch_size

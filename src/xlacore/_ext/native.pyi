@@ -20,7 +20,14 @@ class Cancellation:
     def unwatch(self, bell: Bell) -> None: ...
 
 class NativeProgram:
-    def __init__(self, code: Any, program_shape: ProgramShape, site_failure: Callable[[Any], Exception]) -> None: ...
+    def __init__(
+        self,
+        code: Any,
+        library: Any,
+        constants: list[NDArray[Any]],
+        program_shape: ProgramShape,
+        site_failure: Callable[[Any], Exception],
+    ) -> None: ...
     def execute(
         self,
         arguments: list[NDArray[Any]],

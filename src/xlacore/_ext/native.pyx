@@ -200,11 +200,14 @@ cdef class Scratch:
 cdef class NativeProgram:
     """Machine code with its signature. It is re-entrant, since each run has its own scratch and context."""
 
-    def __init__(self, code, program_shape, site_failure):
-        """`site_failure(instruction)` makes the error for a C custom call that failed."""
-        self.code = code
+    def __init__(self, code, library, constants, program_shape, site_failure):
+        """`library` and `constants` are the code's, in this process.
+
+        `site_failure(instruction)` makes the error for a C custom call that failed.
+        """
+        self.code, self.owners = code, (library, constants)
         self.site_failure = site_failure
-        self.entry = <xla_entry><uintptr_t>code.entry_address
+        self.entry = <xla_entry><uintptr_t>library.address
         self.scratch_size = code.scratch_size
         self.keeps_gil = code.work < TINY_WORK
         self.uses_seed = code.uses_seed
@@ -212,10 +215,10 @@ cdef class NativeProgram:
         self.result_types = leaf_types([program_shape.result])
         self.aliases = tuple([code.aliases.get(leaf, -1) for leaf in range(len(self.result_types))])
         self.site_types = {}
-        self.constants = <const void **>PyMem_Malloc(len(code.constants) * sizeof(void *))
+        self.constants = <const void **>PyMem_Malloc(len(constants) * sizeof(void *))
         if not self.constants:
             raise MemoryError
-        for index, constant in enumerate(code.constants):
+        for index, constant in enumerate(constants):
             self.constants[index] = cnp.PyArray_DATA(<cnp.ndarray?>constant)
 
     def __dealloc__(self):

@@ -32,6 +32,10 @@ class Compiler(abc.ABC):
     def run_backend(self, module: HloModule) -> Executable:
         """Generates code for the output of `run_hlo_passes`."""
 
+    def generate_code(self, module: HloModule) -> Any:
+        """As `run_backend`, but the code is plain data, for the platform's `Loader`."""
+        raise UnimplementedError(f"the {self.platform_id} platform's code has no form as data")
+
     def compile(self, module: HloModule) -> Executable:
         return self.run_backend(self.run_hlo_passes(module))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import numbers
 import operator
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from xlacore.array_like import refuse_masked
 from xlacore.client.computation import Computation
 from xlacore.client.loading import ComputationSource, versioned_handle
-from xlacore.errors import InvalidArgumentError
+from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.hlo import compose
 from xlacore.hlo.tokens import without_tokens
 from xlacore.service.handles import ChannelHandle, DeviceHandle, ExecutionHandle, GlobalData
@@ -115,6 +116,10 @@ class Client(ComputationSource):
                 _request(each.computation, each.arguments, device, each.output_layout, each.profile, each.seed)
             )
         return self._stub.execute_parallel(requests)
+
+    def load_executable(self, source: str | os.PathLike[str] | bytes, *, device: Device = None) -> Any:
+        """Only a `LocalClient` can."""
+        raise UnimplementedError("a saved executable holds machine code, which no server accepts; load a snapshot")
 
     def get_device_handles(self, count: int) -> list[DeviceHandle]:
         """The first `count` groups of replicas."""

@@ -38,7 +38,7 @@ class CompileOnlyClient(ComputationSource):
     def __init__(self, platform: Platform) -> None:
         self.platform = platform
         self._compiler = Compiler.get_for_platform(platform)
-        self._tracker = ComputationTracker()
+        self._tracker = ComputationTracker(platform.name, runs_here=False)
 
     @property
     def computation_tracker(self) -> ComputationTracker:
@@ -75,4 +75,4 @@ class CompileOnlyClient(ComputationSource):
         )
 
     def _close(self) -> None:
-        self._tracker.closed = True
+        self._tracker.close()

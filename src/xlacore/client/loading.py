@@ -5,12 +5,11 @@ from __future__ import annotations
 import abc
 from typing import TYPE_CHECKING, NamedTuple
 
-from xlacore._ext.pool import DefaultFloatMode
 from xlacore.client.computation import Computation
 from xlacore.errors import InvalidArgumentError
-from xlacore.forking import no_fork
 from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.hlo.tokens import without_tokens
+from xlacore.service.texts import read_text
 from xlacore.service.tracker import ComputationHandle, ComputationTracker, VersionedComputationHandle
 from xlacore.shape import ProgramShape
 
@@ -32,17 +31,11 @@ class ComputationSource(abc.ABC):
 
     def load_stablehlo(self, text: str) -> Computation:
         """Reads StableHLO text, in the pretty or the generic form."""
-        with no_fork(), DefaultFloatMode():
-            from xlacore.formats.stablehlo import parse_stablehlo
-
-            return self.load_module(parse_stablehlo(text))
+        return self.load_module(read_text(self.computation_tracker.store, _parse_stablehlo, text))
 
     def load_hlo(self, text: str) -> Computation:
         """Reads HLO text."""
-        with no_fork(), DefaultFloatMode():
-            from xlacore.formats.hlo_text import parse_hlo
-
-            return self.load_module(parse_hlo(text))
+        return self.load_module(read_text(self.computation_tracker.store, _parse_hlo, text))
 
     def load_module(self, module: HloModule) -> Computation:
         """The computation of a module that was parsed or built already."""
@@ -67,6 +60,18 @@ class ComputationSource(abc.ABC):
     def _computation(self, handle: ComputationHandle) -> Computation:
         tracker = self.computation_tracker
         return Computation(tracker, handle, tracker.resolve(handle).version)
+
+
+def _parse_stablehlo(text: str) -> HloModule:
+    from xlacore.formats.stablehlo import parse_stablehlo
+
+    return parse_stablehlo(text)
+
+
+def _parse_hlo(text: str) -> HloModule:
+    from xlacore.formats.hlo_text import parse_hlo
+
+    return parse_hlo(text)
 
 
 def versioned_handle(computation: Computation) -> VersionedComputationHandle:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ from xlacore.hlo.config import DebugOptions
 from xlacore.service.arguments import destinations_in
 from xlacore.service.handles import GlobalData
 from xlacore.service.local import LocalService
+from xlacore.service.options import LocalClientOptions
 from xlacore.service.profile import ExecutionProfile
 from xlacore.service.program import Program
 from xlacore.shape import ProgramShape, Shape
@@ -56,6 +58,31 @@ class LocalExecutable(CallPath):
     def assembly(self) -> str:
         """The machine code, or PTX."""
         return self._program().executable.assembly()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the program, its options and its code, for `load_executable`; or leaves what was there."""
+        from xlacore.formats.files import atomic_write
+
+        pieces = self._saved()
+        with atomic_write(path) as file:
+            file.writelines(pieces)
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes."""
+        return b"".join(self._saved())
+
+    def _saved(self) -> list[Any]:
+        return self._service.save_program(self._program())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        service = self._service
+        return _unpickle, (service.platform.name, service.links.replica_count, self._device, self.to_bytes())
+
+    def __copy__(self) -> LocalExecutable:
+        return self
+
+    def __deepcopy__(self, memo: object) -> LocalExecutable:
+        return self
 
     def __repr__(self) -> str:
         return f"<LocalExecutable {self.program_shape}>"
@@ -94,11 +121,19 @@ class LocalExecutable(CallPath):
         if per_kernel not in programs:
             module = programs[False].module
             module = dataclasses.replace(module, config=dataclasses.replace(module.config, profile_kernels=True))
-            programs[True] = Program(self._service.compile_cache.compiler, module)
+            toolchain = self._service.toolchain
+            programs[True], _ = toolchain.build(module, toolchain.key(module))
         return programs[per_kernel]
 
     def _unload(self) -> None:
         self._route, self.attempt._route, self._programs = None, None, {}
+
+
+def _unpickle(platform: str, replica_count: int, device: int, data: bytes) -> LocalExecutable:
+    from xlacore.client.library import ClientLibrary
+
+    client = ClientLibrary.get_or_create_local_client(LocalClientOptions(platform, replica_count))
+    return client.load_executable(data, device=device)
 
 
 class LocalClient(ExecutePath, Client):
@@ -153,7 +188,18 @@ class LocalClient(ExecutePath, Client):
             fast_math=bool(fast_math),
             debug_options=debug_options,
         )
-        executable = LocalExecutable(self._service, program, number)
+        return self._executable(program, number)
+
+    def load_executable(self, source: str | os.PathLike[str] | bytes, *, device: Device = None) -> LocalExecutable:
+        """Loads a file of `LocalExecutable.save`, or its bytes. It holds machine code: trust it as a library.
+
+        Where that code does not fit this version, platform or processor, the program is compiled again.
+        """
+        number = self._service.device_handle(device_number(device)).handle
+        return self._executable(self._service.load_program(source), number)
+
+    def _executable(self, program: Program, device: int) -> LocalExecutable:
+        executable = LocalExecutable(self._service, program, device)
         self._executables.add(executable)
         return executable
 

@@ -1,27 +1,16 @@
-"""The door to llvmlite: module text in; objects or assembly out.
-
-llvmlite's wrappers are Python, and a KeyboardInterrupt within one leaves its lock held or frees an object twice. So
-they run only in jobs, from the import on, and none of their objects leaves one.
-"""
+"""Module text in; objects or assembly out. llvmlite runs only in jobs: see `llvm_binding`."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 from xlacore._ext.code_generator import CodeGenerator
 from xlacore.codegen.target import Target
-from xlacore.forking import hold_across_fork
 from xlacore.jobs import run_job
-
-llvm: Any = run_job(functools.partial(importlib.import_module, "llvmlite.binding"))
-ffi = llvm.ffi
-LOCK = ffi.lib._lock._lock
-# llvmlite locks each call. Taking its lock around a fork keeps the child from inheriting it half-way through one.
-hold_across_fork(LOCK)
+from xlacore.llvm_binding import ffi, host_processor, initialize, llvm
 
 
 def _address(pointer: Any) -> int:
@@ -33,23 +22,7 @@ _generator = CodeGenerator(lambda name: _address(getattr(ffi.lib, f"LLVMPY_{name
 
 @functools.cache
 def host_target() -> Target:
-    return run_job(_describe_host)
-
-
-def _describe_host() -> Target:
-    features = llvm.get_host_cpu_features()
-    enabled = frozenset(name for name, present in features.items() if present)
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), enabled, features.flatten())
-
-
-@functools.cache
-def initialize(everything: bool) -> None:
-    if everything:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    llvm.initialize_native_asmparser()
+    return Target(*host_processor())
 
 
 class _Machine:

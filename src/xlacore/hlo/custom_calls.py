@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xlacore.array_like import as_array
 from xlacore.errors import InternalError, InvalidArgumentError, UnimplementedError, XlaError
-from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.ir import Instruction
 from xlacore.hlo.values import copy_of, from_leaves, leaves_of
 from xlacore.shape import Shape
 
@@ -131,13 +131,6 @@ def find_custom_call(name: str, platform: str) -> CustomCallTarget:
 
 def is_python_target(name: str) -> bool:
     return (name, _HOST) in _targets and _targets[name, _HOST].function is not None
-
-
-def check_custom_calls(module: HloModule, platform: str) -> None:
-    """Refuses a program that names an unregistered target."""
-    for instruction in module.instructions():
-        if instruction.opcode == "custom-call":
-            find_custom_call(instruction["target"], platform)
 
 
 def custom_call_failure(instruction: Instruction) -> XlaError:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from xlacore.cancelling import check_cancelled
 from xlacore.errors import InvalidArgumentError
@@ -18,6 +18,9 @@ from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.definition import Attributes, Kind, OpDefinition
 from xlacore.limits import check_region_depth
 from xlacore.shape import ProgramShape, Shape
+
+if TYPE_CHECKING:
+    from xlacore.hlo.outline import Outline
 
 Node = TypeVar("Node")
 
@@ -78,6 +81,8 @@ class Instruction:
 class HloComputation:
     """A function. `instructions` lists operands before their users, and effects in the order in which they run."""
 
+    outline: Outline | None = None  # Once `outline_of` has been asked for it.
+
     def __init__(
         self, name: str, instructions: Iterable[Instruction], root: Instruction, result_layout: Shape | None = None
     ) -> None:
@@ -118,6 +123,11 @@ class HloComputation:
             tuple(parameter["name"] or f"p{parameter['number']}" for parameter in self.parameters),
             self.result_layout,
         )
+
+    @cached_property
+    def donated(self) -> tuple[int, ...]:
+        """The numbers of the parameters that are marked as donated."""
+        return tuple(number for number, parameter in enumerate(self.parameters) if parameter["donated"])
 
     def users(self) -> dict[Instruction, list[Instruction]]:
         """The distinct users of each instruction, in order."""

@@ -6,16 +6,14 @@ import hashlib
 from collections.abc import Hashable
 
 from xlacore.hlo.ir import HloComputation, Instruction
-
-# Larger constants are told apart by identity, which costs nothing.
-_COMPARED_BYTES = 4096
+from xlacore.hlo.large_constants import is_large
 
 
 def attributes_key(instruction: Instruction) -> Hashable:
-    """Called computations count by identity, so intern them first."""
+    """Large constants count by identity. So do called computations, so intern them first."""
     if instruction.opcode == "constant":
         literal = instruction["literal"]
-        return instruction.shape, literal.tobytes() if literal.nbytes <= _COMPARED_BYTES else id(literal)
+        return instruction.shape, id(literal) if is_large(instruction.shape) else literal.tobytes()
     if instruction.opcode == "parameter":
         return instruction["number"], instruction.shape
     return tuple(instruction.attributes.values())

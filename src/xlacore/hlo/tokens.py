@@ -23,7 +23,7 @@ def shape_without_tokens(shape: Shape) -> Shape:
 
 def without_tokens(entry: HloComputation) -> HloComputation:
     """`entry` with no token among its parameters or results. Its effects keep their order without them."""
-    if not any(_has_token(value.shape) for value in (*entry.parameters, entry.root)):
+    if not any(map(_has_token, (*entry.program_shape.parameters, entry.program_shape.result))):
         return entry
     parameters: list[Instruction] = []
     replaced = {}

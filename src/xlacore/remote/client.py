@@ -44,7 +44,7 @@ class RemoteService(ServiceInterface):
         self._connection = connection
         self._data = data_map(self)
         self._executions = execution_map(self)
-        self._tracker = ComputationTracker()
+        self._tracker = ComputationTracker(runs_here=False)
         self._uploaded: weakref.WeakKeyDictionary[UserComputation, dict[int, _Held]] = weakref.WeakKeyDictionary()
         self._uploading = threading.Lock()
         weakref.finalize(self, connection.abandon)
@@ -55,7 +55,7 @@ class RemoteService(ServiceInterface):
         return self._tracker
 
     def close(self) -> None:
-        self._tracker.closed = True
+        self._tracker.close()
         self._data.close()
         self._executions.close()
         self._connection.close()

@@ -1,25 +1,24 @@
-"""Compiled programs, kept while their computations live and there is room."""
+"""Loaded programs, kept while their computations live and there is room."""
 
 from __future__ import annotations
 
-import os
+import functools
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Callable
 from queue import SimpleQueue
 
 from xlacore._ext.call import Route
 from xlacore._ext.interrupts import Finalizer
-from xlacore.backends.compiler import Compiler
 from xlacore.cancelling import Poll, run_cancellable, wait_until
-from xlacore.errors import InvalidArgumentError
 from xlacore.forking import renew_after_fork
 from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.ir import HloModule
 from xlacore.service.program import Program
+from xlacore.service.store import compile_cache_capacity
+from xlacore.service.toolchain import Toolchain
 from xlacore.service.tracker import UserComputation
-
-_DEFAULT_CAPACITY = 256 << 20
 
 _Key = tuple[int, int, HloModuleConfig]  # The computation's number, its version, and the config.
 
@@ -31,8 +30,8 @@ class _Attempt:
         self.running = threading.Lock()  # Only ever taken by `with`, so however the compile ends, this says so.
         self._bells: set[SimpleQueue[None]] = set()
 
-    def compile(self, compiler: Compiler, module: HloModule, poll: Poll) -> Program:
-        return run_cancellable(lambda: Program(compiler, module), lambda: None if self._bells else poll())
+    def build(self, work: Callable[[], tuple[Program, bool]], poll: Poll) -> tuple[Program, bool]:
+        return run_cancellable(work, lambda: None if self._bells else poll())
 
     def wait(self, poll: Poll) -> None:
         bell: SimpleQueue[None] = SimpleQueue()
@@ -50,12 +49,9 @@ class _Attempt:
 class CompileCache:
     """Bounded in bytes, least recently used first out. The newest program stays, however large."""
 
-    def __init__(self, compiler: Compiler) -> None:
-        capacity = os.environ.get("XLACORE_COMPILE_CACHE_BYTES") or str(_DEFAULT_CAPACITY)
-        if not capacity.isdecimal():
-            raise InvalidArgumentError(f"XLACORE_COMPILE_CACHE_BYTES must be a number of bytes; got {capacity!r}")
-        self.compiler = compiler
-        self.capacity = int(capacity)
+    def __init__(self, toolchain: Toolchain) -> None:
+        self.toolchain = toolchain
+        self.capacity = compile_cache_capacity()
         self.nbytes = 0
         self.compilations = 0
         # What `execute` with default options runs, by a computation's number and version. It is read without the lock.
@@ -66,7 +62,7 @@ class CompileCache:
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()  # The collector may free a computation while this thread holds it.
-        self._attempts: dict[_Key, _Attempt] = {}
+        self._attempts: dict[bytes | _Key, _Attempt] = {}
 
     def __len__(self) -> int:
         return len(self._programs)
@@ -77,30 +73,40 @@ class CompileCache:
         `poll` raises once this caller has to give up. A compile goes on for as long as anyone waits for it.
         """
         key = (computation.number, version, module.config)
+        if cached := self._find(key):
+            return cached, True
+        content_key = run_cancellable(functools.partial(self.toolchain.key, module), poll)
+        attempt_key = content_key or key  # A waiter with an equal program then finds its code in the store.
         while True:
             own = _Attempt()
             with own.running:
                 with self._lock:
-                    if cached := self._programs.get(key):
-                        self._programs.move_to_end(key)
-                        return cached[0], True
-                    first = self._attempts.get(key)
+                    if cached := self._find(key):
+                        return cached, True
+                    first = self._attempts.get(attempt_key)
                     if first is None or not first.running.locked():
-                        first = self._attempts[key] = own
+                        first = self._attempts[attempt_key] = own
                 if first is own:
                     try:
-                        program = own.compile(self.compiler, module, poll)
-                        self._add(key, program, computation)
+                        program, was_stored = own.build(lambda: self.toolchain.build(module, content_key), poll)
+                        self._add(key, program, computation, was_stored)
                     finally:
-                        self._attempts.pop(key, None)
+                        self._attempts.pop(attempt_key, None)
                     break
             first.wait(poll)  # If that attempt fails, the next waiter makes its own, and gets its own error.
         own.wake_waiters()
-        return program, False
+        return program, was_stored
 
-    def _add(self, key: _Key, program: Program, computation: UserComputation) -> None:
+    def _find(self, key: _Key) -> Program | None:
         with self._lock:
-            self.compilations += 1
+            if cached := self._programs.get(key):
+                self._programs.move_to_end(key)
+                return cached[0]
+            return None
+
+    def _add(self, key: _Key, program: Program, computation: UserComputation, was_stored: bool) -> None:
+        with self._lock:
+            self.compilations += not was_stored
             self._programs[key] = program, weakref.ref(computation, Finalizer(lambda _: self._remove(key)))
             self.nbytes += program.weight
             self._make_room(key)

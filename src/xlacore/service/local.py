@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 from xlacore._ext.call import NativeRoute, QueueRoute, Route
 from xlacore._ext.native import Cancellation
 from xlacore._ext.transfer import HostTransfers
-from xlacore.backends.compiler import Compiler
 from xlacore.backends.devices import HostDevices
 from xlacore.backends.platform import Platform
+from xlacore.cancelling import run_cancellable
 from xlacore.errors import (
     CancelledError,
     DeadlineExceededError,
@@ -19,6 +20,7 @@ from xlacore.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
+from xlacore.forking import no_fork
 from xlacore.hlo.values import from_leaves, leaves_of
 from xlacore.literal import Array, as_literal, copy_as, shared_pool
 from xlacore.service.allocations import Allocations
@@ -32,6 +34,7 @@ from xlacore.service.options import LocalClientOptions
 from xlacore.service.profile import ExecutionProfile
 from xlacore.service.program import Program
 from xlacore.service.signature import make_module
+from xlacore.service.toolchain import Toolchain
 from xlacore.service.topology import Topology
 from xlacore.service.tracker import ComputationTracker, VersionedComputationHandle
 from xlacore.shape import Shape
@@ -49,12 +52,13 @@ class LocalService(ServiceInterface):
         self.links = Links(self.platform.name, options.number_of_replicas, options.communicator)
         self.topology = Topology(self.platform, options, self.links)
         self.pool = shared_pool(self.topology.threads)
-        self.compile_cache = CompileCache(Compiler.get_for_platform(self.platform))
+        self._tracker = ComputationTracker(self.platform.name)
+        self.toolchain = Toolchain(self.platform, self._tracker.store)
+        self.compile_cache = CompileCache(self.toolchain)
         self.devices = self.platform.open_devices(self.topology.ordinals, self.pool)
         self.handles = data_map(self)
         self.allocations = Allocations(self.handles, self.devices, self.links.replica_ids)
         self._executions = execution_map(self)
-        self._tracker = ComputationTracker()
         self._cancellations = [Cancellation() for _ in self.topology.groups]  # A reset replaces its device's.
         is_direct = isinstance(self.devices, HostDevices) and len(self.links.replica_ids) == 1
         self.direct_transfers = HostTransfers(self.handles, self.pool) if is_direct else None
@@ -70,7 +74,7 @@ class LocalService(ServiceInterface):
             return
         self.handles.close()
         self._executions.close()
-        self._tracker.closed = True
+        self._tracker.close()
         self._cancel(range(len(self._cancellations)), "the client was destroyed")
         self.links.close()
         self.compile_cache.clear()
@@ -93,6 +97,21 @@ class LocalService(ServiceInterface):
         user = self.computation_tracker.resolve_any(computation.handle)
         module = make_module(user.name, user.at(computation.version), replica_count=self.links.replica_count, **choices)
         return self.compile_cache.get(user, computation.version, module, self.poll)
+
+    def save_program(self, program: Program) -> list[Any]:
+        """The bytes of a saved executable, in pieces."""
+        with no_fork():
+            from xlacore.service.saving import save
+
+            return save(self.toolchain, program)
+
+    def load_program(self, source: str | os.PathLike[str] | bytes) -> Program:
+        """From a saved executable's path or bytes. No call of a remote client leads here."""
+        self.handles.check_open()
+        with no_fork():
+            from xlacore.service.saving import load
+
+            return run_cancellable(lambda: load(self.toolchain, source, self.links.replica_count), self.poll)
 
     def route(self, program: Program, device: int) -> Route | None:
         """The call path for a program, if it can take one."""

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import time
+from typing import Any
 
 from xlacore._ext.call import Route
-from xlacore._ext.pool import DefaultFloatMode
-from xlacore.backends.compiler import Compiler
-from xlacore.forking import no_fork
-from xlacore.hlo.custom_calls import check_custom_calls
+from xlacore.backends.executable import Executable
 from xlacore.hlo.ir import HloModule
+from xlacore.hlo.outline import outline_of
 from xlacore.shape import ProgramShape
 
 # What a program holds besides its code and constants: two modules, and a few pages and mappings.
@@ -19,20 +17,19 @@ _BYTES_PER_PROGRAM = 64 << 10
 
 
 class Program:
-    def __init__(self, compiler: Compiler, module: HloModule) -> None:
-        start = time.perf_counter_ns()
-        with no_fork(), DefaultFloatMode():  # Constants are folded on this thread.
-            check_custom_calls(module, str(compiler.platform_id))
-            self.executable = compiler.compile(module)
-        self.compile_time_ms = (time.perf_counter_ns() - start) / 1e6
-        self.module = module
-        compiled, names = self.executable.program_shape, module.entry.program_shape.parameter_names
+    """`code` is the executable as `packing` has it, or None on a platform that has no `Loader`."""
+
+    def __init__(self, module: HloModule, executable: Executable, code: bytes | None) -> None:
+        self.module, self.executable, self.code = module, executable, code
+        self.compile_time_ms = 0.0
+        self.saved: list[Any] | None = None  # Once it has been saved, since a pool pickles it for each of its tasks.
+        compiled, names = executable.program_shape, module.entry.program_shape.parameter_names
         self.signature = ProgramShape(compiled.parameters, names, compiled.result)
         self.donate = frozenset(module.config.donate)
         self.result_leaves = tuple(self.signature.result.leaves())
         self.routes: dict[int, Route] = {}  # By device.
-        instructions = sum(len(computation.instructions) for computation in module.computations)
-        self.weight = self.executable.size_in_bytes + _BYTES_PER_INSTRUCTION * instructions + _BYTES_PER_PROGRAM
+        besides = _BYTES_PER_INSTRUCTION * outline_of(module.entry).instruction_count + _BYTES_PER_PROGRAM
+        self.weight = executable.size_in_bytes + len(code or b"") + besides
 
     @functools.cached_property
     def flop_count(self) -> int:

@@ -37,7 +37,7 @@ def make_module(
             for number, (layout, shape) in enumerate(zip(argument_layouts, parameters, strict=True))
         )
     if donate is None:
-        donate = [number for number, parameter in enumerate(entry.parameters) if parameter["donated"]]
+        donate = entry.donated
     if not isinstance(debug_options, DebugOptions | None):
         raise InvalidArgumentError(f"debug_options is a DebugOptions; got {debug_options!r}")
     config = HloModuleConfig(

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xlacore._ext.interrupts import shielded
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, ResourceExhaustedError
 from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, post_order
 from xlacore.limits import MAX_INSTRUCTIONS
+from xlacore.service.store import Store
 
 if TYPE_CHECKING:
     from xlacore.formats.snapshot import SessionModule
@@ -95,23 +96,45 @@ class UserComputation:
         )
 
 
-class ComputationTracker:
-    """Finds computations by handle. It keeps none of them alive, and is thread-safe."""
+class _Adopted(UserComputation):
+    """Its version 1 is a module's entry. That may be deferred, so it is read only to make further versions."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: HloModule) -> None:
+        super().__init__(module.name)
+        del self.instructions, self.append
+        self._first = self._latest = self._built[1] = module.entry  # It stays built, so needs no length or root.
+        self._versions.append(None)  # type: ignore[arg-type]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("instructions", "append"):
+            raise AttributeError(name)
+        self._versions[0] = (len(self._first.instructions), self._first.root)
+        self.append = vars(self).setdefault("instructions", list(self._first.instructions)).append
+        return getattr(self, name)
+
+
+class ComputationTracker:
+    """Finds computations by handle. It keeps none of them alive, and is thread-safe.
+
+    `platform` and `runs_here` name the kind of client into which its computations are unpickled.
+    """
+
+    def __init__(self, platform: str = "cpu", runs_here: bool = True) -> None:
+        self.platform, self.runs_here = platform, runs_here
+        self.store = Store()  # Of its client's texts and code.
         self._computations: weakref.WeakValueDictionary[int, UserComputation] = shielded(weakref.WeakValueDictionary())
         self.closed = False  # Set when its client is destroyed.
+
+    def close(self) -> None:
+        self.closed = True
+        self.store.clear()
 
     def new_computation(self, name: str) -> ComputationHandle:
         return self._track(UserComputation(name))
 
     def adopt(self, module: HloModule) -> ComputationHandle:
         """A fresh computation, named as the module, whose version 1 is the module's entry."""
-        entry = module.entry
-        computation = UserComputation(module.name)
-        computation.instructions += entry.instructions
-        computation._add_version(len(entry.instructions), entry)
-        return self._track(computation)
+        return self._track(_Adopted(module))
 
     def resolve(self, handle: int) -> UserComputation:
         computation = self._computations.get(handle) if isinstance(handle, int) else None

@@ -13,7 +13,7 @@ from support.random_programs import structural_program
 
 import xlacore as xc
 from xlacore import ops
-from xlacore.backends.cuda.ptx import ARCHITECTURES
+from xlacore.backends.cuda.architectures import ARCHITECTURES
 from xlacore.hlo.ir import HloModule
 
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
-from xlacore.backends.cpu.linking import LoadedCode
-from xlacore.backends.cpu.machine_code import MachineCode
+from xlacore.backends.cpu.linking import LAPACK_CALLER
+from xlacore.backends.cpu.machine_code import AddressSlot, MachineCode
 from xlacore.backends.cpu.objects import ObjectBuilder
 from xlacore.backends.cpu.program import Program, generate
 from xlacore.backends.cpu.targets import jit_target
 from xlacore.codegen import llvm
 from xlacore.codegen.function import Module
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
+from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack
@@ -43,7 +43,7 @@ def _whole(module: HloModule) -> Module:
     return generate(module, jit_target(module.config.debug_options.cpu)).module
 
 
-def _assembly(module: HloModule) -> str:
+def assembly(module: HloModule) -> str:
     code = _whole(module)
     return llvm.emit_assembly(code.text(), code.target)
 
@@ -63,25 +63,29 @@ class CpuCompiler(Compiler):
         return optimize(use_lapack(module), POLICY)
 
     def run_backend(self, module: HloModule) -> CpuExecutable:
+        return CpuExecutable(module, self.generate_code(module))
+
+    def generate_code(self, module: HloModule) -> MachineCode:
         if module.config.debug_options.dump_to is not None:
             dump(module, "ll", _whole(module).text())
-            dump(module, "s", _assembly(module))
+            dump(module, "s", assembly(module))
         program, objects = _generate(module)
-        library = LoadedCode(objects, program.entry.name, program.module.imports)
-        code = MachineCode(
-            entry_address=library.address,
+        lapack = [name.removeprefix(LAPACK_CALLER) for name in program.module.imports if name.startswith(LAPACK_CALLER)]
+        targets = [site["target"] for site in program.sites if site.opcode == "custom-call"]
+        slots = {id(find_custom_call(target, "cpu").address_slot): AddressSlot(target) for target in targets}
+        return MachineCode(
+            objects=tuple(objects),
+            entry=program.entry.name,
+            lapack_routines=tuple(lapack),
+            features=program.module.target.features,
             scratch_size=program.scratch_size,
-            constants=tuple(program.constants),
+            constants=tuple(slots.get(id(constant), constant) for constant in program.constants),
             aliases=program.aliases,
             sites=tuple(program.sites),
             kernel_names=tuple(program.kernel_names),
             work=program.cycles,
             uses_seed=program.uses_seed,
-            size_in_bytes=library.nbytes + sum(constant.nbytes for constant in program.constants),
-            assembly=functools.partial(_assembly, module),
-            library=library,
         )
-        return CpuExecutable(module, code)
 
     def compile_ahead_of_time(
         self, modules: Sequence[HloModule], options: AotCompilationOptions, metadata: bool = False
@@ -97,4 +101,4 @@ class CpuCompiler(Compiler):
     def show(self, module: HloModule, stage: str) -> str:
         if stage == "llvm":
             return _whole(self.run_hlo_passes(module)).text()
-        return _assembly(self.run_hlo_passes(module)) if stage == "asm" else super().show(module, stage)
+        return assembly(self.run_hlo_passes(module)) if stage == "asm" else super().show(module, stage)

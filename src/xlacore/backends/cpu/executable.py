@@ -7,11 +7,12 @@ import functools
 import numpy as np
 
 from xlacore._ext.native import NativeProgram
-from xlacore.backends.cpu.machine_code import MachineCode
+from xlacore.backends.cpu.linking import link
+from xlacore.backends.cpu.machine_code import AddressSlot, MachineCode
 from xlacore.backends.devices import Buffer
 from xlacore.backends.executable import Executable, KernelTime, Run
 from xlacore.backends.host_ops import run_on_host
-from xlacore.hlo.custom_calls import custom_call_failure
+from xlacore.hlo.custom_calls import custom_call_failure, find_custom_call
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import HloModule
 
@@ -20,10 +21,15 @@ class CpuExecutable(Executable):
     def __init__(self, module: HloModule, machine_code: MachineCode) -> None:
         super().__init__(module)
         self.machine_code = machine_code
-        self.size_in_bytes = machine_code.size_in_bytes
         self.scratch_size, self.aliases = machine_code.scratch_size, machine_code.aliases
+        library = link(machine_code)
+        constants = [
+            find_custom_call(each.target, "cpu").address_slot if isinstance(each, AddressSlot) else each
+            for each in machine_code.constants
+        ]
+        self.size_in_bytes = library.nbytes + sum(constant.nbytes for constant in constants)
         self.uses_seed = machine_code.uses_seed
-        self._program = NativeProgram(machine_code, self.program_shape, custom_call_failure)
+        self._program = NativeProgram(machine_code, library, constants, self.program_shape, custom_call_failure)
         if not (machine_code.sites or module.config.profile_kernels):
             self.native = self._program
 
@@ -37,4 +43,6 @@ class CpuExecutable(Executable):
         return results
 
     def assembly(self) -> str:
-        return self.machine_code.assembly()
+        from xlacore.backends.cpu.compiler import assembly
+
+        return assembly(self.module)

@@ -7,18 +7,29 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xlacore._ext.interrupts import Finalizer
-from xlacore.codegen.llvm import LOCK, ffi, initialize, llvm
+from xlacore.backends.cpu.machine_code import MachineCode
 from xlacore.errors import InternalError
+from xlacore.hlo.ops.fortran import linkage
 from xlacore.jobs import run_job
+from xlacore.llvm_binding import LOCK, ffi, initialize, llvm
 
 _dispose_of_library = ffi.lib.LLVMPY_LLJIT_Dylib_Tracker_Dispose._cfn
 _libraries: dict[weakref.ref[LoadedCode], Any] = {}
 _library_names = itertools.count()
 _LIBRARIES_PER_LINKER = 32
+# Before a LAPACK routine's name, these make the symbols of its caller and of the routine itself.
+LAPACK_CALLER, _LAPACK_ROUTINE = "xlacore.call_", "xlacore."
+
+
+def link(code: MachineCode) -> LoadedCode:
+    imports: dict[str, int] = {}
+    for name in code.lapack_routines:
+        imports[LAPACK_CALLER + name], imports[_LAPACK_ROUTINE + name], _ = linkage(name)
+    return LoadedCode(code.objects, code.entry, imports)
 
 
 @functools.lru_cache(maxsize=1)
@@ -31,19 +42,15 @@ def _linker(generation: int) -> Any:
 class LoadedCode:
     """Objects linked into this process. Their memory is freed with this."""
 
-    def __init__(
-        self, objects: Sequence[bytes], entry: str, imports: Mapping[str, int], others: Iterable[str] = ()
-    ) -> None:
-        self.addresses = run_job(functools.partial(self._link, objects, {entry, *others}, imports))
-        self.address = self.addresses[entry]
+    def __init__(self, objects: Sequence[bytes], entry: str, imports: Mapping[str, int]) -> None:
+        self.address = run_job(functools.partial(self._link, objects, entry, imports))
         self.nbytes = sum(map(len, objects))
 
-    def _link(self, objects: Sequence[bytes], exports: set[str], imports: Mapping[str, int]) -> dict[str, int]:
+    def _link(self, objects: Sequence[bytes], entry: str, imports: Mapping[str, int]) -> int:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for object_data in objects:
             builder.add_object_img(object_data)
-        for name in exports:
-            builder.export_symbol(name)
+        builder.export_symbol(entry)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         number = next(_library_names)
@@ -54,7 +61,7 @@ class LoadedCode:
         # The tracker's own finalizer would run wherever this is freed, which may be on the main thread.
         _libraries[weakref.ref(self, Finalizer(_unload))] = tracker._ptr
         tracker.detach()
-        return {name: tracker[name] for name in exports}
+        return int(tracker[entry])
 
 
 def _unload(code: weakref.ref[LoadedCode]) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult, require_c_name
+from xlacore.backends.cuda.architectures import DEFAULT_ARCHITECTURE
 from xlacore.backends.cuda.kernels.serial import emit_table_writer
 from xlacore.backends.cuda.plan import (
     FIRST_ARGUMENT,
@@ -24,7 +25,7 @@ from xlacore.backends.cuda.plan import (
     While,
 )
 from xlacore.backends.cuda.planning import generate
-from xlacore.backends.cuda.ptx import DEFAULT_ARCHITECTURE, TRIPLE, emit_ptx, target_for
+from xlacore.backends.cuda.ptx import TRIPLE, emit_ptx, target_for
 from xlacore.backends.cuda.rewrites import policy
 from xlacore.element_type import PRED
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError

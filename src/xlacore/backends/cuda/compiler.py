@@ -11,10 +11,12 @@ from xlacore.backends.compiler import Compiler
 from xlacore.backends.cuda.contractions import lower_contraction
 from xlacore.backends.cuda.kernels import EMITTERS
 from xlacore.backends.cuda.kernels.kernel import MAX_WIDTH, Schedule
+from xlacore.backends.cuda.loader import CudaCode, architecture, has_device, has_library
+from xlacore.backends.cuda.plan import Batch, Gemm, HostCall, LaunchPlan, LibraryCall, walk
 from xlacore.backends.cuda.planning import generate
-from xlacore.backends.cuda.ptx import DEFAULT_ARCHITECTURE, architecture_for, emit_ptx, target_for
+from xlacore.backends.cuda.ptx import emit_ptx, target_for
 from xlacore.backends.cuda.rewrites import policy
-from xlacore.backends.cuda.runtime import driver, libraries
+from xlacore.backends.cuda.runtime import libraries
 from xlacore.backends.cuda.runtime.executable import CudaExecutable
 from xlacore.codegen.target import Target
 from xlacore.hlo.ir import HloModule, Instruction, post_order
@@ -26,21 +28,14 @@ _THREADS = (128, 256, 512)
 _WIDE_KINDS = ("loops", "dynamic-update-slice", "reduce-window")
 
 
-def _has_device() -> bool:
-    return driver.unavailable_reason() is None
-
-
 def _target(module: HloModule) -> Target:
-    """The architecture that is named, else the oldest that is present, whose PTX the others can compile too."""
-    named = module.config.debug_options.cpu
-    if named is not None and named.startswith("sm_"):
-        return target_for(named)
-    return target_for(architecture_for(min(driver.capabilities())) if _has_device() else DEFAULT_ARCHITECTURE)
+    return target_for(architecture(module.config.debug_options))
 
 
-def _has_library(name: str) -> bool:
-    """Asked only when a program wants it, since loading one is slow. With no device, it is taken to be there."""
-    return not _has_device() or libraries.is_usable(name)
+def _libraries_assumed(plan: LaunchPlan) -> dict[str, bool]:
+    steps = [step for batch in walk(plan.steps) if isinstance(batch, Batch) for step in batch.steps]
+    calls = [step.call for step in steps if isinstance(step, LibraryCall)]
+    return dict.fromkeys(libraries.lacking, False) | {"cublas" if isinstance(x, Gemm) else "cufft": True for x in calls}
 
 
 def _kind(instruction: Instruction) -> str | None:
@@ -51,7 +46,7 @@ def _kind(instruction: Instruction) -> str | None:
     if opcode in ("topk", "sort-values"):
         return "order"
     if opcode == "dot":  # One for cuBLAS stays a dot, and one that is generated becomes a reduction.
-        lowered = lower_contraction(instruction, functools.partial(_has_library, "cublas"))
+        lowered = lower_contraction(instruction, functools.partial(has_library, "cublas"))
         added = post_order([lowered], lambda i: () if i in instruction.operands else i.operands) if lowered else []
         return "loops" if any(i.opcode == "reduce" and i not in instruction.operands for i in added) else None
     is_loop = opcode in ("reduce", "convolution") or (is_fusible(instruction) and opcode != "constant")
@@ -62,20 +57,25 @@ class CudaCompiler(Compiler):
     platform_id = "cuda"
 
     def run_hlo_passes(self, module: HloModule) -> HloModule:
-        return optimize(use_lapack(module), policy(_has_library))
+        return optimize(use_lapack(module), policy(has_library))
 
     def run_backend(self, module: HloModule) -> CudaExecutable:
+        code = self.generate_code(module)
+        return CudaExecutable(module, code.ptx, code.plan)
+
+    def generate_code(self, module: HloModule) -> CudaCode:
         target, options, schedule = _target(module), module.config.debug_options, None
-        if options.autotune and _has_device():
+        if options.autotune and has_device():
             from xlacore.backends.cuda.tuning import fastest_schedule
 
             schedule = functools.partial(fastest_schedule, self, target, module.config.fast_math)
-        code, plan = generate(module, target, _has_library, schedule)
+        code, plan = generate(module, target, has_library, schedule)
         ptx = emit_ptx(code)
         if options.dump_to is not None:
             dump(module, "ll", code.text())
             dump(module, "ptx", ptx)
-        return CudaExecutable(module, ptx, plan)
+        calls_lapack = any(isinstance(x, HostCall) and x.instruction.opcode == "lapack" for x in walk(plan.steps))
+        return CudaCode(ptx, plan, target.cpu, _libraries_assumed(plan), calls_lapack)
 
     def compile_ahead_of_time(
         self, modules: Sequence[HloModule], options: AotCompilationOptions, metadata: bool = False
@@ -100,5 +100,5 @@ class CudaCompiler(Compiler):
 
     def show(self, module: HloModule, stage: str) -> str:
         if stage == "llvm":
-            return generate(self.run_hlo_passes(module), _target(module), _has_library)[0].text()
+            return generate(self.run_hlo_passes(module), _target(module), has_library)[0].text()
         return super().show(module, stage)

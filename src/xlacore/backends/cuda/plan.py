@@ -147,6 +147,9 @@ class Constants:
         self.size = 0
         self._offsets: dict[object, int] = {}
 
+    def __getstate__(self) -> object:
+        return {"arrays": self.arrays, "size": self.size}  # A plan that is stored is complete.
+
     def place(self, array: NDArray[Any]) -> Place:
         key = array.tobytes() if array.nbytes <= 256 else id(array)
         if key not in self._offsets:

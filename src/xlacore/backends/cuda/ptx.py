@@ -1,20 +1,17 @@
-"""The GPU architectures, and PTX for them."""
+"""PTX for a GPU architecture."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
 
+from xlacore.backends.cuda.architectures import ARCHITECTURES
 from xlacore.codegen import llvm
 from xlacore.codegen.function import Module
 from xlacore.codegen.target import Target
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError
 
 TRIPLE = "nvptx64-nvidia-cuda"
-# Compute capabilities that LLVM knows. It ends the process on some other names, so it is given none.
-CAPABILITIES = (70, 75, 80, 86, 87, 89, 90, 100, 103, 120, 121)
-ARCHITECTURES = tuple(f"sm_{capability}" for capability in CAPABILITIES)
-DEFAULT_ARCHITECTURE = "sm_90"
 # A kernel's eight-byte parameters: the most before PTX 8.1, and the most since.
 _OLD_PARAMETERS, _MOST_PARAMETERS = 512, 4095
 _SIGN_CHANGE = re.compile(r"\t(neg|abs)\.b?f(16|32|64)(x2)?(\s[^;]+);")
@@ -24,11 +21,6 @@ def target_for(architecture: str) -> Target:
     if architecture not in ARCHITECTURES:
         raise InvalidArgumentError(f"a CUDA architecture is one of {', '.join(ARCHITECTURES)}; got {architecture!r}")
     return Target(TRIPLE, architecture)
-
-
-def architecture_for(capability: int) -> str:
-    """The newest whose PTX a device can compile."""
-    return f"sm_{max(known for known in CAPABILITIES if known <= capability)}"
 
 
 def emit_ptx(module: Module) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from xlacore.hlo import compose
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.hlo.ir import Instruction
+from xlacore.hlo.large_constants import is_large
 from xlacore.hlo.scalar_functions import is_elementwise
 
 # Larger results are cheaper to compute in a kernel than to hold.
@@ -30,7 +31,7 @@ def _is_known(instruction: Instruction) -> bool:
         return instruction.shape.size <= FOLDED_ELEMENTS and instruction.operands[0].opcode == "constant"
     if instruction.opcode == "iota":
         return instruction.shape.size <= FOLDED_ELEMENTS
-    return instruction.opcode == "constant"
+    return instruction.opcode == "constant" and not is_large(instruction.shape)
 
 
 def _value(evaluator: Evaluator, instruction: Instruction) -> Any:

@@ -33,7 +33,7 @@ class CudaExecutable(Executable):
         self.plan, self._ptx = plan, ptx
         self.size_in_bytes = len(ptx) + plan.constants.size
         self.uses_seed = plan.uses_seed
-        self._result_bytes = [leaf.nbytes for leaf in module.entry.root.shape.leaves()]
+        self._result_bytes = [leaf.nbytes for leaf in module.entry.program_shape.result.leaves()]
         # Whether a run is one short graph, with nothing to cancel or to time.
         self.is_batch = [type(step) for step in plan.steps] in ([], [Batch]) and not module.config.profile_kernels
         self._loaded: dict[Gpu, LoadedProgram] = {}
@@ -98,7 +98,7 @@ class CudaExecutable(Executable):
         with gpu.owning():
             if gpu not in self._loaded:
                 gpu.collect()
-                slots = FIRST_ARGUMENT + len(self.module.entry.parameters) + len(self._result_bytes)
+                slots = FIRST_ARGUMENT + len(self.module.entry.program_shape.parameters) + len(self._result_bytes)
                 program = gpu.memory.making_room(lambda: LoadedProgram(gpu, self._ptx, self.plan, slots))
                 self._loaded[gpu] = program
                 gpu.resources.add(program)

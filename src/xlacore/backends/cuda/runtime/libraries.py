@@ -25,6 +25,7 @@ _TRANSFORMS = {F32: (0x2A, "R2C"), C64: (0x29, "C2C"), F64: (0x6A, "D2Z"), C128:
 _OUT_OF_MEMORY = {"cublas": 3, "cufft": 2}
 _STARTING_BYTES = 256 << 20  # With this much free, a library that fails to start does not lack memory.
 NAMES = {"cublas": "cuBLAS", "cufft": "cuFFT"}
+lacking: set[str] = set()  # Those that were not usable when last wanted.
 
 
 @functools.cache
@@ -42,7 +43,9 @@ def is_found(name: str) -> bool:
 
 def is_usable(name: str) -> bool:
     """Whether it is found, and starts. One that was built for another driver or a newer GPU loads all the same."""
-    return is_found(name) and _starts(any_gpu(), name)
+    usable = is_found(name) and _starts(any_gpu(), name)
+    (lacking.discard if usable else lacking.add)(name)
+    return usable
 
 
 @functools.cache
