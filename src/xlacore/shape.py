@@ -236,7 +236,6 @@ def _shape_of(literal: Any, depth: int) -> Shape:
 _SPACE = r"\s*(?:/\*[^*]*\*/\s*)*"
 _OPEN, _CLOSE, _COMMA = (re.compile(_SPACE + re.escape(mark)) for mark in "(),")
 _ARRAY = re.compile(_SPACE + r"([a-z][a-z0-9]*)\[([^\]]*)\](?:\{([\d, ]*)(?::[^}]*)?\})?", re.ASCII)
-_NARROW_TYPE = re.compile(r"[su][124]|f[468]e\w+")
 
 
 def read_shape(text: str, start: int = 0, depth: int = 0) -> tuple[Shape, int]:
@@ -260,8 +259,6 @@ def read_shape(text: str, start: int = 0, depth: int = 0) -> tuple[Shape, int]:
 
 @functools.lru_cache(maxsize=1024)
 def _read_array(name: str, sizes: str, layout: str | None) -> Shape:
-    if _NARROW_TYPE.fullmatch(name):
-        raise UnimplementedError(f"the element type {name} is not supported: under 16 bits there are s8, u8 and pred")
     if name.upper() not in ElementType.__members__:
         raise InvalidArgumentError(f"{name!r} is not an element type; use one of {', '.join(map(str, ElementType))}")
     if "?" in sizes or "<=" in sizes:

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.arrays import ELEMENT_TYPES, SMALL_TYPES
 from support.computations import build
 
 import xlacore as xc
@@ -60,7 +61,7 @@ def test_every_kind_of_literal_can_be_sent_and_passed(client, tmp_path):
 
 def test_every_type_and_rank_comes_back_bit_for_bit(client):
     rng = np.random.default_rng(0)
-    for element_type in list(xc.ElementType)[1:]:
+    for element_type in ELEMENT_TYPES + SMALL_TYPES:
         for dimensions in [(), (0, 3), (1,), (3, 1, 5)]:
             shape = xc.Shape.array(element_type, dimensions)
             bits = rng.integers(2 if shape.dtype == bool else 256, size=shape.nbytes, dtype=np.uint8)

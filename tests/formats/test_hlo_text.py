@@ -242,7 +242,7 @@ def test_compact_replica_groups():
         ("pred[2] compare(x, x), direction=LT, order=PECULIAR", xc.UnimplementedError, "PECULIAR"),
         ("f32[2] undefined()", xc.UnimplementedError, "undefined"),
         ("f32[<=2] abs(x)", xc.UnimplementedError, "dynamic"),
-        ("s4[2] convert(x)", xc.UnimplementedError, "s4"),
+        ("s3[2] convert(x)", xc.InvalidArgumentError, "s3"),
     ],
 )
 def test_an_error_names_its_cause_and_place(line, error, message):

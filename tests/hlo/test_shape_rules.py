@@ -43,7 +43,7 @@ RULES = {
         ("pred[] f32[] f64[]", "same element")]),
     "convert": ("f32[2]", {"element_type": "u8"}, "u8[2]", [({"element_type": "token"}, "cannot convert")]),
     "bitcast-convert": ("u8[3,4]", {"element_type": "f32"}, "f32[3]", [
-        ("u8[3]", "last dimension must be 4"), ("u8[]", "last dimension"), ({"element_type": "pred"}, "each other"),
+        ("u8[3]", "last dimension must be 4"), ("u8[]", "last dimension"), ({"element_type": "f6e2m3fn"}, "6 bits"),
         ({"element_type": "c64"}, "each other")]),
     "reduce-precision": ("f32[]", {"exponent_bits": 1, "mantissa_bits": 0}, "f32[]", [
         ({"exponent_bits": 0}, "at least 1"), ({"mantissa_bits": -1}, "negative")]),

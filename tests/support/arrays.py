@@ -5,7 +5,8 @@ import numpy as np
 
 from xlacore import ElementType
 
-ELEMENT_TYPES = [t for t in ElementType if t is not ElementType.TOKEN]
+ELEMENT_TYPES = [t for t in ElementType if t is not ElementType.TOKEN and not t.is_small]
+SMALL_TYPES = [t for t in ElementType if t.is_small and hasattr(ml_dtypes, t.ml_dtypes_name)]
 
 
 def types_of(kinds):
@@ -20,6 +21,8 @@ def _from_parts(real, imaginary, element_type):
 def edge_values(element_type):
     """Zeros, limits, ties, subnormals, infinities and NaN."""
     dtype = element_type.dtype
+    if element_type.is_small:
+        return np.arange(1 << element_type.bits, dtype=np.uint8).view(dtype)
     if element_type.is_complex:
         parts = np.array([0.0, -0.0, 1, -2.5, np.inf, np.nan], element_type.real.dtype)
         return _from_parts(*np.meshgrid(parts, parts), element_type).ravel()
@@ -60,7 +63,7 @@ def random_array(generator, element_type, sizes, edges=0.0):
         values = generator.standard_normal(sizes) * 3
     else:
         values = generator.integers(-20 * element_type.is_signed, 20 if element_type.is_integer else 2, sizes)
-    values = np.asarray(values).astype(element_type.dtype)
+    values = np.asarray(abs(values) if str(element_type).endswith("fnu") else values).astype(element_type.dtype)
     return np.where(generator.random(sizes) < edges, generator.choice(edge_values(element_type), sizes), values)
 
 
@@ -69,6 +72,11 @@ def ulp_distance(actual, expected):
     keys = []
     for x in (actual, expected):
         bits = x.view(f"i{x.itemsize}").astype(np.int64)
+        if x.itemsize == 1:
+            has_sign = not x.dtype.name.endswith("fnu")
+            sign = 1 << ElementType.of(x.dtype).bits - has_sign
+            keys.append(np.where(bits & 255 >= sign, -1 - (bits & sign - 1), bits & 255))
+            continue
         keys.append(np.where(bits < 0, bits ^ np.iinfo(f"i{x.itemsize}").max, bits))
     distance = (np.maximum(*keys) - np.minimum(*keys)).view(np.uint64)
     return np.where(

@@ -76,7 +76,7 @@ _ROUNDED_ON_COMPLEX = ("abs", "sign", "divide")
 
 def accepts(opcode, element_type):
     return element_type.kind in OPERAND_KINDS.get(opcode, "biufc") and not (
-        opcode == "complex" and element_type.is_half
+        opcode == "complex" and element_type.is_narrow_float
     )
 
 
@@ -90,7 +90,7 @@ def ulps_for(opcode, element_type):
     rounded = ROWS[opcode].reference is not None
     if element_type.is_complex:
         return 8 * (rounded or opcode in _ROUNDED_ON_COMPLEX)
-    return 3 * (rounded and element_type.is_float and opcode != "sqrt")
+    return (1 if element_type.is_small else 3) * (rounded and element_type.is_float and opcode != "sqrt")
 
 
 def ordinary_operands(opcode, element_type, generator, sizes):

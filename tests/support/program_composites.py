@@ -49,7 +49,10 @@ def solve(pool):
 @step(0.3)
 def fft(pool):
     x = pool.pick("fc", min_rank=1)
-    x, lengths = x.astype(F32) if x.element_type.is_half else x, x.shape.dimensions[-pool.random.randint(1, 3) :]
+    x, lengths = (
+        x.astype(F32) if x.element_type.is_narrow_float else x,
+        x.shape.dimensions[-pool.random.randint(1, 3) :],
+    )
     result = ops.fft(pool.summable(x), "IFFT" if x.element_type.is_complex else "RFFT", lengths)
     pool.add_rounded("fft", ops.fft(result, "FFT" if x.element_type.is_complex else "IRFFT", lengths), 64, scaled=True)
 

@@ -34,6 +34,8 @@ def elementwise(pool):
 def with_scalar(pool):
     x = pool.pick("iufc")
     number = pool.random.choice((0, 1, 2, 3, 8) + (-1,) * (x.element_type.kind != "u"))
+    if x.element_type.is_integer:
+        number = min(number, x.element_type.bounds[1])
     functions = [ops.add, ops.sub, ops.mul] + [ops.div, ops.rem, ops.max, ops.min] * (not x.element_type.is_complex)
     pool.add(pool.random.choice(functions)(*pool.shuffled([x, number])))
 
@@ -52,13 +54,15 @@ def transcendental(pool):
 
 @step(3)
 def convert(pool):
-    pool.add(pool.pick().astype(pool.random.choice(ELEMENT_TYPES + pool.types * 5)))
+    pool.add(pool.converted(pool.pick(), pool.random.choice(ELEMENT_TYPES + pool.types * 5)))
 
 
 @step(1)
 def bitcast(pool):
     x = pool.pick("iufc")
-    target = pool.random.choice(types_of("c" if x.element_type.is_complex else "iuf"))
+    small = [t for t in pool.types if t.is_small] * 6
+    targets = types_of("c") if x.element_type.is_complex else types_of("iuf") + small
+    target = pool.random.choice([t for t in targets if (t.bits == 6) == (x.element_type.bits == 6)])
     if (count := target.bits // x.element_type.bits) > 1:
         x = pool.value(x.element_type, (*x.shape.dimensions[:-1], count))
     pool.add(pool.canonical(x).bitcast(target))

@@ -117,10 +117,14 @@ class Pool:
         sizes = tuple(sizes)
         alike = [x for x in self.values if x.shape.dimensions == sizes]
         if alike and self.chance(0.6):
-            return self._recent(alike).astype(element_type)
+            return self.converted(self._recent(alike), element_type)
         if self.values and self.chance(0.8 if self.depth else 0.4):
-            return self.fitted(self._recent(self.values), sizes).astype(element_type)
+            return self.converted(self.fitted(self._recent(self.values), sizes), element_type)
         return self.fresh(element_type, sizes)
+
+    def converted(self, x, element_type):
+        """A float type without NaN makes a zero of one, which shows its sign."""
+        return (self.canonical(x) if element_type.is_float and element_type.bits < 8 else x).astype(element_type)
 
     def like(self, x):
         return self.value(x.element_type, x.shape.dimensions)
@@ -144,7 +148,8 @@ class Pool:
 
     def indices(self, sizes, bound, element_type=None):
         """Mostly within the bound, and sometimes far outside it."""
-        element_type = element_type or self.random.choice([xc.ElementType.S32] * 8 + types_of("iu"))
+        small = [t for t in self.types if t.is_small and t.is_integer] * 8
+        element_type = element_type or self.random.choice([xc.ElementType.S32] * 8 + types_of("iu") + small)
         if self.chance(0.6 if self.depth else 0.2):
             return self.value(element_type, sizes)
         near = np.asarray(self.numpy().integers(-1, bound + 2, sizes)).astype(element_type.dtype)

@@ -50,7 +50,7 @@ def reduce_several(pool):
     terms = math.prod(window[0] if window else (x.shape.dimensions[d] for d in dimensions))
     others = pool.value(pool.element_type(), x.shape.dimensions)
     inputs, initials, reducers = zip(*(reduction(pool, each, terms) for each in (x, others)), strict=True)
-    if terms > 16 and any(each.element_type.is_half for each in inputs):
+    if terms > 16 and any(each.element_type.is_narrow_float for each in inputs):
         return  # Whether such sums accumulate in f32 is open.
     both = pool.scalar_function(
         lambda *xs: [ops.call(reducer, *xs[n::2]) for n, reducer in enumerate(reducers)],

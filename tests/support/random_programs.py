@@ -24,10 +24,11 @@ def _finished(pool, results):
     return Program(pool.builder.build(root), pool.arguments, [output for _, output in results])
 
 
-def random_program(seed, steps, limit=None):
+def random_program(seed, steps, limit=None, types=None):
     """With one seed, a program of more steps extends one of fewer. `limit` is about the most elements in an array."""
     choices = random.Random(seed)
-    pool = _pool(seed, preferred_types(choices), limit or choices.choice((20, 20, 300, 300, 3000, 3000, 3000, 200_000)))
+    types = types or preferred_types(choices)
+    pool = _pool(seed, types, limit or choices.choice((20, 20, 300, 300, 3000, 3000, 3000, 200_000)))
     for _ in range(steps):
         random_step(pool)
     # What nothing uses is a result, so little is dead and much can fuse. So are a few others, some of them twice.

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xlacore.element_type import BF16, PRED
+from xlacore.element_type import PRED
 from xlacore.errors import InvalidArgumentError
 from xlacore.formats.closed_over import require_constants
 from xlacore.formats.files import atomic_write
@@ -49,8 +49,8 @@ def _read(path: Path, number: int, shape: Shape) -> Array:
         raise InvalidArgumentError(
             f"{path}: not a whole .npy file of numbers, as numpy.save writes ({error!s:.200})"
         ) from None
-    if shape.element_type is BF16 and array.dtype == "V2":  # The format has no name for bf16.
-        array = array.view(BF16.dtype)
+    if shape.element_type.ml_dtypes_name and array.dtype == f"V{shape.element_type.itemsize}":
+        array = array.view(shape.dtype)  # The format has no names for these types.
     if array.dtype.newbyteorder("=") != shape.dtype or array.shape != shape.dimensions:
         raise InvalidArgumentError(
             f"{path}: parameter {number} takes {shape.row_major()}; the file holds {array.dtype}{list(array.shape)}"
@@ -61,9 +61,8 @@ def _read(path: Path, number: int, shape: Shape) -> Array:
 def _random(generator: np.random.Generator, shape: Shape) -> Array:
     element_type, sizes = shape.element_type, shape.dimensions
     if element_type.is_integer or element_type is PRED:
-        return np.asarray(
-            generator.integers(2 if element_type is PRED else _RANDOM_INTEGERS, size=sizes, dtype=shape.dtype)
-        )
+        limit = 2 if element_type is PRED else min(_RANDOM_INTEGERS, element_type.bounds[1] + 1)
+        return np.asarray(generator.integers(limit, size=sizes, dtype=element_type.working.dtype), shape.dtype)
     drawn = np.float64 if element_type.real.bits == 64 else np.float32
     if element_type.is_complex:
         return generator.standard_normal((*sizes, 2), drawn).view(shape.dtype).reshape(sizes)
@@ -72,6 +71,8 @@ def _random(generator: np.random.Generator, shape: Shape) -> Array:
 
 def write_results(path: Path, results: Sequence[Array]) -> None:
     """Saves an .npz of `arr_0`, `arr_1`, ..., or a single result as an .npy if the name says so."""
+    # NumPy would save f8e5m2 under a name that it cannot load, where the other types of ml_dtypes are plain bytes.
+    results = [x.view("V1") if x.dtype.str == "<f1" else x for x in results]
     with atomic_write(path) as file:
         if path.suffix == ".npy":
             np.save(file, results[0], allow_pickle=False)

@@ -42,7 +42,10 @@ def _convert(words: list[str], element_type: ElementType) -> NDArray[Any]:
         if element_type.is_signed and max(integers, default=0) >> (element_type.bits - 1) == 1:
             # MLIR's integers have no sign: 255 is a valid i8.
             integers = [n - (1 << element_type.bits) if n >> (element_type.bits - 1) == 1 else n for n in integers]
-        return np.array(integers, element_type.dtype)
+        values = np.array(integers, element_type.dtype)
+        if element_type.is_small and values.tolist() != integers:  # ml_dtypes wraps.
+            raise OverflowError("{} to {} fit".format(*element_type.bounds))
+        return values
     # A hexadecimal float is a bit pattern, which is how infinities and NaNs are written.
     patterns = {k: int(word, 16) for k, word in enumerate(words) if word.startswith("0x")} if hexadecimal else {}
     for k in patterns:
@@ -50,6 +53,8 @@ def _convert(words: list[str], element_type: ElementType) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         values = np.array(list(map(float, words))).astype(element_type.dtype)
     if patterns:
-        unsigned = element_type.unsigned.dtype
+        if max(patterns.values()) >> element_type.bits:
+            raise OverflowError(f"{max(patterns.values()):#x} has more than {element_type.bits} bits")
+        unsigned = element_type.storage.dtype
         values.view(unsigned)[list(patterns)] = np.array(list(patterns.values()), unsigned)
     return values

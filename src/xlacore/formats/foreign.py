@@ -155,10 +155,10 @@ def dimension_size(x: Instruction, dimension: int) -> Instruction:
 
 
 def of_one_type(factors: Sequence[Instruction], result_type: ElementType) -> Sequence[Instruction]:
-    """The operands of a product, converted to the result's type if theirs differ."""
+    """The operands of a product, converted to the result's type if theirs differ. A small type would round them."""
     if len({x.shape.element_type for x in factors}) == 1:
         return factors
-    return [compose.convert(x, result_type) for x in factors]
+    return [compose.convert(x, result_type.working) for x in factors]
 
 
 def stricter(precisions: Iterable[str]) -> str:

@@ -74,7 +74,7 @@ def _holds(
 ) -> bool:
     """Whether both sides of `law(combine, *variables, initials)` are provably equal."""
     types = [parameter.shape.element_type for parameter in reducer.parameters[: len(reducer.parameters) // 2]]
-    if any(t.is_complex for t in types) or not is_elementwise(reducer):
+    if any(t.is_complex or t.is_small for t in types) or not is_elementwise(reducer):
         return False
     opcodes = {instruction.opcode for instruction in reducer.instructions}
     may_round = "constant" in opcodes and any(t.is_float for t in types)  # As `x + 2**23 - 2**23` does, by design.

@@ -46,6 +46,8 @@ def _scalar_literal(value: Any, element_type: ElementType, _: str | None) -> ari
         with np.errstate(all="ignore"):
             exact = element_type.dtype if element_type.kind in "biu" else complex
             literal = arithmetic.convert(np.array(value, exact), element_type)
+        if element_type.is_integer and value is not True and literal.item() != int(value):  # ml_dtypes wraps.
+            raise OverflowError
     except OverflowError:
         raise InvalidArgumentError(f"the scalar {value} does not fit in {element_type}") from None
     literal.flags.writeable = False

@@ -27,7 +27,7 @@ def finds_extreme(reduce: Instruction) -> bool:
     if (
         (dimension := _counted_dimension(positions)) != reduce["dimensions"][0]
         or not position_type.is_integer
-        or positions.shape.dimensions[dimension] > np.iinfo(position_type.dtype).max
+        or positions.shape.dimensions[dimension] > position_type.bounds[1]
         or not _keeps_roles_apart(reducer)
     ):
         return False

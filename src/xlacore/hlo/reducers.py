@@ -59,6 +59,6 @@ def identity(opcode: str, element_type: ElementType) -> Any:
         return opcode in ("multiply", "minimum", "and")
     if element_type.is_float:
         return {"add": -0.0, "multiply": 1.0, "maximum": -np.inf, "minimum": np.inf}[opcode]
-    limits = np.iinfo(element_type.dtype)
-    ones = -1 if element_type.is_signed else limits.max
-    return {"multiply": 1, "maximum": limits.min, "minimum": limits.max, "and": ones}.get(opcode, 0)
+    least, greatest = element_type.bounds
+    ones = -1 if element_type.is_signed else greatest
+    return {"multiply": 1, "maximum": least, "minimum": greatest, "and": ones}.get(opcode, 0)

@@ -50,7 +50,12 @@ def _each_instruction(rule: Rule) -> Pass:
 
 
 def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
-    if any(i.shape.element_type.is_complex for i in module.instructions()):
+    types = {leaf.element_type for shape in {i.shape for i in module.instructions()} for leaf in shape.leaves()}
+    if any(t.is_small for t in types):
+        from xlacore.passes.expand.small_types import store_as_bytes
+
+        yield "small-types", store_as_bytes
+    if any(t.is_complex for t in types):
         from xlacore.passes.expand.complex import split_complex
 
         yield "split-complex", split_complex

@@ -28,6 +28,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops import make
+from xlacore.hlo.ops.lowered import host_op
 from xlacore.passes.buffers import Planner
 from xlacore.passes.rewrite import CONTROL_FLOW
 from xlacore.shape import Shape
@@ -269,6 +270,7 @@ class _CpuProgramEmitter(ProgramEmitter):
                 slot(context, Field.FAILED_SITE).store(site)
                 function.return_(function.constant(Status.CUSTOM_CALL_FAILED, S32))
 
+        instruction = host_op(instruction)
         if instruction.opcode != "custom-call":
             call_host()
         elif self._shared.standalone:

@@ -42,7 +42,7 @@ def rng_bernoulli(mean: Op, shape: Shape | str) -> Op:
     """1 with probability `mean`, and otherwise 0, in the shape's element type."""
     shape = require_array(as_shape(shape), role="rng_bernoulli: the shape")
     require_array(checked("rng_bernoulli", mean).shape, FLOATING, "rng_bernoulli: the mean")
-    chance = mean.astype("f32") if mean.element_type.is_half else mean
+    chance = mean.astype("f32") if mean.element_type.is_narrow_float else mean
     draws = shape.with_type(chance.element_type)
     bounds = (compose.scalar(bound, chance.element_type) for bound in (0, 1))
     below = compose.elementwise(

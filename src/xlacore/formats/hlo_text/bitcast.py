@@ -5,6 +5,7 @@ from __future__ import annotations
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
+from xlacore.hlo.ops.elementwise import bitcast_width
 from xlacore.hlo.ops.rules import pick, require
 from xlacore.shape import Shape
 
@@ -15,6 +16,8 @@ def bitcast(x: Instruction, source: Shape, target: Shape) -> Instruction:
     require(fits, "takes an array of as many bytes as {}; got {}", target, source)
     stored = compose.transpose(x, source.minor_to_major[::-1])
     if source.element_type is not target.element_type:
+        widths = [bitcast_width(shape.element_type) for shape in (source, target)]
+        require(min(widths) >= 8 or len(set(widths)) == 1, "cannot read the bytes of {} as {}", source, target)
         parts = target.element_type.bits // source.element_type.bits
         stored = compose.reshape(stored, (target.size, parts) if parts > 1 else (source.size,))
         stored = make("bitcast-convert", stored, element_type=target.element_type)

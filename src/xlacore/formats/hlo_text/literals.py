@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xlacore.element_type import BF16, F16, F32, F64, PRED, ElementType
+from xlacore.element_type import F32, PRED, ElementType
 from xlacore.errors import InvalidArgumentError
 from xlacore.formats.elements import ELIDED, read_elements
 from xlacore.shape import Shape
 
-_MANTISSA_BITS = {F16: 10, BF16: 7, F32: 23, F64: 52}
+# Of the floats whose NaNs have payloads.
+_MANTISSA_BITS = {"f16": 10, "bf16": 7, "f32": 23, "f64": 52, "f8e3m4": 4, "f8e4m3": 3, "f8e5m2": 2}
 _NAN = re.compile(r"(-?)nan(?:\(0x([0-9a-fA-F]{1,16})\))?")
 
 
@@ -36,14 +37,18 @@ def _words(values: NDArray[Any], element_type: ElementType) -> list[str]:
     with np.errstate(all="ignore"):
         words = [
             str(value).removesuffix(".0")
-            for value in values.astype(F32.dtype if element_type is BF16 else values.dtype)
+            for value in values.astype(F32.dtype if element_type.ml_dtypes_name else values.dtype)
         ]
         # Parsers round twice, through a double, and the shortest digits do not always survive that.
         # XLA also refuses digits above the largest f32, though they round to it.
         parsed = np.array(list(map(float, words)))
         missed = np.flatnonzero((parsed.astype(values.dtype) != values) | (np.abs(parsed) > 3.4028234e38))
         exact = values[missed].astype(np.float64).tolist()
-    quiet = 1 << (_MANTISSA_BITS[element_type] - 1)
+    if str(element_type) not in _MANTISSA_BITS:
+        for k, value in zip(missed, exact, strict=True):
+            words[k] = "-nan" if value != value and np.signbit(value) else repr(value)
+        return words
+    quiet = 1 << (_MANTISSA_BITS[str(element_type)] - 1)
     for k, value, bits in zip(missed, exact, values[missed].view(element_type.unsigned.dtype).tolist(), strict=True):
         sign, payload = "-" * (bits >> (element_type.bits - 1)), bits & (2 * quiet - 1)
         words[k] = repr(value) if value == value else f"{sign}nan" + f"({payload:#x})" * (payload != quiet)
@@ -55,7 +60,7 @@ def read_literal(text: str, shape: Shape) -> NDArray[Any]:
         raise InvalidArgumentError(
             f"{ELIDED}: load the StableHLO from `exported.mlir_module()`, or dump with --xla_dump_large_constants"
         )
-    if "nan" in text and shape.element_type.real.is_float:
+    if "nan" in text and str(shape.element_type.real) in _MANTISSA_BITS:
         text = _NAN.sub(lambda found: _nan_bits(found, shape.element_type.real), text)
     values = read_elements(text, shape, "{")
     if values.ndim != shape.rank:
@@ -64,7 +69,7 @@ def read_literal(text: str, shape: Shape) -> NDArray[Any]:
 
 
 def _nan_bits(found: re.Match[str], element_type: ElementType) -> str:
-    mantissa = (1 << _MANTISSA_BITS[element_type]) - 1
+    mantissa = (1 << _MANTISSA_BITS[str(element_type)]) - 1
     payload = int(found[2] or "0", 16) & mantissa or (mantissa + 1) // 2
     sign = 1 << (element_type.bits - 1)
     return hex(sign * bool(found[1]) | (sign - 1) & ~mantissa | payload)

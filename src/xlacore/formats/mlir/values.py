@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from xlacore.element_type import PRED, ElementType
+from xlacore.element_type import PRED, SMALL_TYPES, ElementType
 from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.formats.elements import ELIDED, read_elements
 from xlacore.shape import Shape, array_shape
@@ -21,8 +21,9 @@ _ELEMENT_TYPES = {
     spelling: ElementType.of(name)
     for spelling, name in {
         **{f"{prefix}{bits}": f"{sign}{bits}" for prefix, sign in [("i", "s"), ("si", "s"), ("ui", "u")]
-           for bits in (8, 16, 32, 64)},
+           for bits in (1, 2, 4, 8, 16, 32, 64)},
         **{name: name for name in ("f16", "bf16", "f32", "f64")},
+        **{f"f{t.name[1:]}": str(t) for t in SMALL_TYPES if t.is_float},
         "i1": "pred", "index": "s64", "complex<f32>": "c64", "complex<f64>": "c128",
     }.items()
 }  # fmt: skip
@@ -97,6 +98,8 @@ class Elements:
             if data.size != shape.size and data.size == (shape.size + 7) // 8:
                 data = np.unpackbits(data, count=shape.size, bitorder="little")
             data = data != 0
+        elif shape.element_type.bits < 8:  # Some printers extend a sign through the byte.
+            data = data & np.uint8((1 << shape.element_type.bits) - 1)
         if data.size not in (shape.nbytes, shape.element_type.itemsize):
             raise InvalidArgumentError(f"a constant of {shape} takes {shape.nbytes} bytes; got {data.size}")
         return data.view(shape.dtype).reshape(shape.dimensions if data.size == shape.nbytes else ())

@@ -57,6 +57,7 @@ def _broadcasting(op: Application) -> Instruction:
 
 def _is_infinite(op: Application) -> Instruction:
     x = Term(op.take(1)[0])
+    x = x.astype(x.element_type.working)  # A small type may have no infinity to compare with.
     if op.name == "is_inf":
         return (abs(x) == math.inf).instruction
     return (x == (math.inf if op.name == "is_pos_inf" else -math.inf)).instruction
@@ -66,8 +67,8 @@ def _constant_like(op: Application) -> Instruction:
     value, element_type = op.attributes.get("value"), op.result.element_type
     require(isinstance(value, int | float), "the value must be a number; got {!r:.60}", value)
     if isinstance(value, int) and element_type.is_float:  # Only a bit pattern is written without a point.
-        bits = compose.full(value, op.result.with_type(element_type.unsigned))
-        return make("bitcast-convert", bits, element_type=element_type)
+        literal = compose.scalar(value, element_type.storage)["literal"].view(element_type.dtype)
+        return compose.broadcast_to(compose.constant(literal), op.result.dimensions)
     return compose.broadcast_to(compose.lift(value, element_type, "constant_like"), op.result.dimensions)
 
 

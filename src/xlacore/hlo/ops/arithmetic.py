@@ -8,16 +8,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xlacore.element_type import BF16, C64, C128, F16, F32, F64, ElementType
+from xlacore.element_type import BF16, C64, C128, F64, ElementType
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 Function = Callable[..., Any]
 
 MAX_ORDERED_TERMS = 16  # Sums up to this long add in index order, in their own type.
 
-_WIDER: dict[ElementType, Any] = {
-    F16: np.float64, BF16: np.float64, F32: np.float64, F64: np.longdouble, C64: np.complex128, C128: np.clongdouble,
-}  # fmt: skip
+_WIDER: dict[ElementType, Any] = {F64: np.longdouble, C64: np.complex128, C128: np.clongdouble}
 
 
 def type_of(x: Array) -> ElementType:
@@ -29,15 +27,15 @@ def convert(x: Any, target: ElementType) -> Array:
     x = np.asarray(x)
     if x.dtype == target.dtype:
         return x  # type: ignore[no-any-return]
-    if x.dtype.type.__name__ == "bfloat16":
-        x = x.astype(np.float32)
+    if x.dtype.type.__module__ == "ml_dtypes":
+        x = x.astype(np.float32 if type_of(x).is_float else np.int8)
     if x.dtype.kind == "c" and not target.is_complex:
         x = x.real
     if x.dtype.kind == "f" and target.is_integer:
-        limits, wide = np.iinfo(target.dtype), x.astype(np.float64)
-        above, below = wide >= float(limits.max + 1), wide <= float(limits.min)
+        (least, greatest), wide = target.bounds, x.astype(np.float64)
+        above, below = wide >= float(greatest + 1), wide <= float(least)
         inside = np.where(above | below | np.isnan(wide), 0, wide).astype(target.dtype)
-        return np.where(above, target.dtype.type(limits.max), np.where(below, target.dtype.type(limits.min), inside))
+        return np.where(above, target.dtype.type(greatest), np.where(below, target.dtype.type(least), inside))
     if target is BF16:
         x = _to_f32_rounding_to_odd(x)
     return np.asarray(x.astype(target.dtype))
@@ -55,9 +53,15 @@ def _to_f32_rounding_to_odd(x: Array) -> Array:
     return np.where(inexact, (bits - (np.abs(narrow) > np.abs(wide))) | 1, bits).view(np.float32)
 
 
+def in_working_type(x: Array) -> Array:
+    """The values of a small type. A float whose only NaN takes the place of -0 gives that NaN no sign."""
+    values = convert(x, type_of(x).working)
+    return np.where(np.isnan(values), np.nan, values) if x.dtype.name.endswith("fnuz") else values
+
+
 def widen(x: Array) -> Array:
     """A real or complex array in the next precision up."""
-    return x.astype(_WIDER[type_of(x)])
+    return x.astype(_WIDER.get(type_of(x), np.float64))
 
 
 def in_higher_precision(function: Function) -> Function:
@@ -201,6 +205,8 @@ def minimum(x: Array, y: Array) -> Any:
 
 def total_order_key(x: Array) -> Array:
     """Integers that order floats as -NaN < -inf < -0 < +0 < +inf < +NaN. Other types are their own key."""
+    if type_of(x).is_small:
+        x = in_working_type(x)
     if not type_of(x).is_float:
         return x
     bits = signed(x)

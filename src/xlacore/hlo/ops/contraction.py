@@ -41,7 +41,7 @@ _SPATIAL = ("window_strides", "padding_low", "padding_high", "lhs_dilation", "rh
 def accumulator_type(operand: ElementType, result: ElementType) -> ElementType:
     """The type to which both operands are converted, and in which products add up, before the result's."""
     wide = max(result, operand, key=lambda t: (t.is_complex, t.is_float, t.is_integer, t.real.bits))
-    return F32 if wide.is_half else wide
+    return F32 if wide.is_half else wide.working
 
 
 def _oracle_type(accumulator: ElementType) -> ElementType:

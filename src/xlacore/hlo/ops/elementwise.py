@@ -60,8 +60,13 @@ def define(
         return first if result is None else first.with_type(result(first.element_type, attributes))
 
     def evaluate(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
+        own_meaning = meaning
+        if (own := instruction.operands[0].shape.element_type).is_small:
+            from xlacore.hlo.ops.small_meanings import small_meaning
+
+            own_meaning = small_meaning(name, meaning, own)
         with np.errstate(all="ignore"):
-            return arithmetic.convert(meaning(*operands, **instruction.attributes), instruction.shape.element_type)
+            return arithmetic.convert(own_meaning(*operands, **instruction.attributes), instruction.shape.element_type)
 
     OPERAND_KINDS[name] = kinds
     cost = _transcendental_cost if transcendental else flop_per_element
@@ -143,19 +148,26 @@ def _infer_select(shapes: Sequence[Shape], _: Attributes) -> Shape:
     return shapes[1]
 
 
+def bitcast_width(element_type: ElementType) -> int:
+    """The bits that an element gives to a bitcast. A pred has one, though it takes a byte."""
+    return 1 if element_type is PRED else element_type.bits
+
+
 def _infer_bitcast(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     shape, target = require_array(shapes[0]), attributes["element_type"]
     source, dimensions = shape.element_type, shape.dimensions
     require(
-        source.real is target.real or {source.kind, target.kind} <= set("iuf") or source.kind == target.kind,
-        "integers and floats convert to each other, and complex types to each other or their parts; got {} to {}",
+        source.real is target.real or {source.kind, target.kind} <= set("biuf") or source.kind == target.kind,
+        "real types convert to each other, and complex types to each other or their parts; got {} to {}",
         shape,
         target,
     )
-    if target.bits < source.bits:
-        dimensions += (source.bits // target.bits,)
-    elif target.bits > source.bits:
-        count = target.bits // source.bits
+    before, after = bitcast_width(source), bitcast_width(target)
+    require(before == after or 6 not in (before, after), "6 bits convert only to 6; got {} to {}", shape, target)
+    if after < before:
+        dimensions += (before // after,)
+    elif after > before:
+        count = after // before
         require(dimensions[-1:] == (count,), "the last dimension must be {} to make {}; got {}", count, target, shape)
         dimensions = dimensions[:-1]
     return array_shape(target, dimensions)
@@ -163,8 +175,13 @@ def _infer_bitcast(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
 
 def _evaluate_bitcast(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
     x, shape = operands[0], instruction.shape
-    if x.dtype.itemsize == shape.dtype.itemsize:
+    before, after = bitcast_width(arithmetic.type_of(x)), bitcast_width(shape.element_type)
+    if before == after:
         return x.view(shape.dtype)
+    if min(before, after) < 8:
+        stored = x.ravel().view(np.uint8).reshape(-1, x.itemsize)
+        bits = np.unpackbits(stored, axis=1, count=before, bitorder="little")
+        x = np.packbits(bits.reshape(-1, after), axis=1, bitorder="little")
     return x.ravel().view(shape.dtype).reshape(shape.dimensions)
 
 

@@ -18,6 +18,7 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.attributes import COMPUTATION, INT, OPTIONAL_INTS, SHAPE, STRING
 from xlacore.hlo.ops.control import PREDICATE, branch_taken, result_of_call
 from xlacore.hlo.ops.rules import require, require_signature
+from xlacore.hlo.values import from_leaves, leaves_of
 from xlacore.shape import Shape
 
 if TYPE_CHECKING:
@@ -41,6 +42,11 @@ def _evaluate_loop(evaluator: Evaluator, instruction: Instruction, operands: Seq
     return state
 
 
+def host_op(instruction: Instruction) -> Instruction:
+    """The op that the host runs for an instruction."""
+    return instruction.called[0].root if instruction.opcode == "on-bytes" else instruction
+
+
 def by_branch(branches: Sequence[HloComputation], operands: Sequence[Item]) -> list[Sequence[Item]]:
     """Divides a switch's operands, or what stands for them, among its branches. The selector is left out."""
     ends = itertools.accumulate([len(branch.parameters) for branch in branches], initial=1)
@@ -60,6 +66,20 @@ def _evaluate_switch(evaluator: Evaluator, instruction: Instruction, operands: S
     branches = instruction["branches"]
     number = branch_taken(operands[0], len(branches))
     return evaluator.run(branches[number], by_branch(branches, operands)[number])
+
+
+def _evaluate_on_bytes(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Any]) -> Any:
+    def viewed(value: Any, shape: Shape) -> Any:
+        return from_leaves(
+            shape, (x.view(leaf.dtype) for x, leaf in zip(leaves_of(value), shape.leaves(), strict=True))
+        )
+
+    computation: HloComputation = instruction["computation"]
+    evaluator.environment.destinations = None  # They are bytes, and the op would write values.
+    result = evaluator.run(
+        computation, [viewed(x, p.shape) for x, p in zip(operands, computation.parameters, strict=True)]
+    )
+    return viewed(result, instruction.shape)
 
 
 DEFINITIONS = (
@@ -85,6 +105,16 @@ DEFINITIONS = (
         lambda shapes, attributes: result_of_call(attributes["computation"], shapes),
         lambda evaluator, i, xs: evaluator.run(i["computation"], xs),
         {"computation": COMPUTATION, "kind": STRING, "stages": OPTIONAL_INTS, "shared_rank": Attribute(Kind.INT, 0)},
+        internal=True,
+    ),
+    # A host op on small types, which backends do not know: its computation, with u8 in their place on the outside.
+    OpDefinition(
+        "on-bytes",
+        lambda _, attributes: attributes["shape"],
+        _evaluate_on_bytes,
+        {"computation": COMPUTATION, "shape": SHAPE},
+        reads_run_state=True,
+        on_host=True,
         internal=True,
     ),
     # An array whose every element is overwritten before it is read.

@@ -66,7 +66,9 @@ def _infer_bit_generator(shapes: Sequence[Shape], attributes: Attributes) -> Sha
     require_choice(attributes, "algorithm", ALGORITHMS)
     states = [_STATE] if attributes["algorithm"] == "THREE_FRY" else [_STATE, array_shape(U64, (3,))]
     require(shapes[0] in states, "the state must be {}; got {}", " or ".join(map(str, states)), shapes[0])
-    return Shape.tuple(shapes[0], require_array(attributes["shape"], "iuf", "the shape").row_major())
+    shape = require_array(attributes["shape"], "iuf", "the shape")
+    require(shape.element_type.bits != 6, "there are no random words of 6 bits; got {}", shape)
+    return Shape.tuple(shapes[0], shape.row_major())
 
 
 def _evaluate_bit_generator(_: object, instruction: Instruction, operands: Sequence[Array]) -> tuple[Array, Array]:
@@ -124,8 +126,8 @@ def _evaluate_rng(evaluator: Evaluator, instruction: Instruction, operands: Sequ
             inverse = convert(erf_inv((2 * unit - 1 + 2.0**-digits).astype(np.float64)), working)
             values = a + b * (math.sqrt(2) * inverse)
         else:
-            values = convert(a * (1 - unit) + b * unit, shape.element_type)
-            values = np.where((operands[0] <= values) & (values < operands[1]), values, operands[0])
+            values = convert(convert(a * (1 - unit) + b * unit, shape.element_type), working)
+            values = np.where((a <= values) & (values < b), values, a)
     return convert(values, shape.element_type).reshape(shape.dimensions)
 
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xlacore.element_type import F32
 from xlacore.hlo.associativity import is_associative, keeps_initials, mapped_monoid
 from xlacore.hlo.cost import computation_cost, total_cost
 from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, view_at
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, Array, convert, view_at
 from xlacore.hlo.ops.attributes import COMPUTATION, INTS
 from xlacore.hlo.ops.control import PREDICATE
 from xlacore.hlo.ops.gather_scatter import combine_at
@@ -90,9 +91,9 @@ def _part(arrays: Arrays, *key: Any) -> Arrays:
 
 
 def _combiner(evaluator: Evaluator, computation: HloComputation, terms: int) -> _Combine:
-    """Applies the reducer to two sets of arrays. A long sum of halves stays in f32 until `_finish`."""
-    if terms > MAX_ORDERED_TERMS and is_plain_sum(computation) and computation.root.shape.element_type.is_half:
-        return lambda left, right: [np.add(left[0], right[0], dtype=np.float32)]
+    """Applies the reducer to two sets of arrays. A long sum of narrow floats stays in f32 until `_finish`."""
+    if terms > MAX_ORDERED_TERMS and is_plain_sum(computation) and computation.root.shape.element_type.is_narrow_float:
+        return lambda left, right: [convert(left[0], F32) + convert(right[0], F32)]
     return lambda left, right: evaluator.map(computation, [*left, *right])
 
 

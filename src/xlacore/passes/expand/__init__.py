@@ -7,6 +7,7 @@ from xlacore.hlo.compose import convert, scalar
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.contraction import DOT_ALGORITHMS
+from xlacore.hlo.ops.elementwise import bitcast_width
 from xlacore.passes.expand import batch_norm, factorisations, mapping, random, triangular
 from xlacore.passes.rewrite import Rule
 
@@ -19,7 +20,16 @@ def _dot_with_algorithm(dot: Instruction) -> Instruction | None:
     return convert(make("dot", *(convert(x, rounded) for x in dot.operands), **plain), dot.shape.element_type)
 
 
+def _bitcast(bitcast: Instruction) -> Instruction | None:
+    if min(bitcast_width(x.shape.element_type) for x in (bitcast, *bitcast.operands)) >= 8:
+        return None
+    from xlacore.passes.expand.packed_bits import expand_bitcast
+
+    return expand_bitcast(bitcast)
+
+
 EXPANSIONS: dict[str, Rule] = {
+    "bitcast-convert": _bitcast,
     "dot": _dot_with_algorithm,
     "partition-id": lambda _: scalar(0, U32),
     **batch_norm.EXPANSIONS,

@@ -21,7 +21,7 @@ def _expansion(formula: Callable[..., Sequence[Term]]) -> Callable[[Instruction]
         samples, features = other_dimensions(shape.rank, [feature_index]), shape.dimensions[feature_index]
         aligned = [1 if d in samples else features for d in range(shape.rank)]
         terms = [x if x.shape == shape else x.reshape(aligned) for x in operands]
-        if shape.element_type.is_half:
+        if shape.element_type.is_narrow_float:
             terms = [x.astype(F32) for x in terms]
         count = shape.size // max(features, 1)
         results = formula(lambda x: reduce_by(x, "add", 0, samples), count, epsilon, *terms)

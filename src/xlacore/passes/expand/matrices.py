@@ -32,8 +32,10 @@ def matrix_expansion(algorithm: Callable[..., Sequence[Term]]) -> Callable[[Inst
     def build(*operands: Term, **attributes: Any) -> Term | Sequence[Term]:
         batch, element_type = operands[0].shape.dimensions[:-2], operands[0].element_type
         flat = [x.reshape((math.prod(batch), *x.shape.dimensions[len(batch) :])) for x in operands]
-        results = algorithm(*(x.astype(F32) if element_type.is_half else x for x in flat), **attributes)
-        results = [x.astype(element_type) if element_type.is_half and x.element_type is F32 else x for x in results]
+        results = algorithm(*(x.astype(F32) if element_type.is_narrow_float else x for x in flat), **attributes)
+        results = [
+            x.astype(element_type) if element_type.is_narrow_float and x.element_type is F32 else x for x in results
+        ]
         results = [x.reshape(batch + x.shape.dimensions[1:]) for x in results]
         return results if len(results) > 1 else results[0]
 

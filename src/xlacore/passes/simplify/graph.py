@@ -64,7 +64,7 @@ class Graph:
             return control.add_loop(self, instruction, operands)
         if opcode == "switch":
             return control.add_switch(self, instruction, operands)
-        if instruction.called:
+        if instruction.called and instruction.opcode != "on-bytes":
             instruction = instruction.with_called(self._simplified_applied)
         if instruction.has_effect:
             # A new object, since an effect may be inlined twice over the same operands.
@@ -77,7 +77,7 @@ class Graph:
                 self._open_rewrites += 1
                 result = self.add_all(simpler)
                 self._open_rewrites -= 1
-            elif opcode == "custom-call":  # It may fail, so it must not run where the program would not run it.
+            elif opcode in ("custom-call", "on-bytes"):  # It may fail, so it must run only where the program runs it.
                 return self.pin(result)
             else:
                 self.levels[result] = max([self.levels[operand] for operand in operands], default=0)

@@ -55,7 +55,7 @@ def compile_object(module: HloModule, target: Target, policy: Policy) -> AotComp
 
 
 def _require_standalone(name: str, instruction: Instruction) -> None:
-    if not instruction.definition.on_host:
+    if not instruction.definition.on_host or instruction.opcode == "on-bytes":  # The op inside it has its own turn.
         return
     what, need = instruction.opcode, "xlacore's runtime" if instruction.has_effect else "a library"
     if instruction.opcode == "custom-call":

@@ -9,7 +9,7 @@ from xlacore.backends.cpu.abi import Status
 from xlacore.backends.cpu.aot.interface import Interface, Leaf
 from xlacore.backends.cpu.aot.stack import StackNeeds
 from xlacore.codegen.target import Target
-from xlacore.element_type import BF16, C64, C128, F16, F32, F64, PRED, ElementType
+from xlacore.element_type import BF16, C64, C128, F16, F32, F64, PRED, SMALL_TYPES, ElementType
 from xlacore.passes.packing import SCRATCH_ALIGNMENT
 from xlacore.shape import Shape
 
@@ -17,6 +17,7 @@ _C_TYPES = {t: f"{'' if t.is_signed else 'u'}int{t.bits}_t" for t in ElementType
     PRED: "uint8_t, 0 or 1",
     F16: "uint16_t, the bits of an IEEE half",
     BF16: "uint16_t, the bits of a bfloat16",
+    **{t: f"uint8_t, each with one {t.ml_dtypes_name} in its low bits" for t in SMALL_TYPES},
     F32: "float",
     F64: "double",
     C64: "pairs of float, real first",

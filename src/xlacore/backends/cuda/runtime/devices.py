@@ -17,7 +17,6 @@ from xlacore.backends.cuda.runtime.executable import CudaExecutable
 from xlacore.backends.cuda.runtime.memory import DeviceBuffer
 from xlacore.backends.cuda.runtime.transfers import download, upload
 from xlacore.backends.devices import DLPACK_CPU, Devices, HostDevices
-from xlacore.element_type import BF16
 from xlacore.errors import XlaError
 from xlacore.hlo import compose
 from xlacore.hlo.config import HloModuleConfig
@@ -87,8 +86,8 @@ class CudaDevices(Devices):
         return interop.DLPACK_CUDA, ordinal
 
     def cuda_array_interface(self, buffer: DeviceBuffer, shape: Shape) -> dict[str, Any]:
-        if shape.element_type is BF16:
-            raise AttributeError("__cuda_array_interface__ has no bf16; use DLPack")
+        if shape.element_type.ml_dtypes_name:
+            raise AttributeError(f"__cuda_array_interface__ has no {shape.element_type}; use DLPack")
         return interop.array_interface(buffer, shape)
 
     def memory_stats(self) -> dict[str, int]:

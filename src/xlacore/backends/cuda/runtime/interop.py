@@ -16,7 +16,6 @@ from xlacore.backends.cuda.runtime.driver import Gpu, checked, open_gpu
 from xlacore.backends.cuda.runtime.memory import DeviceBuffer
 from xlacore.backends.devices import DLPACK_CPU
 from xlacore.capsules import open_capsule
-from xlacore.element_type import BF16
 from xlacore.errors import InvalidArgumentError
 from xlacore.literal import Array
 from xlacore.shape import Shape
@@ -58,8 +57,8 @@ def array_interface(buffer: DeviceBuffer, shape: Shape) -> dict[str, Any]:
 
 def to_capsule(buffer: DeviceBuffer, shape: Shape, max_version: tuple[int, int] | None) -> Any:
     interface = array_interface(buffer, shape) | {"data": (buffer.address, False)}
-    if shape.element_type is BF16:
-        interface["typestr"] = "<u2"
+    if shape.element_type.ml_dtypes_name:
+        interface["typestr"] = shape.element_type.storage.dtype.str
     array = np.asarray(_Described(interface, buffer)).view(shape.dtype)
     options = {} if max_version is None else {"max_version": max_version}
     return _on_device(export_array(array, options), DLPACK_CUDA, buffer.pool.gpu.ordinal)
