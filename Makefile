@@ -28,6 +28,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python bench/programs.py --set library
 	$(BIN)/python bench/startup.py
 	$(BIN)/python bench/runtime.py
+	$(BIN)/python bench/jax_plugin.py
 	$(BIN)/python bench/remote.py
 	$(BIN)/mpiexec -n 2 $(BIN)/python bench/mpi.py
 
@@ -35,8 +36,9 @@ bench: $(VENV)/has-bench
 gpu-check:
 	$(PYTHON) tools/gpu_check.py $(GPU_CHECK)
 
-soak: $(VENV)/has-base
+soak: $(VENV)/has-jax
 	$(BIN)/python tests/support/soak.py
+	JAX_PLATFORMS=xlacore $(BIN)/python tests/support/jax_soak.py
 
 # Random programs on fresh seeds, under guard pages. See tests/fuzz/fuzz_programs.py --help for FUZZ.
 fuzz: $(VENV)/has-test

@@ -3,6 +3,7 @@
 A process has only one of the two, so each gets a worker, and the workers take turns.
 """
 
+import functools
 import json
 import os
 import statistics
@@ -41,6 +42,48 @@ def repeated_calls():
     }
 
 
+def sharded_calls():
+    """Over four devices, each waited for."""
+    import jax
+    import numpy as np
+    from jax.sharding import PartitionSpec as P
+
+    mesh = jax.sharding.Mesh(jax.devices(), "i")
+    rows, whole = jax.NamedSharding(mesh, P("i")), jax.NamedSharding(mesh, P())
+    x, batch = (jax.device_put(np.ones(shape, np.float32), rows) for shape in ((4, 16), (1024, 256)))
+    weights = jax.device_put([np.full((256, 256), 1 / 256, np.float32)] * 4, whole)
+
+    def loss(weights, batch):
+        for matrix in weights:
+            batch = jax.nn.relu(batch @ matrix)
+        return batch.mean()
+
+    def mean_gradient(weights, batch):
+        return jax.lax.pmean(jax.grad(loss)(weights, batch), "i")
+
+    def many_sums(a):
+        return jax.lax.fori_loop(0, 100, lambda _, b: jax.lax.pmean(b, "i") + a, a)
+
+    cases = {
+        "sharded jit, 1 leaf": (jax.jit(lambda a: a * 2 + 1), x),
+        "sharded jit, a gradient": (jax.jit(jax.grad(loss)), weights, batch),
+        "shard_map, 1 psum": (
+            jax.shard_map(lambda a: jax.lax.psum(a, "i"), mesh=mesh, in_specs=P("i"), out_specs=P()),
+            x,
+        ),
+        "shard_map, 100 in a loop": (jax.shard_map(many_sums, mesh=mesh, in_specs=P("i"), out_specs=P("i")), x),
+        "shard_map, a gradient": (
+            jax.shard_map(mean_gradient, mesh=mesh, in_specs=(P(), P("i")), out_specs=P(), check_vma=False),
+            weights,
+            batch,
+        ),
+    }
+    return {
+        name: functools.partial(lambda f, *arguments: jax.block_until_ready(f(*arguments)), jax.jit(f), *arguments)
+        for name, (f, *arguments) in cases.items()
+    }
+
+
 def first_eager_calls(size):
     """The median, over ops, of the seconds that one takes on a shape that it has not seen."""
     import jax
@@ -59,11 +102,12 @@ def work():
     """Answers each line with one round's seconds for every case."""
     import jax
 
-    calls = repeated_calls()
+    jax.config.update("jax_num_cpu_devices", 4)
+    calls = repeated_calls() | sharded_calls()
     counts = {}
     for name, call in calls.items():
         jax.block_until_ready(call())
-        counts[name] = max(round(SECONDS * 100 / timeit.timeit(call, number=100)), 1)
+        counts[name] = max(round(SECONDS * 20 / timeit.timeit(call, number=20)), 1)
     for size, _ in enumerate(sys.stdin, 20):
         seconds = {name: timeit.timeit(call, number=counts[name]) / counts[name] for name, call in calls.items()}
         print(json.dumps({**seconds, "an eager op's first call": first_eager_calls(size)}), flush=True)

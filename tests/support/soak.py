@@ -74,27 +74,31 @@ def clients(_):
 STEPS = {calls: 1_000_000, service_calls: 100_000, programs: 5000, clients: 500}
 
 
-def growth(scenario, steps):
+def growth_of(step, steps):
     """How much the footprint grows over so many steps, after a tenth as many to warm up."""
+    warm = steps // 10 + 5
+    for index in range(warm + steps):
+        if index == warm:
+            before = footprint()
+        step(index)
+    for thread in threading.enumerate():
+        if thread.name.startswith("xlacore"):
+            thread.join()
+    return footprint() - before
+
+
+def growth(scenario, steps):
     with contextlib.closing(xc.LocalService(xc.LocalClientOptions("cpu"))) as service:
-        step, warm = scenario(xc.LocalClient(service)), steps // 10 + 5
-        for index in range(warm + steps):
-            if index == warm:
-                before = footprint()
-            step(index)
-        for thread in threading.enumerate():
-            if thread.name.startswith("xlacore"):
-                thread.join()
-        return footprint() - before
+        return growth_of(scenario(xc.LocalClient(service)), steps)
 
 
-def main():
+def main(scenarios=STEPS, measure=growth):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fraction", type=float, default=1, help="of the full number of steps")
     fraction, is_flat = parser.parse_args().fraction, True
-    for scenario, full in STEPS.items():
+    for scenario, full in scenarios.items():
         steps = round(full * fraction)
-        resident, mappings, threads = growth(scenario, steps)
+        resident, mappings, threads = measure(scenario, steps)
         is_flat &= resident < 8 * MIB and mappings < 30 and threads <= 0
         print(f"{steps} {scenario.__name__}: {resident / MIB:+.1f} MiB, {mappings:+} mappings, {threads:+} threads")
     sys.exit(0 if is_flat else "the footprint grew")
