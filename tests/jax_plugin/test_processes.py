@@ -66,3 +66,13 @@ def test_a_forked_child_computes_and_the_parent_exits_under_busy_threads():
     """
     process = run_python(source, JAX_PLATFORMS="xlacore")
     assert (process.stdout, process.stderr) == ("0\n", "")
+
+
+def test_jaxs_persistent_cache_spares_a_second_process_the_compiler(tmp_path):
+    source = """
+        import sys, jax
+        print(jax.jit(lambda x: jax.numpy.cumsum(x) + 1)(np.arange(3)), "xlacore.passes.pipeline" in sys.modules)
+    """
+    options = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    outputs = [run_python(source, JAX_PLATFORMS="xlacore", **options).stdout for _ in range(2)]
+    assert outputs == ["[1 2 4] True\n", "[1 2 4] False\n"]

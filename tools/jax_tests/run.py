@@ -64,6 +64,7 @@ def run_file(file, platform, journal, arguments, unless_passed_in=None):
     """Until every test has an outcome."""
     environment = {
         "JAX_NUM_GENERATED_CASES": "1",
+        "XLACORE_CACHE_DIR": "",
         **os.environ,
         "JAX_PLATFORMS": platform,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")])),

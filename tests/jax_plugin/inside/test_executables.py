@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import serialize_executable
 
 import xlacore as xc
 
@@ -52,6 +53,30 @@ def test_fast_math_is_an_option_and_an_unknown_one_fails():
 def test_large_constants_keep_their_values(dtype):
     table = np.random.default_rng(0).integers(0, 3, (600, 500)).astype(dtype)
     np.testing.assert_array_equal(jax.jit(lambda i: jnp.asarray(table)[i])(np.array([0, 599])), table[[0, 599]])
+
+
+def sharded_total(x):
+    mesh = jax.sharding.Mesh(jax.devices(), "i")
+    return jax.shard_map(lambda a: jax.lax.psum(a, "i"), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P())(x * 2)
+
+
+@pytest.mark.parametrize("is_same_build", [True, False])
+@pytest.mark.parametrize(
+    ("f", "devices", "expected"),
+    [(lambda x: x[::-1] * 2, 1, [6, 4, 2, 0]), (sharded_total, 4, [12])],
+    ids=["one", "four"],
+)
+def test_a_serialized_executable_loads_its_code_or_else_compiles(f, devices, expected, is_same_build, monkeypatch):
+    x, passes = np.arange(4, dtype=np.float32), []
+    serialized = serialize_executable.serialize(jax.jit(f).lower(x).compile())
+    compiler = type(xc.Compiler.get_for_platform("cpu"))
+    run_passes = compiler.run_hlo_passes
+    monkeypatch.setattr(compiler, "run_hlo_passes", lambda *arguments: passes.append(1) or run_passes(*arguments))
+    if not is_same_build:
+        monkeypatch.setattr(xc.installation, "digest", lambda: "another")
+    loaded = serialize_executable.deserialize_and_load(*serialized, execution_devices=jax.devices()[:devices])
+    assert loaded(x).tolist() == expected
+    assert bool(passes) != is_same_build
 
 
 def test_threads_compile_and_call_at_once():

@@ -25,12 +25,13 @@ class Text(NamedTuple):
     shardings: Shardings
 
 
-def read(bytecode: bytes, partition_count: int) -> Text:
+def read(bytecode: bytes, partition_count: int, is_fresh: bool) -> Text:
     with _context_for(bytecode) as context, ir.Location.unknown():
         module = deserialize_portable_artifact(bytecode, context)
         arrays = _extract_constants(module) if len(bytecode) >= constants.LARGE_BYTES else []
         text = module.operation.get_asm(enable_debug_info=False, assume_verified=True)
-        return Text(text, arrays, propagate(module, partition_count) if partition_count > 1 else Shardings({}, {}, {}))
+        shardings = propagate(module, partition_count, is_fresh) if partition_count > 1 else Shardings({}, {}, {})
+        return Text(text, arrays, shardings)
 
 
 @contextlib.contextmanager

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import xlacore
 from xlacore._ext.pjrt.devices import Client
-from xlacore._ext.pool import DefaultFloatMode
-from xlacore.errors import UnimplementedError
-from xlacore.forking import no_fork
+from xlacore.jax.plugin import saving
 from xlacore.jax.plugin.executable import PluginExecutable
 from xlacore.jax.plugin.options import Options
 from xlacore.jax.plugin.services import compile_module, service_for
@@ -19,12 +17,17 @@ class PluginClient(Client):
 
     def compile(self, bytecode: bytes, serialized_options: bytes) -> PluginExecutable:
         options = Options(serialized_options)
-        with no_fork(), DefaultFloatMode():
-            translation = translate(bytecode, options)
-        devices = len(options.device_ids)
-        programs = [compile_module(translation.main, devices if translation.is_per_device else 1, options.fast_math)]
-        programs += [compile_module(manual.body, devices, options.fast_math) for manual in translation.manuals]
+        translation = translate(bytecode, options, is_fresh=True)
+        programs = [compile_module(*each, options.fast_math) for each in translation.modules]
         return PluginExecutable(self, bytecode, options, translation, programs)
 
     def deserialize(self, data: bytes, serialized_options: bytes | None) -> PluginExecutable:
-        raise UnimplementedError("executables cannot be loaded")
+        saved = saving.read(data)
+        options = Options(saved.options, placed_as=serialized_options)
+        translation = translate(saved.bytecode, options, is_fresh=False)
+        if saved.programs is None:
+            programs = [compile_module(*each, options.fast_math) for each in translation.modules]
+        else:
+            pairs = zip(translation.modules, saved.programs, strict=True)
+            programs = [service_for(replica_count).load_program(each) for (_, replica_count), each in pairs]
+        return PluginExecutable(self, saved.bytecode, options, translation, programs)

@@ -13,9 +13,9 @@ from xlacore._ext.native import Cancellation
 from xlacore._ext.pjrt.devices import Client
 from xlacore._ext.pjrt.executables import Executable, Port
 from xlacore.backends.executable import Run
-from xlacore.errors import InternalError, UnimplementedError
+from xlacore.errors import InternalError
 from xlacore.hlo.environment import RunEnvironment
-from xlacore.jax.plugin import analysis, ffi
+from xlacore.jax.plugin import analysis, ffi, saving
 from xlacore.jax.plugin.bytecode import without_shardy
 from xlacore.jax.plugin.manual import Manual, run_replicas
 from xlacore.jax.plugin.options import Options
@@ -36,7 +36,7 @@ class UserData(NamedTuple):
 
 
 class PluginExecutable(Executable):
-    """`programs` are the translation's main module and then its manual computations, compiled."""
+    """`programs` are the translation's modules, compiled."""
 
     def __init__(
         self, client: Client, bytecode: bytes, options: Options, translation: Translation, programs: Sequence[Program]
@@ -60,7 +60,7 @@ class PluginExecutable(Executable):
     ) -> list[list[Array]]:
         reporting = [functools.partial(_reporting, callback) for callback in callbacks]
         user_data = UserData(reporting, self._manuals, self._translation.ffi_calls)
-        if self._translation.is_per_device:
+        if self._programs[0].module.config.replica_count > 1:
             results = run_replicas(service_of(self._programs[0]), self._programs[0], arguments, user_data)
             consume()
             return results
@@ -103,7 +103,7 @@ class PluginExecutable(Executable):
         return analysis.memory(self._translation, self._programs)
 
     def serialize(self) -> bytes:
-        raise UnimplementedError("executables cannot be saved")
+        return saving.write(self._bytecode, self.options.serialized, self._programs)
 
 
 def _port(value: Value, is_sharded: bool) -> Port:

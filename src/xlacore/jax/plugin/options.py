@@ -17,10 +17,14 @@ _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
 class Options:
-    def __init__(self, serialized: bytes) -> None:
-        self.serialized = serialized
+    def __init__(self, serialized: bytes, placed_as: bytes | None = None) -> None:
+        """`placed_as` are other options, which may move a saved program to as many other devices."""
         message = messages.CompileOptions.FromString(serialized)
         build = message.build
+        other = messages.CompileOptions.FromString(placed_as or b"").build.device_assignment
+        if (other.replica_count, other.partition_count) == (build.replica_count, build.partition_count):
+            build.device_assignment.CopyFrom(other)
+        self.serialized: bytes = message.SerializeToString() if placed_as else serialized
         self.replica_count: int = build.replica_count or 1
         self.partition_count: int = build.partition_count or 1
         self.uses_shardy: bool = build.uses_shardy

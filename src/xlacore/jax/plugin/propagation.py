@@ -30,8 +30,8 @@ class Shardings(NamedTuple):
     callbacks: dict[int, list[Sharding]]  # Of the operands of each partitioned one, by its index.
 
 
-def propagate(module: Any, partition_count: int) -> Shardings:
-    """Also calls the functions of `inspect_array_sharding`. It rewrites the module, within the current context."""
+def propagate(module: Any, partition_count: int, inspects: bool) -> Shardings:
+    """Rewrites the module, within the current context. `inspects` calls the functions of `inspect_array_sharding`."""
     for call in _observers(module):
         types, operands = [operand.type for operand in call.operands], list(call.operands)
         probe = ir.Operation.create(_PROBE, types, operands, ip=ir.InsertionPoint(call))
@@ -53,7 +53,8 @@ def propagate(module: Any, partition_count: int) -> Shardings:
     for call in _observers(module):
         shardings = read(call.operands[0].owner.attributes)
         if call.attributes["call_target_name"].value == INSPECTION:
-            _inspect(call.attributes["backend_config"].value_bytes, shardings)
+            if inspects:
+                _inspect(call.attributes["backend_config"].value_bytes, shardings)
         elif _cut_evenly(call.operands, shardings):
             found.callbacks[call.attributes["mhlo.backend_config"]["index"].value] = shardings
     return found

@@ -7,7 +7,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from xlacore._ext.pool import DefaultFloatMode
 from xlacore.errors import UnimplementedError
+from xlacore.forking import no_fork
 from xlacore.formats.foreign import CustomCall
 from xlacore.formats.stablehlo import Declared, import_stablehlo
 from xlacore.formats.stablehlo.sharding import Sharding
@@ -35,19 +37,30 @@ class Translation(NamedTuple):
     name: str
     parameters: list[Value]
     results: list[Value]
-    main: HloModule
-    is_per_device: bool  # Whether `main` runs on a replica for each device, or else once, over whole arrays.
+    # The main module and then the body of each manual computation, with the number of replicas that run it.
+    # The main one runs on a replica for each device, or else once, over whole arrays.
+    modules: list[tuple[HloModule, int]]
     manuals: list[Manual]
     ffi_calls: list[ffi.Call]
 
 
-def translate(code: bytes, options: Options) -> Translation:
+def translate(code: bytes, options: Options, *, is_fresh: bool) -> Translation:
+    """A program is fresh when JAX has just lowered it, and so the objects that it names by address are alive."""
+    with no_fork(), DefaultFloatMode():
+        _check_supported(options)
+        return _translate(bytecode.read(code, options.partition_count, is_fresh), options)
+
+
+def _check_supported(options: Options) -> None:
     is_partitioned = options.partition_count > 1
     if is_partitioned and not options.uses_shardy:
         raise UnimplementedError("programs over several devices need Shardy: leave jax_use_shardy_partitioner on")
     if is_partitioned and options.replica_count > 1:
         raise UnimplementedError("a program can have several replicas or several partitions, but not both")
-    text, outliner, ffi_calls = bytecode.read(code, options.partition_count), Outliner(), ffi.Calls()
+
+
+def _translate(text: bytecode.Text, options: Options) -> Translation:
+    outliner, ffi_calls = Outliner(), ffi.Calls()
     meanings = {**ffi_calls.meanings(), **constants.meanings(text.constants), **callbacks.meanings(None)}
     meanings[INSPECTION] = lambda call: call.operands[0]
     meanings[callbacks.PARTITIONED] = functools.partial(
@@ -57,12 +70,12 @@ def translate(code: bytes, options: Options) -> Translation:
     parameters = _values(declared_parameters, text.shardings.parameters, options)
     results = _values(declared_results, text.shardings.results, options)
     _spare_useless_donors(parameters, declared_parameters, results)
-    name, manuals, is_per_device = main.name, outliner.manuals, options.replica_count > 1
-    if len(manuals) == 1 and only_calls_one(main.entry):
-        (body, operands, outputs) = manuals[0]
-        if _agree(parameters, operands) and _agree(results, outputs):  # The devices' own tiles need no copies.
-            main, manuals, is_per_device = body, [], True
-    return Translation(name, parameters, results, main, is_per_device, manuals, ffi_calls.calls)
+    manuals = outliner.manuals
+    modules = [(main, options.replica_count), *((manual.body, options.partition_count) for manual in manuals)]
+    is_wrapper = len(manuals) == 1 and only_calls_one(main.entry)
+    if is_wrapper and _agree(parameters, manuals[0].operands) and _agree(results, manuals[0].results):
+        modules, manuals = modules[1:], []  # The body takes the devices' own tiles, and nothing is copied.
+    return Translation(main.name, parameters, results, modules, manuals, ffi_calls.calls)
 
 
 def _for_each_device(
