@@ -42,9 +42,8 @@ xla, options = backend.get_backend("cpu"), backend.get_compile_options(1, 1)
 def compile_text(text):
     with mlir.make_ir_context():
         module, devices = mlir.ir.Module.parse(text), xla.devices()[:1]
-        return compiler.compile_or_get_cached(
-            xla, module, np.array(devices), options, [], xla_client.DeviceList(tuple(devices))
-        )
+        listed = xla_client.DeviceList(tuple(devices))
+        return compiler.compile_or_get_cached(xla, module, np.array(devices), options, [], listed)
 """
 _FROM_TEXT = "client.compile(client.load_stablehlo(text))"
 _SLOW_SECONDS = 1

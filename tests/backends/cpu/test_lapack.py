@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.platforms import build, client_for, counted_loop, interpret, run
+from support.processes import run_python
 
 import xlacore as xc
 from xlacore import ops
@@ -101,3 +102,13 @@ def test_users_cannot_name_a_routine():
     with pytest.raises(xc.XlaError, match="lapack"):
         call = builder.parameter(0, "f32[1,2,2]").apply("lapack", call="sgetrf 9 9 @0", shape="(f32[1,2,2])")
         client_for("cpu").compile(builder.build(call))
+
+
+def test_scipy_imports_as_usual_after_its_routines_were_taken_alone():
+    run_python("""
+        import sys
+        from xlacore.hlo.ops.fortran import has_lapack
+        assert has_lapack() and "scipy.linalg" not in sys.modules
+        import scipy.linalg.cython_lapack
+        assert scipy.linalg.cython_lapack.__pyx_capi__ and scipy.linalg.det(2 * np.eye(3)) == 8
+    """)

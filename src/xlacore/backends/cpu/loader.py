@@ -8,7 +8,7 @@ from xlacore.backends.loader import Loader
 from xlacore.hlo.config import DebugOptions
 from xlacore.hlo.ir import HloModule
 from xlacore.hlo.ops.fortran import has_lapack
-from xlacore.llvm_binding import VERSION, host_processor
+from xlacore.llvm_library import VERSION, host_processor
 
 
 class CpuLoader(Loader):

@@ -9,8 +9,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
+import importlib.util
+import os
+import sys
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -52,9 +56,22 @@ def _argument(word: str) -> Array | Part | Shape:
 @functools.cache
 def _exported(routine: str) -> tuple[bytes, int]:
     """A routine's C signature and its address."""
-    name = f"scipy.linalg.cython_{'blas' if routine.endswith('trsm') else 'lapack'}"
-    library = run_job(functools.partial(importlib.import_module, name))  # An import that Ctrl-C cuts may never work.
-    return open_capsule(library.__pyx_capi__[routine])
+    load = functools.partial(_load_extension, f"scipy.linalg.cython_{'blas' if routine.endswith('trsm') else 'lapack'}")
+    return open_capsule(run_job(load).__pyx_capi__[routine])  # An import that Ctrl-C cuts may never work.
+
+
+@functools.cache
+def _load_extension(name: str) -> ModuleType:
+    """An extension of `scipy.linalg` without that package, whose import takes several times as long as a cache hit."""
+    scipy = importlib.import_module("scipy")
+    spec = PathFinder.find_spec(name, [os.path.join(folder, "linalg") for folder in scipy.__path__])
+    if spec is None or spec.loader is None or "scipy.linalg" in sys.modules:
+        return importlib.import_module(name)
+    with importlib._bootstrap._ModuleLockManager(name):  # type: ignore[attr-defined]  # Another thread may import it.
+        if (module := sys.modules.get(name)) is None:
+            spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+            sys.modules.pop(name, None)  # So that importing the package makes it an attribute, as always.
+    return module
 
 
 @functools.cache
