@@ -308,3 +308,31 @@ def test_lines_that_look_alike_keep_their_own_meaning():
     assert run(text, np.float32(1), np.float32(3)) == (2, 1, 16)
     with pytest.raises(xc.InvalidArgumentError, match="line 3.*takes 2 operand"):
         parse_stablehlo(text.replace("%b, %a :", "%b :"))
+
+
+@pytest.mark.parametrize("is_reverse", [False, True])
+@pytest.mark.parametrize("platform", ["interpreter", "cpu"])
+def test_scans(platform, is_reverse):
+    row, whole, flag = "tensor<2xi32>", "tensor<2x3xi32>", str(is_reverse).lower()
+    client = xc.ClientLibrary.get_or_create_local_client(platform)
+    program = client.load_stablehlo(f"""
+    func.func @main(%x: {whole}, %first: {row}) -> ({whole}, {row}, {whole}, {row}) {{
+      %0:2 = chlo.scan(%x, %x) inits (%first) dimension=1 attributes {{is_reverse = {flag}}} {{
+      ^bb0(%a: {row}, %b: {row}, %carry: {row}):
+        %scaled = stablehlo.multiply %carry, %first : {row}
+        %next = stablehlo.subtract %scaled, %b : {row}
+        stablehlo.return %carry, %next : {row}, {row}
+      }} : ({whole}, {whole}, {row}) -> ({whole}, {row})
+      %1:2 = chlo.scan(%x) inits (%first) dimension=1 attributes {{is_associative = true, is_reverse = {flag}}} {{
+      ^bb0(%a: {row}, %carry: {row}):
+        %next = stablehlo.multiply %a, %carry : {row}
+        stablehlo.return %next, %next : {row}, {row}
+      }} : ({whole}, {row}) -> ({whole}, {row})
+      return %0#0, %0#1, %1#0, %1#1 : {whole}, {row}, {whole}, {row}
+    }}""")
+    order = -1 if is_reverse else 1
+    before, last, products, product = client.compile(program)(
+        np.int32([[1, 2, 3], [4, 5, 6]])[:, ::order], np.int32([2, 10])
+    )
+    assert (before[:, ::order].tolist(), last.tolist()) == ([[2, 3, 4], [10, 96, 955]], [5, 9544])
+    assert (products[:, ::order].tolist(), product.tolist()) == ([[2, 4, 12], [40, 200, 1200]], [12, 1200])

@@ -133,6 +133,19 @@ RULES = {
         ({"left_side": False}, "as many columns"), ("f32[1,3,3] f32[3,2]", "batch"), ({"transpose_a": "T"}, "one of")]),
     "householder-product": ("f32[4,3] f32[2]", {}, "f32[4,3]", [("f32[3,4] f32[2]", "m >= n"),
         ("f32[4,3] f32[]", "m >= n")]),
+    "hessenberg": ("f32[2,3,3]", {}, "(f32[2,3,3], f32[2,2])", [("f32[2,3]", "square"), ("f32[0,0]", "empty")]),
+    "tridiagonal": ("c64[3,3]", {"lower": True}, "(c64[3,3], f32[3], f32[2], c64[2])", [("s32[3,3]", "type")]),
+    "tridiagonal-solve": ("f32[3,2] f32[3] f32[3] f32[3]", {}, "f32[3,2]", [
+        ("f32[3,2] f32[3] f32[3] f32[2]", "each diagonal"), ("f32[3] f32[3] f32[3] f32[3]", "rank 2")]),
+    "csr-dot": ("f32[5] s32[5] s64[3] f32[4,6]", {}, "f32[2,6]", [("f32[5] s32[4] s32[3] f32[4]", "a column for each"),
+        ("f32[5] s32[5] s32[0] f32[4]", "last entry"), ("f32[5] s32[5] s32[3] f64[4]", "same element type"),
+        ("f32[5] f32[5] s32[3] f32[4]", "integer"), ("f32[5] s32[5] s32[3] f32[]", "vector or a matrix")]),
+    "ragged-dot": ("f32[7,3] f32[2,3,5] s32[2]", {
+        "element_type": "f32", "lhs_contracting_dims": [1], "rhs_contracting_dims": [1], "lhs_ragged_dims": [0],
+        "rhs_group_dims": [0]}, "f32[7,5]", [
+        ("f32[7,3] f32[2,3,5] s32[3]", "3 groups"), ("f32[7,3] f32[2,3,5] s32[1,2]", "must be a vector"),
+        ({"lhs_ragged_dims": [1]}, "just where rows"), ({"lhs_ragged_dims": []}, "one dimension"),
+        ({"rhs_group_dims": [1]}, "distinct"), ({"lhs_ragged_dims": [2]}, "rank 2")]),
     "fft": ("c64[2,3]", {"fft_type": "IRFFT", "fft_length": [5]}, "f32[2,5]", [
         ({"fft_length": [6]}, "last dimensions (4,)"), ({"fft_length": []}, "1 to 3"), ({"fft_type": "RFFT"},
         "f32 or f64")]),

@@ -9,7 +9,7 @@ Each takes a table as `library`'s caller does. Matrices are column-major.
 from libc.float cimport DBL_MIN, FLT_MIN
 from libc.math cimport INFINITY, fabs, fabsl, isnan
 from libc.stdint cimport uintptr_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from xlacore._ext.library import CALLER_ADDRESS
 
@@ -85,19 +85,23 @@ cdef void getrf(void **call, Number *a) noexcept nogil:
             return
 
 
-cdef void geqrf(void **call, Number *a) noexcept nogil:
+cdef void geqrf(void **call, Number *a, bint is_pivoted) noexcept nogil:
     """A reflector divides by up to twice its column's length. Where that overflows, a quarter of the matrix will do.
 
-    The routine's arguments are followed by the matrix as it was.
+    The routine's arguments are followed by the matrix as it was. geqp3 also takes an order, and a complex one more work.
     """
     cdef Py_ssize_t rows = (<int *>call[1])[0], columns = (<int *>call[2])[0], step, i, j
-    cdef Number *taus = <Number *>call[5]
+    cdef Number *taus = <Number *>call[5 + is_pivoted]
+    cdef bint is_complex = not (Number is float or Number is double)
+    cdef Number *original = <Number *>call[10 + is_complex if is_pivoted else 9]
     cdef Number quarter = 0.25, four = 4
     call_routine(call)
     for step in range(min(rows, columns)):
         if not size_of(taus[step]) < INFINITY:
             for i in range(rows * columns):
-                a[i] = (<Number *>call[9])[i] * quarter
+                a[i] = original[i] * quarter
+            if is_pivoted:
+                memset(call[5], 0, columns * sizeof(int))
             call_routine(call)
             for j in range(columns):
                 for i in range(min(j + 1, rows)):
@@ -150,10 +154,14 @@ cdef void sgetrf(void **call) noexcept nogil: getrf(call, <float *>call[3])
 cdef void dgetrf(void **call) noexcept nogil: getrf(call, <double *>call[3])
 cdef void cgetrf(void **call) noexcept nogil: getrf(call, <float complex *>call[3])
 cdef void zgetrf(void **call) noexcept nogil: getrf(call, <double complex *>call[3])
-cdef void sgeqrf(void **call) noexcept nogil: geqrf(call, <float *>call[3])
-cdef void dgeqrf(void **call) noexcept nogil: geqrf(call, <double *>call[3])
-cdef void cgeqrf(void **call) noexcept nogil: geqrf(call, <float complex *>call[3])
-cdef void zgeqrf(void **call) noexcept nogil: geqrf(call, <double complex *>call[3])
+cdef void sgeqrf(void **call) noexcept nogil: geqrf(call, <float *>call[3], False)
+cdef void dgeqrf(void **call) noexcept nogil: geqrf(call, <double *>call[3], False)
+cdef void cgeqrf(void **call) noexcept nogil: geqrf(call, <float complex *>call[3], False)
+cdef void zgeqrf(void **call) noexcept nogil: geqrf(call, <double complex *>call[3], False)
+cdef void sgeqp3(void **call) noexcept nogil: geqrf(call, <float *>call[3], True)
+cdef void dgeqp3(void **call) noexcept nogil: geqrf(call, <double *>call[3], True)
+cdef void cgeqp3(void **call) noexcept nogil: geqrf(call, <float complex *>call[3], True)
+cdef void zgeqp3(void **call) noexcept nogil: geqrf(call, <double complex *>call[3], True)
 cdef void strsm(void **call) noexcept nogil: trsm(call, <float *>call[8])
 cdef void dtrsm(void **call) noexcept nogil: trsm(call, <double *>call[8])
 cdef void ctrsm(void **call) noexcept nogil: trsm(call, <float complex *>call[8])
@@ -162,5 +170,6 @@ cdef void ztrsm(void **call) noexcept nogil: trsm(call, <double complex *>call[8
 CALLER_ADDRESSES = dict(
     sgetrf=<uintptr_t>&sgetrf, dgetrf=<uintptr_t>&dgetrf, cgetrf=<uintptr_t>&cgetrf, zgetrf=<uintptr_t>&zgetrf,
     sgeqrf=<uintptr_t>&sgeqrf, dgeqrf=<uintptr_t>&dgeqrf, cgeqrf=<uintptr_t>&cgeqrf, zgeqrf=<uintptr_t>&zgeqrf,
+    sgeqp3=<uintptr_t>&sgeqp3, dgeqp3=<uintptr_t>&dgeqp3, cgeqp3=<uintptr_t>&cgeqp3, zgeqp3=<uintptr_t>&zgeqp3,
     strsm=<uintptr_t>&strsm, dtrsm=<uintptr_t>&dtrsm, ctrsm=<uintptr_t>&ctrsm, ztrsm=<uintptr_t>&ztrsm,
 )

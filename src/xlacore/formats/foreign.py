@@ -15,7 +15,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.compose import unpack, variadic
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
-from xlacore.hlo.ops.rules import require
+from xlacore.hlo.ops.rules import require, require_array
 from xlacore.hlo.term import Term
 from xlacore.limits import MAX_RANK
 from xlacore.shape import Shape
@@ -100,7 +100,26 @@ def _approximate_top_k(call: CustomCall) -> Instruction:
     return variadic([compose.slice_in_dim(x, 0, count, dimension) for x in unpack(ordered, len(inputs))])
 
 
+def _csr_dot(call: CustomCall) -> Instruction:
+    require(len(call.operands) == 4, "{} takes 4 operands; got {}", call.target, len(call.operands))
+    values, row_starts, columns, dense = call.operands
+    return make("csr-dot", values, columns, row_starts, dense)
+
+
+def _perturbed_solve(call: CustomCall) -> Instruction:
+    return make("tridiagonal-solve", *call.operands[3:], *call.operands[:3], perturb_singular=True)
+
+
+def _uninitialised(call: CustomCall) -> Instruction:
+    return compose.full(0, require_array(call.shape, role="the result"))
+
+
 _MEANINGS: Meanings = {
+    "cpu_csr_sparse_dense_ffi": _csr_dot,
+    "tridiagonal_solve_perturbed_ffi": _perturbed_solve,
+    "AllocateBuffer": _uninitialised,
+    "Qr": lambda call: make("qr", *call.operands),
+    "ProductOfElementaryHouseholderReflectors": lambda call: make("householder-product", *call.operands),
     **dict.fromkeys(_MARKS, _mark),
     **dict.fromkeys(_UNARY, lambda call: make(_UNARY[call.target], *call.operands)),
     **dict.fromkeys(("TopK", "mhlo.topk"), _top_k),

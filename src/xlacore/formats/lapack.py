@@ -28,10 +28,7 @@ Results = Sequence[Instruction | None]  # None: one that JAX does not read.
 def translate(target: str, operands: Operands, shape: Shape, config: Dictionary) -> Instruction:
     routine = _ROUTINES.get(target[len("lapack_s") :].removesuffix("_ffi")) if target.endswith("_ffi") else None
     if routine is None:
-        raise UnimplementedError(
-            f"the custom call {target!r} is not supported; of LAPACK there are Cholesky, LU, QR, triangular solve, "
-            "eigh, eig and svd"
-        )
+        raise UnimplementedError(f"the custom call {target!r} is not supported; export the program with a newer JAX")
     declared, results = list(shape.leaves()), list(routine(operands, config))
     results += [None] * (len(declared) - len(results))
     return variadic([result or compose.full(0, leaf) for result, leaf in zip(results, declared, strict=False)])
@@ -106,11 +103,37 @@ def _gesdd(operands: Operands, config: Dictionary) -> Results:
     return [None, *unpack(svd, 3 if compute_uv else 1)]
 
 
+def _gehrd(operands: Operands, config: Dictionary) -> Results:
+    result = make("hessenberg", *operands)
+    if (config.of(int, "low"), config.of(int, "high")) != (1, operands[0].shape.dimensions[-1]):
+        raise UnimplementedError("gehrd of a part of a matrix is not supported")
+    return elements(result)
+
+
+def _sytrd(operands: Operands, config: Dictionary) -> Results:
+    return elements(make("tridiagonal", *operands, lower=_is(config, "uplo", "L")))
+
+
+def _gees(operands: Operands, config: Dictionary) -> Results:
+    if not _is(config, "sort", "N"):
+        raise UnimplementedError("gees with sorted eigenvalues is not supported")
+    compute_vectors = _is(config, "mode", "V")
+    return unpack(make("schur", *operands, compute_vectors=compute_vectors), 1 + compute_vectors)
+
+
+def _gtsv(operands: Operands, _: Dictionary) -> Results:
+    return [None, None, None, make("tridiagonal-solve", *operands[3:], *operands[:3])]
+
+
 _ROUTINES: dict[str, Callable[[Operands, Dictionary], Results]] = {
     **dict.fromkeys(("orgqr", "ungqr"), lambda operands, _: [make("householder-product", *operands)]),
     **dict.fromkeys(("ormqr", "unmqr"), _ormqr),
     **dict.fromkeys(("syevd", "heevd"), _syevd),
     **dict.fromkeys(("gesdd", "gesvd"), _gesdd),
+    **dict.fromkeys(("sytrd", "hetrd"), _sytrd),
+    "gehrd": _gehrd,
+    "gees": _gees,
+    "gtsv": _gtsv,
     "potrf": _potrf,
     "trsm": _trsm,
     "getrf": _getrf,

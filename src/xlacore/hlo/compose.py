@@ -93,6 +93,25 @@ def pad_in_dim(
     return make("pad", x, value, low=lows, high=highs, interior=interiors)
 
 
+def cumulative(
+    x: Instruction, identity: Instruction, opcode: str, dimension: int, is_reverse: bool = False
+) -> Instruction:
+    """The running totals of one op along a dimension."""
+    ones, none = [1] * x.shape.rank, [0] * x.shape.rank
+    window = [max(size, 1) if d == dimension else 1 for d, size in enumerate(x.shape.dimensions)]
+    padding = [size - 1 for size in window]
+    return make(
+        "reduce-window",
+        x,
+        identity,
+        to_apply=binary_computation(opcode, x.shape.element_type),
+        window_dimensions=window,
+        padding_low=none if is_reverse else padding,
+        padding_high=padding if is_reverse else none,
+        **dict.fromkeys(("window_strides", "base_dilations", "window_dilations"), ones),
+    )
+
+
 def conjugate(x: Instruction) -> Instruction:
     return make("complex", make("real", x), make("negate", make("imag", x))) if x.shape.element_type.is_complex else x
 

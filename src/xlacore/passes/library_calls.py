@@ -6,8 +6,10 @@ from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops.fortran import has_lapack
 from xlacore.hlo.ops.lapack import PREFIXES
 
-_ONLY_IN_LAPACK = frozenset({"eigh", "eig", "svd", "pivoted-qr"})
-_EXPANDED_IF_SMALL = frozenset({"cholesky", "triangular-solve", "lu", "qr", "householder-product"})
+_ONLY_IN_LAPACK = frozenset({"eigh", "eig", "schur", "svd", "pivoted-qr"})
+_EXPANDED_IF_SMALL = frozenset(
+    {"cholesky", "triangular-solve", "lu", "qr", "householder-product", "hessenberg", "tridiagonal"}
+)
 # Up to so many rows or columns, generated code is as fast, needs no SciPy, and gives an object file's results.
 _INLINED_SIZE = 64
 _LONG_SIZE = 256  # With a longer side, a quarter as many.

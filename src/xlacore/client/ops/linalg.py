@@ -12,7 +12,8 @@ from xlacore.hlo.ops.rules import require
 
 __all__ = [
     "batch_norm_grad", "batch_norm_inference", "batch_norm_training", "cholesky", "conv", "conv_general_dilated",
-    "conv_with_general_padding", "dot", "dot_general", "fft", "householder_product", "lu", "qr", "triangular_solve",
+    "conv_with_general_padding", "csr_dot", "dot", "dot_general", "fft", "hessenberg", "householder_product", "lu",
+    "qr", "ragged_dot", "schur", "triangular_solve", "tridiagonal", "tridiagonal_solve",
 ]  # fmt: skip
 
 _Layouts: TypeAlias = tuple[str, str, str] | tuple[Ints, Ints, Ints]
@@ -169,6 +170,52 @@ def qr(a: Op) -> Op:
 def householder_product(a: Op, taus: Op) -> Op:
     """The first columns of Q, from the reflectors and scales of `qr`."""
     return apply("householder-product", a, taus)
+
+
+def hessenberg(a: Op) -> Op:
+    """As LAPACK's gehrd: a tuple of the upper Hessenberg form with the reflectors below it, and their scales."""
+    return apply("hessenberg", a)
+
+
+def tridiagonal(a: Op, lower: bool = True) -> Op:
+    """Reduces a Hermitian matrix, read from one triangle, as LAPACK's sytrd and hetrd do.
+
+    Gives a tuple: the matrix with the reflectors in that triangle, the diagonal, the next one, and the scales.
+    """
+    return apply("tridiagonal", a, lower=lower)
+
+
+def schur(a: Op) -> Op:
+    """A tuple of T and Z, with `a = Z T Z^H`. For a real matrix, T has a 2 × 2 block for each complex pair."""
+    return apply("schur", a, compute_vectors=True)
+
+
+def tridiagonal_solve(dl: Op, d: Op, du: Op, b: Op, perturb_singular: bool = False) -> Op:
+    """Solves `a x = b`, where row i of `a` holds `dl[i]`, `d[i]` and `du[i]`. `b` is [..., rows, columns].
+
+    A singular system gives NaN or, with `perturb_singular`, the huge solution of a nearby one.
+    """
+    return apply("tridiagonal-solve", b, dl, d, du, perturb_singular=perturb_singular)
+
+
+def csr_dot(values: Op, columns: Op, row_starts: Op, dense: Op) -> Op:
+    """A sparse matrix times a vector or a matrix. Row i has the entries from `row_starts[i]` to `row_starts[i + 1]`."""
+    return apply("csr-dot", values, columns, row_starts, dense)
+
+
+def ragged_dot(lhs: Op, rhs: Op, group_sizes: Op, precision: str = "DEFAULT", preferred_element_type: Any = None) -> Op:
+    """Multiplies each group of consecutive rows of `lhs` [m, k] by its own matrix of `rhs` [groups, k, n]."""
+    own = checked("ragged_dot", lhs).element_type
+    return apply(
+        "ragged-dot",
+        *(lhs, rhs, group_sizes),
+        element_type=own if preferred_element_type is None else preferred_element_type,
+        lhs_contracting_dims=[1],
+        rhs_contracting_dims=[1],
+        lhs_ragged_dims=[0],
+        rhs_group_dims=[0],
+        precision=precision,
+    )
 
 
 def fft(operand: Op, fft_type: str, fft_length: Ints) -> Op:

@@ -27,7 +27,10 @@ _ELEMENTWISE_IN_HLO = frozenset({
     "round-nearest-even", "rsqrt", "select", "shift-left", "shift-right-arithmetic", "shift-right-logical", "sign",
     "sine", "sinh", "sqrt", "subtract", "tan", "tanh", "xor",
 })  # fmt: skip
-_OTHERS_NOT_IN_HLO = frozenset({"trace", "lu", "qr", "householder-product", "eigh", "eig", "svd", "pivoted-qr"})
+_OTHERS_NOT_IN_HLO = frozenset({
+    "trace", "lu", "qr", "householder-product", "eigh", "eig", "schur", "svd", "pivoted-qr", "hessenberg",
+    "tridiagonal", "tridiagonal-solve", "csr-dot",
+})  # fmt: skip
 OWN_PREFIX = "xlacore."
 
 
@@ -192,6 +195,11 @@ _SIZES = _implied("sizes", lambda line: line.shape.dimensions)
 _ELEMENT_TYPE = _implied("element_type", lambda line: line.shape.element_type)
 _DIMENSION = _one_dimension("dimension")
 _PRECISION = Spelling(("precision",), _write_precision, _read_precision)
+_PRODUCT = (
+    _ELEMENT_TYPE,
+    *(_renamed(f"{side}_contracting_dims", f"{side}_contracting_dims", Kind.INTS, []) for side in ("lhs", "rhs")),
+    _PRECISION,
+)
 _GROUP_SIZE = Spelling(("group_size",), lambda _: {}, _read_group_size)
 
 SPELLINGS: dict[str, tuple[Spelling, ...]] = {
@@ -224,12 +232,8 @@ SPELLINGS: dict[str, tuple[Spelling, ...]] = {
     "select-and-scatter": (_window(size=("window_dimensions",)),),
     "sort": (_DIMENSION,),
     "map": (Spelling((), lambda i: {"dimensions": write_field(Kind.INTS, range(i.shape.rank))}, lambda _: []),),
-    "dot": (
-        _ELEMENT_TYPE,
-        *(_renamed(f"{side}_contracting_dims", f"{side}_contracting_dims", Kind.INTS, []) for side in ("lhs", "rhs")),
-        _PRECISION,
-        _word("algorithm", "algorithm", {"": "unset"}, ""),
-    ),
+    "dot": (*_PRODUCT, _word("algorithm", "algorithm", {"": "unset"}, "")),
+    "ragged-dot": _PRODUCT,
     "convolution": (
         _ELEMENT_TYPE,
         _window(lhs_dilate=("lhs_dilation",), rhs_dilate=("rhs_dilation",), rhs_reversal=("window_reversal",)),

@@ -63,7 +63,22 @@ def _compare(line: Line) -> Instruction:
 
 
 def _contraction(line: Line) -> Instruction:
-    return make(line.opcode, *foreign.of_one_type(line.operands, line.shape.element_type), **_attributes(line))
+    factors = foreign.of_one_type(line.operands[:2], line.shape.element_type)
+    return make(line.opcode, *factors, *line.operands[2:], **_attributes(line))
+
+
+def _scan(line: Line) -> Instruction:
+    from xlacore.formats.scans import scan
+
+    count = len(line.operands) - line.read("num_carries", Kind.INT)
+    require(0 <= count <= len(line.operands), "num_carries must count some of the {} operands", len(line.operands))
+    body, dimensions = line.read("to_apply", Kind.COMPUTATION), line.read("dimensions", Kind.INTS)
+    require(len(dimensions) == 1, "dimensions must name one dimension; got {}", dimensions)
+    if body.has_effect:
+        raise UnimplementedError("a scan with side effects is not supported in HLO text; use while")
+    flags = {name: line.read(name, Kind.BOOL, False) for name in ("is_reverse", "is_associative")}
+    results, _ = scan(line.operands[:count], line.operands[count:], body, dimensions[0], **flags)
+    return make("tuple", *results) if line.shape.is_tuple else compose.variadic(results)
 
 
 def _conditional(line: Line) -> Instruction:
@@ -120,7 +135,7 @@ _BETWEEN_PARTITIONS = ("all-to-all", "collective-permute", "collective-broadcast
 _SPECIAL: dict[str, Callable[[Line], Instruction]] = {
     **dict.fromkeys(_BETWEEN_PARTITIONS, _between_partitions),
     **dict.fromkeys(("select", "clamp"), lambda line: foreign.with_scalars(line.opcode, line.operands)),
-    **dict.fromkeys(("dot", "convolution"), _contraction),
+    **dict.fromkeys(("dot", "ragged-dot", "convolution"), _contraction),
     **dict.fromkeys(("domain", "add-dependency"), Line.operand),
     "broadcast": _broadcast,
     "compare": _compare,
@@ -128,5 +143,6 @@ _SPECIAL: dict[str, Callable[[Line], Instruction]] = {
     "custom-call": _custom_call,
     "fusion": lambda line: make("call", *line.operands, to_apply=line.read("calls", Kind.COMPUTATION)),
     "get-dimension-size": _dimension_size,
+    "scan": _scan,
     "mulhi": lambda line: foreign.multiply_high(*line.operands),
 }

@@ -32,9 +32,11 @@ _ALIAS = token(rf"([#!]{WORD}) =")
 _HEADER = token(rf"(?:(public|private|nested)\b)? ({SYMBOL})?")
 _RESOURCE = r'("[^"\n]{0,500}+"|(?<![\w$.\-])[\w$.\-]++):\s*+"(0x[^"]*+)"'
 _CLAUSE = token(
+    r"(?P<regions>\((?=\{\s*+\^))|"
     rf"(?P<operand>{_USE})|(?P<end>:)|(?P<skip>[,()]|init :)|(?P<key>{WORD}) =|(?P<word>{WORD})|(?P<symbol>{SYMBOL})"
     rf"|(?P<string>{STRING})|(?P<dictionary>\{{)|(?P<properties>< \{{)|(?P<ranges>\[[-\d\s:,]*+\])|(?P<group>(?=[<\[]))"
 )
+_SETTING = token(r",? (\w++) = (\d{1,18})")
 _TIMES = token(r"x (?=\[)")
 _SHARDINGS = token(r"(\w++) = (?=[\[{])")
 _MESH_NAME = token(f"({SYMBOL}) = (?=<)")
@@ -183,10 +185,15 @@ class Reader(AttributeReader):
         results = [f"{name}#{k}" if k else name for name, size in groups for k in range(size)]
         return Operation(form, results, [use.removesuffix("#0") for use in operands], regions, position)
 
-    def _read_generic(self, name: str, operands: list[str], regions: list[Region]) -> Form:
+    def _read_operands(self) -> list[str]:
+        operands: list[str] = []
         self.require("(")
         while self.another(")", not operands):
             operands.append(self.expect(_OPERAND, "an operand")[1])
+        return operands
+
+    def _read_generic(self, name: str, operands: list[str], regions: list[Region]) -> Form:
+        operands += self._read_operands()
         attributes = Dictionary()
         if self.take("<"):
             attributes = self._optional_dictionary()
@@ -221,6 +228,8 @@ class Reader(AttributeReader):
                 return self._read_while(name, operands, regions)
             case "manual_computation" | "named_computation":
                 return self._read_sharded_region(name, operands, regions)
+            case "scan":
+                return self._read_scan(name, operands, regions)
             case "mesh":
                 attributes["sym_name"] = read_symbol(self.expect(_MESH_NAME, "a mesh's name and '='")[1])
                 attributes["mesh"] = self.skip_group()
@@ -235,7 +244,7 @@ class Reader(AttributeReader):
                 return Form(name, attributes, (), ())
             case "optimization_barrier" if self.take("()"):
                 return Form(name, attributes, (), ())
-        self._read_clauses(attributes, operands)
+        self._read_clauses(attributes, operands, regions)
         operand_types, result_types = self._read_signature(result_count)
         if name.endswith("return"):
             return Form(name, attributes, result_types, ())
@@ -245,7 +254,7 @@ class Reader(AttributeReader):
                 regions.append(self._read_reducer())
         return Form(name, attributes, operand_types, result_types)
 
-    def _read_clauses(self, attributes: Dictionary, operands: list[str]) -> None:
+    def _read_clauses(self, attributes: Dictionary, operands: list[str], regions: list[Region]) -> None:
         """Reads what stands between a pretty form's name and its types, which is alike for nearly all ops."""
         unnamed = 0
         while (clause := self.expect(_CLAUSE, "an operand, an attribute or ':'")).lastgroup != "end":
@@ -267,6 +276,9 @@ class Reader(AttributeReader):
                     self.require(">")
                 case "ranges":
                     attributes["$ranges"] = self._ranges(clause)
+                case "regions":
+                    while self.another(")", not regions):
+                        regions.append(self._read_region())
                 case "group":
                     self.skip_group()
 
@@ -331,12 +343,23 @@ class Reader(AttributeReader):
             regions.append(self._read_region(dict(zip(names, types, strict=False))))
         return Form(name, attributes, types, types)
 
+    def _read_scan(self, name: str, operands: list[str], regions: list[Region]) -> Form:
+        inputs = self._read_operands()
+        initials = self._read_operands() if self.take("inits") else []
+        operands += inputs + initials
+        attributes = Dictionary(operandSegmentSizes=[len(inputs), len(initials)])
+        while setting := self.accept(_SETTING):
+            attributes[setting[1]] = int(setting[2])
+        if self.take("attributes"):
+            attributes.update(self._optional_dictionary())
+        regions.append(self._read_region())
+        self.require(":")
+        return Form(name, attributes, *self._read_signature(0))
+
     def _read_sharded_region(self, name: str, operands: list[str], regions: list[Region]) -> Form:
         if self.peek() == "<":
             self.skip_group()
-        self.require("(")
-        while self.another(")", not operands):
-            operands.append(self.expect(_OPERAND, "an operand")[1])
+        operands += self._read_operands()
         attributes = Dictionary()
         while listed := self.accept(_SHARDINGS):
             attributes[listed[1]] = self.skip_group()

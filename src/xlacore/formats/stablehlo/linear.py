@@ -15,8 +15,8 @@ from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
 
 
-def _precision(op: Application) -> str:
-    return foreign.stricter(map(str, op.attributes.of(list, "precision", "precision_config", default=[])))
+def _precision(attributes: Dictionary) -> str:
+    return foreign.stricter(map(str, attributes.of(list, "precision", "precision_config", default=[])))
 
 
 def _factors(op: Application) -> Sequence[Instruction]:
@@ -38,7 +38,7 @@ def _dot(op: Application, factors: Sequence[Instruction], *dimensions: Sequence[
         "dot",
         *factors,
         element_type=op.result.element_type,
-        precision=_precision(op),
+        precision=_precision(op.attributes),
         algorithm=_algorithm(op),
         **dict(zip(names, dimensions, strict=False)),
     )
@@ -52,6 +52,26 @@ def _dot_general(op: Application) -> Instruction:
     require(len(dimensions) == 4, "dimensions come in pairs, such as [1] x [0]")
     op.take(2)
     return _dot(op, _factors(op), *dimensions)
+
+
+def ragged_dot(op: Application, attributes: Dictionary) -> Instruction:
+    """A composite lists the dimension numbers, where the op names them."""
+    roles = ["lhs_batching", "rhs_batching", "lhs_contracting", "rhs_contracting", "lhs_ragged", "rhs_group"]
+    numbers = attributes.get("ragged_dot_dimension_numbers")
+    if not isinstance(numbers, Dictionary):
+        listed = attributes.of(list, "ragged_dot_dimension_numbers")
+        numbers = Dictionary(zip([f"{role}_dimensions" for role in roles], listed, strict=False))
+    return make(
+        "ragged-dot",
+        *_factors(op),
+        op.take(3)[2],
+        element_type=op.result.element_type,
+        precision=_precision(attributes),
+        **{
+            f"{role.replace('batching', 'batch')}_dims": numbers.ints(f"{role}_dimensions", default=[])
+            for role in roles
+        },
+    )
 
 
 def _einsum(op: Application) -> Instruction:
@@ -127,7 +147,7 @@ def _convolution(op: Application) -> Instruction:
         window_reversal=ints("reverse", "window_reversal", default=[0] * rank),
         feature_group_count=op.attributes.of(int, "feature_group_count", default=1),
         batch_group_count=op.attributes.of(int, "batch_group_count", default=1),
-        precision=_precision(op),
+        precision=_precision(op.attributes),
         **padded,
     )
 
@@ -153,6 +173,7 @@ TRANSLATIONS: dict[str, Translation] = {
     **dict.fromkeys(("batch_norm_inference", "batch_norm_training", "batch_norm_grad"), _batch_norm),
     "dot": lambda op: _dot(op, _factors(op), [op.take(2)[0].shape.rank - 1], [0]),
     "dot_general": _dot_general,
+    "ragged_dot": lambda op: ragged_dot(op, op.attributes),
     "cholesky": lambda op: make("cholesky", *op.operands, lower=op.attributes.of(bool, "lower", default=False)),
     "triangular_solve": _triangular_solve,
     "fft": _fft,

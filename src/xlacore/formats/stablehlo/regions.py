@@ -13,7 +13,7 @@ from xlacore.errors import UnimplementedError
 from xlacore.formats.mlir.syntax import Region
 from xlacore.formats.mlir.values import Dictionary, Symbol
 from xlacore.formats.stablehlo.application import Application, Translation, is_constant
-from xlacore.formats.stablehlo.linear import padding
+from xlacore.formats.stablehlo.linear import padding, ragged_dot
 from xlacore.hlo import compose
 from xlacore.hlo.compose import elements, unpack, variadic
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -183,6 +183,28 @@ def _map(op: Application) -> Instruction:
     return make("map", *op.operands, *_spread(lifted, op.operand().shape), to_apply=function)
 
 
+def _scan(op: Application, attributes: Dictionary) -> Instruction:
+    from xlacore.formats.scans import scan
+
+    (region,), count = op.take_regions(1), (attributes.ints("operandSegmentSizes") or [0])[0]
+    closure, own = Closure(op, region), len(region.arguments)
+    shapes = [*region.arguments.values(), *(value.shape for value in closure.lifted)]
+    parameters = [compose.parameter(number, shape) for number, shape in enumerate(shapes)]
+    given, effects = closure.run(region, parameters[:own], parameters[own:])
+    results, runner = scan(
+        op.operands[:count],
+        op.operands[count:],
+        HloComputation.reaching("scan_region", parameters, make("tuple", *given), effects),
+        attributes.of(int, "dimension"),
+        is_reverse=attributes.of(bool, "is_reverse", default=False),
+        is_associative=attributes.of(bool, "is_associative", default=False),
+        captured=closure.lifted,
+        length=attributes.of(int, "scan_dim_size") if "scan_dim_size" in attributes else None,
+    )
+    op.record(runner)
+    return variadic(results)
+
+
 def _call(op: Application) -> Instruction:
     return make(
         "call", *op.operands, to_apply=op.scope.function(op.attributes.of(Symbol, "$symbol", "callee", "decomposition"))
@@ -199,6 +221,10 @@ def _composite(op: Application) -> Instruction:
         )
         if name == "top_k":
             return make("topk", *op.operands, k=attributes.of(int, "k"))
+        if name == "ragged_dot":
+            return ragged_dot(op, attributes)
+        if name == "scan" and op.regions:
+            return _scan(op, attributes)
         if opcode in DEFINITIONS and DEFINITIONS[opcode].elementwise and not attributes:
             return make(opcode, *op.operands)
     return _call(op)
@@ -222,6 +248,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "scatter": _scatter,
     "sort": _sort,
     "map": _map,
+    "scan": lambda op: _scan(op, op.attributes),
     "call": _call,
     "composite": _composite,
 }

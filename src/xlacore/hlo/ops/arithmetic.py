@@ -285,7 +285,8 @@ def expm1(x: Array) -> Any:
         return np.expm1(x)
     whole = np.exp(x)
     near_zero = np.expm1(x.real) * np.cos(x.imag) - 2 * np.sin(x.imag / 2) ** 2
-    return make_complex(np.where(np.abs(x.real) < 1, near_zero, whole.real - 1), whole.imag)
+    result = make_complex(np.where(np.abs(x.real) < 1, near_zero, whole.real - 1), whole.imag)
+    return np.where(np.isfinite(x.imag), result, complex(np.nan, np.nan))  # As NumPy has it; C has no such function.
 
 
 def atan2(y: Array, x: Array) -> Any:

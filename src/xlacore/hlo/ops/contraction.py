@@ -30,10 +30,25 @@ from xlacore.shape import Dimensions, Shape, array_shape
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
 # The algorithms that are honoured: the type to which the operands are rounded, and the one in which they add up.
 DOT_ALGORITHMS = {
-    f"dot_{operand}_{operand}_{total}": (operand, total)
-    for operand, total in ((F16, F32), (BF16, F32), (F32, F32), (F64, F64))
+    "dot_f16_f16_f16": (F16, F32),
+    "dot_f16_f16_f32": (F16, F32),
+    "dot_bf16_bf16_bf16": (BF16, F32),
+    "dot_bf16_bf16_f32": (BF16, F32),
+    # These approach an f32 product with several narrower ones, so that product itself serves.
+    **dict.fromkeys(("dot_bf16_bf16_f32_x3", "dot_bf16_bf16_f32_x6", "dot_bf16_bf16_f32_x9"), (F32, F32)),
+    "dot_f32_f32_f32": (F32, F32),
+    "dot_f64_f64_f64": (F64, F64),
 }
 _PRECISION = Attribute(Kind.STRING, "DEFAULT")
+DOT_ATTRIBUTES = {
+    "element_type": ELEMENT_TYPE,
+    "lhs_contracting_dims": INTS,
+    "rhs_contracting_dims": INTS,
+    "lhs_batch_dims": OPTIONAL_INTS,
+    "rhs_batch_dims": OPTIONAL_INTS,
+    "precision": _PRECISION,
+    "algorithm": Attribute(Kind.STRING, ""),
+}
 CONVOLUTION_LAYOUTS = ("input_dimensions", "kernel_dimensions", "output_dimensions")
 _SPATIAL = ("window_strides", "padding_low", "padding_high", "lhs_dilation", "rhs_dilation", "window_reversal")
 
@@ -44,7 +59,7 @@ def accumulator_type(operand: ElementType, result: ElementType) -> ElementType:
     return F32 if wide.is_half else wide.working
 
 
-def _oracle_type(accumulator: ElementType) -> ElementType:
+def oracle_type(accumulator: ElementType) -> ElementType:
     return C128 if accumulator.is_complex else F64 if accumulator.is_float else accumulator
 
 
@@ -62,7 +77,7 @@ def _dot_groups(attributes: Attributes, side: str, rank: int) -> tuple[Dimension
     return batch, other_dimensions(rank, batch, contracting), contracting
 
 
-def _infer_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+def infer_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     element_type, (lhs, rhs) = _result_type(shapes, attributes), shapes
     if algorithm := attributes["algorithm"]:
         if algorithm not in DOT_ALGORITHMS:
@@ -84,7 +99,7 @@ def _infer_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
 
 
 @np.errstate(all="ignore")
-def _evaluate_dot(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
+def evaluate_dot(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
     shape = instruction.shape
     accumulator = accumulator_type(instruction.operands[0].shape.element_type, shape.element_type)
     if instruction["algorithm"]:
@@ -99,7 +114,7 @@ def _evaluate_dot(_: object, instruction: Instruction, operands: Sequence[Array]
         for k in range(lhs.shape[2]):
             total += multiply(lhs[:, :, None, k], rhs[:, None, :, k])
     else:
-        wide = _oracle_type(accumulator)
+        wide = oracle_type(accumulator)
         total = convert(lhs, wide) @ convert(rhs, wide).swapaxes(1, 2)
     return convert(total, shape.element_type).reshape(shape.dimensions)
 
@@ -149,7 +164,7 @@ def _evaluate_convolution(_: object, instruction: Instruction, operands: Sequenc
         return np.zeros(shape.dimensions, shape.dtype)
     ordered = _convolution_terms(instruction) <= MAX_ORDERED_TERMS
     accumulator = accumulator_type(instruction.operands[0].shape.element_type, shape.element_type)
-    wide = accumulator if ordered else _oracle_type(accumulator)
+    wide = accumulator if ordered else oracle_type(accumulator)
     x, kernel = (
         convert(x, wide).transpose(instruction[name]) for x, name in zip(operands, CONVOLUTION_LAYOUTS, strict=False)
     )
@@ -176,22 +191,7 @@ def _convolution_terms(instruction: Instruction) -> int:
 
 
 DEFINITIONS = (
-    OpDefinition(
-        "dot",
-        _infer_dot,
-        _evaluate_dot,
-        {
-            "element_type": ELEMENT_TYPE,
-            "lhs_contracting_dims": INTS,
-            "rhs_contracting_dims": INTS,
-            "lhs_batch_dims": OPTIONAL_INTS,
-            "rhs_batch_dims": OPTIONAL_INTS,
-            "precision": _PRECISION,
-            "algorithm": Attribute(Kind.STRING, ""),
-        },
-        2,
-        _dot_cost,
-    ),
+    OpDefinition("dot", infer_dot, evaluate_dot, DOT_ATTRIBUTES, 2, _dot_cost),
     OpDefinition(
         "convolution",
         _infer_convolution,

@@ -34,7 +34,7 @@ def _scipy() -> Any:
     try:
         return importlib.import_module("scipy.linalg")
     except ImportError:
-        raise UnavailableError("eigh, eig, svd and pivoted QR need SciPy: pip install 'xlacore[jax]'") from None
+        raise UnavailableError("eigh, eig, schur, svd and pivoted QR need SciPy: pip install 'xlacore[jax]'") from None
 
 
 def _routine(a: Array, real_name: str, complex_name: str = "") -> Any:
@@ -55,8 +55,20 @@ def _each_matrix(meaning: Callable[..., Results]) -> Callable[[object, Instructi
 
 
 def _pivoted_qr(a: Array) -> Results:
-    factors, order, taus, *_ = _routine(a, "geqp3")(a, lwork=blocked_work(a.shape[1] + 1))
+    routine = functools.partial(_routine(a, "geqp3"), lwork=blocked_work(a.shape[1] + 1))
+    factors, order, taus, *_ = routine(a)
+    if not np.isfinite(taus).all():  # A reflector divides by up to twice its column's length, which may overflow.
+        with np.errstate(all="ignore"):
+            factors, order, taus, *_ = routine(a / 4)
+            factors = np.tril(factors, -1) + np.triu(factors) * 4
     return factors, order - 1, taus
+
+
+def _schur(a: Array, compute_vectors: bool) -> Results:
+    if not np.isfinite(a).all():
+        return None
+    form, *_, vectors, _, info = _routine(a, "gees")(lambda *_: None, a, compute_vectors, lwork=blocked_work(len(a)))
+    return None if info else (form, vectors)
 
 
 def _eigh(a: Array, lower: bool) -> Results:
@@ -124,6 +136,11 @@ def _infer_eig(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     return Shape.tuple(values, *[vectors] * count) if count else values
 
 
+def _infer_schur(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    a = _matrices(shapes[0], square=True)
+    return Shape.tuple(a, a) if attributes["compute_vectors"] else a
+
+
 def _infer_svd(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     a = _matrices(shapes[0])
     *batch, rows, columns = a.dimensions
@@ -145,5 +162,6 @@ DEFINITIONS = (
     OpDefinition("eigh", _infer_eigh, _each_matrix(_eigh), {"lower": BOOL}, 1, on_host=True),
     OpDefinition("eig", _infer_eig, _each_matrix(_eig), {"left": BOOL, "right": BOOL}, 1, on_host=True),
     OpDefinition("svd", _infer_svd, _each_matrix(_svd), {"compute_uv": BOOL, "full_matrices": BOOL}, 1, on_host=True),
+    OpDefinition("schur", _infer_schur, _each_matrix(_schur), {"compute_vectors": BOOL}, 1, on_host=True),
     OpDefinition("pivoted-qr", _infer_pivoted_qr, _each_matrix(_pivoted_qr), arity=1, on_host=True),
 )

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlacore.element_type import S32
+from xlacore.element_type import F32, F64, S32, ElementType
 from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.arithmetic import Array, convert, divide, widen
-from xlacore.hlo.ops.attributes import BOOL, STRING
+from xlacore.hlo.ops.attributes import BOOL, FLAG, STRING
 from xlacore.hlo.ops.movement import flatten_groups
 from xlacore.hlo.ops.rules import INEXACT, require, require_array, require_choice, require_same_type, variadic_value
 from xlacore.shape import Shape
@@ -53,6 +54,24 @@ def _infer_householder_product(shapes: Sequence[Shape], _: Attributes) -> Shape:
         *(a, taus),
     )
     return a
+
+
+def _subdiagonal_of(shape: Shape) -> Shape:
+    require(require_matrices(shape, square=True).dimensions[-1], "the matrices cannot be empty; got {}", shape)
+    return shape.with_dimensions((*shape.dimensions[:-2], shape.dimensions[-1] - 1))
+
+
+def _infer_tridiagonal(shapes: Sequence[Shape], _: Attributes) -> Shape:
+    a, taus, real = shapes[0], _subdiagonal_of(shapes[0]), shapes[0].element_type.real
+    return Shape.tuple(a, diagonal_of(a).with_type(real), taus.with_type(real), taus)
+
+
+def _infer_tridiagonal_solve(shapes: Sequence[Shape], _: Attributes) -> Shape:
+    b = require_matrices(shapes[0])
+    band = b.with_dimensions(b.dimensions[:-1])
+    for shape in shapes[1:]:
+        require(shape == band, "each diagonal must be {} for the right sides {}; got {}", band, b, shape)
+    return b
 
 
 def _batched(meaning: Callable[..., Sequence[Array]]) -> Callable[[Evaluator, Instruction, Sequence[Array]], Any]:
@@ -97,10 +116,14 @@ def _triangular_solve(
     return [b]
 
 
+def _pivot_size(x: Array) -> Any:
+    return np.abs(x.real) + np.abs(x.imag)
+
+
 def _lu(a: Array) -> list[Array]:
     batch, pivots = np.arange(len(a)), np.zeros((len(a), min(a.shape[1:])), np.int32)
     for j in range(pivots.shape[1]):
-        sizes = np.abs(a[:, j:, j].real) + np.abs(a[:, j:, j].imag)
+        sizes = _pivot_size(a[:, j:, j])
         pivots[:, j] = j + np.where(np.isnan(sizes), np.inf, sizes).argmax(axis=1)
         a[batch, j], a[batch, pivots[:, j]] = a[batch, pivots[:, j]], a[batch, j]
         a[:, j + 1 :, j] = divide(a[:, j + 1 :, j], np.where(a[:, j, j, None] == 0, 1, a[:, j, j, None]))
@@ -114,17 +137,74 @@ def _reflect(block: Array, below: Array, tau: Array) -> None:
     block -= tau[:, None, None] * v * (v.mT.conj() @ block)
 
 
+def _annihilate(column: Array) -> Array:
+    """Replaces a column by its reflection onto the first axis, with the reflector below that. Gives its tau."""
+    x = widen(column)  # So that neither a subnormal nor a huge column is special.
+    alpha, below = x[:, 0], x[:, 1:]
+    done = (below == 0).all(axis=1) & (alpha.imag == 0)
+    beta = np.where(done, alpha, -np.copysign(np.hypot.reduce(np.abs(x), axis=1), alpha.real))
+    column[:, 0], column[:, 1:] = beta, below / np.where(done, 1, alpha - beta)[:, None]
+    return np.where(done, 0, (beta - alpha) / beta)
+
+
 def _qr(a: Array) -> list[Array]:
     taus = np.zeros((len(a), min(a.shape[1:])), a.dtype)
     for j in range(taus.shape[1]):
-        x = widen(a[:, j:, j])  # So that neither a subnormal nor a huge column is special.
-        alpha, below = x[:, 0], x[:, 1:]
-        done = (below == 0).all(axis=1) & (alpha.imag == 0)
-        beta = np.where(done, alpha, -np.copysign(np.hypot.reduce(np.abs(x), axis=1), alpha.real))
-        taus[:, j], a[:, j, j] = np.where(done, 0, (beta - alpha) / beta), beta
-        a[:, j + 1 :, j] = below / np.where(done, 1, alpha - beta)[:, None]
+        taus[:, j] = _annihilate(a[:, j:, j])
         _reflect(a[:, j:, j + 1 :], a[:, j + 1 :, j], taus[:, j].conj())
     return [a, taus]
+
+
+def _hessenberg(a: Array) -> list[Array]:
+    taus = np.zeros((len(a), a.shape[1] - 1), a.dtype)
+    for j in range(taus.shape[1]):
+        taus[:, j] = _annihilate(a[:, j + 1 :, j])
+        _reflect(a[:, :, j + 1 :].mT, a[:, j + 2 :, j].conj(), taus[:, j])
+        _reflect(a[:, j + 1 :, j + 1 :], a[:, j + 2 :, j], taus[:, j].conj())
+    return [a, taus]
+
+
+def _tridiagonal(a: Array, lower: bool) -> list[Array]:
+    if not lower:
+        return [np.flip(x, tuple(range(1, x.ndim))) for x in _tridiagonal(a[:, ::-1, ::-1], True)]
+    hermitian = np.tril(a, -1) + np.tril(a, -1).mT.conj() + np.tril(np.triu(a.real))
+    reduced, taus = _hessenberg(hermitian)
+    result = np.tril(reduced, -1) + np.tril(np.triu(reduced.real)) + np.triu(a, 1)
+    return [result, result.diagonal(0, 1, 2).real, result.diagonal(-1, 1, 2).real, taus]
+
+
+def _tridiagonal_solve(
+    b: Array, lower: Array, diagonal: Array, upper: Array, perturb_singular: bool, own: ElementType
+) -> list[Array]:
+    # Each row from the diagonal on, or until its turn from just before that; then its right sides.
+    rows = np.concatenate([np.stack([lower, diagonal, upper], axis=2), b], axis=2)
+    if not b.size:
+        return [b]
+    rows[:, -1, 2] = 0
+    rows[:, 0, :3] = np.pad(rows[:, 0, 1:3], ((0, 0), (0, 1)))
+    for j in range(b.shape[1] - 1):
+        swaps = _pivot_size(rows[:, j, 0]) < _pivot_size(rows[:, j + 1, 0])
+        rows[swaps, j : j + 2] = rows[swaps, j : j + 2][:, ::-1]
+        pivot = rows[:, j, :1]
+        rows[:, j + 1] -= divide(rows[:, j + 1, :1], np.where(pivot == 0, 1, pivot)) * rows[:, j]
+        rows[:, j + 1, :3] = np.pad(rows[:, j + 1, 1:3], ((0, 0), (0, 1)))
+    x, limits = np.pad(b, ((0, 0), (0, 2), (0, 0))), np.finfo((F64 if own.real is F64 else F32).dtype)
+    tolerance = limits.eps * _pivot_size(rows[:, :, :3]).max(axis=(1, 2))[:, None]
+    for j in reversed(range(b.shape[1])):
+        pivot, side = rows[:, j, :1], rows[:, j, 3:] - rows[:, j, 2:3] * x[:, j + 2] - rows[:, j, 1:2] * x[:, j + 1]
+        if perturb_singular:
+            least = np.maximum(_pivot_size(side), 1) * limits.tiny
+            pivot = np.where(
+                _pivot_size(pivot) < least, np.where(pivot.real < 0, -1, 1) * np.maximum(least, tolerance), pivot
+            )
+        x[:, j] = divide(side, pivot)
+    x[(rows[:, :, 0] == 0).any(axis=1) & (not perturb_singular)] = np.nan
+    return [x[:, :-2]]
+
+
+def _evaluate_tridiagonal_solve(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Array]) -> Any:
+    meaning = functools.partial(_tridiagonal_solve, own=instruction.shape.element_type)
+    return _batched(meaning)(evaluator, instruction, operands)
 
 
 def _householder_product(a: Array, taus: Array) -> list[Array]:
@@ -177,5 +257,22 @@ DEFINITIONS = (
     ),
     OpDefinition(
         "householder-product", _infer_householder_product, _batched(_householder_product), arity=2, cost=_cubic_cost(4)
+    ),
+    OpDefinition(
+        "hessenberg",
+        lambda shapes, _: Shape.tuple(shapes[0], _subdiagonal_of(shapes[0])),
+        _batched(_hessenberg),
+        arity=1,
+        cost=_cubic_cost(10),
+    ),
+    OpDefinition("tridiagonal", _infer_tridiagonal, _batched(_tridiagonal), {"lower": BOOL}, 1, _cubic_cost(4)),
+    # Its operands are the right sides, and then the lower, the main and the upper diagonal.
+    OpDefinition(
+        "tridiagonal-solve",
+        _infer_tridiagonal_solve,
+        _evaluate_tridiagonal_solve,
+        {"perturb_singular": FLAG},
+        4,
+        lambda i: Cost(flops=7 * i.shape.size + 5 * i.operands[1].shape.size),
     ),
 )

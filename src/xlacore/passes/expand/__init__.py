@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+
 from xlacore.element_type import U32
 from xlacore.hlo.compose import convert, scalar
 from xlacore.hlo.ir import Instruction
@@ -28,7 +30,14 @@ def _bitcast(bitcast: Instruction) -> Instruction | None:
     return expand_bitcast(bitcast)
 
 
+def _in_module(name: str) -> Rule:
+    """An expansion that few programs need, whose module is imported on first use."""
+    return lambda i: importlib.import_module(f"{__name__}.{name}").EXPANSIONS[i.opcode](i)
+
+
 EXPANSIONS: dict[str, Rule] = {
+    **dict.fromkeys(("csr-dot", "ragged-dot"), _in_module("irregular")),
+    "tridiagonal-solve": _in_module("tridiagonal"),
     "bitcast-convert": _bitcast,
     "dot": _dot_with_algorithm,
     "partition-id": lambda _: scalar(0, U32),

@@ -126,7 +126,8 @@ def expm1(z: Parts) -> Parts:
     whole, cosine, sine = exp(z), z.imag.apply("cosine"), z.imag.apply("sine")
     versine = (cosine > 0).select(sine * sine / (1 + cosine), 1 - cosine)
     near_zero = z.real.apply("exponential-minus-one") * cosine - versine
-    return z.like((abs(z.real) < 1).select(near_zero, whole.real - 1), whole.imag)
+    result = z.like((abs(z.real) < 1).select(near_zero, whole.real - 1), whole.imag)
+    return result.where(z.imag.apply("is-finite"), z.like(sine, sine))
 
 
 def logistic(z: Parts) -> Parts:

@@ -1,4 +1,7 @@
-"""LU and QR, in LAPACK's conventions: a panel of columns is factored one by one, and then updates the rest."""
+"""LU, QR and the reductions by reflectors, in LAPACK's conventions.
+
+In LU and QR, a panel of columns is factored one by one, and then updates the rest.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,7 @@ from xlacore.passes.expand.matrices import (
     divided_by_real,
     matrix_expansion,
     numbers,
+    pivot_size,
     product,
     put,
     real,
@@ -58,10 +62,7 @@ def _lu_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
     row, column = numbers(panel, ROWS), numbers(panel, COLUMNS)
 
     def eliminate(j: Position, _: int, panel: Term, pivots: Term, order: Term) -> list[Term]:
-        candidates = take(panel, COLUMNS, j, 1)
-        sizes = abs(real(candidates))
-        if panel.element_type.is_complex:
-            sizes = sizes + abs(candidates.apply("imag"))
+        sizes = pivot_size(take(panel, COLUMNS, j, 1))
         sizes = (row < top + j).select(-1, (sizes == sizes).select(sizes, math.inf))
         chosen = reduce_by(
             (sizes == reduce_by(sizes, "maximum", 0, [ROWS])).select(row, height), "minimum", height, [ROWS]
@@ -116,22 +117,27 @@ def _squared_size(x: Term) -> Term:
     return real(x * conjugate(x))
 
 
+def _annihilated(x: Term, top: Position) -> tuple[Term, Term]:
+    """A column reflected onto its row `top`, with the reflector stored below that; and the reflector's tau."""
+    row = numbers(x, ROWS)
+    alpha, sizes = take(x, ROWS, top, 1), (row > top).select(abs(x), 0)
+    largest = reduce_by(sizes, "maximum", 0, [ROWS])
+    done = (largest == 0) & (alpha.apply("imag") == 0)
+    # The reflector comes from the scaled column, whose length neither overflows nor has a subnormal's few digits.
+    scale = largest.apply("maximum", abs(alpha))
+    scaled, first = divided_by_real(x, scale), divided_by_real(alpha, scale)
+    length = reduce_by((row >= top).select(_squared_size(scaled), 0), "add", 0, [ROWS]).apply("sqrt")
+    signed_length = (real(alpha).bitcast(length.element_type.signed) < 0).select(length, -length)
+    gap, beta = first - signed_length.astype(x.element_type), (signed_length * scale).astype(x.element_type)
+    tau = done.select(0, divided_by_real(-gap, signed_length))[:, 0]
+    return done.select(x, (row > top).select(scaled / gap, (row == top).select(beta, x))), tau
+
+
 def _qr_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
-    row, column = numbers(panel, ROWS), numbers(panel, COLUMNS)
+    column = numbers(panel, COLUMNS)
 
     def annihilate(j: Position, _: int, panel: Term, taus: Term) -> list[Term]:
-        x = take(panel, COLUMNS, j, 1)
-        alpha, sizes = take(x, ROWS, top + j, 1), (row > top + j).select(abs(x), 0)
-        largest = reduce_by(sizes, "maximum", 0, [ROWS])
-        done = (largest == 0) & (alpha.apply("imag") == 0)
-        # The reflector comes from the scaled column, whose length neither overflows nor has a subnormal's few digits.
-        scale = largest.apply("maximum", abs(alpha))
-        scaled, first = divided_by_real(x, scale), divided_by_real(alpha, scale)
-        length = reduce_by((row >= top + j).select(_squared_size(scaled), 0), "add", 0, [ROWS]).apply("sqrt")
-        signed_length = (real(alpha).bitcast(length.element_type.signed) < 0).select(length, -length)
-        gap, beta = first - signed_length.astype(x.element_type), (signed_length * scale).astype(x.element_type)
-        tau = done.select(0, divided_by_real(-gap, signed_length))[:, 0]
-        x = done.select(x, (row > top + j).select(scaled / gap, (row == top + j).select(beta, x)))
+        x, tau = _annihilated(take(panel, COLUMNS, j, 1), top + j)
         reflected = _reflect(panel, _reflectors(x, top + j), tau, inverse=True)
         return [(column > j).select(reflected, (column == j).select(x, panel)), put(taus, 1, j, tau)]
 
@@ -160,7 +166,37 @@ def _householder_product(a: Term, taus: Term) -> Sequence[Term]:
     return sweep(count, 1 if count <= BLOCK else BLOCK, apply_block, identity, backward=True)
 
 
+def _hessenberg(a: Term) -> Sequence[Term]:
+    column, steps = numbers(a, COLUMNS), size_of(a, ROWS) - 1
+
+    def annihilate(j: Position, _: int, a: Term, taus: Term) -> list[Term]:
+        x, tau = _annihilated(take(a, COLUMNS, j, 1), j + 1)
+        vector = _reflectors(x, j + 1)
+        from_right = a - product(a, vector) * tau[:, :, None] * adjoint(vector)
+        reflected = _reflect(from_right, vector, tau, inverse=True)
+        return [(column > j).select(reflected, (column == j).select(x, a)), put(taus, 1, j, tau)]
+
+    return sweep(steps, 1, annihilate, a, zeros(a, (size_of(a, 0), steps)))
+
+
+def _tridiagonal(a: Term, lower: bool) -> Sequence[Term]:
+    """A Hermitian matrix's Hessenberg form is tridiagonal. Its upper triangle is the lower one of its reverse."""
+    if not lower:
+        reduced, *vectors = _tridiagonal(a[:, ::-1, ::-1], True)
+        return [reduced[:, ::-1, ::-1], *(x[:, ::-1] for x in vectors)]
+    depth = numbers(a, ROWS) - numbers(a, COLUMNS)
+
+    def with_real_diagonal(below: Term, above: Term) -> Term:
+        return (depth > 0).select(below, (depth == 0).select(real(below).astype(a.element_type), above))
+
+    reduced, taus = _hessenberg(with_real_diagonal(a, adjoint(a)))
+    elements, stride = real(reduced).reshape([size_of(a, 0), size_of(a, ROWS) ** 2]), size_of(a, ROWS) + 1
+    return [with_real_diagonal(reduced, a), elements[:, ::stride], elements[:, stride - 1 :: stride], taus]
+
+
 EXPANSIONS = {
+    "hessenberg": matrix_expansion(_hessenberg),
+    "tridiagonal": matrix_expansion(_tridiagonal),
     "lu": matrix_expansion(_lu),
     "qr": matrix_expansion(_qr),
     "householder-product": matrix_expansion(_householder_product),

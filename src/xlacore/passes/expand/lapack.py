@@ -16,6 +16,7 @@ from xlacore.shape import Shape
 
 Output = tuple[ElementType, Sequence[int]]  # Its sizes for one matrix.
 _INFO: Output = (S32, ())
+_REFLECTOR_BLOCK = 65  # gehrd also keeps a block of this many columns in its workspace.
 
 
 def _call(names: str, arguments: str, inputs: Sequence[Term], *outputs: Output) -> list[Term]:
@@ -92,10 +93,35 @@ def _householder_product(a: Term, taus: Term) -> list[Term]:
 
 def _pivoted_qr(a: Term) -> list[Term]:
     (batch, m, n), own = a.shape.dimensions, a.element_type
-    arguments = f"{m} {n} @0 {m} @1 @2 {_work(own, blocked_work(n + 1))} {_real_work(a, 2 * n)} @3"
-    unpinned = Term(compose.full(0, Shape.array(S32, [batch, n])))
-    factors, order, taus, _ = _call("geqp3", arguments, [transposed(a), unpinned], (own, [min(m, n)]), _INFO)
+    arguments = f"{m} {n} @0 {m} @1 @2 {_work(own, blocked_work(n + 1))} {_real_work(a, 2 * n)} @3 &2"
+    unpinned, (matrix, original) = Term(compose.full(0, Shape.array(S32, [batch, n]))), _with_original(a)
+    factors, order, taus, _ = _call("geqp3", arguments, [matrix, unpinned, original], (own, [min(m, n)]), _INFO)
     return [transposed(factors), order - 1, taus]
+
+
+def _hessenberg(a: Term) -> list[Term]:
+    n, own = size_of(a, ROWS), a.element_type
+    arguments = f"{n} 1 {n} @0 {n} @1 {_work(own, blocked_work(n + _REFLECTOR_BLOCK))} @2"
+    reduced, taus, _ = _call("gehrd", arguments, [transposed(a)], (own, [n - 1]), _INFO)
+    return [transposed(reduced), taus]
+
+
+def _tridiagonal(a: Term, lower: bool) -> list[Term]:
+    n, own = size_of(a, ROWS), a.element_type
+    arguments = f"{'L' if lower else 'U'} {n} @0 {n} @1 @2 @3 {_work(own, blocked_work(n))} @4"
+    outputs: list[Output] = [(own.real, [n]), (own.real, [n - 1]), (own, [n - 1]), _INFO]
+    reduced, *vectors, _ = _call("sytrd hetrd", arguments, [transposed(a)], *outputs)
+    return [transposed(reduced), *vectors]
+
+
+def _schur(a: Term, compute_vectors: bool) -> list[Term]:
+    (a, is_finite), n, own = _finite_or_zero(a), size_of(a, ROWS), a.element_type
+    eigenvalues = f"{own}[{n}] " * (1 if own.is_complex else 2)
+    work = f"{_work(own, blocked_work(n))} {_real_work(a, n)}"
+    # With no sorting, the routine uses neither the function that selects nor the last workspace.
+    arguments = f"{'NV'[compute_vectors]} N 0 {n} @0 {n} s32[1] {eigenvalues} @1 {n} {work} 0 @2"
+    *results, info = _call("gees", arguments, [transposed(a)], (own, [n, n] if compute_vectors else []), _INFO)
+    return _where(is_finite & (info == 0), [transposed(x) for x in results[: 1 + compute_vectors]])
 
 
 def _eigh(a: Term, lower: bool) -> list[Term]:
@@ -145,6 +171,9 @@ CALLS = {
     "qr": matrix_expansion(_qr),
     "householder-product": matrix_expansion(_householder_product),
     "pivoted-qr": matrix_expansion(_pivoted_qr),
+    "hessenberg": matrix_expansion(_hessenberg),
+    "tridiagonal": matrix_expansion(_tridiagonal),
+    "schur": matrix_expansion(_schur),
     "eigh": matrix_expansion(_eigh),
     "eig": matrix_expansion(_eig),
     "svd": matrix_expansion(_svd),

@@ -110,6 +110,11 @@ def real(x: Term) -> Term:
     return x.apply("real") if x.element_type.is_complex else x
 
 
+def pivot_size(x: Term) -> Term:
+    """What LAPACK chooses pivots by."""
+    return abs(real(x)) + abs(x.apply("imag")) if x.element_type.is_complex else abs(x)
+
+
 def divided_by_real(x: Term, divisor: Term) -> Term:
     if x.element_type.is_complex:
         return (x.apply("real") / divisor).apply("complex", x.apply("imag") / divisor)
