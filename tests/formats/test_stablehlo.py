@@ -253,7 +253,7 @@ def test_captures_promotion_and_static_uses_of_dynamic_ops(body, result_type, ex
         ("stablehlo.abs %x : tensor<2xtf32>", xc.UnimplementedError, "tf32"),
         ("stablehlo.abs %x : tensor<2xi3>", xc.UnimplementedError, "i3"),
         ("stablehlo.abs %x : tensor<2x!quant.uniform<i8:f32, 0.5:16>>", xc.UnimplementedError, "quantized"),
-        ("stablehlo.custom_call @lapack_sgees_ffi() : () -> tensor<2xf32>", xc.UnimplementedError, "lapack_sgees_ffi"),
+        ("stablehlo.custom_call @lapack_sgels_ffi() : () -> tensor<2xf32>", xc.UnimplementedError, "lapack_sgels_ffi"),
     ],
 )
 def test_an_error_names_its_cause_and_place(line, error, message):

@@ -18,6 +18,12 @@ def log_add_exp(a, b):
     return ops.max(a, b) + ops.log1p(ops.exp(-abs(a - b)))
 
 
+def complex_maximum(a, b):
+    return ops.select(
+        ops.select(ops.real(a) == ops.real(b), ops.imag(a) > ops.imag(b), ops.real(a) > ops.real(b)), a, b
+    )
+
+
 def squared_often(a, b):
     for _ in range(60):
         a = a * a
@@ -44,6 +50,10 @@ def squared_often(a, b):
         *((log_add_exp, [t], True) for t in (ml_dtypes.bfloat16, np.float16, np.float32, np.float64)),
         (lambda a, b: ops.min(log_add_exp(a, b), 100.0), ["f32"], False),
         (lambda a, b: log_add_exp(a, b + b), ["f32"], False),
+        (complex_maximum, ["c64"], True),
+        (lambda a, b: ops.select(ops.real(a) > ops.imag(b), a, b), ["c64"], False),
+        (lambda a, b: ops.log(ops.exp(a) + ops.exp(b)), ["c128"], True),
+        (lambda a, b: a + ops.log1p(ops.exp(b - a)), ["c64"], False),  # Its branch follows the first operand's.
     ],
 )
 def test_recognition(function, types, expected):

@@ -11,6 +11,7 @@ from support.platforms import client_for
 
 import xlacore.jax
 
+NOT_YET_STABLE = ("cpu_csr_sparse_dense_ffi", "tridiagonal_solve_perturbed_ffi")
 A = np.random.default_rng(0).standard_normal((2, 5, 5), np.float32) + 4 * np.eye(5, dtype=np.float32)
 
 
@@ -24,15 +25,13 @@ def from_each_text(function, *arguments, platform="cpu"):
     """The results of the function's StableHLO, as lowered, as exported and in the generic form, and of its HLO."""
     client, jitted = client_for("cpu"), jax.jit(function)
     lowered = jitted.trace(*arguments).lower(lowering_platforms=(platform,))
-    exported = jax.export.export(jitted, platforms=[platform], disabled_checks=[_UNCHECKED])(*arguments)
+    unchecked = list(map(jax.export.DisabledSafetyCheck.custom_call, NOT_YET_STABLE))
+    exported = jax.export.export(jitted, platforms=[platform], disabled_checks=unchecked)(*arguments)
     generic = lowered.compiler_ir().operation.get_asm(print_generic_op_form=True)
     programs = [*map(client.load_stablehlo, (lowered.as_text(), exported.mlir_module(), generic))]
     programs.append(client.load_hlo(lowered.as_text("hlo")))
     programs += [client.load_hlo(programs[0].to_hlo_text()), client.load_snapshot(programs[0].snapshot())]
     return [client.compile(program)(*arguments) for program in programs]
-
-
-_UNCHECKED = jax.export.DisabledSafetyCheck.custom_call("cpu_csr_sparse_dense_ffi")
 
 
 def reductions(a):
@@ -81,6 +80,24 @@ def test_a_bcsr_product_of_integers():
         return sparse.BCSR((jnp.array([5, 6, 7]), jnp.array([0, 2, 1]), jnp.array([0, 2, 3])), shape=(2, 3)) @ x
 
     assert xlacore.jax.jit(function)(np.int32([1, 2, 3])).tolist() == [23, 14]
+
+
+@pytest.mark.parametrize(("platform", "length"), [("interpreter", 50), ("cpu", 5), ("cpu", 200_000)])
+def test_complex_cumulative_windows_take_linear_time(platform, length):
+    def function(x):
+        return [f(x, reverse=reverse) for reverse in (False, True) for f in (lax.cummax, lax.cummin, lax.cumlogsumexp)]
+
+    real, imag = np.random.default_rng(0).uniform(-1, 1, (2, length))
+    x, expected = np.round(real, 2) + 1j * imag, []
+    for step in (1, -1):
+        totals = (
+            np.maximum.accumulate(x[::step]),
+            np.minimum.accumulate(x[::step]),
+            np.log(np.cumsum(np.exp(x[::step]))),
+        )
+        expected += [total[::step] for total in totals]
+    with jax.enable_x64():
+        assert_agree(xlacore.jax.jit(function, platform=platform)(x), expected)
 
 
 def test_a_cumulative_sum_for_gpus():

@@ -66,3 +66,9 @@ def test_every_structural_op_keeps_its_meaning_and_complex_arrays_stay_at_the_ed
 def test_a_value_passed_between_edges_is_not_split():
     entry = split_complex(lowered(build(lambda z: z.apply("fft", fft_type="FFT", fft_length=[8]), "c64[8]")))
     assert [i.opcode for i in entry.instructions] == ["parameter", "fft", "tuple"]
+
+
+def test_expm1_at_an_infinite_angle_is_numpys():
+    z = np.array([complex(-INF, INF), complex(INF, NAN), complex(1, -INF)])
+    with np.errstate(all="ignore"):
+        assert_matches(run_complex_opcode("exponential-minus-one", z), np.expm1(z))

@@ -76,6 +76,8 @@ def test_hessenberg(platform, size, dtype):
 @pytest.mark.parametrize("lower", [True, False])
 def test_tridiagonal(platform, size, dtype, lower):
     a = normal(dtype, 2, size, size)
+    if size > 64:  # Whether LAPACK keeps an imaginary part on the diagonal depends on its blocking.
+        a = np.where(np.eye(size), a.real, a)
     routine = lapack("hetrd" if a.dtype.kind == "c" else "sytrd", a)
     for matrix, *results in zip(a, *run(platform, lambda x: ops.tridiagonal(x, lower), a), strict=True):
         expected = routine(matrix, lower=lower) if size > 1 else (matrix.real, matrix[0].real, [], [])

@@ -12,6 +12,7 @@ from xlacore.formats import lapack
 from xlacore.formats.mlir.attributes import AttributeReader
 from xlacore.formats.mlir.values import Dictionary
 from xlacore.hlo import compose
+from xlacore.hlo.associativity import is_complex_log_add_exp
 from xlacore.hlo.compose import unpack, variadic
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
@@ -166,6 +167,15 @@ def compare(operands: Sequence[Instruction], direction: str, order: str) -> Inst
     if is_float and order == "WEAK":  # The zeros are equal, and so are all NaNs, which come last.
         operands = [(x != x).select(math.nan, (x == 0).select(0, x)).instruction for x in map(Term, operands)]
     return make("compare", *operands, direction=direction, total_order=is_float and order in ("TOTAL", "WEAK"))
+
+
+def window_reducer(reducer: HloComputation) -> HloComputation:
+    """JAX's complex `logaddexp` gives NaN for two initial values. XLA skips padding, where we combine it."""
+    if len(reducer.parameters) != 2 or not is_complex_log_add_exp(reducer):
+        return reducer
+    a, b = map(Term, reducer.parameters)
+    are_initial = (a.apply("real") == -math.inf) & (b.apply("real") == -math.inf)
+    return HloComputation.reaching(reducer.name, reducer.parameters, are_initial.select(a, reducer.root).instruction)
 
 
 def dimension_size(x: Instruction, dimension: int) -> Instruction:

@@ -28,7 +28,7 @@ Results = Sequence[Instruction | None]  # None: one that JAX does not read.
 def translate(target: str, operands: Operands, shape: Shape, config: Dictionary) -> Instruction:
     routine = _ROUTINES.get(target[len("lapack_s") :].removesuffix("_ffi")) if target.endswith("_ffi") else None
     if routine is None:
-        raise UnimplementedError(f"the custom call {target!r} is not supported; export the program with a newer JAX")
+        raise UnimplementedError(f"the custom call {target!r} is not supported; those that JAX 0.10 emits are")
     declared, results = list(shape.leaves()), list(routine(operands, config))
     results += [None] * (len(declared) - len(results))
     return variadic([result or compose.full(0, leaf) for result, leaf in zip(results, declared, strict=False)])

@@ -1,10 +1,11 @@
 """Which reducers may have their terms regrouped. Any other has to take them one at a time, in index order.
 
-Beyond the monoids, three kinds are recognised:
+Beyond the monoids, four kinds are recognised:
 
 - polynomials, such as a complex product or a composition of affine maps, by expanding both groupings;
 - selections, such as an argmax, by trying every order that three values can be in;
-- `logaddexp`, however it is spelled, by its values.
+- `logaddexp` of real or complex numbers, however it is spelled, by its values;
+- the complex maximum and minimum, likewise. Only a NaN, which they may forget, shows how those are grouped.
 """
 
 from __future__ import annotations
@@ -35,13 +36,12 @@ _SELECTING = frozenset({"parameter", "tuple", "compare", "select", "and", "or", 
 _LOGARITHMIC = _SELECTING | {
     "constant", "add", "subtract", "negate", "abs", "maximum", "minimum", "exponential", "log", "log-plus-one",
 }  # fmt: skip
+_PARTS = frozenset({"real", "imag", "complex"})
 
 
 def is_associative(reducer: HloComputation) -> bool:
     """Whether `(a b) c` is `a (b c)`, but for rounding."""
-    if monoids(reducer) or _is_log_add_exp(reducer):
-        return True
-    return _holds(reducer, 3, lambda f, a, b, c: (f(f(a, b), c), f(a, f(b, c))))
+    return _is_commutative_monoid(reducer) or _holds(reducer, 3, lambda f, a, b, c: (f(f(a, b), c), f(a, f(b, c))))
 
 
 def keeps_initials(reducer: HloComputation, initials: Sequence[Array]) -> bool:
@@ -51,9 +51,9 @@ def keeps_initials(reducer: HloComputation, initials: Sequence[Array]) -> bool:
 
 def commutes_with(reducer: HloComputation, initials: Sequence[Array]) -> bool:
     """Whether an associative reducer gives the same wherever among the terms the initial values come."""
-    if monoids(reducer) or _is_log_add_exp(reducer):
-        return True
-    return _holds(reducer, 1, lambda f, a, initial: (f(a, initial), f(initial, a)), initials)
+    return _is_commutative_monoid(reducer) or _holds(
+        reducer, 1, lambda f, a, initial: (f(a, initial), f(initial, a)), initials
+    )
 
 
 def mapped_monoid(reducer: HloComputation) -> tuple[HloComputation, HloComputation] | None:
@@ -67,6 +67,12 @@ def mapped_monoid(reducer: HloComputation) -> tuple[HloComputation, HloComputati
     monoid = Instruction(root.definition, reducer.parameters, {}, root.shape)
     over_parameters = functools.partial(HloComputation.reaching, reducer.name, reducer.parameters)
     return over_parameters(monoid), over_parameters(mapped)
+
+
+def _is_commutative_monoid(reducer: HloComputation) -> bool:
+    if reducer.root.shape.element_type.is_complex:
+        return bool(monoids(reducer)) or _is_complex_extreme(reducer) or is_complex_log_add_exp(reducer)
+    return bool(monoids(reducer)) or _is_log_add_exp(reducer)
 
 
 def _holds(
@@ -166,3 +172,33 @@ def _is_log_add_exp(reducer: HloComputation) -> bool:
     (values,) = Evaluator().map(reducer, [a.astype(shape.dtype), b.astype(shape.dtype)])
     tolerance = 16 * float(np.spacing(np.ones((), shape.dtype)))  # Two units in the last place of the largest.
     return bool(np.allclose(values.astype(float), np.logaddexp(a, b), rtol=0, atol=tolerance))
+
+
+def _complex_pairs(reducer: HloComputation, parts: Array) -> tuple[Array, Array, Array]:
+    """Every two numbers that those parts make, and what the reducer gives for them."""
+    numbers = np.add.outer(parts, 1j * parts).ravel().astype(reducer.root.shape.dtype)
+    a, b = np.meshgrid(numbers, numbers)
+    return a, b, Evaluator().map(reducer, [a, b])[0]
+
+
+def _is_complex_extreme(reducer: HloComputation) -> bool:
+    """Comparisons see only how the four parts are ordered, and four values give every order."""
+    if not ({i.opcode for i in reducer.instructions} <= _SELECTING | _PARTS and is_elementwise(reducer)):
+        return False
+    a, b, values = _complex_pairs(reducer, np.arange(4))
+    return np.array_equal(values, np.maximum(a, b)) or np.array_equal(values, np.minimum(a, b))
+
+
+def is_complex_log_add_exp(reducer: HloComputation) -> bool:
+    """Whether it gives the principal logarithm of `exp(a) + exp(b)`. Its constants may also be 2, π and 2π."""
+    opcodes = {instruction.opcode for instruction in reducer.instructions}
+    is_plausible = "exponential" in opcodes and opcodes <= _LOGARITHMIC | _PARTS | {"multiply", "remainder"}
+    if not (is_plausible and reducer.root.shape.element_type.is_complex and is_elementwise(reducer)):
+        return False
+    constants = [abs(complex(i["literal"])) for i in reducer.instructions if i.opcode == "constant"]
+    if not all(np.isclose(x, [0, 1, 2, np.pi, 2 * np.pi, np.inf]).any() for x in constants):
+        return False
+    # With these parts no sum cancels to much less than a half, and none lies on the branch cut.
+    a, b, values = _complex_pairs(reducer, np.linspace(-7.25, 7.75, 7))
+    tolerance = 256 * float(np.finfo(values.dtype).eps)
+    return bool(np.allclose(values, np.log(np.exp(a.astype(complex)) + np.exp(b.astype(complex))), 0, tolerance))

@@ -143,6 +143,7 @@ _SPECIAL: dict[str, Callable[[Line], Instruction]] = {
     "custom-call": _custom_call,
     "fusion": lambda line: make("call", *line.operands, to_apply=line.read("calls", Kind.COMPUTATION)),
     "get-dimension-size": _dimension_size,
+    "reduce-window": lambda line: _by_schema(line).with_called(foreign.window_reducer),
     "scan": _scan,
     "mulhi": lambda line: foreign.multiply_high(*line.operands),
 }

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xlacore.errors import UnimplementedError
+from xlacore.formats import foreign
 from xlacore.formats.mlir.syntax import Region
 from xlacore.formats.mlir.values import Dictionary, Symbol
 from xlacore.formats.stablehlo.application import Application, Translation, is_constant
@@ -122,6 +123,8 @@ def _reduction(op: Application, **attributes: Any) -> Instruction:
         reducer, lifted = compose.binary_computation(opcode, op.result.element_type), list[Instruction]()
     else:
         reducer, lifted = scalar_function(op, op.take_regions(1)[0], groups=2)
+    if op.name == "reduce_window":
+        reducer = foreign.window_reducer(reducer)
     inputs = promoted(op.operands[:count], reducer) + _spread(lifted, op.operand().shape)
     initial = promoted(op.operands[count:], reducer) + lifted
     result = make(op.name.replace("_", "-"), *inputs, *initial, to_apply=reducer, **attributes)

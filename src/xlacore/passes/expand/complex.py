@@ -180,8 +180,7 @@ class _Splitter:
             for step in (value.element_type.real, element_type.real, element_type):
                 value = value if value.element_type is step else value.bitcast(step)
             return value.instruction
-        if opcode in REWRITES:
-            replacement = REWRITES[opcode](instruction)
+        if opcode in REWRITES and (replacement := REWRITES[opcode](instruction)):
             new = {operand: operand for operand in operands}
             for old in post_order([replacement], lambda i: () if i in new else i.operands):
                 if old not in new:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from xlacore.element_type import S64
 from xlacore.hlo import compose
+from xlacore.hlo.associativity import is_associative
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.reducers import monoids
 from xlacore.hlo.term import Term
+from xlacore.passes.algorithms.windows import rewrite_window
+from xlacore.passes.rewrite import Rule
 
 
 def _from_real(real: Instruction) -> Instruction:
@@ -106,7 +109,17 @@ def _select_and_scatter(instruction: Instruction) -> Instruction:
     return compose.reshape(scattered, x.shape.dimensions)
 
 
-REWRITES: dict[str, Callable[[Instruction], Instruction]] = {
+def _regrouped_window(instruction: Instruction) -> Instruction | None:
+    """Once a maximum or a `logaddexp` is spelled out in parts, nothing shows that it is associative."""
+    reducer = instruction["to_apply"]
+    is_long = math.prod(instruction["window_dimensions"]) > MAX_ORDERED_TERMS
+    if not (is_long and instruction.shape.is_array and is_associative(reducer)):
+        return None
+    return None if monoids(reducer) in (("add",), ("multiply",)) else rewrite_window(instruction, fast_math=False)
+
+
+REWRITES: dict[str, Rule] = {
+    "reduce-window": _regrouped_window,
     "convert": _convert,
     "iota": _generated,
     "undefined": _generated,
