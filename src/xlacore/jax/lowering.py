@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 from jax.extend.core import jaxpr_as_fun
 
-from xlacore.formats.stablehlo import parse_stablehlo
+from xlacore.errors import UnimplementedError
+from xlacore.formats.stablehlo import import_stablehlo
 from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.hlo.ops import make
 from xlacore.jax import callbacks, constants, internals, leaves
@@ -33,8 +34,12 @@ def lower(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lowered
         function.__name__ = traced.fun_name
         traced = jax.jit(function, donate_argnums=donated).trace(*jaxpr.in_avals)
     text, kept_leaves, functions = internals.lower(traced)
-    module = parse_stablehlo(text, {**constants.meanings(extractor.arrays), **callbacks.meanings(functions)})
-    return Lowered(module, kept_leaves, result_types, result_tree)
+    meanings = {**constants.meanings(extractor.arrays), **callbacks.meanings(functions)}
+    return Lowered(import_stablehlo(text, meanings, _refuse_manual).module, kept_leaves, result_types, result_tree)
+
+
+def _refuse_manual(*_: object) -> NoReturn:
+    raise UnimplementedError("xlacore.jax.jit runs on one device; for a shard_map over more, set JAX_PLATFORMS=xlacore")
 
 
 def with_every_leaf(lowered: Lowered, arguments: Sequence[Any]) -> HloModule:

@@ -9,6 +9,8 @@ from jax.experimental import io_callback
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+import xlacore.jax
+
 X = np.arange(64, dtype=np.float32).reshape(8, 8)
 
 
@@ -172,3 +174,10 @@ def test_debugging_functions_see_the_propagated_sharding(mesh):
 def test_a_compiled_shard_map_can_be_shown(mesh):
     f = jax.jit(jax.shard_map(lambda a: lax.psum(a, "x"), mesh=mesh, in_specs=P("x"), out_specs=P()))
     assert "all-reduce" in f.lower(X).compile().as_text()
+
+
+def test_xlacores_own_jit_works_beside_the_plugin_and_points_to_it_for_a_shard_map(mesh):
+    x = jax.device_put(X, NamedSharding(mesh, P("x")))
+    np.testing.assert_array_equal(xlacore.jax.jit(lambda a: a + 1)(x), X + 1)
+    with pytest.raises(xlacore.UnimplementedError, match="JAX_PLATFORMS=xlacore"):
+        xlacore.jax.jit(jax.shard_map(lambda a: a, mesh=mesh, in_specs=P("x"), out_specs=P("x")))(x)
