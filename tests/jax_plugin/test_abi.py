@@ -83,6 +83,8 @@ def conditions(header, declarations, code):
         r'"(\w+)"', re.search(r"TYPE_NAMES = \((.*?)\)", (SOURCES / "shapes.pyx").read_text(), re.S)[1]
     )
     for code_number, name in enumerate(type_names):
+        if name == "f8e5m3fnu" and "F8E5M3FNU" not in header:  # It came after version 0.114.
+            continue
         yield f"PJRT_Buffer_Type_{name.upper()} == {code_number}"
 
 

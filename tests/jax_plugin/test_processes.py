@@ -50,11 +50,13 @@ def test_a_forked_child_computes_and_the_parent_exits_under_busy_threads():
     source = """
         import os, threading, time, warnings
         import jax, jax.numpy as jnp
+        from jax.experimental.buffer_callback import buffer_callback
 
         warnings.simplefilter("ignore")
         total, x = jax.jit(lambda a: (a * 2).sum()), jnp.ones(1 << 20)
         spin = jax.jit(lambda a: jax.lax.while_loop(lambda v: v != 0, lambda v: v * 3, a))
-        calling = jax.jit(lambda a: jax.lax.while_loop(lambda v: v, lambda v: jax.pure_callback(bool, v, v), a))
+        copy = buffer_callback(lambda _, out, v: out.fill(bool(v)), jax.ShapeDtypeStruct((), bool))
+        calling = jax.jit(lambda a: jax.lax.while_loop(lambda v: v, copy, a))
         total(x), spin(0), calling(False)
         for function, argument in ((spin, 1), (calling, True)):
             threading.Thread(target=function, args=(argument,), daemon=True).start()
@@ -76,3 +78,31 @@ def test_jaxs_persistent_cache_spares_a_second_process_the_compiler(tmp_path):
     options = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     outputs = [run_python(source, JAX_PLATFORMS="xlacore", **options).stdout for _ in range(2)]
     assert outputs == ["[1 2 4] True\n", "[1 2 4] False\n"]
+
+
+@pytest.mark.resources
+def test_ctrl_c_ends_a_compile_and_not_only_the_wait_for_it():
+    source = """
+        import os, signal, threading, time, jax
+        from xlacore.cancelling import check_cancelled
+        from xlacore.jax.plugin import client
+
+        ended = threading.Event()
+
+        def compile_forever(*_):
+            try:
+                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+                while True:
+                    check_cancelled()
+                    time.sleep(0.001)
+            finally:
+                ended.set()
+
+        original, client.compile_module = client.compile_module, compile_forever
+        try:
+            jax.numpy.arange(3)
+        except KeyboardInterrupt:
+            client.compile_module = original
+            print(ended.wait(30), jax.numpy.arange(3))
+    """
+    assert run_python(source, JAX_PLATFORMS="xlacore").stdout == "True [0 1 2]\n"

@@ -1,12 +1,9 @@
 """PJRT's `Execute`. It returns when the work is done, and enters no Python for a program that never calls the host."""
 
-import threading
 from functools import partial
 
 cimport numpy as cnp
-from cpython.exc cimport PyErr_SetObject
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_DECREF
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free
 
@@ -18,7 +15,7 @@ from xlacore._ext.pjrt.buffers cimport Buffer, free_destroyed, new_buffer
 from xlacore._ext.pjrt.devices cimport Device
 from xlacore._ext.pjrt.executables cimport Executable, Port
 from xlacore._ext.pjrt.table cimport (
-    INTERNAL, UNIMPLEMENTED, extend, new_error, new_handle, provide, ready_event, with_gil,
+    INTERNAL, UNIMPLEMENTED, extend, new_error, provide, raise_on_return, ready_event, with_gil,
 )
 
 from xlacore._ext.call import fresh_seed
@@ -29,7 +26,6 @@ cnp.import_array()
 
 cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT"(PyObject *)
-    int Py_AddPendingCall(int (*)(void *) noexcept, void *)
 
 cdef enum:
     ADDRESSES_ON_STACK = 256
@@ -61,6 +57,8 @@ cdef int execute(abi.ExecuteArgs *args) except -1:
     except (XlaError, MemoryError):
         raise
     except BaseException as exception:
+        # A signal's handler raised it. The call must succeed: no Python runs between a cached call and its caller,
+        # so jaxlib's exception for an error would pass the caller's `except` before this one could replace it.
         if not raise_on_return(exception):
             raise
         results = [None] * args.num_devices
@@ -208,26 +206,6 @@ cdef int give_results(Executable executable, list arrays, abi.ExecuteArgs *args,
     if args.device_complete_events:
         args.device_complete_events[device] = ready_event()
     return 0
-
-
-cdef bint raise_on_return(exception) except -1:
-    """Has Python raise what a signal's handler raised, such as KeyboardInterrupt, as soon as jaxlib returns to it.
-
-    The call must then succeed: an error would come out as jaxlib's own exception, past the caller's `except`.
-    """
-    if threading.get_ident() != threading.main_thread().ident:
-        return False
-    if Py_AddPendingCall(raise_now, new_handle(exception)):
-        Py_DECREF(exception)
-        return False
-    return True
-
-
-cdef int raise_now(void *handle) noexcept:
-    exception = <object>handle
-    Py_DECREF(exception)
-    PyErr_SetObject(type(exception), exception)
-    return -1
 
 
 # JAX's Python callbacks come with each call, as the user data of its context.

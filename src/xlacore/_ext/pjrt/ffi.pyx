@@ -336,8 +336,8 @@ cdef Error *call_and_wait(Function function, Frame *frame) noexcept nogil:
 
 
 cdef int type_code(element_type) except -1:
-    if str(element_type) not in TYPE_NAMES or str(element_type) in ("s2", "u2", "s4", "u4", "f4e2m1fn"):
-        raise UnimplementedError(f"an FFI call cannot take {element_type}, which XLA packs into bytes")
+    if str(element_type) not in TYPE_NAMES or 0 < element_type.bits < 8:  # XLA packs those, and xlacore does not.
+        raise UnimplementedError(f"an FFI call cannot take {element_type}")
     return TYPE_NAMES.index(str(element_type))
 
 

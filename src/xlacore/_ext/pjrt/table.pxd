@@ -25,6 +25,7 @@ cdef void *with_gil(void *function) except NULL
 cdef void *destructor(void *function) except NULL
 
 cdef void *new_error(int code, const char *message) noexcept nogil
+cdef bint raise_on_return(exception) except -1
 cdef void *succeed(void *args) noexcept nogil
 cdef Event *ready_event() noexcept nogil
 # The handle that keeps an object alive, and the destructor that takes one.

@@ -1,7 +1,9 @@
 """The table of functions that jaxlib loads, with the errors and events that they return."""
 
+import threading
 import traceback
 
+from cpython.exc cimport PyErr_SetObject
 from cpython.pycapsule cimport PyCapsule_New
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdlib cimport free, malloc
@@ -11,6 +13,9 @@ from xlacore._ext.pjrt cimport abi
 
 from xlacore import errors
 
+
+cdef extern from "Python.h":
+    int Py_AddPendingCall(int (*)(void *) noexcept, void *)
 
 cdef extern from "pjrt/doors.h":
     enum:
@@ -105,6 +110,23 @@ cdef void *inside(int door, void *args) noexcept:
     return NULL
 
 
+cdef bint raise_on_return(exception) except -1:
+    """Has the main thread raise it again, as soon as jaxlib returns to Python. False on any other thread."""
+    if threading.get_ident() != threading.main_thread().ident:
+        return False
+    if Py_AddPendingCall(raise_now, new_handle(exception)):
+        Py_DECREF(exception)
+        return False
+    return True
+
+
+cdef int raise_now(void *handle) noexcept:
+    exception = <object>handle
+    Py_DECREF(exception)
+    PyErr_SetObject(type(exception), exception)
+    return -1
+
+
 cdef void *too_late(int door) noexcept nogil:
     return NULL if only_frees[door] else new_error(FAILED_PRECONDITION, "Python is shutting down")
 
@@ -151,6 +173,8 @@ cdef void *error_for(exception) noexcept:
     try:
         code = next((code for kind, code in STATUS_CODES.items() if isinstance(exception, kind)), None)
         text = str(exception) if code else "".join(traceback.format_exception(exception))
+        if not isinstance(exception, Exception):  # Such as KeyboardInterrupt. No Python may run after this.
+            raise_on_return(exception)
         return new_error(code or INTERNAL, text.encode(errors="replace"))
     except BaseException:
         return new_error(INTERNAL, "an error could not be described")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import xlacore
 from xlacore._ext.pjrt.devices import Client
+from xlacore.cancelling import run_cancellable
 from xlacore.jax.plugin import saving
+from xlacore.jax.plugin.abandonment import poll_for_callers
 from xlacore.jax.plugin.executable import PluginExecutable
 from xlacore.jax.plugin.options import Options
 from xlacore.jax.plugin.services import compile_module, service_for
@@ -16,7 +18,9 @@ class PluginClient(Client):
         super().__init__(device_count, service_for(1).pool, f"xlacore {xlacore.__version__}")
 
     def compile(self, bytecode: bytes, serialized_options: bytes) -> PluginExecutable:
-        options = Options(serialized_options)
+        return run_cancellable(lambda: self._compile(bytecode, Options(serialized_options)), poll_for_callers())
+
+    def _compile(self, bytecode: bytes, options: Options) -> PluginExecutable:
         translation = translate(bytecode, options, is_fresh=True)
         programs = [compile_module(*each, options.fast_math) for each in translation.modules]
         return PluginExecutable(self, bytecode, options, translation, programs)

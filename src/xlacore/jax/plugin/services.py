@@ -11,7 +11,7 @@ from xlacore.hlo.ir import HloModule
 from xlacore.service.local import LocalService
 from xlacore.service.options import LocalClientOptions
 from xlacore.service.program import Program
-from xlacore.service.tracker import VersionedComputationHandle
+from xlacore.service.signature import make_module
 
 
 @functools.cache
@@ -24,8 +24,7 @@ def service_of(program: Program) -> LocalService:
 
 
 def compile_module(module: HloModule, replica_count: int, fast_math: bool) -> Program:
-    service = service_for(replica_count)
-    tracker = service.computation_tracker
-    handle = tracker.adopt(module)
-    computation = VersionedComputationHandle(handle, tracker.resolve(handle).version)
-    return service.compile(computation, donate=None, fast_math=fast_math)[0]
+    """JAX keeps its own executables, so these bypass the tracker. Their code is still cached by content."""
+    toolchain = service_for(replica_count).toolchain
+    module = make_module(module.name, module.entry, donate=None, fast_math=fast_math, replica_count=replica_count)
+    return toolchain.build(module, toolchain.key(module))[0]
