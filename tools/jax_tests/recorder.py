@@ -1,7 +1,6 @@
 """The pytest plugin of run.py: it leaves out the tests that have an outcome, records the rest, and ends a hang."""
 
 import faulthandler
-import os
 from pathlib import Path
 
 import pytest
@@ -34,8 +33,11 @@ class Recorder:
     def __init__(self, options):
         self.options = options
         self.journal = Journal(options.journal)
-        self.stderr = os.dup(2)  # pytest captures the real one during a test.
+        self.log = options.journal.with_suffix(".log").open("a")
         self.outcome = None
+
+    def pytest_unconfigure(self):
+        self.log.close()
 
     def pytest_collectreport(self, report):
         if report.failed:
@@ -53,7 +55,7 @@ class Recorder:
     def pytest_runtest_protocol(self, item):
         self.journal.record(name_of(item), "started")
         self.outcome = ("passed", "")
-        faulthandler.dump_traceback_later(self.options.seconds, exit=True, file=self.stderr)
+        faulthandler.dump_traceback_later(self.options.seconds, exit=True, file=self.log)
         try:
             result = yield
         finally:

@@ -181,3 +181,13 @@ def test_xlacores_own_jit_works_beside_the_plugin_and_points_to_it_for_a_shard_m
     np.testing.assert_array_equal(xlacore.jax.jit(lambda a: a + 1)(x), X + 1)
     with pytest.raises(xlacore.UnimplementedError, match="JAX_PLATFORMS=xlacore"):
         xlacore.jax.jit(jax.shard_map(lambda a: a, mesh=mesh, in_specs=P("x"), out_specs=P("x")))(x)
+
+
+@pytest.mark.parametrize("is_manual", [False, True])
+def test_a_callback_computes_outside_the_callers_mesh(is_manual):
+    def f(a):
+        return jax.pure_callback(lambda v: v + 1, jax.ShapeDtypeStruct(a.shape, a.dtype), a)
+
+    with jax.set_mesh(Mesh(jax.devices(), "i")):
+        f = jax.shard_map(f, in_specs=P("i"), out_specs=P("i"), check_vma=False) if is_manual else f
+        np.testing.assert_array_equal(jax.jit(f)(jax.device_put(X, P("i"))), X + 1)

@@ -20,7 +20,7 @@ from xlacore.jax.plugin.bytecode import without_shardy
 from xlacore.jax.plugin.manual import Manual, run_replicas
 from xlacore.jax.plugin.options import Options
 from xlacore.jax.plugin.services import service_of
-from xlacore.jax.plugin.tiles import op_sharding
+from xlacore.jax.plugin.tiles import Tiles, op_sharding
 from xlacore.jax.plugin.translation import Translation, Value
 from xlacore.literal import Array
 from xlacore.service.local import LocalService
@@ -60,34 +60,27 @@ class PluginExecutable(Executable):
     ) -> list[list[Array]]:
         reporting = [functools.partial(_reporting, callback) for callback in callbacks]
         user_data = UserData(reporting, self._manuals, self._translation.ffi_calls)
-        if self._programs[0].module.config.replica_count > 1:
-            results = run_replicas(service_of(self._programs[0]), self._programs[0], arguments, user_data)
-            consume()
-            return results
+        main = self._programs[0]
+        service = service_of(main)
         if len(arguments) == 1:
-            return [self._run_once(arguments[0], reusable, consume, user_data)]
-        return self._run_whole(arguments, consume, user_data)
+            return [_run_here(service, main, arguments[0], user_data, reusable, consume)]
+        # As on jaxlib, callbacks of several devices must not see the caller's mesh, which belongs to its thread.
+        if service.links.replica_count > 1:
+            results = run_replicas(service, main, arguments, user_data, apart=bool(callbacks))
+        elif callbacks:
+            results = self._split(*run_replicas(service, main, [self._join(arguments)], user_data, apart=True))
+        else:
+            results = self._split(_run_here(service, main, self._join(arguments), user_data, (), consume))
+        consume()
+        return results
 
-    def _run_once(
-        self, arguments: list[Array], reusable: Collection[int], consume: Callable[[], None], user_data: UserData
-    ) -> list[Array]:
-        program = self._programs[0]
-        environment = RunEnvironment(fresh_seed() if program.executable.uses_seed else 0)
-        environment.user_data = user_data
-        run = Run(service_of(program).devices, 0, environment, Cancellation(), reusable, consume, True)
-        return program.executable.execute(arguments, run)
+    def _join(self, arguments: Sequence[Sequence[Array]]) -> list[Array]:
+        tiles = [value.tiles for value in self._translation.parameters if value.tiles]
+        return list(map(Tiles.join, tiles, zip(*arguments, strict=True)))
 
-    def _run_whole(
-        self, arguments: list[list[Array]], consume: Callable[[], None], data: UserData
-    ) -> list[list[Array]]:
-        parameters, results = (
-            [v.tiles for v in each if v.tiles] for each in (self._translation.parameters, self._translation.results)
-        )
-        wholes = [tiles.join(each) for tiles, each in zip(parameters, zip(*arguments, strict=True), strict=True)]
-        split = [
-            tiles.split(whole) for tiles, whole in zip(results, self._run_once(wholes, (), consume, data), strict=True)
-        ]
-        return [[tiles[device] for tiles in split] for device in range(len(arguments))]
+    def _split(self, wholes: Sequence[Array]) -> list[list[Array]]:
+        split = list(map(Tiles.split, [value.tiles for value in self._translation.results if value.tiles], wholes))
+        return [[tiles[device] for tiles in split] for device in range(self.options.partition_count)]
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self._bytecode + self.options.serialized).hexdigest()
@@ -104,6 +97,21 @@ class PluginExecutable(Executable):
 
     def serialize(self) -> bytes:
         return saving.write(self._bytecode, self.options.serialized, self._programs)
+
+
+def _run_here(
+    service: LocalService,
+    program: Program,
+    arguments: list[Array],
+    user_data: UserData,
+    reusable: Collection[int],
+    consume: Callable[[], None],
+) -> list[Array]:
+    """One replica that meets no other needs no `Execution`."""
+    environment = RunEnvironment(fresh_seed() if program.executable.uses_seed else 0)
+    environment.user_data = user_data
+    run = Run(service.devices, 0, environment, Cancellation(), reusable, consume, True)
+    return program.executable.execute(arguments, run)
 
 
 def _port(value: Value, is_sharded: bool) -> Port:

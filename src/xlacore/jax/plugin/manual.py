@@ -82,16 +82,24 @@ def only_calls_one(entry: HloComputation) -> bool:
 
 
 def run_replicas(
-    service: LocalService, program: Program, arguments: Sequence[Sequence[Array]], user_data: object
+    service: LocalService,
+    program: Program,
+    arguments: Sequence[Sequence[Array]],
+    user_data: object,
+    apart: bool = False,
 ) -> list[list[Array]]:
-    """From each replica's argument leaves to its result leaves."""
+    """From each replica's argument leaves to its result leaves. The first runs on this thread, unless `apart`."""
     data = [
         service.handles.add(shape, 0, tuple(leaves[number] for leaves in arguments))
         for number, shape in enumerate(program.signature.parameters)
     ]
     execution = service.prepare(program, data, 0, 0, donate=False, borrow=True)
     execution.user_data = user_data
-    execution.run()
+    if apart:
+        execution.start()
+        execution.wait(None)
+    else:
+        execution.run()
     results, count = execution.take_results(), len(program.result_leaves)
     return [results[replica * count : (replica + 1) * count] for replica in range(len(arguments))]
 
