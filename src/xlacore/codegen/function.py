@@ -22,6 +22,9 @@ from xlacore.codegen.values import Value, constant_text, llvm_type
 from xlacore.element_type import S32, S64, U8, ElementType
 
 _MAX_VECTOR_BYTES = 2048
+# LLVM's strength reduction can take ten times as long as all else on a loop of more instructions, and gains nothing
+# there. A frozen counter is hidden from it.
+_STRENGTH_REDUCED_SIZE = 300
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,7 @@ class Function:
         # Asked for the bytes of each `stack` buffer. Gives other memory for it, or None to leave it in the frame.
         self.off_stack: Callable[[int], Pointer | None] | None = None
         self._slots: list[str] = []
+        self._offsets: dict[int, Value] = {}
         self.parameters: list[Any] = [
             Pointer(self, kind.element_type, f"%p{number}", self._root, kind.space)
             if isinstance(kind, PointerTo)
@@ -213,6 +217,10 @@ class Function:
     # Constants and storage
 
     def constant(self, number: Any, element_type: ElementType, lanes: int = 1) -> Value:
+        if type(number) is int and element_type is S64 and lanes == 1:  # Most are offsets, and few are distinct.
+            if number not in self._offsets:
+                self._offsets[number] = Value(self, S64, 1, constant_text(number, S64), self._root, number)
+            return self._offsets[number]
         text = constant_text(number, element_type)
         if lanes > 1:
             text = f"splat ({llvm_type(element_type)} {text})"
@@ -315,15 +323,19 @@ class Function:
         # A test for equality lets LLVM count with an address alone. It is safe where the end is sure to be met.
         meets_end = step == 1 and None not in (first.constant, last.constant) and first.constant < last.constant
         comparison = "ne" if meets_end else "slt"
+        before = self.size
         with self._nested(False) as scope:
             yield Value(self, S64, 1, f"%{name}.i", scope)
+        is_reduced = self.size - before <= _STRENGTH_REDUCED_SIZE or self.target.is_gpu
+        counter = f"%{name}.i" if is_reduced else f"%{name}.hidden"
         enter, again, head = Block(f"{name}.enter"), Block(f"{name}.again"), Block(name, scope.changed, True)
         self.scope.lines += [
             *(jump(enter), enter, jump(head), head),
-            f"%{name}.i = phi i64 [{first.text}, %{enter.name}], [%{name}.next, %{again.name}]",
+            f"{counter} = phi i64 [{first.text}, %{enter.name}], [%{name}.next, %{again.name}]",
+            *([] if is_reduced else [f"%{name}.i = freeze i64 {counter}"]),
             *scope.lines,
             *(jump(again), again),
-            f"%{name}.next = add nsw i64 %{name}.i, {step}",
+            f"%{name}.next = add nsw i64 {counter}, {step}",
             f"%{name}.more = icmp {comparison} i64 %{name}.next, {last.text}",
             Branch(f"br i1 %{name}.more, label %{name}, label %{name}.done", [head]),
             Block(f"{name}.done"),

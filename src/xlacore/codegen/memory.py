@@ -44,7 +44,7 @@ class Pointer:
 
     @property
     def typed(self) -> str:
-        return f"{self.llvm_type} {self.text}"
+        return f"{self.llvm_type} {self.text}" if self.space else "ptr " + self.text
 
     @property
     def _stored(self) -> ElementType:
@@ -62,9 +62,9 @@ class Pointer:
         return Pointer(self.function, self.type, self.text, self.function.scope, self.space, True)
 
     def __add__(self, offset: Value | int) -> Pointer:
-        amount = offset.cast(S64) if isinstance(offset, Value) else self.function.constant(offset, S64)
-        if amount.constant == 0:
+        if (offset.constant if isinstance(offset, Value) else offset) == 0:
             return self
+        amount = offset.cast(S64) if isinstance(offset, Value) else self.function.constant(offset, S64)
         text = f"getelementptr {llvm_type(self._stored)}, {self.typed}, {amount.typed}"
         name, scope = self.function.place(text, (self, amount))
         return Pointer(self.function, self.type, name, scope, self.space, self.is_read_only)

@@ -43,7 +43,7 @@ def constant_text(number: Any, element_type: ElementType) -> str:
         return "true" if number else "false"
     if element_type.is_integer:
         half = 1 << (element_type.bits - 1)
-        return str((int(number) + half) % (2 * half) - half)
+        return str(number if type(number) is int and -half <= number < half else (int(number) + half) % (2 * half) - half)
     if element_type.is_half:
         return str(int(np.asarray(number, element_type.dtype).view(np.int16)))
     if element_type is F32:
@@ -57,7 +57,7 @@ def constant_text(number: Any, element_type: ElementType) -> str:
 class Value:
     """The result of an instruction, or a constant. `constant` is the number in every lane, if that is known."""
 
-    __slots__ = ("constant", "function", "lanes", "scope", "text", "type")
+    __slots__ = ("constant", "function", "lanes", "scope", "text", "type", "typed")
 
     def __init__(
         self, function: Function, element_type: ElementType, lanes: int, text: str, scope: Scope, constant: Any = None
@@ -68,15 +68,12 @@ class Value:
         self.text = text
         self.scope = scope
         self.constant = constant
+        scalar = _SCALAR_TYPES[element_type]
+        self.typed = f"{scalar} {text}" if lanes == 1 else f"<{lanes} x {scalar}> {text}"  # As an operand is written.
 
     @property
     def llvm_type(self) -> str:
         return llvm_type(self.type, self.lanes)
-
-    @property
-    def typed(self) -> str:
-        """The value as an operand is written, after its type."""
-        return f"{llvm_type(self.type, self.lanes)} {self.text}"
 
     def like(self, number: Operand) -> Value:
         """A Python number as a scalar of this value's type."""

@@ -106,16 +106,23 @@ class Index:
     `reach` is the largest magnitude that it could have if its atoms were unrelated.
     """
 
-    __slots__ = ("_hash", "high", "low", "offset", "reach", "terms")
+    __slots__ = ("_hash", "high", "lanes", "low", "offset", "reach", "terms")
 
     def __init__(self, terms: dict[Atom, int], offset: int = 0) -> None:
         self.terms = terms
         self.offset = offset
         low = high = offset
+        lanes = 1
         for atom, coefficient in terms.items():
-            low += coefficient * (atom.low if coefficient > 0 else atom.high)
-            high += coefficient * (atom.high if coefficient > 0 else atom.low)
-        self.low, self.high = low, high
+            if coefficient > 0:
+                low += coefficient * atom.low
+                high += coefficient * atom.high
+            else:
+                low += coefficient * atom.high
+                high += coefficient * atom.low
+            if atom.lanes > lanes:
+                lanes = atom.lanes
+        self.low, self.high, self.lanes = low, high, lanes
         self.reach = high if high > -low else -low
         self._hash = 0
 
@@ -127,12 +134,11 @@ class Index:
             return Index({value: 1}) if value.low < value.high else Index({}, value.low)
         return Index({}, value)
 
-    @property
-    def lanes(self) -> int:
-        return max([atom.lanes for atom in self.terms], default=1)
-
     def _within(self, low: int, high: int) -> Index:
-        self.low, self.high = max(self.low, low), min(self.high, high)
+        if low > self.low:
+            self.low = low
+        if high < self.high:
+            self.high = high
         return self
 
     def clamped(self, low: int, high: int) -> Index:
@@ -163,7 +169,8 @@ class Index:
         if self.reach * abs(factor) > _MAX_REACH:
             self = self._sealed()
         terms = {atom: coefficient * factor for atom, coefficient in self.terms.items()}
-        return Index(terms, self.offset * factor)._within(*sorted((self.low * factor, self.high * factor)))
+        low, high = (self.low, self.high) if factor > 0 else (self.high, self.low)
+        return Index(terms, self.offset * factor)._within(low * factor, high * factor)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -260,10 +267,25 @@ def never_holds(guard: Guard) -> bool:
 
 def flatten(point: Sequence[Index], dimensions: Sequence[int]) -> Index:
     """The position in row-major order."""
-    flat = ZERO
+    if len(point) == len(dimensions) == 1:
+        return point[0]
+    terms: dict[Atom, int] = {}
+    offset = low = high = reach = 0
+    stride = math.prod(dimensions)
     for index, size in zip(point, dimensions, strict=True):
-        flat = index if flat is ZERO else flat * size + index
-    return flat
+        stride //= size or 1
+        for atom, coefficient in index.terms.items():
+            if total := terms.get(atom, 0) + coefficient * stride:
+                terms[atom] = total
+            else:
+                terms.pop(atom, None)
+        offset += index.offset * stride
+        low += index.low * stride
+        high += index.high * stride
+        reach += index.reach * stride
+    if reach > _MAX_REACH and (sealed := [index._sealed() for index in point]) != list(point):
+        return flatten(sealed, dimensions)
+    return Index(terms, offset)._within(low, high)
 
 
 def unflatten(flat: Index, dimensions: Sequence[int]) -> Point:

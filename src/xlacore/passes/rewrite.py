@@ -46,7 +46,9 @@ def in_every_region(computation: HloComputation, rewrite: Callable[[HloComputati
     def visit(region: HloComputation) -> HloComputation:
         if region not in done:
             inner = region
-            if any(instruction.opcode in CONTROL_FLOW for instruction in region.instructions):
+            controls = [i for i in region.instructions if i.opcode in CONTROL_FLOW] if region.callees else []
+            changed = [callee for control in controls for callee in control.called if visit(callee) is not callee]
+            if changed:
                 new: dict[Instruction, Instruction] = {}
                 for instruction in region.instructions:
                     result = instruction.remapped(new)

@@ -218,3 +218,10 @@ def test_a_relu_and_its_gradients_mask_need_one_stored_array():
     executable = client_for("cpu").compile(build(function, xc.Shape.of(x), xc.Shape.of(w)))
     assert executable.hlo_text().count(" fusion(") == 2
     assert_matches(executable(x, w), interpret(function, x, w))
+
+
+def test_vast_dilations_cost_only_the_work():
+    x, w, far = np.float32([[[1, 2]]]), np.float32([[[3, 5]]]), 2**40 + 1
+    wide_taps = run("cpu", lambda x, w: ops.conv_general_dilated(x, w, [1], [(2, far)], [2], [far]), x, w)
+    wide_holes = run("cpu", lambda x, w: ops.conv_general_dilated(x, w, [1], [(1, 2 - far)], [far]), x, w)
+    np.testing.assert_equal([wide_taps.ravel(), wide_holes.ravel()], [[0, 0, 3, 0, 6], [5, 3, 0]])

@@ -15,7 +15,7 @@ from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.rules import other_dimensions, pick
-from xlacore.rounding import ceil_div
+from xlacore.rounding import ceil_div, round_up
 
 # Pairs must be staged, which pays if each element is then multiplied this often.
 _PAIRING_REUSE = 24
@@ -90,11 +90,11 @@ class _Slide:
             convolution[name][number] for name in ("window_strides", "padding_low", "lhs_dilation", "rhs_dilation")
         )
         member = Axis(pool, is_pooled=True)
-        if spacing > 1 and stride == 1 and math.gcd(spacing, gap) == 1:
-            # Only every `spacing`th tap meets an element. Outputs whose first such tap is the same form a phase,
-            # which is a plain convolution with those taps.
-            first = -(low // spacing)
-            last = (outputs - 1 - low + (spacing - 1) * gap) // spacing
+        # Only every `spacing`th tap meets an element. Outputs whose first such tap is the same form a phase, which
+        # is a plain convolution with those taps. All phases run over the same places, so wide dilations waste some.
+        first, last = -(low // spacing), (outputs - 1 - low + (spacing - 1) * gap) // spacing
+        is_wasteful = (last - first + 1) * round_up(taps, spacing) > 2 * outputs * taps
+        if spacing > 1 and stride == 1 and math.gcd(spacing, gap) == 1 and not is_wasteful:
             phase, place = Axis(spacing), Axis(last - first + 1)
             tap = Axis(ceil_div(taps, spacing), is_summed=True, limit=Limit(phase, taps) if taps % spacing else None)
             self.axes = [place, phase, tap]
