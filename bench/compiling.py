@@ -1,9 +1,10 @@
-"""Times cold compiles beside jaxlib: from StableHLO text to a callable, each in a new process with no disk cache.
+"""Times cold compiles beside jaxlib: from StableHLO text to a callable, in new processes with no cache.
 
-    python bench/compiling.py [--set workloads|unseen|programs] [--warm] [NAME ...]
+    python bench/compiling.py [--set workloads|unseen|programs] [--alone] [NAME ...]
 
-The clock starts once the side's client exists. `--warm` compiles a one-op program first, which leaves out what
-each side loads on first use. The set `programs` is the .npz files in the folder that XLACORE_PROGRAMS_DIR names.
+Each side compiles one op, and then each program once. With `--alone`, each program is the first in a process of its
+own, and the clock starts once the side's client exists: xlacore then imports its compiler, which jaxlib has done by
+then. The set `programs` is the .npz files in the folder that XLACORE_PROGRAMS_DIR names.
 """
 
 import argparse
@@ -35,12 +36,10 @@ def compile_text(text):
 )
 _TIMED = """
 import sys, time
-*warm_ups, text = sys.stdin.read().split("\\0")
-for warm_up in warm_ups:
-    compile_text(warm_up)
-began = time.perf_counter()
-compile_text(text)
-print(time.perf_counter() - began)
+for text in sys.stdin.read().split("\\0"):
+    began = time.perf_counter()
+    compile_text(text)
+    print(time.perf_counter() - began)
 """
 
 
@@ -63,15 +62,15 @@ def texts(name):
 
 
 def seconds(side, programs):
-    """How long the side takes over the last of the programs."""
-    environment = {**os.environ, "XLACORE_CACHE_DIR": "", "JAX_PLATFORMS": "cpu"}
-    command = [sys.executable, "-c", side + _TIMED]
-    return float(subprocess.check_output(command, input="\0".join(programs), text=True, env=environment))
+    """How long a new process of that side takes over each program. `timing` has turned xlacore's caches off."""
+    command, environment = [sys.executable, "-c", side + _TIMED], {**os.environ, "JAX_PLATFORMS": "cpu"}
+    output = subprocess.check_output(command, input="\0".join(programs), text=True, env=environment)
+    return [float(line) for line in output.split()]
 
 
 def best_of(rounds, programs):
-    samples = [[seconds(side, programs) for side in _SIDES] for _ in range(rounds)]
-    return [min(column) for column in zip(*samples, strict=True)]
+    """For each program, the least time of each side."""
+    return np.min([[seconds(side, programs) for side in _SIDES] for _ in range(rounds)], axis=0).T.tolist()
 
 
 def report(label, ours, theirs):
@@ -82,23 +81,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--set", default="workloads")
-    parser.add_argument("--warm", action="store_true")
+    parser.add_argument("--alone", action="store_true")
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
+    chosen = {name: text for name, text in texts(options.set).items() if not options.names or name in options.names}
+    if options.alone:
+        results = {name: best_of(options.rounds, [text])[0] for name, text in chosen.items()}
+    else:
+        results = dict(zip(chosen, best_of(options.rounds, [one_op("add", 100), *chosen.values()])[1:], strict=True))
     print(f"{'':32}{'xlacore':>10}{'jaxlib':>10}{'ratio':>9}")
-    results = {}
-    for name, text in texts(options.set).items():
-        if not options.names or name in options.names:
-            results[name] = best_of(options.rounds, [one_op("add", 100)] * options.warm + [text])
-            report(name, *results[name])
+    for name, times in results.items():
+        report(name, *times)
     ratios = [theirs / ours for ours, theirs in results.values()]
     print(
         f"\ngeometric mean {statistics.geometric_mean(ratios):.2f}×, median {statistics.median(ratios):.2f}×, "
         f"worst {min(ratios):.2f}×; at most {max(a - b for a, b in results.values()) * 1e3:.0f} ms slower"
     )
-    others = [one_op(name, 99) for name in ("add", "subtract", "maximum")]
-    report("one op, in a warm process", *best_of(options.rounds, [*others, one_op("multiply", 100)]))
-    timing.save(f"compiling_{options.set}" + "_warm" * options.warm, results)
+    ops = [one_op(name, size) for name in ("add", "subtract", "multiply", "maximum") for size in (4, 30, 100, 1000)]
+    report("one op, median once warm", *np.median(best_of(options.rounds, ops)[1:], axis=0))
+    timing.save(f"compiling_{options.set}" + "_alone" * options.alone, results)
 
 
 if __name__ == "__main__":

@@ -18,8 +18,9 @@ from xlacore.codegen.addressing import Array
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elementwise import apply_computation, lower_elementwise
 from xlacore.codegen.flow import Variable
-from xlacore.codegen.function import Function
+from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.routines import require_routine
 from xlacore.codegen.values import Value, multiply_add, pack
 from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import Index, Point, lane_index
@@ -29,6 +30,7 @@ from xlacore.passes.fusion.rules import is_pointwise, is_view, operation_cost
 from xlacore.shape import Shape
 
 REGISTER_ELEMENTS = 16
+_LONG_FUNCTIONS = frozenset({"lgamma", "digamma", "zeta", "polygamma"})
 
 Lane = tuple[Value, int]
 Positions = NDArray[np.intp]
@@ -229,14 +231,33 @@ def compute(function: Function, instruction: Instruction, operands: Sequence[Sma
         return [_dot(function, instruction, *operands)]
     (lanes,) = _lanewise(
         lambda values: [
-            values[0].bitcast(shape.element_type)
-            if opcode == "bitcast-convert"
-            else lower_elementwise(instruction, values)
+            values[0].bitcast(shape.element_type) if opcode == "bitcast-convert" else _elementwise(instruction, values)
         ],
         [operand.lanes for operand in operands],
         operation_cost(instruction) > 10,
     )
     return [Small(shape, lanes)]
+
+
+def _elementwise(instruction: Instruction, operands: Sequence[Value]) -> Value:
+    """A function of hundreds of instructions is called, not copied: beside those a call costs nothing."""
+    opcode, function, element_type = instruction.opcode, operands[0].function, operands[0].type
+    if opcode not in _LONG_FUNCTIONS or function.target.is_gpu:
+        return lower_elementwise(instruction, operands)
+    lanes = max(operand.lanes for operand in operands)
+    name = f"xlacore.{opcode}.{element_type}.{lanes}"
+
+    def define(module: Module, linkage: str) -> None:
+        (memory,) = module.function(name, [PointerTo(element_type)], prefix=linkage).parameters
+        arguments = [(memory + number * lanes).load(lanes) for number in range(len(operands))]
+        memory.store(lower_elementwise(instruction, arguments).spread(lanes))
+
+    require_routine(function.module, name, define)
+    memory = function.stack(element_type, len(operands) * lanes)
+    for number, operand in enumerate(operands):
+        (memory + number * lanes).store(operand.spread(lanes))
+    function.call(name, memory)
+    return memory.load(lanes)
 
 
 def _reduce(reduce: Instruction, operands: Sequence[Small]) -> list[Small]:

@@ -43,7 +43,7 @@ def constant_text(number: Any, element_type: ElementType) -> str:
         return "true" if number else "false"
     if element_type.is_integer:
         half = 1 << (element_type.bits - 1)
-        return str(number if type(number) is int and -half <= number < half else (int(number) + half) % (2 * half) - half)
+        return str((int(number) + half) % (2 * half) - half)
     if element_type.is_half:
         return str(int(np.asarray(number, element_type.dtype).view(np.int16)))
     if element_type is F32:

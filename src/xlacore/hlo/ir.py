@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
+from xlacore._ext.graphs import post_order as post_order
 from xlacore.cancelling import check_cancelled
 from xlacore.errors import InvalidArgumentError
 from xlacore.hlo.config import HloModuleConfig
@@ -21,8 +22,6 @@ from xlacore.shape import ProgramShape, Shape
 
 if TYPE_CHECKING:
     from xlacore.hlo.outline import Outline
-
-Node = TypeVar("Node")
 
 
 class Instruction:
@@ -177,23 +176,3 @@ def callees_first(computation: HloComputation, done: Container[HloComputation] =
 
 def operands_of(instruction: Instruction) -> Sequence[Instruction]:
     return instruction.operands
-
-
-def post_order(roots: Iterable[Node], children: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """Every node reachable from the roots, once, children first and without recursion."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    for root in roots:
-        if root in seen:
-            continue
-        seen.add(root)
-        stack = [(root, iter(children(root)))]
-        while stack:
-            for child in stack[-1][1]:
-                if child not in seen:
-                    seen.add(child)
-                    stack.append((child, iter(children(child))))
-                    break
-            else:
-                order.append(stack.pop()[0])
-    return order

@@ -8,6 +8,7 @@ import sys
 import time
 
 from xlacore import log
+from xlacore._ext.graphs import without_collection
 from xlacore._ext.pool import DefaultFloatMode
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.loader import Loader, loader_for
@@ -61,7 +62,7 @@ class Toolchain:
             if found is not None and (program := self.load(module, found.data)):
                 log.info("%s: cache hit %s, loaded in %.3f s", module.name, found.place, time.perf_counter() - start)
                 return program, True
-            program, read_constants = self._compile(module)
+            program, read_constants = without_collection(self._compile, module)
             seconds = time.perf_counter() - start
             program.compile_time_ms = seconds * 1e3
             if key is None or program.code is None:

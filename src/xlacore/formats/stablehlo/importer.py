@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xlacore._ext.graphs import without_collection
 from xlacore.errors import InvalidArgumentError, UnimplementedError, XlaError
 from xlacore.formats import closed_over
 from xlacore.formats.foreign import Meanings
@@ -59,7 +60,7 @@ def import_stablehlo(
 ) -> Imported:
     """`parse_stablehlo`, for a caller that needs what the text says about the signature, or has `Spread.outline`."""
     reader = Reader(as_text(text))
-    return _Module(reader, reader.read_file(), custom_calls or {}, outline).build()
+    return without_collection(lambda: _Module(reader, reader.read_file(), custom_calls or {}, outline).build())
 
 
 class _Module:
