@@ -27,7 +27,7 @@ from xlacore.jobs import Jobs
 
 # In units of `Function.effort`, of about 40 µs. A batch repays LLVM's start at the least, and batches grow with the
 # program. LLVM cannot be stopped within one, and each is linked whole, so they stay short.
-_LEAST_BATCH, _MOST_BATCH, _BATCH_SHARE = 100, 1000, 8
+_LEAST_BATCH, _MOST_BATCH, _BATCH_SHARE = 60, 1000, 3
 _REMEMBERED_UNITS = 2048  # About 4 MB: several large programs.
 _LINKAGE = "weak_odr hidden"
 
