@@ -76,7 +76,10 @@ def call_tile(tile: Tile, *pointers: Pointer) -> None:
         emitter = _TileEmitter(function, form.map_sizes(lambda size: next(sizes) if size is None else size))
         emitter.emit(*function.parameters[: len(types)])
 
-    require_routine(caller.module, name, define)
+    if tile.is_general:
+        require_routine(caller.module, name, define)
+    elif name not in caller.module.functions:  # These are short, and a call into another object can add a fifth.
+        define(caller.module, "private")
     caller.call(name, *pointers, *passed)
 
 
