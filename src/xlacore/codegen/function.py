@@ -327,15 +327,15 @@ class Function:
         with self._nested(False) as scope:
             yield Value(self, S64, 1, f"%{name}.i", scope)
         is_reduced = self.size - before <= _STRENGTH_REDUCED_SIZE or self.target.is_gpu
-        counter = f"%{name}.i" if is_reduced else f"%{name}.hidden"
+        phi = f"%{name}.i" if is_reduced else f"%{name}.hidden"
         enter, again, head = Block(f"{name}.enter"), Block(f"{name}.again"), Block(name, scope.changed, True)
         self.scope.lines += [
             *(jump(enter), enter, jump(head), head),
-            f"{counter} = phi i64 [{first.text}, %{enter.name}], [%{name}.next, %{again.name}]",
-            *([] if is_reduced else [f"%{name}.i = freeze i64 {counter}"]),
+            f"{phi} = phi i64 [{first.text}, %{enter.name}], [%{name}.next, %{again.name}]",
+            *([] if is_reduced else [f"%{name}.i = freeze i64 {phi}"]),
             *scope.lines,
             *(jump(again), again),
-            f"%{name}.next = add nsw i64 {counter}, {step}",
+            f"%{name}.next = add nsw i64 {phi}, {step}",
             f"%{name}.more = icmp {comparison} i64 %{name}.next, {last.text}",
             Branch(f"br i1 %{name}.more, label %{name}, label %{name}.done", [head]),
             Block(f"{name}.done"),

@@ -107,6 +107,9 @@ class Index:
     """
 
     __slots__ = ("_hash", "high", "lanes", "low", "offset", "reach", "terms")
+    low: int
+    high: int
+    lanes: int
 
     def __init__(self, terms: dict[Atom, int], offset: int = 0) -> None:
         self.terms = terms

@@ -1,6 +1,8 @@
-"""Kernels' objects serve later programs."""
+"""What keeps cold compiles short: objects that serve later programs, and routines in place of copies."""
 
 import collections
+import gc
+import math
 
 import numpy as np
 import pytest
@@ -70,3 +72,28 @@ def test_memory_is_bounded(emitted, monkeypatch):
     monkeypatch.setattr(objects, "_REMEMBERED_UNITS", 5)
     check(model(range(1, 9)))
     assert len(objects._remembered) == 5
+
+
+def test_long_functions_of_small_arrays_are_one_routine():
+    def likelihood(x):
+        return [ops.lgamma(x + k) for k in range(6)]
+
+    x = np.float64([0.5, 3, 40])
+    computation = build(likelihood, xc.Shape.of(x))
+    text = xc.Compiler.get_for_platform("cpu").show(HloModule("likelihood", computation.hlo), "llvm")
+    assert text.count("@xlacore.lgamma.f64.3(") == 1 + 6
+    expected = [[math.lgamma(value + k) for value in x] for k in range(6)]
+    np.testing.assert_allclose(client_for("cpu").compile(computation)(x), expected, rtol=1e-14, atol=1e-15)
+
+
+def test_the_collector_is_left_as_it_was_found():
+    check(model([1]))
+    with pytest.raises(xc.InvalidArgumentError):
+        client_for("cpu").load_stablehlo("func.func @main(")
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        check(model([2]))
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
