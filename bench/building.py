@@ -2,6 +2,8 @@
 
 import time
 
+import timing  # noqa: F401  # It turns the cache off.
+
 import xlacore as xc
 from xlacore import ops
 

@@ -31,7 +31,7 @@ client = xc.ClientLibrary.get_or_create_local_client("cpu")
 """
 # What `jax.jit` does once it has a module. Any program is kept, however quick it was to compile.
 JAXLIB_WITH_CACHE = """
-import jax, numpy as np
+import inspect, jax, numpy as np
 from jax._src import compiler
 from jax._src.interpreters import mlir
 from jax._src.lib import xla_client
@@ -39,11 +39,13 @@ from jax.extend import backend
 jax.config.update("jax_compilation_cache_dir", folder + "/jax")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 xla, options = backend.get_backend("cpu"), backend.get_compile_options(1, 1)
+takes_devices_twice = "devices" in inspect.signature(compiler.compile_or_get_cached).parameters
 def compile_text(text):
     with mlir.make_ir_context():
         module, devices = mlir.ir.Module.parse(text), xla.devices()[:1]
+        before = [np.array(devices)] if takes_devices_twice else []
         listed = xla_client.DeviceList(tuple(devices))
-        return compiler.compile_or_get_cached(xla, module, np.array(devices), options, [], listed)
+        return compiler.compile_or_get_cached(xla, module, *before, options, [], listed)
 """
 _FROM_TEXT = "client.compile(client.load_stablehlo(text))"
 _SLOW_SECONDS = 1

@@ -4,6 +4,7 @@ import timeit
 
 import jax
 import numpy as np
+import timing  # noqa: F401  # It turns the cache off.
 
 import xlacore.jax
 

@@ -7,6 +7,7 @@ import statistics
 import time
 
 import numpy as np
+import timing  # noqa: F401  # It turns the cache off.
 from mpi4py import MPI
 
 import xlacore as xc

@@ -16,6 +16,7 @@ from queue import SimpleQueue
 
 import grpc
 import numpy as np
+import timing  # noqa: F401  # It turns the cache off.
 
 import xlacore as xc
 

@@ -22,7 +22,7 @@ SITE = FOLDER / "site"
 NEEDS = {
     "scikit_build_core": "scikit-build-core", "Cython": "cython", "numpy": "numpy", "llvmlite": "llvmlite==0.50.*",
     "ml_dtypes": "ml_dtypes", "google.protobuf": "protobuf", "pytest": "pytest", "scipy": "scipy", "jax": "jax",
-    "flax": "flax", "optax": "optax",
+    "flax": "flax", "optax": "optax", "platformdirs": "platformdirs",
 }  # fmt: skip
 GPU_NEEDS = {
     "pycuda": "pycuda",

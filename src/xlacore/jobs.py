@@ -86,6 +86,9 @@ class Jobs(Generic[Result]):
             raise self._errors.pop(0)
         return [self._results[number] for number in range(self._count)]
 
+    def share_done(self) -> float:
+        return len(self._results) / max(self._count, 1)
+
     def abandon(self) -> None:
         self._is_abandoned = True
 

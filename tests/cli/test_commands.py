@@ -1,14 +1,18 @@
 import io
+import os
 import pickle
+import pty
+import re
 import subprocess
 import sys
+import time
 
 import ml_dtypes
 import numpy as np
 import pytest
 from support.platforms import client_for
 
-from xlacore.cli import main
+from xlacore.cli import main, progress_bar
 
 PROGRAM = """
 func.func @main(%x: tensor<2x3xf32>, %n: tensor<bf16>) -> (tensor<2x3xf32>, tensor<bf16>) {
@@ -43,7 +47,8 @@ def test_run_reads_every_kind_of_program_whatever_its_name(command, folder):
     computation = client_for("cpu").load_stablehlo(PROGRAM)
     (folder / "text").write_text(computation.to_hlo_text(), encoding="utf-8-sig", newline="\r\n")
     computation.snapshot().save("snapshot")
-    for program in ("model.mlir", "text", "snapshot"):
+    client_for("cpu").compile(computation).save("executable")
+    for program in ("model.mlir", "text", "snapshot", "executable"):
         assert command(f"run {program} x.npy -o out.npz n.npy") == ("", "")
         doubled, negated = np.load("out.npz").values()
         assert (doubled.tolist(), negated.view(ml_dtypes.bfloat16)) == ((2 * X).tolist(), -1.5)
@@ -72,6 +77,51 @@ def test_show(command, stage, mark):
 def test_bench(command):
     out = command("bench model.mlir").out
     assert all(word in out for word in ("compile:", "run: median", "kernel"))
+
+
+def test_cache(command, folder, monkeypatch):
+    assert "is off" in command("cache").out
+    monkeypatch.setenv("XLACORE_CACHE_DIR", str(folder / "cache"))
+    empty = f"folder: {folder / 'cache'}\nentries: 0\nsize: 0 bytes of 1.0 GiB\n"
+    assert command("cache").out == empty and "removed: 0" in command("cache --clear").out
+    environment = {**os.environ, "XLACORE_COLD_COMPILES": ""}
+    subprocess.check_output([sys.executable, "-m", "xlacore", "run", "model.mlir", "--random"], env=environment)
+    out = subprocess.check_output([sys.executable, "-m", "xlacore", "bench", "model.mlir"], env=environment, text=True)
+    assert " from the cache" in out
+    count = len(list((folder / "cache").iterdir()))
+    assert f"entries: {count}\n" in command("cache").out and f"removed: {count} " in command("cache --clear").out
+    assert command("cache").out == empty
+    (folder / "cache").chmod(0o777)
+    assert "other users can write" in command("cache", 1).err
+
+
+@pytest.mark.parametrize(
+    "line", ["run model.mlir --random", "show model.mlir --stage asm", "compile model.mlir -o m.o"]
+)
+def test_a_long_compile_shows_a_bar_on_a_terminal_only(command, line, monkeypatch):
+    def slowly(entry):
+        time.sleep(0.3)
+        return entry
+
+    def on_a_terminal():
+        leader, follower = pty.openpty()
+        with open(leader, "rb", 0) as screen, open(follower, "w") as terminal, monkeypatch.context() as patch:
+            patch.setattr(sys, "stderr", terminal)
+            command(line)
+            print("end", file=terminal, flush=True)
+            shown = b""
+            while b"end" not in shown:
+                shown += screen.read(1 << 16)
+            return shown.partition(b"end")[0]
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("xlacore.passes.pipeline.schedule", slowly)
+    monkeypatch.setattr(progress_bar, "_DELAY_SECONDS", 1000)
+    assert on_a_terminal() == b""
+    monkeypatch.setattr(progress_bar, "_DELAY_SECONDS", 0.1)
+    shown = on_a_terminal()
+    assert re.search(rb"compiling \[#+-+\] +\d+% [\d.]+ s, optimising", shown) and shown.endswith(b"\r\x1b[K")
+    assert command(line).err == ""
 
 
 def test_compile_writes_an_object_and_its_header(command, folder):

@@ -1,5 +1,6 @@
 """The cache by content. `tests/test_disk_cache.py` has the folder's safety and bounds."""
 
+import collections
 import logging
 import os
 import shutil
@@ -11,15 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from ml_dtypes import float8_e4m3fn
 from support.clients import open_client
 from support.computations import axpy, build
 from support.stored_programs import X, assert_is_assorted, assert_is_layer, assorted, layer, layer_text, weights
 
 import xlacore as xc
 from xlacore import ops
-from xlacore.backends.cpu import loader
+from xlacore.backends.cpu import loader, objects
 from xlacore.hlo.outline import outline_of
-from xlacore.service import store
+from xlacore.service import store, toolchain
 
 W, V = weights(0), np.arange(16, dtype=np.float32)
 
@@ -29,7 +31,8 @@ def folder(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "xlacore")
     monkeypatch.delenv(store.COLD_VARIABLE)
     monkeypatch.setenv("XLACORE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(store, "_LEAST_SECONDS_FOR_DISK", 0)
+    monkeypatch.setattr(toolchain, "_LEAST_SECONDS_FOR_DISK", 0)
+    monkeypatch.setattr(objects, "_remembered", collections.OrderedDict())
     return tmp_path / "cache"
 
 
@@ -109,6 +112,7 @@ def using(function):
         (in_a_loop, lambda w: abs(X * w), np.float32),
         (using(lambda x, w: x[0, :3] + w[5, :3] * w[0, 0]), lambda w: X[0, :3] + w[5, :3] * w[0, 0], np.float32),
         (using(lambda x, w: ops.real(w) * x - ops.imag(w)), lambda w: w.real * X - w.imag, np.complex64),
+        (using(lambda x, w: ops.convert_element_type(w, "f32") * x), lambda w: w.astype(X.dtype) * X, float8_e4m3fn),
         (using(lambda x, w: w), lambda w: w, np.complex128),
         (using(lambda x, w: ops.transpose(w, [1, 0]) @ x), lambda w: w.T @ X, np.float32),
     ],
@@ -123,7 +127,8 @@ def test_programs_that_differ_in_large_constants_share_code(client, folder, prog
     assert compilations(client) == 1
 
 
-def test_code_that_holds_a_large_constant_is_not_cached(cpu, folder, caplog):
+def test_code_that_holds_a_large_constant_is_not_cached(cpu, folder, caplog, monkeypatch):
+    monkeypatch.setattr(objects, "_LEAST_STORED_EFFORT", 0)
     for table in (np.arange(2000, dtype=np.int32), -np.arange(2000, dtype=np.int32)):
 
         def rank(i, table=table):
@@ -201,7 +206,7 @@ def test_threads_with_equal_programs_compile_once(cpu):
 
 
 def test_quick_compiles_stay_off_the_disk_and_memory_is_bounded(monkeypatch, folder):
-    monkeypatch.setattr(store, "_LEAST_SECONDS_FOR_DISK", 1000)
+    monkeypatch.setattr(toolchain, "_LEAST_SECONDS_FOR_DISK", 1000)
     monkeypatch.setenv("XLACORE_COMPILE_CACHE_BYTES", str(8 << 16))  # Room for the code of two.
     with open_client("cpu") as client:
         for size in (1, 2, 1, 3, 1, 2):
@@ -223,6 +228,28 @@ def test_jax_functions_share_code_and_keep_their_own_weights_and_callbacks(caplo
     assert caplog.text.count("compiled in") == 1
 
 
+def test_editing_one_layer_compiles_one_layer_in_a_new_process(monkeypatch):
+    emitted, emit = [], objects.emit_kernel
+    monkeypatch.setattr(objects, "emit_kernel", lambda kernel: emitted.append(0) or emit(kernel))
+    monkeypatch.setattr(objects, "_LEAST_STORED_EFFORT", 0)
+    ws = [weights(0), weights(1, (48, 40)), weights(2, (40, 56))]
+
+    def kernels_emitted(last, expected_last):
+        monkeypatch.setattr(objects, "_remembered", collections.OrderedDict())
+        emitted.clear()
+
+        def model(x):
+            first, second, third = map(x.builder.constant, ws)
+            return last(ops.tanh(ops.tanh(x @ first) @ second) @ third)
+
+        with open_client("cpu") as client:
+            result = client.compile(build(client, model, "f32[64,80]"))(X)
+        np.testing.assert_allclose(result, expected_last(np.tanh(np.tanh(X @ ws[0]) @ ws[1]) @ ws[2]), atol=1e-3)
+        return len(emitted)
+
+    assert [kernels_emitted(ops.sin, np.sin), kernels_emitted(ops.cos, np.cos)] == [3, 1]
+
+
 def test_a_second_process_needs_no_parser_or_compiler_until_a_source_is_edited(folder, tmp_path):
     package = tmp_path / "installed" / "xlacore"
     for part in xc.__path__:
@@ -235,7 +262,7 @@ def test_a_second_process_needs_no_parser_or_compiler_until_a_source_is_edited(f
             assert xc.__file__.startswith({str(package)!r})
             {then}
             client = xc.ClientLibrary.local_client_or_die()
-            xc.service.store._LEAST_SECONDS_FOR_DISK = 0
+            xc.service.toolchain._LEAST_SECONDS_FOR_DISK = xc.service.texts._LEAST_SECONDS_FOR_DISK = 0
             assert_is_layer(client.compile(client.load_stablehlo(layer_text(weights(0))))(X), weights(0))
             print(any("xlacore." + name in sys.modules for name in ("passes", "codegen", "formats.mlir")))
         """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
@@ -13,6 +14,7 @@ from typing import NoReturn
 from xlacore import __version__
 from xlacore.backends.compiler import STAGES
 from xlacore.cli import commands
+from xlacore.cli.progress_bar import showing_progress
 from xlacore.errors import XlaError
 from xlacore.forking import exit_without_waiting
 from xlacore.remote import command as serve
@@ -61,6 +63,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--relocation-model", metavar="M", help="default: pic")
     serve.add_arguments(command("serve", serve.run, "serve clients over gRPC", program=False))
     command("devices", commands.devices, "list the platforms and their devices", program=False)
+    add = command("cache", commands.cache, "describe the disk cache of compiled programs", program=False).add_argument
+    add("--clear", action="store_true", help="empty it")
     return parser, subparsers.choices
 
 
@@ -73,7 +77,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     else:
         options = parser.parse_args(words)
     try:
-        status = options.run(options) or 0
+        with showing_progress() if "program" in options else contextlib.nullcontext():
+            status = options.run(options) or 0
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from xlacore import disk_cache, progress
 from xlacore._ext.pool import DefaultFloatMode
 from xlacore.backends.aot import AotCompilationOptions
 from xlacore.backends.compiler import Compiler
@@ -22,12 +23,15 @@ from xlacore.client.compile_only import AotComputationInstance
 from xlacore.client.library import ClientLibrary
 from xlacore.errors import InvalidArgumentError, XlaError
 from xlacore.formats.files import atomic_write
-from xlacore.formats.programs import read_program
+from xlacore.formats.programs import parse_program
 from xlacore.hlo.ir import HloModule
+from xlacore.hlo.outline import outline_of
 from xlacore.hlo.values import leaves_of
 from xlacore.host import default_threads, usable_cores
 from xlacore.service.profile import ExecutionProfile
 from xlacore.service.signature import make_module
+from xlacore.service.store import Store
+from xlacore.service.texts import read_text
 from xlacore.shape import Shape
 
 _BENCH_SECONDS = 0.5
@@ -45,13 +49,14 @@ def _about(path: Path) -> Iterator[None]:
 
 
 def _read(path: Path) -> HloModule:
+    progress.report(progress.Stage.READING)
     with _about(path):
-        return read_program(path)
+        return read_text(Store(), parse_program, path.read_bytes())
 
 
 def _read_runnable(path: Path) -> HloModule:
     module = _read(path)
-    if used := _NEED_A_PARTNER.intersection(instruction.opcode for instruction in module.instructions()):
+    if used := _NEED_A_PARTNER & outline_of(module.entry).opcodes:
         raise InvalidArgumentError(
             f"{path}: a program with {min(used)} needs a client at the other end; run it from Python"
         )
@@ -84,12 +89,12 @@ def run(options: argparse.Namespace) -> None:
 def bench(options: argparse.Namespace) -> None:
     client = ClientLibrary.get_or_create_local_client(options.platform)
     Compiler.get_for_platform(client.platform)  # Its imports are no part of compiling.
-    start = time.perf_counter()
+    start, compilations = time.perf_counter(), client.stub.compile_cache.compilations
     computation = client.load_module(_read_runnable(options.program))
     read = time.perf_counter()
     with _about(options.program):
         executable = client.compile(computation, donate=())
-    compiled = time.perf_counter()
+    compiled, was_cached = time.perf_counter(), client.stub.compile_cache.compilations == compilations
     literals = read_arguments(executable.program_shape, options.arguments, random=True, seed=options.seed)
     arguments = [client.transfer_to_server(literal) for literal in literals]
     executable.run(arguments, seed=options.seed)
@@ -104,7 +109,8 @@ def bench(options: argparse.Namespace) -> None:
         executable.run(arguments, seed=options.seed, profile=profile)
     median = statistics.median(times)
     print(f"{computation.name} on {client.platform}")
-    print(f"compile: {_duration(compiled - start)}, of which reading {_duration(read - start)}")
+    origin = " from the cache" if was_cached else ""
+    print(f"compile: {_duration(compiled - start)}{origin}, of which reading {_duration(read - start)}")
     rate = profile.flop_count / median / 1e9
     print(f"run: median {_duration(median)}, best {_duration(min(times))} of {len(times)}, {rate:.3g} GFLOP/s")
     if profile.kernels:
@@ -121,7 +127,9 @@ def show(options: argparse.Namespace) -> None:
     compiler = Compiler.get_for_platform(Platform.get(options.platform))
     module = make_module(module.name, module.entry, result_layout=module.config.result_layout, donate=None)
     with _about(options.program), DefaultFloatMode():
-        print(compiler.show(module, options.stage).rstrip("\n"))
+        text = compiler.show(module, options.stage)
+    progress.report(None)
+    print(text.rstrip("\n"))
 
 
 def compile_object(options: argparse.Namespace) -> None:
@@ -136,6 +144,24 @@ def compile_object(options: argparse.Namespace) -> None:
         object_file.write(result.object_file_data)
         header.write(result.header.encode())
         object_file.flush()  # If the disk is full, neither file is replaced.
+
+
+def cache(options: argparse.Namespace) -> None:
+    if (folder := disk_cache.folder()) is None:
+        print("the disk cache is off, since XLACORE_CACHE_DIR is empty")
+        return
+    capacity, before = disk_cache.capacity(), disk_cache.usage(folder)
+    print(f"folder: {folder}")
+    if options.clear:
+        disk_cache.clear(folder)
+        print(f"removed: {before.entries} entries, {_size(before.size)}")
+    else:
+        print(f"entries: {before.entries}\nsize: {_size(before.size)} of {_size(capacity)}")
+
+
+def _size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{count} bytes"
 
 
 def devices(_: argparse.Namespace) -> None:

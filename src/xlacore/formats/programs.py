@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
-
 from xlacore.errors import InvalidArgumentError
 from xlacore.formats.scanner import as_text, token
 from xlacore.formats.snapshot import MAGIC, SessionModule
+from xlacore.formats.snapshot.envelope import EXECUTABLE_MAGIC
 from xlacore.hlo.ir import HloModule
 
 _MLIR_START = token(r'module\b|builtin\.|func\.|sdy\.|["#!]')
 
 
-def read_program(path: str | os.PathLike[str]) -> HloModule:
-    """Reads StableHLO text, HLO text or a snapshot. The contents tell which it is, whatever the file is called."""
-    data = Path(path).read_bytes()
+def parse_program(data: bytes) -> HloModule:
+    """Reads StableHLO text, HLO text, a snapshot, or the snapshot in a saved executable. The contents tell which."""
+    if data.startswith(EXECUTABLE_MAGIC[:4]):
+        from xlacore.formats.snapshot import saved_executable
+
+        return SessionModule.from_bytes(saved_executable.read(memoryview(data)).snapshot, copy=False).hlo_module
     if data.startswith(MAGIC[:4]):
         return SessionModule.from_bytes(data).hlo_module
     text = as_text(data)

@@ -64,7 +64,7 @@ def _parse_flags(text: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class HloModuleConfig:
-    """Everything besides the program that changes the generated code, so also the compile cache's key."""
+    """Everything besides the program that changes the generated code, so also part of the cache's key."""
 
     argument_layouts: tuple[Shape, ...] | None = None  # None: as the parameters declare them.
     result_layout: Shape | None = None  # None: row-major.

@@ -6,12 +6,13 @@ leaves a mark which keeps that code out of the cache.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xlacore.element_type import ElementType
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.shape import Shape
 
@@ -24,17 +25,22 @@ def is_large(shape: Shape) -> bool:
     return shape.nbytes > LARGE_BYTES * (2 if shape.element_type.is_complex else 1)
 
 
-class Withheld:
-    """Stands for a program's large constant of that number, or for its "real" or "imag" part."""
+# Ways for a pass to change a constant without reading it. They can be taken again from another program's constant.
+_VIEWS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
+    "real": np.real,
+    "imag": np.imag,
+    "bytes": lambda array: array.view(np.uint8),
+}
 
-    def __init__(self, number: int, array: NDArray[Any], reads: set[int], part: str | None = None) -> None:
-        self.number, self.part = number, part
+
+class Withheld:
+    """Stands for a program's large constant of that number, after some `_VIEWS`."""
+
+    def __init__(self, number: int, array: NDArray[Any], reads: set[int], views: tuple[str, ...] = ()) -> None:
+        self.number, self.views = number, views
         self._array, self._reads = array, reads
         self.dtype, self.shape, self.ndim = array.dtype, array.shape, array.ndim
         self.size, self.nbytes = array.size, array.nbytes
-
-    def complex_part(self, part: str) -> Withheld:
-        return Withheld(self.number, getattr(self._array, part), self._reads, part)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         self._reads.add(self.number)
@@ -69,17 +75,29 @@ def withhold(module: HloModule, arrays: Sequence[NDArray[Any]], reads: set[int])
     return HloModule(module.name, rewritten[module.entry], module.config)
 
 
-def split_constant(constant: Instruction) -> list[Instruction]:
-    """The real and the imaginary part of a complex constant. Those of one that is withheld are withheld."""
-    literal, shape = constant["literal"], constant.shape.with_type(constant.shape.element_type.real)
-    take = Withheld.complex_part if isinstance(literal, Withheld) else complex_part
-    return [_with_literal(constant, take(literal, part), shape) for part in ("real", "imag")]
+def was_read(module: HloModule) -> bool:
+    """Whether code that was generated for the module may hold a constant that is withheld."""
+    literals = (i["literal"] for i in module.instructions() if i.opcode == "constant")
+    return any(literal._reads for literal in literals if isinstance(literal, Withheld))
 
 
-def complex_part(array: NDArray[Any], part: str) -> NDArray[Any]:
-    copy = np.array(getattr(array, part), order="C")
-    copy.flags.writeable = False
-    return copy
+def view_constant(constant: Instruction, view: str) -> Instruction:
+    """One of the `_VIEWS` of a constant. That of one which is withheld is withheld."""
+    old = constant["literal"]
+    new: Withheld | NDArray[Any]
+    if isinstance(old, Withheld):
+        new = Withheld(old.number, _VIEWS[view](old._array), old._reads, (*old.views, view))
+    else:
+        new = viewed(old, [view])
+    return _with_literal(constant, new, constant.shape.with_type(ElementType.of(new.dtype)))
+
+
+def viewed(array: NDArray[Any], views: Sequence[str]) -> NDArray[Any]:
+    """The literal after the views, copied if they leave it strided."""
+    for view in views:
+        array = np.asarray(_VIEWS[view](array), order="C")
+        array.flags.writeable = False
+    return array
 
 
 def _with_literal(constant: Instruction, literal: object, shape: Shape) -> Instruction:

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from xlacore import progress
 from xlacore.errors import InternalError, InvalidArgumentError, XlaError
 from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.hlo.verifier import verify
@@ -39,6 +40,7 @@ OPTIONAL_PASSES = (
     "live-ranges",
     "schedule",
 )
+_MOST_PASSES = 16  # Roughly, for the progress bar.
 
 
 def _everywhere(rewrite: Pass) -> Pass:
@@ -86,15 +88,18 @@ def optimize(module: HloModule, policy: Policy) -> HloModule:
     if "fuse" in skipped:
         skipped.remove("fuse")
         policy = dataclasses.replace(policy, enabled=False)
+    progress.report(progress.Stage.OPTIMISING)
     _inspect(module, 0, "input")
     module = flatten(module)
     _inspect(module, 1, "flatten")
     for number, (name, run) in enumerate(_passes(module, policy), 2):
+        progress.report(progress.Stage.OPTIMISING, number / _MOST_PASSES)
         if name in policy.rules_before:
             module = HloModule(module.name, _each_instruction(policy.rules_before[name])(module.entry), module.config)
         if name not in skipped:
             module = HloModule(module.name, run(module.entry), module.config)
             _inspect(module, number, name)
+    progress.report(progress.Stage.GENERATING_CODE)
     return module
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.hlo.large_constants import Withheld, complex_part
+from xlacore.hlo.large_constants import Withheld, viewed
 from xlacore.hlo.ops import DEFINITIONS
 from xlacore.hlo.outline import Outline
 from xlacore.shape import Shape
@@ -32,7 +32,7 @@ def unpack(data: bytes | memoryview, outline: Outline) -> Any:
     return _Unpacker(io.BytesIO(data), outline).load()
 
 
-def _constant(number: int, part: str | None) -> None:
+def _constant(number: int, views: Sequence[str]) -> None:
     """Only its name is stored. `_Unpacker` calls a method in its place."""
 
 
@@ -47,7 +47,7 @@ class _Packer(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Withheld):
-            return _constant, (value.number, value.part)
+            return _constant, (value.number, value.views)
         if isinstance(value, str):  # Of a subclass, since pickle does not ask about a plain one.
             return (_closure, (self._closures[value],)) if value in self._closures else (str, (str.__str__(value),))
         if isinstance(value, Instruction):
@@ -81,7 +81,7 @@ class _Unpacker(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         constants, closures = self._outline.constants, self._outline.closures
         if (module, name) == (__name__, _constant.__name__):
-            return lambda number, part: constants[number] if part is None else complex_part(constants[number], part)
+            return lambda number, views: viewed(constants[number], views)
         if (module, name) == (__name__, _closure.__name__):
             return closures.__getitem__
         return super().find_class(module, name)

@@ -15,8 +15,6 @@ from xlacore.forking import renew_after_fork
 COLD_VARIABLE = "XLACORE_COLD_COMPILES"
 _DEFAULT_CAPACITY = 256 << 20
 _LEAST_CHARGE = 64 << 10  # For an entry, which bounds their number too.
-# Writing an entry and reading it once take about a fifth of this, so quicker work is done again.
-_LEAST_SECONDS_FOR_DISK = 0.01
 
 
 def compile_cache_capacity() -> int:
@@ -67,10 +65,10 @@ class Store:
         self._remember(key, data)
         return Found(data, "on disk")
 
-    def put(self, key: bytes, data: bytes, seconds: float) -> str:
-        """Keeps what took so long to compute, and says where, for the log."""
+    def put(self, key: bytes, data: bytes, is_worth_disk: bool) -> str:
+        """Keeps the data, and says where, for the log."""
         self._remember(key, data)
-        return "on disk" if seconds >= _LEAST_SECONDS_FOR_DISK and disk_cache.put(key, data) else "in memory only"
+        return "on disk" if is_worth_disk and disk_cache.put(key, data) else "in memory only"
 
     def clear(self) -> None:
         """Frees the memory. The disk keeps its entries."""

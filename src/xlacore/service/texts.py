@@ -23,6 +23,7 @@ from xlacore.service.summary import Summary
 
 # A longer text is nearly all constants, which are decoded either way, and a program that is put off keeps its text.
 _LONGEST_TEXT = 64 << 20
+_LEAST_SECONDS_FOR_DISK = 0.003  # Compiling takes ten times as long as parsing, so its code will be on disk too.
 _RESOURCE_HEADER_DIGITS = 8  # MLIR's `dense_resource` begins with an alignment.
 
 
@@ -44,7 +45,8 @@ def read_text(store: Store, parse: Callable[[Any], HloModule], text: str | bytes
         log.info("%s: parsed in %.3f s", module.name, seconds)
         offsets = _locate(outline_of(module.entry).constants, data)
         if offsets is not None:
-            store.put(key, pickle.dumps(Summary.of(module, offsets), pickle.HIGHEST_PROTOCOL), seconds)
+            entry = pickle.dumps(Summary.of(module, offsets), pickle.HIGHEST_PROTOCOL)
+            store.put(key, entry, seconds >= _LEAST_SECONDS_FOR_DISK)
         return module
 
 

@@ -7,7 +7,7 @@ import importlib.util
 import sys
 import time
 
-from xlacore import log
+from xlacore import log, progress
 from xlacore._ext.graphs import without_collection
 from xlacore._ext.pool import DefaultFloatMode
 from xlacore.backends.compiler import Compiler
@@ -23,6 +23,8 @@ from xlacore.service.packing import pack, unpack
 from xlacore.service.program import Program
 from xlacore.service.store import Store, digest
 from xlacore.shape import ProgramShape
+
+_LEAST_SECONDS_FOR_DISK = 0.02  # Writing an entry takes a tenth of this.
 
 
 class Toolchain:
@@ -55,6 +57,12 @@ class Toolchain:
 
     def build(self, module: HloModule, key: bytes | None) -> tuple[Program, bool]:
         """The program, and whether its code was in the store under the key."""
+        try:
+            return self._build(module, key)
+        finally:
+            progress.report(None)
+
+    def _build(self, module: HloModule, key: bytes | None) -> tuple[Program, bool]:
         start = time.perf_counter()
         with no_fork(), DefaultFloatMode():  # Constants are folded on this thread.
             self._check_custom_calls(module)
@@ -70,7 +78,7 @@ class Toolchain:
             elif read_constants:
                 outcome = "not cached, since its code holds a large constant"
             else:
-                outcome = f"cache miss, kept {self._store.put(key, program.code, seconds)}"
+                outcome = f"cache miss, kept {self._store.put(key, program.code, seconds >= _LEAST_SECONDS_FOR_DISK)}"
         log.info("%s: compiled in %.3f s; %s", module.name, seconds, outcome)
         return program, False
 

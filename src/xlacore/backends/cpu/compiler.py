@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xlacore import progress
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
@@ -17,6 +18,7 @@ from xlacore.codegen.function import Module
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.large_constants import was_read
 from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
@@ -51,9 +53,15 @@ def assembly(module: HloModule) -> str:
 def _generate(module: HloModule) -> tuple[Program, list[bytes]]:
     """The program, and objects that need nothing but its module's imports."""
     target = jit_target(module.config.debug_options.cpu)
-    with ObjectBuilder(target, module.config.fast_math) as builder:
+    with ObjectBuilder(target, module.config.fast_math, module.name) as builder:
+        if progress.watcher:
+            kernels = {i["computation"] for i in module.instructions() if i.opcode == "fusion"}
+            progress.report(progress.Stage.GENERATING_CODE, lambda: builder.share_done(len(kernels)))
         program = generate(module, target, separately=builder.kernel)
-        return program, builder.finish(program.module)
+        objects = builder.finish(program.module)
+        if not was_read(module):
+            builder.store()
+        return program, objects
 
 
 class CpuCompiler(Compiler):

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.emitters import emit_kernel
 from xlacore.backends.cpu.kernel import Kernel, KernelCall
+from xlacore.backends.cpu.stored_units import load_units, store_units
 from xlacore.codegen import llvm
 from xlacore.codegen.function import Module
 from xlacore.codegen.parts import Part, split
@@ -29,6 +30,7 @@ from xlacore.jobs import Jobs
 # program. LLVM cannot be stopped within one, and each is linked whole, so they stay short.
 _LEAST_BATCH, _MOST_BATCH, _BATCH_SHARE = 60, 1000, 3
 _REMEMBERED_UNITS = 2048  # About 4 MB: several large programs.
+_LEAST_STORED_EFFORT = 2500  # A tenth of a second, of which storing the units takes a fiftieth.
 _LINKAGE = "weak_odr hidden"
 
 _threads = functools.cache(default_threads)
@@ -57,9 +59,11 @@ class _Batch:
 class ObjectBuilder:
     """Give it each kernel, and then the rest of the program. It is a context manager, which leaves no work running."""
 
-    def __init__(self, target: Target, fast_math: bool) -> None:
+    def __init__(self, target: Target, fast_math: bool, program_name: str) -> None:
         self._target, self._fast_math = target, fast_math
         self._reuses_kernels = not os.environ.get("XLACORE_COLD_COMPILES")
+        self._program_name = program_name
+        self._stored: dict[str, _Unit] = load_units(program_name, target) if self._reuses_kernels else {}
         self._jobs: Jobs[bytes] = Jobs(_threads())
         self._present: dict[str, KernelCall | None] = {}  # The units that the program's objects will hold.
         self._reused: dict[int, _Object] = {}
@@ -100,13 +104,23 @@ class ObjectBuilder:
             _remembered.popitem(last=False)
         return [*generated, *(holder.data for holder in self._reused.values())]
 
+    def store(self) -> None:
+        """After `finish`, keeps the program's units on disk, if enough of them were new to repay that."""
+        if self._reuses_kernels and self._effort >= _LEAST_STORED_EFFORT:
+            units = {name: unit for name in self._present if (unit := _remembered.get((self._target, name)))}
+            store_units(self._program_name, self._target, units, self._stored)
+
+    def share_done(self, kernel_count: int) -> float:
+        """Roughly, for a program of so many kernels."""
+        return min(len(self._present) / max(kernel_count, 1), 1) * self._jobs.share_done()
+
     def _reuse(self, name: str) -> bool:
         """Takes a remembered unit, if every routine that its object calls is remembered too."""
         units: dict[str, _Unit] = {}
         wanted = [name]
         for each in wanted:
             if each not in self._present and each not in units:
-                if (unit := _remembered.pop((self._target, each), None)) is None:
+                if (unit := _remembered.pop((self._target, each), self._stored.get(each))) is None:
                     return False
                 units[each] = _remembered[self._target, each] = unit  # Now the latest to be used.
                 wanted += unit.holder.routines

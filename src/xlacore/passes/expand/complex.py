@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from xlacore.errors import InternalError
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction, callees_first, post_order
-from xlacore.hlo.large_constants import split_constant
+from xlacore.hlo.large_constants import view_constant
 from xlacore.hlo.ops import make
 from xlacore.hlo.term import Term
 from xlacore.passes.expand import complex_parts
@@ -119,7 +119,7 @@ class _Splitter:
             return [x]
         if x not in self._edges:
             if x.opcode == "constant":
-                self._edges[x] = split_constant(x)
+                self._edges[x] = [view_constant(x, "real"), view_constant(x, "imag")]
             else:
                 pairs = Term(x).bitcast(x.shape.element_type.real)
                 self._edges[x] = [pairs[..., k].instruction for k in range(2)]

@@ -18,6 +18,7 @@ from xlacore.element_type import F32, F64, S8, S32, S64, U8, ElementType
 from xlacore.hlo import compose
 from xlacore.hlo.indexing import reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.large_constants import view_constant
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, in_working_type
 from xlacore.hlo.ops.contraction import accumulator_type
@@ -194,7 +195,7 @@ class _Rewriter:
             case "parameter":
                 return make(opcode, **{**old.attributes, "shape": _stored(shape)})
             case "constant":
-                return compose.constant(old["literal"].view(U8.dtype))
+                return view_constant(old, "bytes")
             case "iota":
                 counter = S32 if shape.dimensions[old["dimension"]] <= 1 << 31 else S64
                 return _encoded(old, compose.iota(counter, shape.dimensions, old["dimension"]))
