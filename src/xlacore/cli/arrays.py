@@ -46,6 +46,10 @@ def _read(path: Path, number: int, shape: Shape) -> Array:
         with warnings.catch_warnings(action="ignore"):
             array: Array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except (ValueError, EOFError, OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        if "'<f1'" in str(error):
+            raise InvalidArgumentError(
+                f"{path}: NumPy cannot load the f8e5m2 that it saves; save `x.view('V1')`"
+            ) from None
         raise InvalidArgumentError(
             f"{path}: not a whole .npy file of numbers, as numpy.save writes ({error!s:.200})"
         ) from None

@@ -192,3 +192,20 @@ module @effects {
     return %4, %7 : !stablehlo.token, tensor<2xf32>
   }
 }
+// -----
+module @quantised {
+  func.func @main(%x: tensor<4x2xf32>) -> (tensor<4x2xf32>, tensor<4xi8>, tensor<4x2xf32>) {
+    %scales = stablehlo.constant dense<[[1.5, -0.25], [0x38, 4.0]]> : tensor<2x2xf8E4M3FN>
+    %0 = stablehlo.convert %x : (tensor<4x2xf32>) -> tensor<4x2xf8E4M3FN>
+    %1 = stablehlo.dot_general %0, %scales, contracting_dims = [1] x [0] : (tensor<4x2xf8E4M3FN>, tensor<2x2xf8E4M3FN>) -> tensor<4x2xf32>
+    %2 = stablehlo.convert %x : (tensor<4x2xf32>) -> tensor<4x2xi4>
+    %3 = stablehlo.bitcast_convert %2 : (tensor<4x2xi4>) -> tensor<4xi8>
+    %first = stablehlo.constant dense<1.0> : tensor<2xf32>
+    %4:2 = chlo.scan(%x) inits (%first) dimension=0 attributes {is_associative = false, is_reverse = true} {
+    ^bb0(%row: tensor<2xf32>, %carry: tensor<2xf32>):
+      %next = stablehlo.subtract %row, %carry : tensor<2xf32>
+      stablehlo.return %next, %next : tensor<2xf32>, tensor<2xf32>
+    } : (tensor<4x2xf32>, tensor<2xf32>) -> (tensor<4x2xf32>, tensor<2xf32>)
+    return %1, %3, %4#0 : tensor<4x2xf32>, tensor<4xi8>, tensor<4x2xf32>
+  }
+}

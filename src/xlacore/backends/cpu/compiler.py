@@ -19,6 +19,7 @@ from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.hlo.large_constants import was_read
+from xlacore.hlo.ops.lowered import host_op
 from xlacore.passes.fusion import Policy
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.pipeline import dump, optimize
@@ -79,7 +80,7 @@ class CpuCompiler(Compiler):
             dump(module, "s", assembly(module))
         program, objects = _generate(module)
         lapack = [name.removeprefix(LAPACK_CALLER) for name in program.module.imports if name.startswith(LAPACK_CALLER)]
-        targets = [site["target"] for site in program.sites if site.opcode == "custom-call"]
+        targets = [site["target"] for site in map(host_op, program.sites) if site.opcode == "custom-call"]
         slots = {id(find_custom_call(target, "cpu").address_slot): AddressSlot(target) for target in targets}
         return MachineCode(
             objects=tuple(objects),

@@ -130,7 +130,7 @@ def _fold(evaluator: Evaluator, instruction: Instruction, arrays: Sequence[Array
     out = np.empty(total.shape, total.dtype) if out is None else out
     element_type: ElementType = reducer.root.shape.element_type
     is_sum = reducer_opcode(reducer) == "add"
-    widened = is_sum and element_type.is_half and len(arrays) > MAX_ORDERED_TERMS
+    widened = is_sum and element_type.is_narrow_float and len(arrays) > MAX_ORDERED_TERMS
     partial = np.empty(out.shape, np.float32) if widened else out
     with np.errstate(all="ignore"):
         for array in rest:

@@ -40,7 +40,7 @@ DOT_ALGORITHMS = {
     "dot_f64_f64_f64": (F64, F64),
 }
 _PRECISION = Attribute(Kind.STRING, "DEFAULT")
-DOT_ATTRIBUTES = {
+_DOT_ATTRIBUTES = {
     "element_type": ELEMENT_TYPE,
     "lhs_contracting_dims": INTS,
     "rhs_contracting_dims": INTS,
@@ -77,7 +77,7 @@ def _dot_groups(attributes: Attributes, side: str, rank: int) -> tuple[Dimension
     return batch, other_dimensions(rank, batch, contracting), contracting
 
 
-def infer_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+def _infer_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     element_type, (lhs, rhs) = _result_type(shapes, attributes), shapes
     if algorithm := attributes["algorithm"]:
         if algorithm not in DOT_ALGORITHMS:
@@ -99,7 +99,7 @@ def infer_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
 
 
 @np.errstate(all="ignore")
-def evaluate_dot(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
+def _evaluate_dot(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
     shape = instruction.shape
     accumulator = accumulator_type(instruction.operands[0].shape.element_type, shape.element_type)
     if instruction["algorithm"]:
@@ -190,8 +190,9 @@ def _convolution_terms(instruction: Instruction) -> int:
     return math.prod(pick(instruction.operands[1].shape.dimensions, instruction["kernel_dimensions"][1:]))
 
 
+DOT = OpDefinition("dot", _infer_dot, _evaluate_dot, _DOT_ATTRIBUTES, 2, _dot_cost)
 DEFINITIONS = (
-    OpDefinition("dot", infer_dot, evaluate_dot, DOT_ATTRIBUTES, 2, _dot_cost),
+    DOT,
     OpDefinition(
         "convolution",
         _infer_convolution,

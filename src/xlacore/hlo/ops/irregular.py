@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from xlacore.hlo.definition import Attributes, Cost, OpDefinition
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.arithmetic import Array, convert, multiply
 from xlacore.hlo.ops.attributes import INTS, OPTIONAL_INTS
-from xlacore.hlo.ops.contraction import DOT_ATTRIBUTES, accumulator_type, evaluate_dot, infer_dot, oracle_type
+from xlacore.hlo.ops.contraction import DOT, accumulator_type, oracle_type
 from xlacore.hlo.ops.movement import flatten_groups
 from xlacore.hlo.ops.rules import (
     INTEGER,
@@ -25,6 +25,11 @@ from xlacore.hlo.ops.rules import (
     require_same_type,
 )
 from xlacore.shape import Dimensions, Shape
+
+if TYPE_CHECKING:
+    from xlacore.hlo.evaluator import Evaluator
+
+_DOT_ATTRIBUTES = {name: attribute for name, attribute in DOT.attributes.items() if name != "algorithm"}
 
 
 def _infer_csr_dot(shapes: Sequence[Shape], _: Attributes) -> Shape:
@@ -73,10 +78,8 @@ class RaggedLayout(NamedTuple):
         (ragged,), group = attributes["lhs_ragged_dims"], attributes["rhs_group_dims"]
         batch, terms = attributes["lhs_batch_dims"], attributes["lhs_contracting_dims"]
         rhs_batch, rhs_terms = attributes["rhs_batch_dims"], attributes["rhs_contracting_dims"]
-        rows, columns = (
-            other_dimensions(lhs_rank, batch, terms),
-            other_dimensions(rhs_rank, group, rhs_batch, rhs_terms),
-        )
+        rows = other_dimensions(lhs_rank, batch, terms)
+        columns = other_dimensions(rhs_rank, group, rhs_batch, rhs_terms)
 
         def cut(dimensions: Dimensions, at: int) -> tuple[Dimensions, ...]:
             return dimensions[:at], dimensions[at : at + 1], dimensions[at + 1 :]
@@ -92,7 +95,7 @@ class RaggedLayout(NamedTuple):
 
 
 def plain_dot_attributes(attributes: Attributes) -> Attributes:
-    return {name: attributes[name] for name in DOT_ATTRIBUTES if name != "algorithm"} | {"algorithm": ""}
+    return {name: attributes[name] for name in _DOT_ATTRIBUTES} | {"algorithm": ""}
 
 
 def _infer_ragged_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
@@ -103,7 +106,7 @@ def _infer_ragged_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     has_row_groups = ragged[0] not in attributes["lhs_batch_dims"] + attributes["lhs_contracting_dims"]
     require(len(group) == has_row_groups, "the rhs has a group dimension just where rows are ragged; got {}", group)
     # The rest is a dot's rule, in which the group dimension is one more of the rhs's own.
-    whole = infer_dot([lhs, rhs], plain_dot_attributes(attributes))
+    whole = DOT.infer([lhs, rhs], plain_dot_attributes(attributes))
     taken = attributes["rhs_batch_dims"] + attributes["rhs_contracting_dims"]
     require_dimensions(group + taken, rhs.rank, "the rhs group, batch and contracting dimensions")
     layout = RaggedLayout.of(attributes, lhs.rank, rhs.rank)
@@ -119,14 +122,12 @@ def _infer_ragged_dot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
 
 
 @np.errstate(all="ignore")
-def _evaluate_ragged_dot(evaluator: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
+def _evaluate_ragged_dot(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Array]) -> Any:
     (lhs, rhs, sizes), shape = operands, instruction.shape
     layout = RaggedLayout.of(instruction.attributes, lhs.ndim, rhs.ndim)
     if layout.kind == "batch":
-        plain = plain_dot_attributes(instruction.attributes)
-        return evaluate_dot(
-            evaluator, Instruction(instruction.definition, instruction.operands, plain, shape), [lhs, rhs]
-        )
+        dot = Instruction(DOT, instruction.operands[:2], plain_dot_attributes(instruction.attributes), shape)
+        return DOT.evaluate(evaluator, dot, [lhs, rhs])
     accumulator = accumulator_type(instruction.operands[0].shape.element_type, shape.element_type)
     outer = pick(lhs.shape, layout.lhs[0] + layout.lhs[1])
     lhs, rhs = (
@@ -167,8 +168,7 @@ DEFINITIONS = (
         "ragged-dot",
         _infer_ragged_dot,
         _evaluate_ragged_dot,
-        {name: kind for name, kind in DOT_ATTRIBUTES.items() if name != "algorithm"}
-        | {"lhs_ragged_dims": INTS, "rhs_group_dims": OPTIONAL_INTS},
+        _DOT_ATTRIBUTES | {"lhs_ragged_dims": INTS, "rhs_group_dims": OPTIONAL_INTS},
         3,
         _ragged_dot_cost,
     ),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xlacore.backends.cpu.program import Program
 from xlacore.element_type import U64
 from xlacore.hlo.ir import HloModule
+from xlacore.hlo.ops.lowered import host_op
 from xlacore.passes.packing import SCRATCH_ALIGNMENT
 from xlacore.rounding import round_up
 from xlacore.shape import Shape, array_shape
@@ -41,7 +42,7 @@ class Interface:
         if program.uses_seed:
             self.arguments.append(Leaf("the seed of the random numbers", array_shape(U64, ())))
         self.results = list(_leaves("result", config.result_layout))
-        self.custom_calls = program.sites
+        self.custom_calls = list(map(host_op, program.sites))
         self.scratch_size = round_up(program.scratch_size, SCRATCH_ALIGNMENT)
         self.buffer_area = self.take_scratch(program.buffer_area_size)
 
