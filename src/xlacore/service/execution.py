@@ -18,6 +18,7 @@ from xlacore.forking import renew_after_fork
 from xlacore.hlo.environment import RunEnvironment
 from xlacore.service.allocations import Allocations
 from xlacore.service.arguments import Arguments
+from xlacore.service.crew import Crew
 from xlacore.service.handles import DeviceHandle
 from xlacore.service.links import Links
 from xlacore.service.profile import ExecutionProfile
@@ -48,6 +49,7 @@ class Execution:
         self.cancellation = Cancellation(cancellation)
         self.compiled_now = False
         self.user_data: object = None  # For each replica's environment.
+        self.crew: Crew | None = None  # Lends the threads. Without one, they end with the execution.
         self.created_ns = self._started_ns = self._finished_ns = time.perf_counter_ns()
         self._arguments = arguments
         self._allocations = allocations
@@ -134,14 +136,16 @@ class Execution:
 
     def _spawn(self, environments: Sequence[RunEnvironment], first: int) -> None:
         for index, environment in enumerate(environments, first):
-            name = f"xlacore {self.program.module.name}"
-            thread = threading.Thread(target=self._run_replica, args=(index, environment, True), name=name, daemon=True)
+            work = functools.partial(self._run_replica, index, environment, True)
             try:
-                thread.start()
+                (self.crew.start if self.crew else self._start_thread)(work)
             except RuntimeError as error:
                 self._fail(ResourceExhaustedError(f"cannot start a thread for the execution: {error}"))
-                self._run_replica(index, environment, True)
-            self._threads.append(thread)
+                work()
+
+    def _start_thread(self, work: Callable[[], None]) -> None:
+        self._threads.append(threading.Thread(target=work, name=f"xlacore {self.program.module.name}", daemon=True))
+        self._threads[-1].start()
 
     def _run_replica(self, index: int, environment: RunEnvironment, wait: bool) -> None:
         arguments, allocations = self._arguments, self._allocations

@@ -17,11 +17,13 @@ from xlacore.hlo.tokens import without_tokens
 from xlacore.hlo.values import from_leaves, leaves_of
 from xlacore.jax.plugin.tiles import Tiles
 from xlacore.literal import Array
+from xlacore.service.crew import Crew
 from xlacore.service.local import LocalService
 from xlacore.service.program import Program
 from xlacore.shape import Shape
 
 _TARGET = "jax_manual_computation"
+_crew = Crew()
 
 
 class Manual(NamedTuple):
@@ -94,7 +96,7 @@ def run_replicas(
         for number, shape in enumerate(program.signature.parameters)
     ]
     execution = service.prepare(program, data, 0, 0, donate=False, borrow=True)
-    execution.user_data = user_data
+    execution.user_data, execution.crew = user_data, _crew
     if apart:
         execution.start()
         execution.wait(None)
