@@ -135,12 +135,14 @@ cdef int compile_options(abi.OwnedSpanArgs *args) except -1:
 
 
 cdef int optimized_program(abi.PointerArgs *args) except -1:
-    """jaxlib asks twice: for the size, and then for the text."""
+    """jaxlib asks twice, for the size and then for the bytes, and no two conversions need be alike."""
+    cdef Executable executable = <Executable>args.handle
     cdef abi.Program *program = <abi.Program *>args.value
-    cdef bytes code = (<object>args.handle).readable_program()
+    cdef bytes code = executable.answers.get("program") or executable.readable_program()
+    code = executable.answers.setdefault("program", code)
     if program.code:
         memcpy(program.code, <const char *>code, min(<size_t>len(code), program.code_size))
-    program.code_size, program.format, program.format_size = len(code), "mlir", 4
+    program.code_size, program.format, program.format_size = len(code), "hlo_with_config", 15
     return 0
 
 

@@ -1,4 +1,4 @@
-"""From the MLIR bytecode that jaxlib sends to text that the importer reads. jaxlib's own MLIR does the work."""
+"""From the MLIR bytecode that jaxlib sends to text that the importer reads, or to HLO. jaxlib does the work."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.mlir import deserialize_portable_artifact, hlo_to_stablehlo, ir
+from jax.extend.mlir import deserialize_portable_artifact, ir
 
 from xlacore.formats.mlir.values import tensor_shape
 from xlacore.jax import constants, internals
+from xlacore.jax.plugin.options import Options, messages
 from xlacore.jax.plugin.propagation import Shardings, operations, propagate
 from xlacore.literal import Array
 
@@ -46,9 +47,15 @@ def _context_for(bytecode: bytes) -> Iterator[Any]:
         _idle_contexts.append((context, used + len(bytecode)))
 
 
-def without_shardy(bytecode: bytes) -> bytes:
-    """The program as plain StableHLO, which is all that jaxlib can show."""
-    return bytes(hlo_to_stablehlo(internals.to_xla_computation(bytecode).as_serialized_hlo_module_proto()))
+def as_hlo(bytecode: bytes, options: Options) -> bytes:
+    """The program as XLA's `HloModuleProtoWithConfig`, which is what jaxlib can show."""
+    module = internals.to_xla_computation(bytecode).as_serialized_hlo_module_proto()
+    config = {
+        "signature": messages.HloModule.FromString(module).signature,
+        "replica_count": options.replica_count,
+        "partition_count": options.partition_count,
+    }
+    return bytes(messages.HloModuleWithConfig(module=module, config=config).SerializeToString())
 
 
 def _extract_constants(module: Any) -> list[Array]:

@@ -16,7 +16,7 @@ from xlacore.backends.executable import Run
 from xlacore.errors import InternalError
 from xlacore.hlo.environment import RunEnvironment
 from xlacore.jax.plugin import analysis, ffi, saving
-from xlacore.jax.plugin.bytecode import without_shardy
+from xlacore.jax.plugin.bytecode import as_hlo
 from xlacore.jax.plugin.manual import Manual, run_replicas
 from xlacore.jax.plugin.options import Options
 from xlacore.jax.plugin.services import service_of
@@ -87,7 +87,7 @@ class PluginExecutable(Executable):
 
     def readable_program(self) -> bytes:
         """The program as it came. jaxlib can show only what XLA's own HLO can say, which a fused one is not."""
-        return self._bytecode if self.options.partition_count == 1 else without_shardy(self._bytecode)
+        return as_hlo(self._bytecode, self.options)
 
     def cost_analysis(self) -> dict[str, float]:
         return analysis.costs(self._programs)
