@@ -130,8 +130,8 @@ cdef int from_host(abi.FromHostArgs *args) except -1:
 cdef int create_view(abi.ViewArgs *args) except -1:
     cdef BufferType type = type_for(args.type, args.dims, args.num_dims, args.layout)
     cdef Loan loan = Loan.__new__(Loan)
-    if <uintptr_t>args.data % VIEW_ALIGNMENT:  # jaxlib looks for these words, and then copies.
-        raise InvalidArgumentError("Can't create a view from buffer with unaligned data")
+    if <uintptr_t>args.data % VIEW_ALIGNMENT:  # JAX looks for the words "is not aligned to".
+        raise InvalidArgumentError(f"memory that is not aligned to {VIEW_ALIGNMENT} bytes cannot be viewed")
     array = borrowed(type, args.data, loan)
     args.buffer = new_buffer(array, type, memory_for(args.memory, args.device), (<Client>args.client).pool, False)
     loan.deleter, loan.data, loan.deleter_arg = <ViewDeleter>args.on_delete, args.data, args.on_delete_arg
