@@ -8,7 +8,7 @@ import pytest
 from support.processes import run_python
 
 import xlacore as xc
-from xlacore import disk_cache
+from xlacore import disk_cache, installation
 
 BLOCK = 4096
 
@@ -19,11 +19,11 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def data_of(number, size=4000):
+def data_of(number, size=3900):
     return (b"%d " % number * size)[:size]
 
 
-def put(number, size=4000):
+def put(number, size=3900):
     return disk_cache.put(b"%d" % number, data_of(number, size))
 
 
@@ -93,6 +93,15 @@ def test_a_damaged_entry_is_a_miss(folder, fault, tmp_path):
     assert put(1) == has(1) == (fault != "folder") and len(list(folder.iterdir())) == 2
 
 
+def test_an_entry_serves_its_own_build_wherever_that_is_installed(monkeypatch):
+    put(1)
+    elsewhere = installation.stamp()._replace(identity="0" * 64)
+    monkeypatch.setattr(installation, "stamp", lambda: elsewhere)
+    assert has(1)
+    monkeypatch.setattr(installation, "digest", lambda: "0" * 64)  # An edit that kept the size.
+    assert not has(1) and put(1) and has(1)
+
+
 def test_the_least_recently_used_go_first(folder, monkeypatch):
     monkeypatch.setenv("XLACORE_CACHE_BYTES", str(3 * BLOCK))
     assert all(map(put, (1, 2, 3))) and has(1) and put(4)
@@ -109,7 +118,7 @@ def test_a_large_folder_keeps_its_bound_and_is_seldom_listed(folder, monkeypatch
     listings, listing = [], disk_cache._files
     monkeypatch.setattr(disk_cache, "_files", lambda directory: listings.append(0) or listing(directory))
     for number in range(300):
-        assert put(number, BLOCK - 32) and size_of(folder) <= 100 * BLOCK
+        assert put(number, BLOCK - 160) and size_of(folder) <= 100 * BLOCK
     assert len(listings) < 40 and all(map(has, range(215, 300)))
     disk_cache.clear(str(folder))
     assert not list(folder.iterdir())

@@ -12,6 +12,7 @@ import functools
 import os
 import re
 import stat
+import struct
 import time
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
@@ -24,7 +25,8 @@ from xlacore.errors import InvalidArgumentError
 _DEFAULT_CAPACITY = 1 << 30
 _ENTRY, _PARTIAL = ".entry", ".partial"
 _OWN_FILE = r"[0-9a-f]{64}\.(entry|partial)"  # The folder may hold other files, which are left alone.
-_CHECKSUM_BYTES = 32
+# Before an entry's data: the checksum of its name and the rest, and its writer's installation's identity and digest.
+_HEADER = struct.Struct("32s64s64s")
 _BLOCK_BYTES = 4096  # A file takes whole blocks.
 _ABANDONED_SECONDS = 600  # No write takes this long, so an older partial file is that of a process that was killed.
 # Listing so many files takes about a millisecond. A folder with more has a ledger, to which each write appends a byte
@@ -77,9 +79,11 @@ def get(key: bytes) -> bytes | None:
             status = os.fstat(file.fileno())
             if not (stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= capacity()):
                 return None
-            checksum, data = file.read(_CHECKSUM_BYTES), file.read()
-            if checksum != _checksum(name, data):
+            checksum, identity, build = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+            if checksum != _checksum(name.encode(), identity, build, data := file.read()):
                 log.info("the cache's entry %s is damaged, and is ignored", name)
+                return None
+            if identity.decode() != installation.stamp().identity and build.decode() != installation.digest():
                 return None
             with contextlib.suppress(OSError):  # A read-only cache still serves.
                 _mark_used(file)
@@ -93,7 +97,7 @@ def get(key: bytes) -> bytes | None:
 
 def put(key: bytes, data: bytes) -> bool:
     """Whether the data was stored. No failure of the system's is an error."""
-    blocks = _blocks(_CHECKSUM_BYTES + len(data))
+    blocks = _blocks(_HEADER.size + len(data))
     if (path := folder()) is None or blocks * _BLOCK_BYTES > capacity():
         return False
     if not installation.is_unchanged():
@@ -127,16 +131,16 @@ def clear(path: str) -> None:
 
 
 def _name(key: bytes) -> str:
-    """NumPy's version counts because it folds constants."""
-    return _checksum(f"{installation.digest()} {np.__version__} ", key).hex() + _ENTRY
+    """The size gives nearly every build entries of its own. NumPy's version counts because it folds constants."""
+    return _checksum(f"{installation.stamp().size} {np.__version__} ".encode(), key).hex() + _ENTRY
 
 
-def _checksum(name: str, data: bytes) -> bytes:
-    """It covers the name, so that one entry cannot pass for another."""
+def _checksum(*parts: bytes) -> bytes:
     import hashlib
 
-    total = hashlib.sha256(name.encode())
-    total.update(data)
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part)
     return total.digest()
 
 
@@ -178,10 +182,11 @@ def _remove(directory: int, name: str) -> None:
 
 
 def _write(directory: int, name: str, data: bytes) -> None:
+    writer = installation.stamp().identity.encode(), installation.digest().encode()
     partial = os.urandom(32).hex() + _PARTIAL
     try:
         with _open(directory, partial, "xb") as file:
-            file.writelines([_checksum(name, data), data])
+            file.writelines([_HEADER.pack(_checksum(name.encode(), *writer, data), *writer), data])
             file.flush()
             _mark_used(file)
         os.replace(partial, name, src_dir_fd=directory, dst_dir_fd=directory)

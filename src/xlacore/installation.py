@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
 import time
 from collections.abc import Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
+from typing import NamedTuple
 
 _IMPORTED_NS = time.time_ns()  # The package imports this module first.
 
@@ -22,32 +24,60 @@ def _files() -> Iterator[os.DirEntry[str]]:
                 folders.append(entry.path)
 
 
+def _has_changed(status: os.stat_result) -> bool:
+    return _IMPORTED_NS < status.st_ctime_ns <= time.time_ns()  # A file server's clock may be ahead.
+
+
 def is_unchanged() -> bool:
     """Whether the files are as they were at the import. If not, this process may hold a mixture of two builds."""
     try:
-        return not any(_IMPORTED_NS < entry.stat().st_ctime_ns <= time.time_ns() for entry in _files())
+        return not any(_has_changed(entry.stat()) for entry in _files())
     except OSError:
         return False
 
 
-@functools.cache
-def digest() -> str:
-    """Of the contents of the sources and extensions, so that it is the same wherever one wheel is installed.
+class Stamp(NamedTuple):
+    """What can be told without reading the files, in a fifth of the time."""
 
-    Where they cannot be read, or have changed since the import, it matches no other process's.
-    """
+    size: int  # Of them all. It is equal wherever the digest is.
+    identity: str  # Of these very files. Where it is equal, so is the digest.
+
+
+@functools.cache
+def stamp() -> Stamp:
     import hashlib
 
-    total, count = hashlib.sha256(), 0
-    try:
+    with contextlib.suppress(OSError):
+        files = [(entry.path, entry.stat()) for entry in _files()]
+        if _are_what_runs(files):
+            facts = [(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in files]
+            return Stamp(sum(status.st_size for _, status in files), hashlib.sha256(ascii(facts).encode()).hexdigest())
+    return Stamp(0, _unique())
+
+
+@functools.cache
+def digest() -> str:
+    """Of the contents of the sources and extensions, so that it is the same wherever one wheel is installed."""
+    import hashlib
+
+    total, files = hashlib.sha256(), []
+    with contextlib.suppress(OSError):
         for entry in _files():
             with open(entry, "rb", buffering=0) as file:
-                contents, changed_ns = file.read(), os.fstat(file.fileno()).st_ctime_ns
-            if _IMPORTED_NS < changed_ns <= time.time_ns():
-                return os.urandom(32).hex()
+                contents = file.read()
+                files.append((entry.path, os.fstat(file.fileno())))
             total.update(os.fsencode(f"{entry.name} {len(contents)} "))
             total.update(contents)
-            count += entry.name.endswith(".py")
-    except OSError:
-        return os.urandom(32).hex()
-    return total.hexdigest() if count else os.urandom(32).hex()
+        if _are_what_runs(files):
+            return total.hexdigest()
+    return _unique()
+
+
+def _are_what_runs(files: list[tuple[str, os.stat_result]]) -> bool:
+    """A frozen application has no sources."""
+    return any(path.endswith(".py") for path, _ in files) and not any(_has_changed(status) for _, status in files)
+
+
+def _unique() -> str:
+    """For files that cannot be read, or have changed since the import. It matches no other process's."""
+    return os.urandom(32).hex()

@@ -11,8 +11,8 @@ from xlacore import log, progress
 from xlacore._ext.graphs import without_collection
 from xlacore._ext.pool import DefaultFloatMode
 from xlacore.backends.compiler import Compiler
-from xlacore.backends.loader import Loader, loader_for
-from xlacore.backends.platform import BUILT_IN, Platform
+from xlacore.backends.loader import loader_for
+from xlacore.backends.platform import Platform
 from xlacore.forking import no_fork
 from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloComputation, HloModule
@@ -28,22 +28,19 @@ _LEAST_SECONDS_FOR_DISK = 0.02  # Writing an entry takes a tenth of this.
 
 
 class Toolchain:
-    """One platform's compiler and loader. Each is imported when it is first needed."""
+    """One platform's compiler and loader. The compiler is imported only when something has to be compiled."""
 
     def __init__(self, platform: Platform, store: Store) -> None:
         self.platform = platform
         self._store = store
-        if platform.name not in BUILT_IN:
+        with no_fork():
+            self.loader = loader_for(platform.id)
+        if self.loader is None:
             Compiler.get_for_platform(platform)  # So that a platform without one fails now.
 
     @property
     def compiler(self) -> Compiler:
         return Compiler.get_for_platform(self.platform)
-
-    @property
-    def loader(self) -> Loader | None:
-        with no_fork():
-            return loader_for(self.platform.id)
 
     def key(self, module: HloModule) -> bytes | None:
         """Of all that the module's code depends on; None if the code is not to be looked up."""
