@@ -161,6 +161,8 @@ class Pool:
         """Integers from -2 to 2, whose sums are exact in any order."""
         if x.element_type.kind not in "fc":
             return x
+        if str(x.element_type).endswith("fnu"):  # It has no negative numbers, and perhaps no zero.
+            return ops.select(x == 2, x, 1)
         if self.chance(0.3) and not self.depth:
             return self.given(np.asarray(self.numpy().integers(-2, 3, x.shape.dimensions)).astype(x.shape.dtype))
         if x.element_type.is_complex:
