@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
-from support.platforms import build, client_for, run
+from support.platforms import PROCESSORS, Output, Program, build, client_for, run
 
 import xlacore as xc
 from xlacore import ops
+from xlacore.passes.pipeline import OPTIONAL_PASSES
 
 each_platform = pytest.mark.parametrize("platform", ["interpreter", "cpu", "cuda"])
 
@@ -23,7 +24,7 @@ def whole_numbers(dtype, *sizes):
         (np.float32, 50, ()),
         (np.int64, 3, (1,)),
         (np.complex64, 9, (3,)),
-        (np.float64, 40, (37,)),
+        (np.float64, 40, (93,)),
         (np.float16, 7, (8,)),
     ],
 )
@@ -86,3 +87,18 @@ def test_every_kind_of_ragged_dimension(platform, formula, ragged, numbers):
     client = client_for(platform)
     result = client.compile(client.load_hlo(computation.to_hlo_text()))(lhs, rhs, sizes)
     assert_array_equal(result, np.einsum(formula, membership(sizes, 20), lhs, rhs), strict=True)
+
+
+@pytest.mark.parametrize("skipped", [(), OPTIONAL_PASSES], ids=["optimised", "plain"])
+def test_csr_dot_adds_in_order_on_every_processor(skipped):
+    generator = np.random.default_rng(0)
+    a = scipy.sparse.random_array((700, 90), density=0.3, format="csr", dtype=np.float32, rng=generator)
+    arguments = [a.data, a.indices, a.indptr, generator.standard_normal((21, 90), np.float32)]
+
+    def function(values, columns, starts, x):
+        return [ops.csr_dot(-values, columns, starts, dense) * 2 for dense in (x.transpose([1, 0]), abs(x[0]))]
+
+    program = Program(build(function, *map(xc.Shape.of, arguments)), arguments, [Output("matrix"), Output("vector")])
+    program.disable_passes = skipped
+    for cpu in PROCESSORS:
+        program.check("cpu", cpu=cpu, verify_passes=True)

@@ -19,6 +19,7 @@ _EMITTERS = {
     "reduce-window": ("movement.windows", "emit_reduce_window"),
     "select-and-scatter": ("movement.windows", "emit_select_and_scatter"),
     "scan": ("movement.scan", "emit_scan"),
+    "segment-sums": ("movement.segments", "emit_segment_sums"),
     "sort": ("movement.merge_sort", "emit_sort"),
     "order": ("movement.keyed_sort", "emit_order"),
     "sort-values": ("movement.keyed_sort", "emit_sort_values"),

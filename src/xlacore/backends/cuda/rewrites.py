@@ -42,6 +42,7 @@ HasLibrary = Callable[[str], bool]
 def policy(has_library: HasLibrary) -> Policy:
     rules: dict[str, Callable[[Instruction], Instruction | None]] = {
         "split-complex": lambda i: as_forward_fft(i) if i.opcode == "fft" and has_library("cufft") else None,
+        "simplify": _without_segment_sums,
         "algorithms": functools.partial(lower_contraction, has_cublas=functools.partial(has_library, "cublas")),
         "block-reductions": lambda i: _extreme_in_parts(i) if i.opcode == "reduce" else values_by_order(i),
     }
@@ -54,6 +55,14 @@ def policy(has_library: HasLibrary) -> Policy:
         block_terms=_block_terms,
         rules_before=rules,
     )
+
+
+def _without_segment_sums(instruction: Instruction) -> Instruction | None:
+    if instruction.opcode != "segment-sums":
+        return None
+    from xlacore.passes.expand.irregular import segment_sums_by_scatter
+
+    return segment_sums_by_scatter(instruction)
 
 
 def _runs_serially(

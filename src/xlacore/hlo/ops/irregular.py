@@ -61,6 +61,13 @@ def _evaluate_csr_dot(_: object, instruction: Instruction, operands: Sequence[Ar
     return convert(totals, shape.element_type)
 
 
+@np.errstate(all="ignore")
+def _evaluate_segment_sums(_: object, instruction: Instruction, operands: Sequence[Array]) -> Array:
+    (terms, starts), totals = operands, np.zeros(instruction.shape.dimensions, instruction.shape.dtype)
+    np.add.at(totals, np.repeat(np.arange(len(totals)), np.diff(starts)), terms[starts[0] : starts[-1]])
+    return totals
+
+
 class RaggedLayout(NamedTuple):
     """The dimensions of a ragged dot's operands, by their roles.
 
@@ -163,6 +170,16 @@ DEFINITIONS = (
         _evaluate_csr_dot,
         arity=4,
         cost=lambda i: Cost(flops=2 * i.operands[0].shape.size * math.prod(i.shape.dimensions[1:])),
+    ),
+    # For each two neighbouring starts, the sum of the terms' rows from one to the other. No start is below the one
+    # before it, or beyond the rows.
+    OpDefinition(
+        "segment-sums",
+        lambda shapes, _: shapes[0].with_dimensions((shapes[1].size - 1, *shapes[0].dimensions[1:])),
+        _evaluate_segment_sums,
+        arity=2,
+        cost=lambda i: Cost(flops=i.operands[0].shape.size),
+        internal=True,
     ),
     OpDefinition(
         "ragged-dot",

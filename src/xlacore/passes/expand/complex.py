@@ -25,7 +25,7 @@ from xlacore.shape import Shape
 # Ops that treat both parts alike, each on its own.
 _PARTWISE = frozenset({
     "add", "subtract", "negate", "copy", "select", "broadcast", "reshape", "transpose", "reverse", "slice", "pad",
-    "concatenate", "dynamic-slice", "dynamic-update-slice", "gather",
+    "concatenate", "dynamic-slice", "dynamic-update-slice", "gather", "segment-sums",
 })  # fmt: skip
 
 _IN_OWN_PRECISION: dict[str, Callable[..., Parts | Term]] = {

@@ -8,6 +8,7 @@ from typing import Any
 
 from xlacore.element_type import S32, S64, ElementType
 from xlacore.hlo import compose
+from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.irregular import RaggedLayout, plain_dot_attributes
 from xlacore.hlo.ops.rules import pick
@@ -51,12 +52,9 @@ def _add_at(totals: Term, places: Term, terms: Term) -> Term:
 def _csr_dot(values: Term, columns: Term, row_starts: Term, dense: Term) -> Term:
     own, count, width = dense.element_type, values.shape.size, dense.shape.dimensions[1:]
     accumulator, counter = accumulator_type(own, own), S32 if max(count, row_starts.shape.size) < 1 << 31 else S64
-    totals = _zeros(accumulator, (row_starts.shape.size - 1, *width))
     if not (count and dense.shape.size):
-        return totals.astype(own)
-    # An entry's row is the last that starts at or before it. Those outside all rows fall outside the result.
+        return _zeros(own, (row_starts.shape.size - 1, *width))
     starts = _running(_clamped(row_starts, count, counter), "maximum")
-    rows = _running(_add_at(_zeros(counter, [count]), starts, _zeros(counter, starts.shape.dimensions) + 1), "add") - 1
     picked = dense.apply(
         "gather",
         columns,
@@ -67,7 +65,17 @@ def _csr_dot(values: Term, columns: Term, row_starts: Term, dense: Term) -> Term
         slice_sizes=[1, *width],
     )
     terms = values.reshape([count, *[1] * len(width)]).astype(accumulator) * picked.astype(accumulator)
-    return _add_at(totals, rows, terms).astype(own)
+    return terms.apply("segment-sums", starts).astype(own)
+
+
+def segment_sums_by_scatter(sums: Instruction) -> Instruction:
+    """For a backend with no kernel for them."""
+    terms, starts = map(Term, sums.operands)
+    # A term's segment is the last that starts at or before it. Those outside all segments fall outside the result.
+    marks = _add_at(
+        _zeros(starts.element_type, terms.shape.dimensions[:1]), starts, Term(compose.full(1, starts.shape))
+    )
+    return _add_at(Term(compose.full(0, sums.shape)), _running(marks, "add") - 1, terms).instruction
 
 
 def _grouped(x: Term, groups: Sequence[Dimensions]) -> Term:

@@ -40,6 +40,7 @@ HEROES: dict[str, HeroRule] = {
     "reduce-window": HeroRule(has_epilogue=True),
     "select-and-scatter": HeroRule(),
     "scan": HeroRule(reads_once=True, has_epilogue=True),
+    "segment-sums": HeroRule(reads_once=True),
     "dft": HeroRule(reads_once=True),
     "sort": HeroRule(reads_once=True),
     "order": HeroRule(reads_once=True),
