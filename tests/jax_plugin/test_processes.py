@@ -106,3 +106,8 @@ def test_ctrl_c_ends_a_compile_and_not_only_the_wait_for_it():
             print(ended.wait(30), jax.numpy.arange(3))
     """
     assert run_python(source, JAX_PLATFORMS="xlacore").stdout == "True [0 1 2]\n"
+
+
+def test_one_of_several_processes_is_refused_rather_than_run_alone():
+    source = "import jax\njax._src.distributed.global_state.num_processes = 2\njax.devices()"
+    assert "runs JAX in one process" in run_python(source, JAX_PLATFORMS="xlacore", check=False).stderr

@@ -43,6 +43,7 @@ _single_device_sharding = private("jax._src.sharding_impls", "make_single_device
 # For the plugin.
 live_backends: Callable[[], dict[str, Any]] = functools.partial(private, "jax._src.xla_bridge", "_backends")
 COMPILER_FILE: str = private("jax._src.compiler", "__file__")
+distributed_state = private("jax._src.distributed", "global_state")
 make_ir_context = private("jax._src.interpreters.mlir", "make_ir_context")
 load_plugin = private("jaxlib.xla_client", "load_pjrt_plugin_with_c_api")
 initialize_plugin = private("jaxlib.xla_client", "initialize_pjrt_plugin")

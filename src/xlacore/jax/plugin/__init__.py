@@ -11,6 +11,7 @@ import jax
 from jax.extend.mlir.dialects import stablehlo
 
 from xlacore._ext.pjrt import devices, execution, table  # noqa: F401  Importing `execution` completes the table.
+from xlacore.errors import UnimplementedError
 from xlacore.jax import internals
 from xlacore.jax.plugin import ffi
 from xlacore.jax.plugin.client import PluginClient
@@ -20,6 +21,8 @@ _NAME = "xlacore"
 
 def make_client() -> Any:
     """The factory of JAX's backend "cpu"."""
+    if internals.distributed_state.num_processes > 1:
+        raise UnimplementedError("xlacore runs JAX in one process, and jax.distributed has several")
     _load()
     return internals.live_backends().get("cpu") or internals.make_plugin_client(_NAME)  # "xlacore,cpu" asks twice.
 
