@@ -1,4 +1,4 @@
-"""The part of PJRT's C interface that the plugin implements. tests/jax_plugin/test_abi.py checks it against XLA's headers.
+"""The part of PJRT's C interface that the plugin implements. test_abi.py checks it against XLA's headers.
 
 Every function takes one struct of arguments and results, and returns an error or NULL.
 """

@@ -25,6 +25,8 @@ cdef class Buffer:
 
 
 # The handle of a new buffer. Without an array, it is deleted from the start.
-cdef void *new_buffer(cnp.ndarray array, BufferType type, Memory *memory, ThreadPool pool, bint is_exclusive) except NULL
+cdef void *new_buffer(
+    cnp.ndarray array, BufferType type, Memory *memory, ThreadPool pool, bint is_exclusive
+) except NULL
 # Frees what `Buffer_Destroy` has put aside. Call it before allocating.
 cdef void free_destroyed() noexcept

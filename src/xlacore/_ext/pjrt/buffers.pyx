@@ -47,7 +47,9 @@ cdef class Buffer:
             self.array = None
 
 
-cdef void *new_buffer(cnp.ndarray array, BufferType type, Memory *memory, ThreadPool pool, bint is_exclusive) except NULL:
+cdef void *new_buffer(
+    cnp.ndarray array, BufferType type, Memory *memory, ThreadPool pool, bint is_exclusive
+) except NULL:
     cdef Buffer buffer = Buffer.__new__(Buffer)
     buffer.array, buffer.type, buffer.memory, buffer.pool = array, type, memory, pool
     buffer.is_deleted, buffer.is_exclusive = array is None, is_exclusive
@@ -91,9 +93,10 @@ cdef inline Memory *memory_for(void *memory, void *device) noexcept:
 
 cdef bint is_laid_out_as(BufferType type, const abi.FromHostArgs *args) noexcept:
     """Whether the host's array, which without strides is row-major, has the type's layout."""
-    cdef Py_ssize_t axis, row_major = type.itemsize
+    cdef Py_ssize_t axis, stride, row_major = type.itemsize
     for axis in range(<Py_ssize_t>args.num_dims - 1, -1, -1):
-        if args.dims[axis] != 1 and type.strides[axis] != (args.byte_strides[axis] if args.num_byte_strides else row_major):
+        stride = args.byte_strides[axis] if args.num_byte_strides else row_major
+        if args.dims[axis] != 1 and type.strides[axis] != stride:
             return type.nbytes == 0
         row_major *= args.dims[axis]
     return True

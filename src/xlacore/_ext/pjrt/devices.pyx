@@ -6,7 +6,9 @@ from libc.stdlib cimport calloc
 from libc.string cimport strlen
 
 from xlacore._ext.pjrt cimport abi
-from xlacore._ext.pjrt.table cimport INVALID_ARGUMENT, handle_destructor, new_error, new_handle, provide, succeed, with_gil
+from xlacore._ext.pjrt.table cimport (
+    INVALID_ARGUMENT, handle_destructor, new_error, new_handle, provide, succeed, with_gil,
+)
 
 from array import array
 

@@ -79,7 +79,8 @@ cdef void drop_bytes(void *owner) noexcept nogil:
 
 
 cdef int give_bytes(abi.OwnedSpanArgs *args, bytes data) except -1:
-    args.items, args.count, args.owner, args.deleter = <const char *>data, len(data), new_handle(data), <void *>drop_bytes
+    args.items, args.count = <const char *>data, len(data)
+    args.owner, args.deleter = new_handle(data), <void *>drop_bytes
     return 0
 
 

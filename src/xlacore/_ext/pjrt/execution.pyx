@@ -89,7 +89,7 @@ cdef list arrays_of(Executable executable, void **handles):
 cdef cnp.ndarray conformed(Buffer buffer, Port port, Py_ssize_t number):
     if not port.type.has_values_like(buffer.array):
         raise InvalidArgumentError(
-            f"Executable expected parameter {number} of shape {port.type.shape}, but got a buffer of {buffer.type.shape}"
+            f"Executable expected parameter {number} to be {port.type.shape}; got {buffer.type.shape}"
         )
     if port.type.has_layout_of(buffer.array):
         return buffer.array
@@ -169,8 +169,10 @@ cdef list launch(Executable executable, list arguments, dict donated):
     cdef void **addresses = &stack[0] if count <= ADDRESSES_ON_STACK else <void **>allocate(count * sizeof(void *), 8)
     cdef void *scratch = NULL
     try:
-        for index in range(count):
-            addresses[index] = cnp.PyArray_DATA(<cnp.ndarray>(arguments[index] if index < first else results[index - first]))
+        for index in range(first):
+            addresses[index] = cnp.PyArray_DATA(<cnp.ndarray>arguments[index])
+        for index in range(first, count):
+            addresses[index] = cnp.PyArray_DATA(<cnp.ndarray>results[index - first])
         if program.scratch_size:
             scratch = allocate(program.scratch_size, ALIGNMENT)
         delete_all(donated)  # Only now, so that a failed allocation loses nothing.

@@ -3,8 +3,6 @@ from typing import Any
 
 from xlacore.shape import Shape
 
-def register_type(type_id: int, type_info: int) -> None: ...
-
 class Handler:
     def __init__(
         self, addresses: Sequence[int], arguments: Sequence[Shape], results: Sequence[Shape], attributes: dict[str, Any]

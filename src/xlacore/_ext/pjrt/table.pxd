@@ -1,11 +1,23 @@
-from xlacore._ext.pjrt.abi cimport ExtensionType, Function
+from xlacore._ext.pjrt.abi cimport ErrorMethods, ExtensionType, Function
 
 
+# The status codes, which PJRT and the FFI share.
 cdef enum:
+    CANCELLED = 1
     INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    RESOURCE_EXHAUSTED = 8
     FAILED_PRECONDITION = 9
     UNIMPLEMENTED = 12
     INTERNAL = 13
+    UNAVAILABLE = 14
+    UNAUTHENTICATED = 16
+
+cdef struct Error:
+    const ErrorMethods *methods
+    int code
+    char *message
 
 ctypedef void (*ReadyCallback)(void *error, void *user_arg) noexcept nogil
 
@@ -24,7 +36,8 @@ cdef void *with_gil(void *function) except NULL
 # The same for a function that only frees something, and so then succeeds without running.
 cdef void *destructor(void *function) except NULL
 
-cdef void *new_error(int code, const char *message) noexcept nogil
+cdef Error *new_error(int code, const char *message) noexcept nogil
+cdef void free_error(Error *error) noexcept nogil
 cdef bint raise_on_return(exception) except -1
 cdef void *succeed(void *args) noexcept nogil
 cdef Event *ready_event() noexcept nogil

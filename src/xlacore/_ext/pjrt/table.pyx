@@ -29,17 +29,17 @@ cdef enum:
     SPARE_FUNCTIONS = 128
 
 STATUS_CODES = {
-    errors.CancelledError: 1,
+    errors.CancelledError: CANCELLED,
     errors.InvalidArgumentError: INVALID_ARGUMENT,
-    errors.DeadlineExceededError: 4,
-    errors.NotFoundError: 5,
-    errors.ResourceExhaustedError: 8,
-    MemoryError: 8,
+    errors.DeadlineExceededError: DEADLINE_EXCEEDED,
+    errors.NotFoundError: NOT_FOUND,
+    errors.ResourceExhaustedError: RESOURCE_EXHAUSTED,
+    MemoryError: RESOURCE_EXHAUSTED,
     errors.FailedPreconditionError: FAILED_PRECONDITION,
     errors.UnimplementedError: UNIMPLEMENTED,
     errors.InternalError: INTERNAL,
-    errors.UnavailableError: 14,
-    errors.UnauthenticatedError: 16,
+    errors.UnavailableError: UNAVAILABLE,
+    errors.UnauthenticatedError: UNAUTHENTICATED,
 }
 
 
@@ -151,16 +151,11 @@ cdef void *handle_destructor() noexcept:
 
 # Errors
 
-cdef struct Error:
-    const abi.ErrorMethods *methods
-    int code
-    char *message
-
 cdef abi.ErrorMethods error_methods
-cdef Error no_memory = Error(&error_methods, 8, "out of memory")
+cdef Error no_memory = Error(&error_methods, RESOURCE_EXHAUSTED, "out of memory")
 
 
-cdef void *new_error(int code, const char *message) noexcept nogil:
+cdef Error *new_error(int code, const char *message) noexcept nogil:
     cdef Error *error = <Error *>malloc(sizeof(Error) + strlen(message) + 1)
     if not error:
         return &no_memory

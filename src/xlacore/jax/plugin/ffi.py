@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.extend.mlir import ir
 
-from xlacore._ext.pjrt.ffi import Handler, register_type
+from xlacore._ext.pjrt.ffi import Handler
+from xlacore._ext.pjrt.ffi_runtime import register_type
 from xlacore.capsules import open_capsule
 from xlacore.errors import UnimplementedError
 from xlacore.formats.foreign import CustomCall, Meanings, is_known
