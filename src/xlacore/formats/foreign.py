@@ -78,12 +78,6 @@ def _mark(call: CustomCall) -> Instruction:
     return marked
 
 
-def _unpartitioned(call: CustomCall) -> Instruction:
-    """JAX's `custom_partitioning` brings the function itself, over whole arrays."""
-    require(len(call.called) == 1, "{} takes one computation", call.target)
-    return make("call", *call.operands, to_apply=call.called[0])
-
-
 def _top_k(call: CustomCall) -> Instruction:
     values = next(call.shape.leaves(), call.shape)
     require(values.rank, "{} cannot give {}", call.target, call.shape)
@@ -126,7 +120,6 @@ _MEANINGS: Meanings = {
     **dict.fromkeys(("TopK", "mhlo.topk"), _top_k),
     "dce_sink": lambda _: variadic([]),  # It only keeps JAX from dropping a value.
     "ApproxTopK": _approximate_top_k,
-    "CustomSPMDPartitioning": _unpartitioned,
 }
 
 

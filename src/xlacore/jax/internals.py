@@ -52,13 +52,20 @@ receive_ffi_handlers = private("jaxlib.xla_client", "register_custom_call_handle
 receive_ffi_types = private("jaxlib.xla_client", "register_custom_type_handler")
 encode_inspection = private("jaxlib.xla_client", "encode_inspect_sharding_callback")
 to_xla_computation = private("jaxlib._jax", "mlir.mlir_module_to_xla_computation")
-_OpSharding, _HloSharding = private("jaxlib.xla_client", "OpSharding"), private("jaxlib.xla_client", "HloSharding")
+import_dlpack = private("jaxlib._jax", "dlpack_managed_tensor_to_buffer")
+partition_by_rule = private("jax._src.custom_partitioning", "_custom_partitioning_partition")
+XlaShape = private("jaxlib.xla_client", "Shape")
+_OpSharding, HloSharding = private("jaxlib.xla_client", "OpSharding"), private("jaxlib.xla_client", "HloSharding")
+
+
+def replace_dlpack_import(function: Callable[..., Any]) -> None:
+    vars(importlib.import_module("jaxlib._jax"))["dlpack_managed_tensor_to_buffer"] = function
 
 
 def hlo_sharding(serialized: bytes) -> Any:
     message = _OpSharding()
     message.ParseFromString(serialized)
-    return _HloSharding.from_proto(message)
+    return HloSharding.from_proto(message)
 
 
 class Lowering(NamedTuple):

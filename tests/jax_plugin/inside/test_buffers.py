@@ -75,6 +75,20 @@ def test_borrowed_memory_is_never_written_and_is_given_back(lend):
     assert sys.getrefcount(x) == references
 
 
+@pytest.mark.parametrize(("offset", "copy"), [(0, True), (1, None), (4, True)])
+def test_dlpack_copies_on_request_or_when_the_memory_is_not_aligned(offset, copy):
+    x = aligned(101).view(np.uint8)[offset : offset + 400].view(np.float32)
+    x[:] = range(100)
+    y = jnp.from_dlpack(x, copy=copy)
+    x[:] = 0
+    np.testing.assert_array_equal(y + 1, np.arange(100) + 1)
+
+
+def test_dlpack_refuses_to_view_memory_that_is_not_aligned():
+    with pytest.raises(ValueError, match="requires a copy"):
+        jnp.from_dlpack(aligned(9)[1:], copy=False)
+
+
 def test_donation_reuses_the_memory():
     x = jnp.arange(1000.0)
     address, y = x.unsafe_buffer_pointer(), x

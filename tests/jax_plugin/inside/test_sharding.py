@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -191,3 +192,20 @@ def test_a_callback_computes_outside_the_callers_mesh(is_manual):
     with jax.set_mesh(Mesh(jax.devices(), "i")):
         f = jax.shard_map(f, in_specs=P("i"), out_specs=P("i"), check_vma=False) if is_manual else f
         np.testing.assert_array_equal(jax.jit(f)(jax.device_put(X, P("i"))), X + 1)
+
+
+def test_a_partitioning_rule_gets_the_shardings_and_its_function_the_tiles(mesh):
+    seen = []
+
+    def partition(mesh, operands, _):
+        def on_tiles(a):
+            seen.append((operands[0].sharding.spec, a.shape))
+            return lax.psum(a.sum(1), "y")
+
+        return mesh, on_tiles, NamedSharding(mesh, P("x")), (operands[0].sharding,)
+
+    row_sums = custom_partitioning(lambda a: a.sum(1))
+    row_sums.def_partition(partition, sharding_rule="i j -> i")
+    with jax.set_mesh(mesh):
+        np.testing.assert_array_equal(jax.jit(lambda a: row_sums(a * 2))(jax.device_put(X, P("x", "y"))), X.sum(1) * 2)
+    assert seen == [(P("x", "y"), (4, 4))]

@@ -31,7 +31,6 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     # Under this size, copying costs less than keeping track of a loan, and memory may wait to be freed.
     SMALL_BYTES = 16 << 10
-    VIEW_ALIGNMENT = 16  # Enough for any element, and what jaxlib asks of DLPack's memory.
 
 ctypedef void *(*Door)(void *args) noexcept nogil
 ctypedef void (*ViewDeleter)(void *data, void *user_arg) noexcept nogil
@@ -133,8 +132,8 @@ cdef int from_host(abi.FromHostArgs *args) except -1:
 cdef int create_view(abi.ViewArgs *args) except -1:
     cdef BufferType type = type_for(args.type, args.dims, args.num_dims, args.layout)
     cdef Loan loan = Loan.__new__(Loan)
-    if <uintptr_t>args.data % VIEW_ALIGNMENT:  # JAX looks for the words "is not aligned to".
-        raise InvalidArgumentError(f"memory that is not aligned to {VIEW_ALIGNMENT} bytes cannot be viewed")
+    if <uintptr_t>args.data % type.itemsize:
+        type = BufferType(type.shape)  # No parameter has this very type, so a call looks closer, and copies.
     array = borrowed(type, args.data, loan)
     args.buffer = new_buffer(array, type, memory_for(args.memory, args.device), (<Client>args.client).pool, False)
     loan.deleter, loan.data, loan.deleter_arg = <ViewDeleter>args.on_delete, args.data, args.on_delete_arg

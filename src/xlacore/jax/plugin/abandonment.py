@@ -19,14 +19,14 @@ _SECONDS_BETWEEN_LOOKS = 0.1  # A look walks every thread's stack.
 
 def poll_for_callers() -> Poll:
     """Raises once all the calls of JAX's compiler that are now under way have returned. One of them is the caller."""
-    callers, next_look = _compiling_frames(), time.monotonic() + _SECONDS_BETWEEN_LOOKS
+    callers, next_look = _compiling_frames(), time.perf_counter() + _SECONDS_BETWEEN_LOOKS
 
     def poll() -> None:
         nonlocal next_look
-        if callers and time.monotonic() > next_look:
+        if callers and time.perf_counter() > next_look:
             if callers.isdisjoint(_compiling_frames()):
                 raise CancelledError("nobody waits for the compile")
-            next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            next_look = time.perf_counter() + _SECONDS_BETWEEN_LOOKS
 
     return poll
 

@@ -31,7 +31,7 @@ def read(bytecode: bytes, partition_count: int, is_fresh: bool) -> Text:
         module = deserialize_portable_artifact(bytecode, context)
         arrays = _extract_constants(module) if len(bytecode) >= constants.LARGE_BYTES else []
         text = module.operation.get_asm(enable_debug_info=False, assume_verified=True)
-        shardings = propagate(module, partition_count, is_fresh) if partition_count > 1 else Shardings({}, {}, {})
+        shardings = propagate(module, partition_count, is_fresh) if partition_count > 1 else Shardings({}, {}, {}, {})
         return Text(text, arrays, shardings)
 
 

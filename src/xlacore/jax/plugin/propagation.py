@@ -1,6 +1,6 @@
 """The shardings that JAX leaves open. Programs expect those that Shardy's propagation finds, so jaxlib's copy runs it.
 
-They decide only where arrays lie between calls, and what JAX's debugging functions show.
+They decide only where arrays lie between calls, what JAX's debugging functions show, and what a rule is asked.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 
 from jax.extend.mlir import ir, passmanager
 
-from xlacore.errors import FailedPreconditionError
+from xlacore.errors import FailedPreconditionError, UnimplementedError
 from xlacore.formats.mlir.values import tensor_shape
 from xlacore.formats.stablehlo.sharding import Sharding, read_shardings
 from xlacore.jax import callbacks, internals
+from xlacore.jax.plugin import custom_partitioning
+from xlacore.jax.plugin.custom_partitioning import Partitioned, partition
 from xlacore.jax.plugin.tiles import op_sharding
 
 INSPECTION = "InspectSharding"
@@ -28,10 +30,11 @@ class Shardings(NamedTuple):
     parameters: dict[int, Sharding]
     results: dict[int, Sharding]
     callbacks: dict[int, list[Sharding]]  # Of the operands of each partitioned one, by its index.
+    functions: dict[str, Partitioned]  # Each with `custom_partitioning`, by its key.
 
 
-def propagate(module: Any, partition_count: int, inspects: bool) -> Shardings:
-    """Rewrites the module, within the current context. `inspects` calls the functions of `inspect_array_sharding`."""
+def propagate(module: Any, partition_count: int, is_fresh: bool) -> Shardings:
+    """Rewrites the module, within the current context. If it is fresh, the user's functions that it names are called."""
     for call in _observers(module):
         types, operands = [operand.type for operand in call.operands], list(call.operands)
         probe = ir.Operation.create(_PROBE, types, operands, ip=ir.InsertionPoint(call))
@@ -49,14 +52,30 @@ def propagate(module: Any, partition_count: int, inspects: bool) -> Shardings:
         listed = symbols["main"][key] if key in symbols["main"] else ()  # noqa: SIM401  It is no dict.
         return {number: sharding for number, each in enumerate(listed) for sharding in read(each)}
 
-    found = Shardings(signature("arg_attrs"), signature("res_attrs"), {})
+    def spread(attributes: Any, values: Sequence[Any]) -> list[Sharding]:
+        """Of the values that these attributes mark, or do not."""
+        ranks = [len(value.type.shape) if isinstance(value.type, ir.ShapedType) else 0 for value in values]
+        return read(attributes) or [Sharding.replicated(rank, partition_count) for rank in ranks]
+
+    found = Shardings(signature("arg_attrs"), signature("res_attrs"), {}, {})
     for call in _observers(module):
-        shardings = read(call.operands[0].owner.attributes)
-        if call.attributes["call_target_name"].value == INSPECTION:
-            if inspects:
-                _inspect(call.attributes["backend_config"].value_bytes, shardings)
-        elif _cut_evenly(call.operands, shardings):
-            found.callbacks[call.attributes["mhlo.backend_config"]["index"].value] = shardings
+        target, operands = call.attributes["call_target_name"].value, list(call.operands)
+        shardings = spread(operands[0].owner.attributes, operands) if operands else []
+        if target == callbacks.PARTITIONED:
+            if _cut_evenly(operands, shardings):
+                found.callbacks[call.attributes["mhlo.backend_config"]["index"].value] = shardings
+        elif target == INSPECTION:
+            if is_fresh:
+                _inspect(call.attributes["backend_config"].value_bytes, shardings[0])
+        elif is_fresh:
+            key, shapes = (
+                call.attributes["backend_config"],
+                [tensor_shape(str(v.type)) for v in (*operands, *call.results)],
+            )
+            shardings += spread(call.attributes, call.results)
+            found.functions[key.value] = partition(key.value_bytes, shapes, shardings, len(operands), partition_count)
+        else:
+            raise UnimplementedError("a program with custom_partitioning cannot be loaded, since its rule is not saved")
     return found
 
 
@@ -78,12 +97,12 @@ def _observers(module: Any) -> list[Any]:
     return [
         call
         for call in operations(module, "stablehlo.custom_call")
-        if len(call.operands) and call.attributes["call_target_name"].value in (INSPECTION, callbacks.PARTITIONED)
+        if call.attributes["call_target_name"].value in (INSPECTION, callbacks.PARTITIONED, custom_partitioning.TARGET)
     ]
 
 
 def _cut_evenly(operands: Sequence[Any], shardings: Sequence[Sharding]) -> bool:
-    if len(shardings) != len(operands) or not any(any(sharding.dimensions) for sharding in shardings):
+    if not any(any(sharding.dimensions) for sharding in shardings):
         return False
     return all(
         size % count == 0
@@ -93,9 +112,9 @@ def _cut_evenly(operands: Sequence[Any], shardings: Sequence[Sharding]) -> bool:
     )
 
 
-def _inspect(config: bytes, shardings: Sequence[Sharding]) -> None:
+def _inspect(config: bytes, sharding: Sharding) -> None:
     """The config holds the addresses of a C function of jaxlib's, and of the Python function that it would call."""
     if len(config) != 16 or config[:8] != internals.encode_inspection(_inspect)[:8]:
         raise FailedPreconditionError("inspect_array_sharding works only in the process that traced it")
     function = ctypes.cast(struct.unpack("PP", config)[1], ctypes.py_object).value
-    function(internals.hlo_sharding(op_sharding(shardings[0]) if shardings else b""))
+    function(internals.hlo_sharding(op_sharding(sharding)))

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from xlacore._ext.pool import DefaultFloatMode
 from xlacore.errors import UnimplementedError
 from xlacore.forking import no_fork
-from xlacore.formats.foreign import CustomCall
-from xlacore.formats.stablehlo import Declared, import_stablehlo
+from xlacore.formats.foreign import CustomCall, Meanings
+from xlacore.formats.stablehlo import Declared, import_stablehlo, parse_stablehlo
 from xlacore.formats.stablehlo.sharding import Sharding
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.jax import callbacks, constants
-from xlacore.jax.plugin import bytecode, ffi
+from xlacore.jax.plugin import bytecode, custom_partitioning, ffi
+from xlacore.jax.plugin.custom_partitioning import Partitioned
 from xlacore.jax.plugin.manual import Manual, Outliner, only_calls_one
 from xlacore.jax.plugin.options import Options
 from xlacore.jax.plugin.propagation import INSPECTION
@@ -66,6 +67,7 @@ def _translate(text: bytecode.Text, options: Options) -> Translation:
     meanings[callbacks.PARTITIONED] = functools.partial(
         _for_each_device, meanings[callbacks.PARTITIONED], text.shardings.callbacks, outliner
     )
+    meanings[custom_partitioning.TARGET] = functools.partial(_by_rule, meanings, text.shardings.functions, outliner)
     main, declared_parameters, declared_results = import_stablehlo(text.stablehlo, meanings, outliner)
     parameters = _values(declared_parameters, text.shardings.parameters, options)
     results = _values(declared_results, text.shardings.results, options)
@@ -92,6 +94,14 @@ def _for_each_device(
     body = HloComputation.reaching("callback", tiles, meaning(call._replace(operands=tiles)))
     results = call.shape.elements if call.shape.is_tuple else [call.shape]
     return outliner(body, call.operands, known, results, known[: len(results)])
+
+
+def _by_rule(
+    meanings: Meanings, functions: dict[str, Partitioned], outliner: Outliner, call: CustomCall
+) -> Instruction:
+    text, operands, results = functions[call.backend_config]
+    body = parse_stablehlo(text, meanings).entry
+    return outliner(body, call.operands, operands, list(call.shape.leaves()), results)
 
 
 def _values(declared: Sequence[Declared], shardings: dict[int, Sharding], options: Options) -> list[Value]:
