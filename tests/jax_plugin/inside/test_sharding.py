@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 from jax.experimental import io_callback
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.experimental.shard_alike import shard_alike
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -43,6 +44,13 @@ def test_open_shardings_are_propagated(mesh):
     y = jax.jit(lambda a: a.T * 2)(jax.device_put(X, NamedSharding(mesh, P("x", "y"))))
     assert y.sharding.spec == P("y", "x")
     assert_every_shard_equals(y, X.T * 2)
+
+
+def test_shard_alike_passes_a_sharding_on(mesh):
+    x = jax.device_put(X, NamedSharding(mesh, P("y")))
+    like = jax.jit(lambda a: shard_alike(a, jnp.ones(a.shape))[1])(x)
+    assert like.sharding.spec == P("y")
+    assert_every_shard_equals(like, np.ones(X.shape))
 
 
 def test_tiles_of_one_result_in_another_order_are_not_taken_for_it():

@@ -246,7 +246,7 @@ class Reader(AttributeReader):
                 return Form(name, attributes, (), ())
         self._read_clauses(attributes, operands, regions)
         operand_types, result_types = self._read_signature(result_count)
-        if name.endswith("return"):
+        if name.endswith(("return", "sharding_group")):  # Their types are their operands'.
             return Form(name, attributes, result_types, ())
         if name.endswith(".reduce"):
             operands[:] = operands[::2] + operands[1::2]

@@ -34,7 +34,7 @@ class Shardings(NamedTuple):
 
 
 def propagate(module: Any, partition_count: int, is_fresh: bool) -> Shardings:
-    """Rewrites the module, within the current context. If it is fresh, the user's functions that it names are called."""
+    """Rewrites the module, in the current context. If it is fresh, the user's functions that it names are called."""
     for call in _observers(module):
         types, operands = [operand.type for operand in call.operands], list(call.operands)
         probe = ir.Operation.create(_PROBE, types, operands, ip=ir.InsertionPoint(call))
