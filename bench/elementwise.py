@@ -19,7 +19,8 @@ from timing import format_seconds, in_turn, save, timed
 import xlacore as xc
 from xlacore.element_type import TOKEN, ElementType
 
-TYPES = {str(t): t for t in ElementType if t is not TOKEN}
+# The small types share their code, so a float and an integer stand for all.
+TYPES = {str(t): t for t in ElementType if t is not TOKEN and (not t.is_small or str(t) in ("f8e4m3fn", "s4"))}
 ANY, UNIT, POSITIVE, ABOVE_ONE, SHIFT = (-8, 8), (-1, 1), (0.1, 20), (1.1, 9), (0, 8)
 WHOLE = (1, 100)
 # The kinds of element type that ops take, each operand's range, and the ops by their names in jax.lax.

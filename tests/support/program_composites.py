@@ -40,6 +40,7 @@ def solve(pool):
             ("triangular_solve", ops.triangular_solve(a, b, left, lower, unit, how)),
             ("cholesky", ops.cholesky(a, lower)),
             ("lu", ops.lu(a)),
+            ("tridiagonal_solve", ops.tridiagonal_solve(a[..., 0] / 16, a[..., 0] / 16 + 2, a[..., -1] / 16, a)),
             ("householder_product", ops.householder_product(ops.qr(a)[0], ops.qr(a)[1])),
         )
     )

@@ -55,3 +55,21 @@ def convolution(pool):
     groups, flips = (feature_groups, batch_groups), [pool.chance(0.2) for _ in window]
     options = "DEFAULT", _product_type(pool, t), flips
     pool.add(ops.conv_general_dilated(lhs, rhs, strides, padding, base_gaps, gaps, layouts, *groups, *options) + False)
+
+
+@step(0.5)
+def csr_dot(pool):
+    dense = pool.pick("iufc", min_rank=1)
+    dense = pool.summable(pool.fitted(dense, dense.shape.dimensions[:2]))
+    (count,), (rows,) = pool.sizes(1, 100), pool.sizes(1, 30)
+    values, columns = pool.value(dense.element_type, [count]), pool.indices([count], dense.shape.dimensions[0])
+    pool.add(ops.csr_dot(pool.summable(values), columns, pool.indices([rows + 1], count), dense) + False)
+
+
+@step(0.3)
+def ragged_dot(pool):
+    t, (m, k, n), groups = pool.element_type(), pool.sizes(3, 2000), pool.random.randint(1, 5)
+    lhs, rhs = (pool.summable(pool.value(t, sizes)) for sizes in ((m, k), (groups, k, n)))
+    pool.add(
+        ops.ragged_dot(lhs, rhs, pool.indices([groups], 2 * m // groups), "DEFAULT", _product_type(pool, t)) + False
+    )

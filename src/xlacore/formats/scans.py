@@ -32,15 +32,26 @@ def scan(
         require_dimension(dimension, require_array(x.shape))
     lengths = {x.shape.dimensions[dimension] for x in inputs} | ({length} if length is not None else set())
     require(len(lengths) == 1, "the inputs must give dimension {} one size; got {}", dimension, sorted(lengths))
-    results = compose.arrays_of(body.root)
-    count, steps = len(results) - len(initials), lengths.pop()
+    count, steps = len(compose.arrays_of(body.root)) - len(initials), lengths.pop()
     require(count >= 0, "the body must give each of the {} carries; got {}", len(initials), body.root.shape)
-    if is_associative and steps and len(inputs) == len(initials) == count == 1 and _applies_monoid(body):
-        totals = _cumulative(Term(inputs[0]), Term(initials[0]), results[0].opcode, dimension, is_reverse)
-        return [
-            totals.instruction,
-            totals[(slice(None),) * dimension + (is_reverse - 1,)].instruction,
-        ], totals.instruction
+    if is_associative and steps and len(inputs) == len(initials) == count == 1 and (opcode := _monoid(body)):
+        totals = _cumulative(inputs[0], initials[0], opcode, dimension, is_reverse)
+        last = compose.basic_slice(totals, (*[slice(None)] * dimension, 0 if is_reverse else -1))
+        return [totals, last], totals
+    return _loop(inputs, initials, captured, body, dimension, steps, is_reverse)
+
+
+def _loop(
+    inputs: Sequence[Instruction],
+    initials: Sequence[Instruction],
+    captured: Sequence[Instruction],
+    body: HloComputation,
+    dimension: int,
+    steps: int,
+    is_reverse: bool,
+) -> tuple[list[Instruction], Instruction]:
+    results = compose.arrays_of(body.root)
+    count = len(results) - len(initials)
 
     def stacked(slice_: Instruction, size: int) -> list[int]:
         sizes = require_array(slice_.shape).dimensions
@@ -79,18 +90,18 @@ def scan(
     return list(compose.elements(loop)[1 : 1 + len(results)]), loop
 
 
-def _applies_monoid(body: HloComputation) -> bool:
-    """Whether the output and the carry are both one such op of the slice and the carry."""
+def _monoid(body: HloComputation) -> str | None:
+    """The op, if the output and the carry are both one such op of the slice and the carry."""
     output, carry = compose.arrays_of(body.root)
-    is_plain = output is carry and not body.has_effect and not output.shape.element_type.is_complex
-    is_plain = is_plain and not output.shape.element_type.is_small  # It may not hold the op's identity.
-    return (
-        is_plain and output.opcode in MONOIDS and {*output.operands} == {*body.parameters} and len(body.parameters) == 2
-    )
+    own = output.shape.element_type
+    if output is not carry or body.has_effect or own.is_complex or own.is_small:  # These may lack the op's identity.
+        return None
+    takes_both = len(body.parameters) == 2 and {*output.operands} == {*body.parameters}
+    return output.opcode if takes_both and output.opcode in MONOIDS else None
 
 
-def _cumulative(x: Term, initial: Term, opcode: str, dimension: int, is_reverse: bool) -> Term:
-    neutral = compose.scalar(identity(opcode, x.element_type), x.element_type)
+def _cumulative(x: Instruction, initial: Instruction, opcode: str, dimension: int, is_reverse: bool) -> Instruction:
+    neutral = compose.scalar(identity(opcode, x.shape.element_type), x.shape.element_type)
     places = [d for d in range(x.shape.rank) if d != dimension]
-    spread = Term(compose.broadcast_in_dim(initial.instruction, x.shape.dimensions, places))
-    return spread.apply(opcode, compose.cumulative(x.instruction, neutral, opcode, dimension, is_reverse))
+    spread = compose.broadcast_in_dim(initial, x.shape.dimensions, places)
+    return make(opcode, spread, compose.cumulative(x, neutral, opcode, dimension, is_reverse))

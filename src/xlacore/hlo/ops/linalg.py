@@ -176,7 +176,8 @@ def _tridiagonal(a: Array, lower: bool) -> list[Array]:
 def _tridiagonal_solve(
     b: Array, lower: Array, diagonal: Array, upper: Array, perturb_singular: bool, own: ElementType
 ) -> list[Array]:
-    # Each row from the diagonal on, or until its turn from just before that; then its right sides.
+    """`own` is the type whose range and precision decide which pivots are perturbed."""
+    # A row holds three elements of the matrix, from its first that is not yet eliminated, and then its right sides.
     rows = np.concatenate([np.stack([lower, diagonal, upper], axis=2), b], axis=2)
     if not b.size:
         return [b]
@@ -194,9 +195,8 @@ def _tridiagonal_solve(
         pivot, side = rows[:, j, :1], rows[:, j, 3:] - rows[:, j, 2:3] * x[:, j + 2] - rows[:, j, 1:2] * x[:, j + 1]
         if perturb_singular:
             least = np.maximum(_pivot_size(side), 1) * limits.tiny
-            pivot = np.where(
-                _pivot_size(pivot) < least, np.where(pivot.real < 0, -1, 1) * np.maximum(least, tolerance), pivot
-            )
+            perturbed = np.where(pivot.real < 0, -1, 1) * np.maximum(least, tolerance)
+            pivot = np.where(_pivot_size(pivot) < least, perturbed, pivot)
         x[:, j] = divide(side, pivot)
     x[(rows[:, :, 0] == 0).any(axis=1) & (not perturb_singular)] = np.nan
     return [x[:, :-2]]
