@@ -4,14 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from xlacore import installation as installation
-from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.devices import Devices
 from xlacore.backends.executable import Executable, Run
 from xlacore.backends.platform import Platform
-from xlacore.client.builder import ComputationBuilder, Op
 from xlacore.client.client import Client, ComputationInstance
-from xlacore.client.compile_only import AotComputationInstance, CompileOnlyClient
 from xlacore.client.computation import Computation
 from xlacore.client.library import ClientLibrary
 from xlacore.client.loading import ComputationStats
@@ -45,6 +42,9 @@ from xlacore.shape import ProgramShape, Shape
 if TYPE_CHECKING:
     from xlacore import jax as jax
     from xlacore import ops
+    from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
+    from xlacore.client.builder import ComputationBuilder, Op
+    from xlacore.client.compile_only import AotComputationInstance, CompileOnlyClient
     from xlacore.formats.snapshot import SessionModule
     from xlacore.remote import connect
 
@@ -62,7 +62,13 @@ __all__ = [
     "XlaError", "connect", "ops", "register_custom_call", "relayout", "unregister_custom_call",
 ]  # fmt: skip
 
-_MODULES_OF_LAZY_NAMES = {"SessionModule": "xlacore.formats.snapshot", "connect": "xlacore.remote"}
+_MODULES_OF_LAZY_NAMES = {
+    **dict.fromkeys(("AotCompilationOptions", "AotCompilationResult"), "xlacore.backends.aot"),
+    **dict.fromkeys(("AotComputationInstance", "CompileOnlyClient"), "xlacore.client.compile_only"),
+    **dict.fromkeys(("ComputationBuilder", "Op"), "xlacore.client.builder"),
+    "SessionModule": "xlacore.formats.snapshot",
+    "connect": "xlacore.remote",
+}
 
 if not TYPE_CHECKING:
 
@@ -72,7 +78,7 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"xlacore.{name}")
         if name not in _MODULES_OF_LAZY_NAMES:
             raise AttributeError(f"module 'xlacore' has no attribute {name!r}")
-        return getattr(importlib.import_module(_MODULES_OF_LAZY_NAMES[name]), name)
+        return globals().setdefault(name, getattr(importlib.import_module(_MODULES_OF_LAZY_NAMES[name]), name))
 
 
 def __dir__() -> list[str]:

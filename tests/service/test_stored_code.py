@@ -255,21 +255,27 @@ def test_a_second_process_needs_no_parser_or_compiler_until_a_source_is_edited(f
     for part in xc.__path__:
         shutil.copytree(part, package, dirs_exist_ok=True)
 
+    np.save(tmp_path / "x.npy", X)
+
     def imports_the_compiler(then=""):
         script = f"""
             import sys, xlacore as xc
-            from support.stored_programs import X, assert_is_layer, layer_text, weights
+            import numpy as np
             assert xc.__file__.startswith({str(package)!r})
             {then}
             client = xc.ClientLibrary.local_client_or_die()
             xc.service.toolchain._LEAST_SECONDS_FOR_DISK = xc.service.texts._LEAST_SECONDS_FOR_DISK = 0
-            assert_is_layer(client.compile(client.load_stablehlo(layer_text(weights(0))))(X), weights(0))
-            print(any("xlacore." + name in sys.modules for name in ("passes", "codegen", "formats.mlir")))
+            executable = client.compile(client.load_stablehlo(sys.stdin.read()))
+            np.save({str(tmp_path / "result.npy")!r}, executable(np.load({str(tmp_path / "x.npy")!r})))
+            print(any("xlacore." + name in sys.modules for name in ("passes", "codegen", "formats.mlir", "hlo.ops")))
         """
         # Without `site`, through which an editable install would put its own files first.
         command = [sys.executable, "-S", "-c", textwrap.dedent(script)]
         path = os.pathsep.join([str(package.parent), *sys.path])
-        return subprocess.check_output(command, env={**os.environ, "PYTHONPATH": path}, timeout=120) == b"True\n"
+        environment = {**os.environ, "PYTHONPATH": path}
+        out = subprocess.check_output(command, input=layer_text(W), env=environment, text=True, timeout=120)
+        assert_is_layer(np.load(tmp_path / "result.npy"), W)
+        return out == "True\n"
 
     assert [imports_the_compiler() for _ in range(2)] == [True, False]
     edited, entries = package / "passes" / "schedule.py", set(folder.iterdir())

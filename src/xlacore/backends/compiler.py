@@ -5,14 +5,16 @@ from __future__ import annotations
 import abc
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 from xlacore.backends.executable import Executable
 from xlacore.backends.platform import Platform, find_platform
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, UnimplementedError
 from xlacore.forking import no_fork, renew_after_fork
 from xlacore.hlo.ir import HloModule, Instruction
+
+if TYPE_CHECKING:
+    from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 
 STAGES = ("hlo", "optimized", "llvm", "asm", "dot")
 

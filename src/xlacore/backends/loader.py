@@ -26,6 +26,12 @@ class Loader(abc.ABC):
         """`module` is the output of the passes. It may be deferred, so only its signature and config are cheap."""
 
 
+def has_lapack() -> bool:
+    from xlacore.hlo.ops import fortran  # Most loaded programs need no op's definition, and those are slow to import.
+
+    return fortran.has_lapack()
+
+
 def loader_for(platform_id: str) -> Loader | None:
     """None for a platform whose executables have no form as data. Its programs are compiled wherever they run."""
     if platform_id == "cpu":

@@ -14,7 +14,6 @@ from xlacore.array_like import refuse_masked
 from xlacore.client.computation import Computation
 from xlacore.client.loading import ComputationSource, versioned_handle
 from xlacore.errors import InvalidArgumentError, UnimplementedError
-from xlacore.hlo import compose
 from xlacore.hlo.tokens import without_tokens
 from xlacore.service.handles import ChannelHandle, DeviceHandle, ExecutionHandle, GlobalData
 from xlacore.service.interface import ExecutionRequest, ServiceInterface
@@ -213,6 +212,8 @@ def _typed(value: Any, shape: Shape) -> Any:
     if type(value) is tuple:
         return tuple(with_typed_scalars(value, lambda: shape.elements))
     if type(value) in _MAY_BE_UNTYPED and shape.is_array:
+        from xlacore.hlo import compose
+
         with contextlib.suppress(InvalidArgumentError):  # The service then refuses it, and names the parameter.
             return compose.lift(value, shape.element_type, "argument")["literal"]
     return value

@@ -5,15 +5,18 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from xlacore._ext.pool import stop_all_pools
 from xlacore.backends.platform import Platform
-from xlacore.client.compile_only import CompileOnlyClient
 from xlacore.client.local import LocalClient
 from xlacore.errors import InvalidArgumentError, NotFoundError, XlaError
 from xlacore.forking import no_fork, renew_after_fork
 from xlacore.service.local import LocalService
 from xlacore.service.options import LocalClientOptions
+
+if TYPE_CHECKING:
+    from xlacore.client.compile_only import CompileOnlyClient
 
 
 class _Instances:
@@ -78,6 +81,8 @@ class ClientLibrary:
     @staticmethod
     def get_or_create_compile_only_client(platform: Platform | str | None = None) -> CompileOnlyClient:
         with no_fork(), _instances.lock:
+            from xlacore.client.compile_only import CompileOnlyClient
+
             platform = Platform.get(platform)
             if platform.name not in _instances.compile_only:
                 _instances.compile_only[platform.name] = CompileOnlyClient(platform)

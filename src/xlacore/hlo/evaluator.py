@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xlacore.hlo.calls import Activation, run_calls
 from xlacore.hlo.environment import RunEnvironment
 from xlacore.hlo.ir import HloComputation, Instruction
-from xlacore.hlo.ops.arithmetic import Array
 from xlacore.hlo.scalar_functions import IDENTITIES_ON_SCALARS, is_elementwise
+
+if TYPE_CHECKING:
+    from xlacore.hlo.ops.arithmetic import Array
 
 # Each instruction, with the values that nothing needs after it.
 _Schedule = list[tuple[Instruction, list[Instruction]]]

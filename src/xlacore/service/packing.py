@@ -11,10 +11,8 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.large_constants import Withheld, viewed
-from xlacore.hlo.ops import DEFINITIONS
 from xlacore.hlo.outline import Outline
 from xlacore.shape import Shape
 
@@ -62,11 +60,16 @@ class _Packer(pickle.Pickler):
 
 def _host_op(opcode: str, shapes: Sequence[Shape], attributes: dict[str, Any], shape: Shape) -> Instruction:
     """Its operands are computed by generated code, so only their shapes are left."""
+    from xlacore.hlo import compose
+    from xlacore.hlo.ops import DEFINITIONS
+
     operands = tuple(compose.parameter(number, each) for number, each in enumerate(shapes))
     return Instruction(DEFINITIONS[opcode], operands, attributes, shape)
 
 
 def _computation(name: str, rows: Sequence[_Row], root: int) -> HloComputation:
+    from xlacore.hlo.ops import DEFINITIONS
+
     made: list[Instruction] = []
     for opcode, operands, attributes, shape in rows:
         made.append(Instruction(DEFINITIONS[opcode], tuple(made[k] for k in operands), attributes, shape))

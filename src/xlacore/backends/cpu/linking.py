@@ -14,7 +14,6 @@ from xlacore._ext.interrupts import Finalizer
 from xlacore.backends.cpu.machine_code import MachineCode
 from xlacore.errors import InternalError
 from xlacore.forking import hold_across_fork
-from xlacore.hlo.ops.fortran import linkage
 from xlacore.jobs import run_job
 from xlacore.llvm_library import Text, function, take_text
 
@@ -91,6 +90,8 @@ class LoadedCode:
 def link(code: MachineCode) -> LoadedCode:
     imports: dict[str, int] = {}
     for name in code.lapack_routines:
+        from xlacore.hlo.ops.fortran import linkage
+
         imports[LAPACK_CALLER + name], imports[_LAPACK_ROUTINE + name], _ = linkage(name)
     return LoadedCode(code.objects, code.entry, imports)
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from xlacore.backends.cpu.executable import CpuExecutable
 from xlacore.backends.cpu.machine_code import MachineCode
-from xlacore.backends.loader import Loader
+from xlacore.backends.loader import Loader, has_lapack
 from xlacore.hlo.config import DebugOptions
 from xlacore.hlo.ir import HloModule
-from xlacore.hlo.ops.fortran import has_lapack
 from xlacore.llvm_library import VERSION, host_processor
 
 

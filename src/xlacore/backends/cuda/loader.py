@@ -8,10 +8,9 @@ from xlacore.backends.cuda.architectures import DEFAULT_ARCHITECTURE, architectu
 from xlacore.backends.cuda.plan import LaunchPlan
 from xlacore.backends.cuda.runtime import driver, libraries
 from xlacore.backends.cuda.runtime.executable import CudaExecutable
-from xlacore.backends.loader import Loader
+from xlacore.backends.loader import Loader, has_lapack
 from xlacore.hlo.config import DebugOptions
 from xlacore.hlo.ir import HloModule
-from xlacore.hlo.ops.fortran import has_lapack
 from xlacore.llvm_library import VERSION
 
 
