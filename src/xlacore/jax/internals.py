@@ -1,4 +1,4 @@
-"""All that xlacore uses of JAX beyond its public interface."""
+"""The way to all that xlacore uses of JAX beyond its public interface."""
 
 from __future__ import annotations
 
@@ -52,14 +52,14 @@ receive_ffi_handlers = private("jaxlib.xla_client", "register_custom_call_handle
 receive_ffi_types = private("jaxlib.xla_client", "register_custom_type_handler")
 encode_inspection = private("jaxlib.xla_client", "encode_inspect_sharding_callback")
 to_xla_computation = private("jaxlib._jax", "mlir.mlir_module_to_xla_computation")
-import_dlpack = private("jaxlib._jax", "dlpack_managed_tensor_to_buffer")
 partition_by_rule = private("jax._src.custom_partitioning", "_custom_partitioning_partition")
 XlaShape = private("jaxlib.xla_client", "Shape")
 _OpSharding, HloSharding = private("jaxlib.xla_client", "OpSharding"), private("jaxlib.xla_client", "HloSharding")
 
 
-def replace_dlpack_import(function: Callable[..., Any]) -> None:
-    vars(importlib.import_module("jaxlib._jax"))["dlpack_managed_tensor_to_buffer"] = function
+def replace(module: str, name: str, stand_in: Callable[..., Any]) -> None:
+    """The stand-in gets the private function as its first argument."""
+    setattr(importlib.import_module(module), name, functools.partial(stand_in, private(module, name)))
 
 
 def hlo_sharding(serialized: bytes) -> Any:

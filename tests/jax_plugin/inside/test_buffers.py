@@ -130,6 +130,11 @@ def test_arrays_move_between_devices_and_memories():
     assert (jax.device_put(jnp.arange(5), jax.devices()[3]) + 1).devices() == {jax.devices()[3]}
 
 
+def test_arrays_of_strings_can_be_put_on_a_device():
+    words = np.array(["one", "two"], np.dtypes.StringDType())
+    np.testing.assert_array_equal(jax.device_get(jax.device_put(words, jax.devices()[1])), words)
+
+
 def test_statistics_follow_large_and_small_arrays():
     jnp.ones(1 << 20), jnp.ones(100)
     before = bytes_in_use()

@@ -13,7 +13,7 @@ from jax.extend.mlir.dialects import stablehlo
 from xlacore._ext.pjrt import devices, execution, table  # noqa: F401  Importing `execution` completes the table.
 from xlacore.errors import UnimplementedError
 from xlacore.jax import internals
-from xlacore.jax.plugin import dlpack, ffi
+from xlacore.jax.plugin import ffi, stand_ins
 from xlacore.jax.plugin.client import PluginClient
 
 _NAME = "xlacore"
@@ -33,7 +33,7 @@ def _load() -> None:
     devices.configure(lambda: PluginClient(_device_count()), version)
     internals.load_plugin(_NAME, table.capsule())
     internals.initialize_plugin(_NAME)
-    internals.replace_dlpack_import(dlpack.import_tensor)
+    stand_ins.install()
     ffi.receive_registrations()
 
 
