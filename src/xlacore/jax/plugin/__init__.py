@@ -12,8 +12,7 @@ from jax.extend.mlir.dialects import stablehlo
 
 from xlacore._ext.pjrt import devices, execution, table  # noqa: F401  Importing `execution` completes the table.
 from xlacore.errors import UnimplementedError
-from xlacore.jax import internals
-from xlacore.jax.plugin import ffi, stand_ins
+from xlacore.jax.plugin import ffi, internals, stand_ins
 from xlacore.jax.plugin.client import PluginClient
 
 _NAME = "xlacore"

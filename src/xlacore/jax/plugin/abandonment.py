@@ -12,7 +12,7 @@ from types import FrameType
 
 from xlacore.cancelling import Poll
 from xlacore.errors import CancelledError
-from xlacore.jax import internals
+from xlacore.jax.plugin import internals
 
 _SECONDS_BETWEEN_LOOKS = 0.1  # A look walks every thread's stack.
 

@@ -10,7 +10,8 @@ import numpy as np
 from jax.extend.mlir import deserialize_portable_artifact, ir
 
 from xlacore.formats.mlir.values import tensor_shape
-from xlacore.jax import constants, internals
+from xlacore.jax import constants
+from xlacore.jax.plugin import internals
 from xlacore.jax.plugin.options import Options, messages
 from xlacore.jax.plugin.propagation import Shardings, operations, propagate
 from xlacore.literal import Array

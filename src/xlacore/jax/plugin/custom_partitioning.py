@@ -9,7 +9,7 @@ from jax.extend.mlir import ir
 
 from xlacore.errors import UnimplementedError
 from xlacore.formats.stablehlo.sharding import Mesh, Sharding
-from xlacore.jax import internals
+from xlacore.jax.plugin import internals
 from xlacore.jax.plugin.tiles import op_sharding
 from xlacore.shape import Shape
 

@@ -21,8 +21,7 @@ from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import bare_or_tuple
 from xlacore.hlo.values import from_leaves
-from xlacore.jax import internals
-from xlacore.jax.plugin import buffer_callback
+from xlacore.jax.plugin import buffer_callback, internals
 from xlacore.literal import Array
 from xlacore.shape import Shape
 

@@ -15,8 +15,8 @@ from jax.extend.mlir import ir, passmanager
 from xlacore.errors import FailedPreconditionError, UnimplementedError
 from xlacore.formats.mlir.values import tensor_shape
 from xlacore.formats.stablehlo.sharding import Sharding, read_shardings
-from xlacore.jax import callbacks, internals
-from xlacore.jax.plugin import custom_partitioning
+from xlacore.jax import callbacks
+from xlacore.jax.plugin import custom_partitioning, internals
 from xlacore.jax.plugin.custom_partitioning import Partitioned, partition
 from xlacore.jax.plugin.tiles import op_sharding
 
@@ -68,10 +68,8 @@ def propagate(module: Any, partition_count: int, is_fresh: bool) -> Shardings:
             if is_fresh:
                 _inspect(call.attributes["backend_config"].value_bytes, shardings[0])
         elif is_fresh:
-            key, shapes = (
-                call.attributes["backend_config"],
-                [tensor_shape(str(v.type)) for v in (*operands, *call.results)],
-            )
+            key = call.attributes["backend_config"]
+            shapes = [tensor_shape(str(value.type)) for value in (*operands, *call.results)]
             shardings += spread(call.attributes, call.results)
             found.functions[key.value] = partition(key.value_bytes, shapes, shardings, len(operands), partition_count)
         else:

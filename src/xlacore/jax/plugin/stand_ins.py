@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from xlacore.jax import internals
+from xlacore.jax.plugin import internals
 
 _ALIGNMENT = 16  # jaxlib views no memory that is less aligned, and programs may count on getting a copy.
 
