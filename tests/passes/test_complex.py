@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.arrays import assert_matches
 from support.lanes import run_complex_opcode
-from support.platforms import build, client_for
+from support.platforms import build, client_for, interpret
 from support.random_programs import structural_program
 from support.sweeps import COMPLEX_FUNCTIONS, complex_arguments, complex_ulp_errors
 
@@ -38,12 +38,16 @@ def test_each_part_is_accurate_at_every_size(opcode, dtype):
         ("exponential", complex(-INF, INF), 0j),
         ("exponential", complex(INF, 0), complex(INF, 0)),
         ("tanh", complex(INF, NAN), 1 + 0j),
+        ("tanh", complex(NAN, 0), complex(NAN, 0)),
+        ("tanh", complex(0, NAN), complex(NAN, NAN)),
+        ("tan", complex(INF, 0), complex(NAN, NAN)),
         ("atanh", 1 + 0j, complex(INF, 0)),
         ("acos", 1 + 0j, complex(0, -0.0)),
     ],
 )
 def test_special_values_are_those_of_c(opcode, z, expected):
     assert_matches(run_complex_opcode(opcode, np.array([z])), np.array([expected]))
+    assert_matches(interpret(lambda x: x.apply(opcode), np.array([z])), np.array([expected]))
 
 
 def test_division_survives_parts_whose_squares_do_not():

@@ -289,6 +289,20 @@ def expm1(x: Array) -> Any:
     return np.where(np.isfinite(x.imag), result, complex(np.nan, np.nan))  # As NumPy has it; C has no such function.
 
 
+def tan(x: Array) -> Any:
+    """At an angle that is not finite, C99 gives NaN in both parts. Later C libraries keep a zero."""
+    return np.tan(
+        np.where(np.isfinite(x.real) | (x.imag != 0), x, complex(np.nan, np.nan)) if x.dtype.kind == "c" else x
+    )
+
+
+def tanh(x: Array) -> Any:
+    """As `tan`, with the imaginary part for the angle."""
+    return np.tanh(
+        np.where(np.isfinite(x.imag) | (x.real != 0), x, complex(np.nan, np.nan)) if x.dtype.kind == "c" else x
+    )
+
+
 def atan2(y: Array, x: Array) -> Any:
     if x.dtype.kind != "c":
         return np.arctan2(y, x)

@@ -160,7 +160,7 @@ def tanh(z: Parts) -> Parts:
     odd, even, sine, cosine = x.apply("sinh"), x.apply("cosh"), y.apply("sine"), y.apply("cosine")
     divisor, is_flat = odd * odd + cosine * cosine, abs(x) > 22
     real = (is_flat | (x == 0)).select(x.apply("sign"), odd * even / divisor)
-    real = (is_flat & ~is_infinite(x) & ~y.apply("is-finite")).select(math.nan, real)
+    real = (~is_infinite(x) & ~y.apply("is-finite")).select(math.nan, real)
     imag = sine * cosine / is_flat.select(even, divisor) / is_flat.select(even, 1)
     return z.like(real, (y == 0).select(y, (is_infinite(x) & (imag != imag)).select(0, imag)))
 
