@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +41,8 @@ def sharded_calls():
 
 def compiles():
     def step(index):
-        assert jax.jit(lambda x: jnp.tanh(x) * index)(np.full(1000 + index, 50, np.float32)).size == 1000 + index
+        size = 1000 + index % 250  # The warm-up sees them all, and so fills the bounded caches of shapes and kernels.
+        assert np.asarray(jax.jit(lambda x: jnp.tanh(x) * size)(np.full(size, 50, np.float32)))[-1] == size
         if index % 100 == 0:  # JAX's own caches hold thousands of entries.
             jax.clear_caches()
 
@@ -48,6 +50,7 @@ def compiles():
 
 
 if __name__ == "__main__":
+    os.environ.update(XLACORE_CACHE_DIR="", XLACORE_COLD_COMPILES="1")
     jax.config.update("jax_num_cpu_devices", 2)
     logging.getLogger("jax._src.callback").disabled = True
     steps = {calls: 1_000_000, callbacks: 50_000, sharded_calls: 50_000, compiles: 3000}
