@@ -33,12 +33,10 @@ def capture_context(arguments, results, scratch, context):
 
 def parallel_for_of(pool):
     """The pool's `parallel_for(count, task)`, for a Python `task(begin, end)`."""
-    code = types.SimpleNamespace(
-        entry_address=ctypes.cast(capture_context, ctypes.c_void_p).value,
-        scratch_size=0, work=0, uses_seed=False, constants=(), aliases={},
-    )  # fmt: skip
+    code = types.SimpleNamespace(scratch_size=0, work=0, uses_seed=False, aliases={})
+    library = types.SimpleNamespace(address=ctypes.cast(capture_context, ctypes.c_void_p).value)
     run = types.SimpleNamespace(donated=(), consume_donated=int, cancellation=Cancellation(), seed=0, replica_id=0)
-    NativeProgram(code, xc.ProgramShape((), (), xc.Shape.tuple()), None).execute([], run, pool, None, None)
+    NativeProgram(code, library, (), xc.ProgramShape((), (), xc.Shape.tuple()), None).execute([], run, pool, None, None)
     context = capture_context.seen
     return lambda count, task: context.parallel_for(context.pool, Task(lambda _, *span: task(*span)), None, count)
 

@@ -53,10 +53,10 @@ class Instruction:
 
     def with_operands(self, operands: Iterable[Instruction]) -> Instruction:
         """This instruction over other operands of the same shapes."""
+        check_cancelled()  # Nearly every pass comes here for each instruction.
         operands = tuple(operands)
         if operands == self.operands:
             return self
-        check_cancelled()  # Nearly every pass that takes long comes here for each instruction.
         return Instruction(self.definition, operands, self.attributes, self.shape)
 
     def remapped(self, new: Mapping[Instruction, Instruction]) -> Instruction:

@@ -80,6 +80,7 @@ class Connection:
         self.address = address
         self._process = os.getpid()
         self._closed = False
+        self._loss: Any = None  # What first showed the connection to be lost. Other streams learn of it later.
         self._call_ids = itertools.count(1)
         self._idle: list[_Stream] = []
         self._dropped: deque[int] = deque()
@@ -123,6 +124,8 @@ class Connection:
         except BaseException as error:
             stream.close()  # After Ctrl-C, this is what stops the work on the server.
             self.release(request.id * HANDLES_PER_CALL)
+            if isinstance(error, grpc.RpcError) and error.code() is grpc.StatusCode.UNAVAILABLE:
+                self._loss = error
             if isinstance(error, grpc.RpcError | StopIteration):
                 raise self._failure(error) from None
             raise
@@ -184,6 +187,8 @@ class Connection:
         return numbers
 
     def _take_stream(self) -> _Stream:
+        if self._loss is not None:  # A new stream would make gRPC connect again, and wait for a frozen server.
+            raise self._failure(self._loss)
         try:
             return self._idle.pop()
         except IndexError:

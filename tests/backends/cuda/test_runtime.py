@@ -184,6 +184,7 @@ def test_a_program_that_is_dropped_gives_everything_back(client, calls):
 
 def test_without_the_libraries_the_same_programs_run(client, monkeypatch):
     monkeypatch.setattr(libraries, "is_found", lambda _: False)
+    monkeypatch.setattr(libraries, "lacking", set())
     product, spectrum = client.compile(build(lambda x: [x @ x, ops.fft(x, "RFFT", [256])], "f32[256,256]"))(X)
     assert_array_equal(product, X @ X)
     np.testing.assert_allclose(spectrum, np.fft.rfft(X), atol=1e-3)
@@ -195,6 +196,7 @@ def unstarted(calls, monkeypatch):
     """Libraries that have not been started yet."""
     for gpu in opened(range(driver.DEVICES)):
         monkeypatch.setattr(gpu, "extras", {})
+    monkeypatch.setattr(libraries, "lacking", set())
     monkeypatch.setattr(libraries, "_starts", functools.cache(libraries._starts.__wrapped__))
     yield
     for gpu in opened(range(driver.DEVICES)):
