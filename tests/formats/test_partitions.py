@@ -64,7 +64,7 @@ def test_groups_mean_what_the_specification_says(operation, expected):
 
 
 def exported_shard_map():
-    mesh = AbstractMesh((2, 2), ("x", "y"))
+    mesh = AbstractMesh((2, 2), ("x", "y"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
     f = jax.shard_map(lambda a: a - jax.lax.pmax(a, "y"), mesh=mesh, in_specs=P("x", "y"), out_specs=P("x", "y"))
     x = jax.ShapeDtypeStruct((4, 6), np.float32, sharding=jax.NamedSharding(mesh, P()))
     return jax.jit(f).trace(x).lower(lowering_platforms=("cpu",)).as_text()

@@ -7,7 +7,6 @@ import pytest
 from jax import lax
 from jax.experimental import io_callback
 from jax.experimental.custom_partitioning import custom_partitioning
-from jax.experimental.shard_alike import shard_alike
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -47,6 +46,7 @@ def test_open_shardings_are_propagated(mesh):
 
 
 def test_shard_alike_passes_a_sharding_on(mesh):
+    shard_alike = pytest.importorskip("jax.experimental.shard_alike", reason="later versions lack it").shard_alike
     x = jax.device_put(X, NamedSharding(mesh, P("y")))
     like = jax.jit(lambda a: shard_alike(a, jnp.ones(a.shape))[1])(x)
     assert like.sharding.spec == P("y")
