@@ -26,10 +26,12 @@ bench: $(VENV)/has-bench
 	$(BIN)/python bench/programs.py --peers
 	$(BIN)/python bench/programs.py --set unseen
 	$(BIN)/python bench/programs.py --set library
+	$(BIN)/python bench/compiling.py
 	$(BIN)/python bench/startup.py
 	$(BIN)/python bench/caching.py $(if $(XLACORE_PROGRAMS_DIR),,--set workloads)
 	$(BIN)/python bench/runtime.py
 	$(BIN)/python bench/jax_plugin.py
+	$(BIN)/python bench/scripts.py
 	$(BIN)/python bench/remote.py
 	$(BIN)/mpiexec -n 2 $(BIN)/python bench/mpi.py
 

@@ -32,12 +32,10 @@ def print_programs(results, avx2):
             times(mean_ratio([row], "run")),
             times(mean_ratio([avx2[name]], "run")),
             *(times(mean_ratio([row], peer)) if peer in row else "" for peer in peers),
-            timing.format_seconds(row["compile"][0]),
-            times(mean_ratio([row], "compile")),
         ]
         for name, row in results.items()
     ]
-    print_table(["Program", "Run", "jaxlib", "jaxlib, AVX2", *peers, "Compile", "jaxlib"], rows)
+    print_table(["Program", "Run", "jaxlib", "jaxlib, AVX2", *peers], rows)
 
 
 def print_families(*sets):
@@ -46,7 +44,7 @@ def print_families(*sets):
         [family, *(times(mean_ratio([r for r in rows.values() if r["family"] == family], "run")) for rows in sets)]
         for family in families
     ]
-    for label, key, floor in (("**All**", "run", 0), ("Compile time", "compile", 0), ("Scratch", "scratch", 4096)):
+    for label, key, floor in (("**All**", "run", 0), ("Scratch", "scratch", 4096)):
         rows.append([label, *(times(mean_ratio(results.values(), key, floor)) for results in sets)])
     print_table(["Family", "Workloads", "Second set", "Workloads, AVX2", "Second set, AVX2"], rows)
 

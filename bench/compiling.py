@@ -1,10 +1,11 @@
 """Times cold compiles beside jaxlib: from StableHLO text to a callable, in new processes with no cache.
 
-    python bench/compiling.py [--set workloads|unseen|programs] [--alone] [NAME ...]
+    python bench/compiling.py [--set workloads|unseen|programs] [--alone | --again] [NAME ...]
 
 Each side compiles one op, and then each program once. With `--alone`, each program is the first in a process of its
 own, and the clock starts once the side's client exists: xlacore then imports its compiler, which jaxlib has done by
-then. The set `programs` is the .npz files in the folder that XLACORE_PROGRAMS_DIR names.
+then. With `--again`, each side has compiled all the programs once before, so xlacore has its shared routines.
+The set `programs` is the .npz files in the folder that XLACORE_PROGRAMS_DIR names.
 """
 
 import argparse
@@ -82,13 +83,15 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--set", default="workloads")
     parser.add_argument("--alone", action="store_true")
+    parser.add_argument("--again", action="store_true")
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     chosen = {name: text for name, text in texts(options.set).items() if not options.names or name in options.names}
     if options.alone:
         results = {name: best_of(options.rounds, [text])[0] for name, text in chosen.items()}
     else:
-        results = dict(zip(chosen, best_of(options.rounds, [one_op("add", 100), *chosen.values()])[1:], strict=True))
+        before = list(chosen.values()) if options.again else [one_op("add", 100)]
+        results = dict(zip(chosen, best_of(options.rounds, [*before, *chosen.values()])[len(before) :], strict=True))
     print(f"{'':32}{'xlacore':>10}{'jaxlib':>10}{'ratio':>9}")
     for name, times in results.items():
         report(name, *times)
@@ -99,7 +102,7 @@ def main():
     )
     ops = [one_op(name, size) for name in ("add", "subtract", "multiply", "maximum") for size in (4, 30, 100, 1000)]
     report("one op, median once warm", *np.median(best_of(options.rounds, ops)[1:], axis=0))
-    timing.save(f"compiling_{options.set}" + "_alone" * options.alone, results)
+    timing.save(f"compiling_{options.set}" + "_alone" * options.alone + "_again" * options.again, results)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,6 @@ def beside_peers(name, executable, arguments):
 
 def measure(name, function, inputs, options):
     import jax
-    from jax.extend import backend
 
     client = xc.ClientLibrary.get_or_create_local_client("cpu")
     debug_options = xc.DebugOptions(cpu="x86-64-v3" if options.avx2 else None)
@@ -71,14 +70,8 @@ def measure(name, function, inputs, options):
     lowered = jax.jit(function, keep_unused=True).lower(*arguments)
     text, theirs, on_their_device = lowered.as_text(), lowered.compile(), jax.device_put(arguments)
 
-    def compile_ours():
-        return client.compile(client.load_stablehlo(text), debug_options=debug_options)
-
-    def compile_theirs():
-        xla = backend.get_backend("cpu")
-        return xla.compile_and_load(text, xla.devices()[:1], backend.get_compile_options(1, 1))
-
-    ours, on_our_device = compile_ours(), [client.transfer_to_server(argument) for argument in arguments]
+    ours = client.compile(client.load_stablehlo(text), debug_options=debug_options)
+    on_our_device = [client.transfer_to_server(argument) for argument in arguments]
     check(name, client.transfer(ours.run(on_our_device)), jax.tree.leaves(theirs(*on_their_device)))
     if options.check:
         return None
@@ -94,7 +87,6 @@ def measure(name, function, inputs, options):
     return {
         **(beside_peers(name, ours, arguments) if options.peers else {}),
         "run": run,
-        "compile": least_times([compile_ours, compile_theirs], (options.rounds + 1) // 3),
         "scratch": [scratch, theirs.memory_analysis().temp_size_in_bytes],
     }
 
@@ -106,13 +98,10 @@ def mean_ratio(rows, key, floor=0):
 
 def report(label, rows):
     """Scratch under a page counts as a page, since either side may need none."""
-    run, compiling, scratch = mean_ratio(rows, "run"), mean_ratio(rows, "compile"), mean_ratio(rows, "scratch", 4096)
-    times = [
-        list(map(timing.format_seconds, rows[0][key])) if len(rows) == 1 else ("", "") for key in ("run", "compile")
-    ]
+    run, scratch = mean_ratio(rows, "run"), mean_ratio(rows, "scratch", 4096)
+    ours, theirs = map(timing.format_seconds, rows[0]["run"]) if len(rows) == 1 else ("", "")
     print(
-        f"{label:32}{times[0][0]:>10}{times[0][1]:>10}{run:8.2f}×"
-        f"{times[1][0]:>12}{times[1][1]:>10}{compiling:8.2f}×{scratch:10.2f}×",
+        f"{label:32}{ours:>10}{theirs:>10}{run:8.2f}×{scratch:10.2f}×",
         *(
             f" {peer} {mean_ratio(rows, peer):.2f}×"
             for peer in ("NumPy", "Numba")
@@ -141,7 +130,7 @@ def main():
             measure(name, function, inputs, options)
             print(name, "agrees")
         return
-    print(f"{'':32}{'run':>10}{'jaxlib':>10}{'ratio':>9}{'compile':>12}{'jaxlib':>10}{'ratio':>9}{'scratch':>11}")
+    print(f"{'':32}{'run':>10}{'jaxlib':>10}{'ratio':>9}{'scratch':>11}")
     results = {}
     for name, (family, function, inputs) in chosen.items():
         results[name] = {"family": family, **measure(name, function, inputs, options)}
