@@ -146,9 +146,7 @@ class Function:
         check_cancelled()
         end = "unreachable" if self.result else "ret void"
         body = render([Block("entry"), *self._slots, *self._root.lines, end])
-        # Unoptimised, narrow lanes can become a word blend that aborts LLVM 22. Before AVX-512, masks have such lanes.
-        narrow = [" x i16>", " x i8>"] + [" x i1>"] * (not self.target.has_avx512)
-        attributes = "#0 noinline optnone" if self.is_cold and not any(lanes in body for lanes in narrow) else "#0"
+        attributes = "#0 noinline optnone" if self.is_cold and not needs_optimising(body, self.target) else "#0"
         if self.has_loop and not self.target.is_gpu:  # So that a loop's speed does not depend on where it is linked.
             attributes += " align 64"
         return f"define {self.prefix} {self.signature} {attributes} {{\n{body}\n}}"
@@ -380,6 +378,11 @@ class Function:
 
     def return_(self, value: Value | None = None) -> None:
         self.scope.lines += [f"ret {'void' if value is None else value.typed}", Block(self.new_name("b"))]
+
+
+def needs_optimising(text: str, target: Target) -> bool:
+    """Unoptimised, narrow lanes can become a word blend that aborts LLVM 22. Before AVX-512, masks have such lanes."""
+    return " x i16>" in text or " x i8>" in text or (" x i1>" in text and not target.has_avx512)
 
 
 class Exit:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from xlacore.codegen.function import Function, Module
+from xlacore.codegen.function import Function, Module, needs_optimising
 
 _LOCAL_LINKAGE = re.compile("^define (internal|private)")
 _SYMBOL = re.compile(r"@([\w.$\-]+)")
@@ -16,7 +16,7 @@ class Part:
 
     def __init__(self, like: Module) -> None:
         self.effort = 0
-        self.level = 0  # Of LLVM's optimisation: none, unless one of the functions wants it.
+        self.is_cold = True  # Whether all its functions are.
         self._like = like
         self._definitions: dict[str, str] = {}
         self._used: dict[str, str] = {}
@@ -27,11 +27,15 @@ class Part:
             text = function.text()
             self._definitions[function.name] = _LOCAL_LINKAGE.sub("define hidden", text, 1) if is_divided else text
             self.effort += function.effort()
-            if " optnone" not in text[: text.index("\n")]:
-                self.level = 2
+            self.is_cold &= function.is_cold
             for name in set(_SYMBOL.findall(text)):
                 own = module.functions.get(name)
                 self._used[name] = f"declare hidden {own.signature}" if own else module.globals[name]
+
+    def level(self) -> int:
+        """Of LLVM's optimisation."""
+        texts = self._definitions.values()
+        return 0 if self.is_cold and not any(needs_optimising(text, self._like.target) for text in texts) else 2
 
     def text(self) -> str:
         used = [self._used[name] for name in sorted(self._used.keys() - self._definitions.keys())]

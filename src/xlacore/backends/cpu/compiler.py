@@ -59,7 +59,7 @@ def _generate(module: HloModule) -> tuple[Program, list[bytes]]:
             kernels = {i["computation"] for i in module.instructions() if i.opcode == "fusion"}
             progress.report(progress.Stage.GENERATING_CODE, lambda: builder.share_done(len(kernels)))
         program = generate(module, target, separately=builder.kernel)
-        objects = builder.finish(program.module)
+        objects = builder.finish(program.module, program.cycles)
         if not was_read(module):
             builder.store()
         return program, objects

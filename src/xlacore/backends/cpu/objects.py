@@ -29,6 +29,9 @@ from xlacore.jobs import Jobs
 # In units of `Function.effort`, of about 40 µs. A batch repays LLVM's start at the least, and batches grow with the
 # program. LLVM cannot be stopped within one, and each is linked whole, so they stay short.
 _LEAST_BATCH, _MOST_BATCH, _BATCH_SHARE = 60, 1000, 3
+# A program of so few cycles, with an entry of so few instructions, is not optimised. That halves its compile, and adds
+# at most a twentieth to the time of a call.
+_TINY_CYCLES, _TINY_SIZE = 200, 100
 _REMEMBERED_UNITS = 2048  # About 4 MB: several large programs.
 _LEAST_STORED_EFFORT = 2500  # A tenth of a second, of which storing the units takes a fiftieth.
 _LINKAGE = "weak_odr hidden"
@@ -89,12 +92,22 @@ class ObjectBuilder:
         assert call is not None
         return call
 
-    def finish(self, program: Module) -> list[bytes]:
-        """The objects of the module, which holds the entry, and of every unit that it needs."""
+    def finish(self, program: Module, cycles: float) -> list[bytes]:
+        """The objects of the module, whose entry runs for so many cycles, and of every unit that it needs."""
         self._require(program)
+        if (
+            cycles <= _TINY_CYCLES
+            and not self._started
+            and sum(f.size for f in program.functions.values()) <= _TINY_SIZE
+        ):
+            whole = self._open.pop(False, _Batch(Part(program))).part  # Its kernels are not worth remembering.
+            whole.add(program, program.functions.values())
+            whole.is_cold, parts = True, [whole]
+        else:
+            parts = split(program, _LEAST_BATCH, _MOST_BATCH)
         for batch in self._open.values():
             self._start(batch)
-        for part in split(program, _LEAST_BATCH, _MOST_BATCH):
+        for part in parts:
             self._start(_Batch(part), first=True)  # An entry can be long, and it cannot be divided.
         generated = self._jobs.results()
         for batch, data in zip(self._started, generated, strict=True):
@@ -149,4 +162,4 @@ class ObjectBuilder:
         part = batch.part
         self._effort += part.effort
         self._started.append(batch)
-        self._jobs.submit(functools.partial(llvm.prepare, part.text(), self._target, part.level), first)
+        self._jobs.submit(functools.partial(llvm.prepare, part.text(), self._target, part.level()), first)
