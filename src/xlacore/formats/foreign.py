@@ -119,6 +119,7 @@ _MEANINGS: Meanings = {
     **dict.fromkeys(_UNARY, lambda call: make(_UNARY[call.target], *call.operands)),
     **dict.fromkeys(("TopK", "mhlo.topk"), _top_k),
     "dce_sink": lambda _: variadic([]),  # It only keeps JAX from dropping a value.
+    "control_dep": lambda _: variadic([]),  # A hint to XLA's scheduler, which changes no value.
     "ApproxTopK": _approximate_top_k,
 }
 

@@ -67,6 +67,15 @@ def test_state_lives_as_long_as_its_executable(library):
     assert live.value == 0
 
 
+def test_a_control_dependency_changes_no_value():
+    def f(x):
+        early, late = x + 1, x * 2
+        jax.ffi.ffi_call("control_dep", (), has_side_effect=True)(early, late)
+        return early + late
+
+    np.testing.assert_array_equal(jax.jit(f)(X), 3 * X + 1)
+
+
 def test_an_unknown_target_is_named():
     with pytest.raises(jax.errors.JaxRuntimeError, match="no_such_target"):
         jax.ffi.ffi_call("no_such_target", X)(X)

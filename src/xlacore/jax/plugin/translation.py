@@ -67,7 +67,7 @@ def _translate(text: bytecode.Text, options: Options) -> Translation:
     meanings[callbacks.PARTITIONED] = functools.partial(
         _for_each_device, meanings[callbacks.PARTITIONED], text.shardings.callbacks, outliner
     )
-    meanings[custom_partitioning.TARGET] = functools.partial(_by_rule, meanings, text.shardings.functions, outliner)
+    meanings[custom_partitioning.TARGET] = functools.partial(_by_rule, {**meanings}, text.shardings.functions, outliner)
     main, declared_parameters, declared_results = import_stablehlo(text.stablehlo, meanings, outliner)
     parameters = _values(declared_parameters, text.shardings.parameters, options)
     results = _values(declared_results, text.shardings.results, options)
