@@ -111,3 +111,26 @@ def test_ctrl_c_ends_a_compile_and_not_only_the_wait_for_it():
 def test_one_of_several_processes_is_refused_rather_than_run_alone():
     source = "import jax\njax._src.distributed.global_state.num_processes = 2\njax.devices()"
     assert "runs JAX in one process" in run_python(source, JAX_PLATFORMS="xlacore", check=False).stderr
+
+
+@pytest.mark.resources
+def test_an_exit_waits_for_jaxlibs_thread_rather_than_parking_it():
+    source = """
+        import os, signal, time, jax
+        from xlacore.jax.plugin import client
+
+        def compile_slowly(*_):
+            try:
+                os.kill(os.getpid(), signal.SIGINT)
+                time.sleep(2)
+                raise xc.CancelledError("too slow")
+            finally:
+                os.write(1, b"left\\n")
+
+        client.compile_module = compile_slowly
+        try:
+            jax.numpy.arange(3)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert sorted(run_python(source, JAX_PLATFORMS="xlacore", timeout=60).stdout.split()) == ["interrupted", "left"]

@@ -87,7 +87,8 @@ def report(file, ours, theirs, reasons):
     for test, (outcome, message) in ours.items():
         on_jaxlib = theirs.get(test, ("passed",))[0]
         is_expected = any(fnmatch.fnmatchcase(test, pattern) for pattern in reasons)
-        if on_jaxlib != "passed":
+        ends_badly = outcome in ("crashed", "timed out") and outcome != on_jaxlib  # Even where jaxlib fails.
+        if on_jaxlib != "passed" and not ends_badly:
             counts["not on jaxlib"] += 1
         elif outcome == "passed":
             counts["passed"] += 1

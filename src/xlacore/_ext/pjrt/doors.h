@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "machine.h"
+
 /* Called with the GIL and the door's number. */
 static void *(*xla_inside)(int door, void *arguments);
 /* Called instead once Python is shutting down. */
@@ -16,14 +18,27 @@ static void xla_sleep_for_good(void *unused) {
     for (;;) pause();
 }
 
-static void *xla_enter(int door, void *arguments) {
-    if (!Py_IsInitialized()) return xla_too_late(door);
+static void *xla_call_with_gil(int door, void *arguments) {
     void *error;
     pthread_cleanup_push(xla_sleep_for_good, NULL);
     PyGILState_STATE state = PyGILState_Ensure();
     error = xla_inside(door, arguments);
     PyGILState_Release(state);
     pthread_cleanup_pop(0);
+    return error;
+}
+
+/* jaxlib joins its own threads during shutdown, so none of them may be put to sleep. From Python's exit handlers on,
+ * they free nothing, and the exit waits for those that are inside. */
+static int64_t xla_is_exiting, xla_visitors;
+static int (*xla_only_frees)(int door);
+
+static void *xla_enter(int door, void *arguments) {
+    if (!Py_IsInitialized()) return xla_too_late(door);
+    if (PyGILState_GetThisThreadState()) return xla_call_with_gil(door, arguments);
+    xla_add(&xla_visitors, 1);
+    void *error = xla_load(&xla_is_exiting) && xla_only_frees(door) ? NULL : xla_call_with_gil(door, arguments);
+    xla_add(&xla_visitors, -1);
     return error;
 }
 

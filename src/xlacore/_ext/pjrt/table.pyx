@@ -1,14 +1,19 @@
 """The table of functions that jaxlib loads, with the errors and events that they return."""
 
+import atexit
+import os
 import threading
+import time
 import traceback
 
 from cpython.exc cimport PyErr_SetObject
 from cpython.pycapsule cimport PyCapsule_New
 from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, strcpy, strlen
 
+from xlacore._ext.machine cimport atomic_add, atomic_load, atomic_store
 from xlacore._ext.pjrt cimport abi
 
 from xlacore import errors
@@ -23,6 +28,8 @@ cdef extern from "pjrt/doors.h":
     void *xla_doors[]
     void *(*xla_inside)(int, void *) noexcept
     void *(*xla_too_late)(int) noexcept nogil
+    int (*xla_only_frees)(int) noexcept nogil
+    int64_t xla_is_exiting, xla_visitors
 
 cdef enum:
     # A later jaxlib may call a newer function without asking for the version, and must find an answer there.
@@ -127,6 +134,24 @@ cdef int raise_now(void *handle) noexcept:
     return -1
 
 
+cdef int is_destructor(int door) noexcept nogil:
+    return only_frees[door]
+
+
+def _see_visitors_out():
+    atomic_add(&xla_is_exiting, 1)
+    while atomic_load(&xla_visitors) > 0:
+        time.sleep(0.001)
+
+
+def _forget_visitors():
+    atomic_store(&xla_visitors, 0)
+
+
+atexit.register(_see_visitors_out)
+os.register_at_fork(after_in_child=_forget_visitors)
+
+
 cdef void *too_late(int door) noexcept nogil:
     return NULL if only_frees[door] else new_error(FAILED_PRECONDITION, "Python is shutting down")
 
@@ -226,13 +251,13 @@ cdef void *event_on_ready(abi.OnReadyArgs *args) noexcept nogil:
 
 
 cdef int fill_table() except -1:
-    global xla_inside, xla_too_late, error_methods, drops_handle
+    global xla_inside, xla_too_late, xla_only_frees, error_methods, drops_handle
     cdef size_t size = sizeof(abi.Api) + abi.FUNCTION_COUNT * sizeof(void *)
     cdef size_t version_size = sizeof(abi.Head) + 2 * sizeof(int)
     table.api = abi.Api(abi.Head(size, NULL), abi.Head(version_size, NULL), abi.MAJOR_VERSION, abi.MINOR_VERSION)
     for place in range(<int>abi.FUNCTION_COUNT + <int>SPARE_FUNCTIONS):
         table.functions[place] = <void *>unimplemented
-    xla_inside, xla_too_late = inside, too_late
+    xla_inside, xla_too_late, xla_only_frees = inside, too_late, is_destructor
     drops_handle = destructor(<void *>drop_handle)
     error_methods = abi.ErrorMethods(
         sizeof(abi.ErrorMethods), sizeof(Error), NULL,
