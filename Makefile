@@ -45,7 +45,7 @@ soak: $(VENV)/has-jax
 
 # Random programs on fresh seeds, under guard pages. See tests/fuzz/fuzz_programs.py --help for FUZZ.
 fuzz: $(VENV)/has-test
-	XLACORE_GUARD=1 $(BIN)/python tests/fuzz/fuzz_programs.py $(FUZZ)
+	XLACORE_GUARD=1 XLACORE_CACHE_DIR= $(BIN)/python tests/fuzz/fuzz_programs.py $(FUZZ)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -259,6 +259,15 @@ def test_asynchronous_executions_count_as_waiting_and_can_still_be_fed(client, m
     assert [client.transfer(client.wait_for_execution(handle, timeout=10)) for handle in handles] == [1] * 9
 
 
+def test_a_refused_wait_keeps_its_handle(client, monkeypatch):
+    handle = client.execute_async(fed(client))
+    client.transfer_to_infeed(ONE)
+    with monkeypatch.context() as patch, pytest.raises(xc.ResourceExhaustedError, match="calls waiting"):
+        patch.setattr(session, "MAX_WAITING_CALLS", 0)
+        client.wait_for_execution(handle)
+    assert client.transfer(client.wait_for_execution(handle, timeout=10)) == 1
+
+
 def sleeps_of(thread):
     try:
         status = Path(f"/proc/self/task/{thread.native_id}/status").read_text()

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from xlacore.client.client import Client
-from xlacore.errors import DeadlineExceededError, InvalidArgumentError
+from xlacore.errors import DeadlineExceededError, InvalidArgumentError, ResourceExhaustedError
 from xlacore.formats.snapshot import SessionModule
 from xlacore.hlo.ir import HloModule
 from xlacore.remote.connection import Connection
@@ -81,7 +81,8 @@ class RemoteService(ServiceInterface):
         try:
             response, _ = self._call("wait_for_execution", handle=held.number, timeout=timeout)
         except Exception as error:
-            if not isinstance(error, DeadlineExceededError):
+            # The server may have refused the wait. If the execution failed, it knows that the handle is spent.
+            if not isinstance(error, DeadlineExceededError | ResourceExhaustedError):
                 self._executions.discard(handle)
             raise
         self._executions.discard(handle)
