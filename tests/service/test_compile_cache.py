@@ -1,6 +1,8 @@
 import gc
 import threading
+import time
 import traceback
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +11,7 @@ import pytest
 from support.computations import axpy, build
 
 import xlacore as xc
+from xlacore.codegen import llvm
 
 X = np.arange(16, dtype=np.float32)
 
@@ -88,7 +91,9 @@ def is_within(function):
 
 
 @pytest.mark.parametrize("stage", ["flatten", "simplify", "fuse", "emit_kernel", "results"])
-def test_a_compile_sees_a_cancel(stage):
+def test_a_compile_sees_a_cancel(stage, monkeypatch):
+    generate = llvm._generator.generate  # Slowed, so that there is a wait for its results.
+    monkeypatch.setattr(llvm, "_generator", types.SimpleNamespace(generate=lambda *x: time.sleep(0.2) or generate(*x)))
     client = xc.LocalClient(service := Leaving(lambda: is_within(stage)))
     computation = build(client, lambda a: xc.ops.tanh(a @ a) * 2, "f32[64,64]")
     with pytest.raises(xc.CancelledError):
