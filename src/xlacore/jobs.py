@@ -50,6 +50,7 @@ def _drop_import_lock() -> None:
 class Jobs(Generic[Result]):
     """Work on so many threads at most, beside the caller. A thread ends as soon as it finds none waiting.
 
+    The latest job goes first: a compile's jobs grow as it goes, and threads end together if short ones come last.
     Once a job fails or the caller abandons them, no more start, and those that are running see a cancel.
     """
 
@@ -64,12 +65,12 @@ class Jobs(Generic[Result]):
         self._unprepared: set[object] = set()  # and for each that has yet to prepare its first job.
         self._is_abandoned = False
 
-    def submit(self, prepare: Callable[[], Callable[[], Result]], first: bool = False) -> None:
+    def submit(self, prepare: Callable[[], Callable[[], Result]]) -> None:
         """A job calls `prepare`, and then what that returns, which should release the GIL.
 
         The caller waits while a new thread prepares. If it ran on, that thread would seldom get the GIL.
         """
-        (self._waiting.appendleft if first else self._waiting.append)((self._count, prepare))
+        self._waiting.append((self._count, prepare))
         self._count += 1
         self._start_thread()
         wait_until(lambda: not self._unprepared, self._bell)
@@ -128,7 +129,7 @@ class Jobs(Generic[Result]):
     def _take(self) -> tuple[int, Callable[[], Callable[[], Result]]] | None:
         self._poll()
         try:
-            return self._waiting.popleft()
+            return self._waiting.pop()
         except IndexError:
             return None
 

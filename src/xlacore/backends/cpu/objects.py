@@ -108,7 +108,7 @@ class ObjectBuilder:
         for batch in self._open.values():
             self._start(batch)
         for part in parts:
-            self._start(_Batch(part), first=True)  # An entry can be long, and it cannot be divided.
+            self._start(_Batch(part))
         generated = self._jobs.results()
         for batch, data in zip(self._started, generated, strict=True):
             holder = _Object(data, tuple(batch.routines))
@@ -158,8 +158,8 @@ class ObjectBuilder:
             self._start(self._open.pop(call is None))
         self._require(module)
 
-    def _start(self, batch: _Batch, first: bool = False) -> None:
+    def _start(self, batch: _Batch) -> None:
         part = batch.part
         self._effort += part.effort
         self._started.append(batch)
-        self._jobs.submit(functools.partial(llvm.prepare, part.text(), self._target, part.level()), first)
+        self._jobs.submit(functools.partial(llvm.prepare, part.text(), self._target, part.level()))
