@@ -51,8 +51,8 @@ def test_guards_stay_exact_far_outside_an_array(platform):
 def test_a_row_of_many_appends(platform, count):
     def appended(x):
         rows = x[None]
-        for _ in range(count):
-            rows = ops.concat_in_dim([rows, rows[:1] + 1], 0)
+        for k in range(1, count):
+            rows = ops.concat_in_dim([rows, (x + k)[None]], 0)
         return rows[0]
 
     np.testing.assert_equal(run(platform, appended, np.float32([1, 2, 3])), [1, 2, 3])
@@ -151,3 +151,13 @@ def test_a_loop_with_very_many_carries(sizes, dtype):
     for _ in range(11):
         expected = expected + np.concatenate([expected[1:], ((expected[:1].astype(int) + 1) * 1024 - 1).astype(dtype)])
     np.testing.assert_equal(run("cpu", lambda *xs: counted_loop(11, step, *xs), *state), tuple(expected))
+
+
+def test_llvm_optimises_no_function_with_thousands_of_live_values():
+    def step(_, *xs):
+        return [x * 0.5 + k for k, x in enumerate(xs)]
+
+    computation = build(lambda *xs: counted_loop(9, step, *xs), *["f32[]"] * 2100)
+    text = xc.Compiler.get_for_platform("cpu").show(HloModule("carries", computation.hlo), "llvm")
+    optimised = [function for function in text.split("\ndefine")[1:] if "optnone" not in function]
+    assert 0 < max(function.count(" = load ") + function.count(" = phi ") for function in optimised) < 100
