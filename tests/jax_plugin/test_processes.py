@@ -98,6 +98,7 @@ def test_ctrl_c_ends_a_compile_and_not_only_the_wait_for_it():
             finally:
                 ended.set()
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         original, client.compile_module = client.compile_module, compile_forever
         try:
             jax.numpy.arange(3)
@@ -127,6 +128,7 @@ def test_an_exit_waits_for_jaxlibs_thread_rather_than_parking_it():
             finally:
                 os.write(1, b"left\\n")
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         client.compile_module = compile_slowly
         try:
             jax.numpy.arange(3)
