@@ -8,13 +8,12 @@ xlacore takes and gives NumPy arrays; jaxlib takes and gives its own. Times are 
 import argparse
 import functools
 import re
-import statistics
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from timing import format_seconds, in_turn, save, timed
+from timing import format_seconds, in_turn, print_summary, save, timed
 
 import xlacore as xc
 from xlacore.element_type import TOKEN, ElementType
@@ -107,9 +106,7 @@ def main():
                     run, peer_run, compiling, peer_compiling = map(format_seconds, times)
                     speed = f"{run:>9} {peer_run:>9} {times[1] / times[0]:6.2f}×"
                     print(f"{label:38}{speed}   {compiling:>8} {peer_compiling:>8}", flush=True)
-    ratios = {label: times[1] / times[0] for label, times in results.items()}
-    slowest = min(ratios, key=ratios.get)
-    print(f"geometric mean {statistics.geometric_mean(ratios.values()):.2f}×; least {ratios[slowest]:.2f}× ({slowest})")
+    print_summary({label: times[1] / times[0] for label, times in results.items()})
     if options.save:
         save("elementwise", results)
 

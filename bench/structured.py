@@ -5,7 +5,6 @@ python bench/structured.py [--cases REGEX] [--save]
 
 import argparse
 import re
-import statistics
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ import numpy as np
 import scipy.sparse
 from jax import lax
 from jax.experimental import sparse
-from timing import format_seconds, in_turn, save
+from timing import format_seconds, in_turn, print_summary, save
 
 import xlacore.jax
 
@@ -62,10 +61,7 @@ def main():
         if re.search(options.cases, name):
             ours, theirs = results[name] = measure(function, arguments)
             print(f"{name:40}{format_seconds(ours):>9} {format_seconds(theirs):>9} {theirs / ours:6.2f}×", flush=True)
-    ratios = {name: theirs / ours for name, (ours, theirs) in results.items()}
-    mean, median = statistics.geometric_mean(ratios.values()), statistics.median(ratios.values())
-    slowest = min(ratios, key=ratios.get)
-    print(f"geometric mean {mean:.2f}×; median {median:.2f}×; least {ratios[slowest]:.2f}× ({slowest})")
+    print_summary({name: theirs / ours for name, (ours, theirs) in results.items()})
     if options.save:
         save("structured", results)
 

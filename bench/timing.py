@@ -45,6 +45,13 @@ def format_seconds(seconds):
     return f"{seconds / 1000**power:.3g} {['s', 'ms', 'µs', 'ns'][-power]}"
 
 
+def print_summary(ratios):
+    """Of each case's ratio, by its name."""
+    mean, median = statistics.geometric_mean(ratios.values()), statistics.median(ratios.values())
+    slowest = min(ratios, key=ratios.get)
+    print(f"geometric mean {mean:.2f}×; median {median:.2f}×; least {ratios[slowest]:.2f}× ({slowest})")
+
+
 def save(name, results):
     """Writes bench/results/NAME.json."""
     RESULTS.mkdir(exist_ok=True)

@@ -53,6 +53,11 @@ class UnsafeFolderError(PermissionError):
     pass
 
 
+def is_cold() -> bool:
+    """Whether nothing is to be stored or found, here or in memory, so tests and benchmarks see the compiler run."""
+    return bool(os.environ.get("XLACORE_COLD_COMPILES"))
+
+
 def folder() -> str | None:
     """None if the cache is turned off."""
     chosen = os.environ.get("XLACORE_CACHE_DIR")

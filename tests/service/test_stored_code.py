@@ -21,7 +21,7 @@ import xlacore as xc
 from xlacore import ops
 from xlacore.backends.cpu import loader, objects
 from xlacore.hlo.outline import outline_of
-from xlacore.service import store, toolchain
+from xlacore.service import toolchain
 
 W, V = weights(0), np.arange(16, dtype=np.float32)
 
@@ -29,7 +29,7 @@ W, V = weights(0), np.arange(16, dtype=np.float32)
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "xlacore")
-    monkeypatch.delenv(store.COLD_VARIABLE)
+    monkeypatch.delenv("XLACORE_COLD_COMPILES")
     monkeypatch.setenv("XLACORE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(toolchain, "_LEAST_SECONDS_FOR_DISK", 0)
     monkeypatch.setattr(objects, "_remembered", collections.OrderedDict())

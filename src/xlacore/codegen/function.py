@@ -63,7 +63,7 @@ class Module:
         self.globals: dict[str, str] = {}
         # Of every function. Without the width, LLVM splits 512-bit vectors on processors tuned for narrower ones.
         self.attributes = ["nounwind", '"min-legal-vector-width"="512"', '"prefer-vector-width"="512"']
-        self.imports: dict[str, int] = {}  # The addresses of the library functions that it calls.
+        self.lapack_routines: dict[str, None] = {}  # Those that it calls, whose addresses the linker finds.
         self.subroutines: dict[object, Function] = {}  # By what they compute.
         # How to define each shared routine that it calls, if it links to those instead of holding copies.
         self.routines: dict[str, Callable[[Module, str], None]] | None = {} if links_routines else None

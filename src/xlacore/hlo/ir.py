@@ -157,6 +157,18 @@ class HloModule:
         for computation in self.computations:
             yield from computation.instructions
 
+    def rewritten(self, replace: Callable[[Instruction], Instruction]) -> HloModule:
+        """With each instruction replaced by one of the same shape. `replace` gets it over its new operands."""
+        done: dict[HloComputation, HloComputation] = {}
+        for computation in self.computations:
+            new: dict[Instruction, Instruction] = {}
+            for old in computation.instructions:
+                current = replace(old.remapped(new))
+                new[old] = current.with_called(done.__getitem__) if old.called else current
+            root = new[computation.root]
+            done[computation] = HloComputation(computation.name, new.values(), root, computation.result_layout)
+        return HloModule(self.name, done[self.entry], self.config)
+
     def __str__(self) -> str:
         from xlacore.formats.hlo_text import print_hlo
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlacore.element_type import ElementType
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.shape import Shape
 
 # Smaller constants are coefficients and tables, whose values simplify the code around them.
@@ -61,18 +61,13 @@ class Withheld:
 def withhold(module: HloModule, arrays: Sequence[NDArray[Any]], reads: set[int]) -> HloModule:
     """The module with a `Withheld` for each of the arrays. `reads` gets the number of any that is read."""
     stand_ins = {id(array): Withheld(number, array, reads) for number, array in enumerate(arrays)}
-    rewritten: dict[HloComputation, HloComputation] = {}
-    for computation in module.computations:
-        new: dict[Instruction, Instruction] = {}
-        for old in computation.instructions:
-            if old.opcode == "constant" and id(old["literal"]) in stand_ins:
-                new[old] = _with_literal(old, stand_ins[id(old["literal"])], old.shape)
-            else:
-                current = old.remapped(new)
-                new[old] = current.with_called(rewritten.__getitem__) if old.called else current
-        root = new[computation.root]
-        rewritten[computation] = HloComputation(computation.name, new.values(), root, computation.result_layout)
-    return HloModule(module.name, rewritten[module.entry], module.config)
+
+    def replace(instruction: Instruction) -> Instruction:
+        if instruction.opcode == "constant" and id(instruction["literal"]) in stand_ins:
+            return _with_literal(instruction, stand_ins[id(instruction["literal"])], instruction.shape)
+        return instruction
+
+    return module.rewritten(replace)
 
 
 def was_read(module: HloModule) -> bool:

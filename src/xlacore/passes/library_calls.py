@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.hlo.ops.fortran import has_lapack
 from xlacore.hlo.ops.lapack import PREFIXES
 
@@ -21,15 +21,7 @@ def use_lapack(module: HloModule) -> HloModule:
         return module
     from xlacore.passes.expand.lapack import CALLS
 
-    rewritten: dict[HloComputation, HloComputation] = {}
-    for computation in module.computations:
-        new: dict[Instruction, Instruction] = {}
-        for old in computation.instructions:
-            current = CALLS[old.opcode](old.remapped(new)) if _suits_lapack(old) else old.remapped(new)
-            new[old] = current.with_called(rewritten.__getitem__) if old.called else current
-        root = new[computation.root]
-        rewritten[computation] = HloComputation(computation.name, new.values(), root, computation.result_layout)
-    return HloModule(module.name, rewritten[module.entry], module.config)
+    return module.rewritten(lambda i: CALLS[i.opcode](i) if _suits_lapack(i) else i)
 
 
 def _suits_lapack(instruction: Instruction) -> bool:

@@ -11,8 +11,6 @@ from xlacore import disk_cache
 from xlacore.errors import InvalidArgumentError
 from xlacore.forking import renew_after_fork
 
-# With this variable set, nothing is stored or found, so that tests and benchmarks see the compiler run.
-COLD_VARIABLE = "XLACORE_COLD_COMPILES"
 _DEFAULT_CAPACITY = 256 << 20
 _LEAST_CHARGE = 64 << 10  # For an entry, which bounds their number too.
 
@@ -53,7 +51,7 @@ class Store:
 
     @property
     def is_on(self) -> bool:
-        return not os.environ.get(COLD_VARIABLE)
+        return not disk_cache.is_cold()
 
     def get(self, key: bytes) -> Found | None:
         with self._lock:

@@ -8,7 +8,6 @@ from xlacore import progress
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
-from xlacore.backends.cpu.linking import LAPACK_CALLER
 from xlacore.backends.cpu.machine_code import AddressSlot, MachineCode
 from xlacore.backends.cpu.objects import ObjectBuilder
 from xlacore.backends.cpu.program import Program, generate
@@ -52,7 +51,7 @@ def assembly(module: HloModule) -> str:
 
 
 def _generate(module: HloModule) -> tuple[Program, list[bytes]]:
-    """The program, and objects that need nothing but its module's imports."""
+    """The program, and objects that need nothing but LAPACK."""
     target = jit_target(module.config.debug_options.cpu)
     with ObjectBuilder(target, module.config.fast_math, module.name) as builder:
         if progress.watcher:
@@ -79,13 +78,12 @@ class CpuCompiler(Compiler):
             dump(module, "ll", _whole(module).text())
             dump(module, "s", assembly(module))
         program, objects = _generate(module)
-        lapack = [name.removeprefix(LAPACK_CALLER) for name in program.module.imports if name.startswith(LAPACK_CALLER)]
         targets = [site["target"] for site in map(host_op, program.sites) if site.opcode == "custom-call"]
         slots = {id(find_custom_call(target, "cpu").address_slot): AddressSlot(target) for target in targets}
         return MachineCode(
             objects=tuple(objects),
             entry=program.entry.name,
-            lapack_routines=tuple(lapack),
+            lapack_routines=tuple(program.module.lapack_routines),
             features=program.module.target.features,
             scratch_size=program.scratch_size,
             constants=tuple(slots.get(id(constant), constant) for constant in program.constants),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xlacore.backends.cpu.abi import words
 from xlacore.backends.cpu.kernel import STACK_BYTES, Kernel
+from xlacore.backends.cpu.linking import lapack_symbols
 from xlacore.codegen.addressing import advance
 from xlacore.codegen.memory import Pointer
 from xlacore.element_type import U8
@@ -18,8 +19,8 @@ _CALL_CYCLES = 2000
 def emit_lapack(kernel: Kernel) -> None:
     hero, call = kernel.hero, Call.of(kernel.hero)
     shapes = {True: hero.shape.elements, False: tuple([operand.shape for operand in hero.operands])}
-    caller, routine, table_size = linkage(call.routine)
-    kernel.function.module.imports |= {f"xlacore.call_{call.routine}": caller, f"xlacore.{call.routine}": routine}
+    (caller, routine), (*_, table_size) = lapack_symbols(call.routine), linkage(call.routine)
+    kernel.function.module.lapack_routines[call.routine] = None
     batch, *sides = shapes[False][0].dimensions
     work_bytes = sum(x.nbytes for x in call.arguments if isinstance(x, Shape))
     is_small = max(sides) <= _SERIAL_SIZE and work_bytes < STACK_BYTES // 2
@@ -33,8 +34,8 @@ def emit_lapack(kernel: Kernel) -> None:
 
         for number in filter(call.copies, range(len(hero.operands))):
             place(Part(number, True)).copy_from(place(Part(number, False)), shapes[False][number].nbytes // batch)
-        table = [function.symbol(f"xlacore.{call.routine}")]
-        function.module.declare(f"xlacore.{call.routine}", "void", [])
+        table = [function.symbol(routine)]
+        function.module.declare(routine, "void", [])
         for argument in call.arguments:
             if isinstance(argument, Part):
                 table.append(place(argument))
@@ -42,6 +43,4 @@ def emit_lapack(kernel: Kernel) -> None:
                 table.append((function.stack if is_small else kernel.temporary)(U8, argument.nbytes))
             else:
                 table.append(function.table(f".fortran.{argument.tobytes().hex()}", argument.view("u1"), U8))
-        function.call(
-            f"xlacore.call_{call.routine}", words(function, table + [function.null()] * (table_size - len(table)))
-        )
+        function.call(caller, words(function, table + [function.null()] * (table_size - len(table))))

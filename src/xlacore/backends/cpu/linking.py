@@ -17,8 +17,6 @@ from xlacore.forking import hold_across_fork
 from xlacore.jobs import run_job
 from xlacore.llvm_library import Text, function, take_text
 
-# Before a LAPACK routine's name, these make the symbols of its caller and of the routine itself.
-LAPACK_CALLER, _LAPACK_ROUTINE = "xlacore.call_", "xlacore."
 # A linker keeps 9 KB for each library that it ever held, so each serves a few. The last of them frees it.
 _LIBRARIES_PER_LINKER = 32
 _OBJECT, _CURRENT_PROCESS = 2, 3  # Kinds of `_Input`.
@@ -87,12 +85,18 @@ class LoadedCode:
         return address
 
 
+def lapack_symbols(name: str) -> tuple[str, str]:
+    """Those of a LAPACK routine's caller, and of the routine itself."""
+    return f"xlacore.call_{name}", f"xlacore.{name}"
+
+
 def link(code: MachineCode) -> LoadedCode:
     imports: dict[str, int] = {}
     for name in code.lapack_routines:
         from xlacore.hlo.ops.fortran import linkage
 
-        imports[LAPACK_CALLER + name], imports[_LAPACK_ROUTINE + name], _ = linkage(name)
+        caller, routine = lapack_symbols(name)
+        imports[caller], imports[routine], _ = linkage(name)
     return LoadedCode(code.objects, code.entry, imports)
 
 

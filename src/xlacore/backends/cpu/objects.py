@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import collections
 import functools
-import os
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from xlacore import disk_cache
 from xlacore.backends.cpu.emitters import emit_kernel
 from xlacore.backends.cpu.kernel import Kernel, KernelCall
 from xlacore.backends.cpu.stored_units import load_units, store_units
@@ -64,9 +64,8 @@ class ObjectBuilder:
 
     def __init__(self, target: Target, fast_math: bool, program_name: str) -> None:
         self._target, self._fast_math = target, fast_math
-        self._reuses_kernels = not os.environ.get("XLACORE_COLD_COMPILES")
+        self._reuses_kernels = not disk_cache.is_cold()
         self._program_name = program_name
-        self._stored: dict[str, _Unit] = load_units(program_name, target) if self._reuses_kernels else {}
         self._jobs: Jobs[bytes] = Jobs(_threads())
         self._present: dict[str, KernelCall | None] = {}  # The units that the program's objects will hold.
         self._reused: dict[int, _Object] = {}
@@ -80,6 +79,11 @@ class ObjectBuilder:
 
     def __exit__(self, *_: object) -> None:
         self._jobs.abandon()
+
+    @functools.cached_property
+    def _stored(self) -> dict[str, _Unit]:
+        """Read only once a unit is missing from memory."""
+        return load_units(self._program_name, self._target) if self._reuses_kernels else {}
 
     def kernel(self, fusion: Instruction) -> KernelCall:
         name = f"{fusion['kind'].replace('-', '_')}.{fingerprint(fusion)}{'.fast' * self._fast_math}"
@@ -133,7 +137,7 @@ class ObjectBuilder:
         wanted = [name]
         for each in wanted:
             if each not in self._present and each not in units:
-                if (unit := _remembered.pop((self._target, each), self._stored.get(each))) is None:
+                if (unit := _remembered.pop((self._target, each), None) or self._stored.get(each)) is None:
                     return False
                 units[each] = _remembered[self._target, each] = unit  # Now the latest to be used.
                 wanted += unit.holder.routines
