@@ -62,6 +62,15 @@ __all__ = [
     "XlaError", "connect", "ops", "register_custom_call", "relayout", "unregister_custom_call",
 ]  # fmt: skip
 
+
+def _print_hlo(module: HloModule) -> str:
+    from xlacore.formats.hlo_text import print_hlo  # Slow to import, and most programs print nothing.
+
+    return print_hlo(module)
+
+
+HloModule.printer = _print_hlo
+
 _MODULES_OF_LAZY_NAMES = {
     **dict.fromkeys(("AotCompilationOptions", "AotCompilationResult"), "xlacore.backends.aot"),
     **dict.fromkeys(("AotComputationInstance", "CompileOnlyClient"), "xlacore.client.compile_only"),

@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable
 
-ShareDone = Callable[[], float]  # Of a stage, from 0 to 1. Another thread calls it.
+ShareDone = Callable[[], float]  # Of an activity, from 0 to 1. Another thread calls it.
 
 
-class Stage(enum.Enum):
+class Activity(enum.Enum):
     """Each with the shares of a typical compile's time at which it starts and ends."""
 
     READING = (0.0, 0.1)
@@ -16,10 +16,10 @@ class Stage(enum.Enum):
     GENERATING_CODE = (0.3, 1.0)
 
 
-# It is told of each stage, and of None when the compile is over.
-watcher: Callable[[Stage | None, ShareDone], None] | None = None
+# It is told of each activity, and of None when the compile is over.
+watcher: Callable[[Activity | None, ShareDone], None] | None = None
 
 
-def report(stage: Stage | None, share_done: ShareDone | float = 0.0) -> None:
+def report(activity: Activity | None, share_done: ShareDone | float = 0.0) -> None:
     if watcher is not None:
-        watcher(stage, share_done if callable(share_done) else lambda: share_done)
+        watcher(activity, share_done if callable(share_done) else lambda: share_done)

@@ -27,7 +27,7 @@ from xlacore.hlo.ops import DEFINITIONS, make
 from xlacore.remote import connection, payload, session
 from xlacore.remote.protocol import CLIENT_KEY, MAX_MESSAGE_BYTES, SERVICE, messages
 from xlacore.remote.server import Server
-from xlacore.remote.session import Policy
+from xlacore.remote.session import Permissions
 from xlacore.service.execution import running
 
 ONE = np.float32(1)
@@ -36,8 +36,8 @@ AUTHORIZED = ("authorization", f"Bearer {TOKEN}")
 
 @pytest.fixture(scope="module")
 def server():
-    policy = Policy(frozenset({"allowed"}), max_program_bytes=4 << 20, max_instructions=5000)
-    with serve(xc.LocalClientOptions("cpu"), policy=policy) as server:
+    permissions = Permissions(frozenset({"allowed"}), max_program_bytes=4 << 20, max_instructions=5000)
+    with serve(xc.LocalClientOptions("cpu"), permissions=permissions) as server:
         yield server
 
 
@@ -422,7 +422,7 @@ def test_limits_are_refused_before_the_payload_is_sent(client, channel, monkeypa
 
 
 def test_the_limit_on_clients():
-    with serve(policy=Policy(max_clients=1)) as server:
+    with serve(permissions=Permissions(max_clients=1)) as server:
         with xc.connect(server.address, TOKEN), pytest.raises(xc.ResourceExhaustedError, match="at most 1 clients"):
             xc.connect(server.address, TOKEN)
         eventually(lambda: not server._sessions)

@@ -13,7 +13,7 @@ cdef struct Axis:
     ptrdiff_t source  # Strides, in bytes.
     ptrdiff_t target
     ptrdiff_t extent  # Of a box.
-    ptrdiff_t staged  # The stride at which the kernel writes.
+    ptrdiff_t written  # The stride at which the kernel writes.
 
 
 cdef struct Box:

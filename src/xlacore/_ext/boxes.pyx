@@ -22,7 +22,7 @@ cdef inline double element_cost(ptrdiff_t size) noexcept:
     return (0.35 if size == padded(size) else 0.6) + size / 80.0
 
 
-cdef double squares_cost(const Kernels *kernels, ptrdiff_t size, ptrdiff_t rows, ptrdiff_t columns) noexcept:
+cdef double tiles_cost(const Kernels *kernels, ptrdiff_t size, ptrdiff_t rows, ptrdiff_t columns) noexcept:
     """For each element of a matrix."""
     cdef ptrdiff_t side = kernels.width // padded(size)
     if size > LANE or side > min(rows, columns) or (size != padded(size) and not kernels.can_select):
@@ -55,7 +55,7 @@ cdef class Way:
         free_tables(&self.last.pattern)
 
     cdef int build(self) except -1:
-        """Fills in the passes, now that the strides of the target or its stage are known."""
+        """Fills in the passes, now that the strides of the target or its bounce buffer are known."""
         raise NotImplementedError
 
 
@@ -107,26 +107,26 @@ cdef Way find_matrix(const Box *box, const Kernels **choices, bint favours_rows)
         way.cost, way.store_bytes, way.last.kernel = element_cost(size), size, choices[0].move
     cdef const Kernels *best = NULL
     while choices[0]:
-        if squares_cost(choices[0], size, rows, columns) < way.cost:
-            best, way.cost = choices[0], squares_cost(choices[0], size, rows, columns)
+        if tiles_cost(choices[0], size, rows, columns) < way.cost:
+            best, way.cost = choices[0], tiles_cost(choices[0], size, rows, columns)
         choices += 1
     if best:
-        way.store_bytes = use_squares(&way.last, best, size)
+        way.store_bytes = use_tiles(&way.last, best, size)
     return way
 
 
-cdef ptrdiff_t use_squares(Pass *squares, const Kernels *kernels, ptrdiff_t size) except -1:
+cdef ptrdiff_t use_tiles(Pass *tiles, const Kernels *kernels, ptrdiff_t size) except -1:
     """Returns the bytes of each store. Padded elements come and go as a side's first and last half vectors."""
     cdef ptrdiff_t width = kernels.width, step = padded(size), overlap = width - width // step * size, index, byte
-    squares.kernel, squares.pattern.size = kernels.transpose, size
+    tiles.kernel, tiles.pattern.size = kernels.transpose, size
     if not overlap:
         return width
-    squares.pattern.selectors = <uint8_t *>zeros(2, width)
+    tiles.pattern.selectors = <uint8_t *>zeros(2, width)
     for index in range(width):
         byte = index // step * size + min(index % step, size - 1)
-        squares.pattern.selectors[index] = byte if byte < width // 2 else byte + overlap
+        tiles.pattern.selectors[index] = byte if byte < width // 2 else byte + overlap
         byte = index if index < width // 2 else index - overlap
-        squares.pattern.selectors[width + index] = byte // size * step + byte % size
+        tiles.pattern.selectors[width + index] = byte // size * step + byte % size
     return width // 2
 
 
@@ -150,8 +150,8 @@ cdef class Cells(Way):
         cdef int index
         for index in range(box.rank):
             steps[index] = self.cell.axes[index].extent
-            inward.axes[index].staged = outward.axes[index].source = stride
-            outward.axes[index].staged = box.axes[index].staged
+            inward.axes[index].written = outward.axes[index].source = stride
+            outward.axes[index].written = box.axes[index].written
             stride *= steps[index]
         cdef int columns = source_run_axes(&self.cell, &run), rows = target_run_axes(&self.cell, &run)
         early.rows = table(box, box.by_source, box.rank, steps, &early.row_count)
@@ -202,7 +202,7 @@ cdef Way find_cells(const Box *box, const Kernels **choices, double to_beat):
     cdef ptrdiff_t size = box.size, side, lengths, cells, volume, whole, rows, columns, pitch
     cdef double cost
     cdef int index
-    while choices[0] and 2 * squares_cost(choices[0], size, CACHE_LINE, CACHE_LINE) < min(to_beat, way.cost):
+    while choices[0] and 2 * tiles_cost(choices[0], size, CACHE_LINE, CACHE_LINE) < min(to_beat, way.cost):
         side = choices[0].width // padded(size)
         for lengths in range(LONGEST_CELL_RUN * LONGEST_CELL_RUN):
             for index in range(box.rank):
@@ -216,7 +216,7 @@ cdef Way find_cells(const Box *box, const Kernels **choices, double to_beat):
                 whole *= box.axes[index].extent
             source_run_axes(&cell, &columns)
             target_run_axes(&cell, &rows)
-            cost = squares_cost(choices[0], size, cells, columns) + squares_cost(choices[0], size, rows, cells)
+            cost = tiles_cost(choices[0], size, cells, columns) + tiles_cost(choices[0], size, rows, cells)
             cost *= <double>cells * volume / whole
             pitch = (divide_up(cells * size, CACHE_LINE) | 1) * CACHE_LINE  # Spread over the cache's sets.
             if cost < way.cost and volume * pitch <= BUFFER_BYTES:
@@ -224,8 +224,8 @@ cdef Way find_cells(const Box *box, const Kernels **choices, double to_beat):
         choices += 1
     if best:
         way.box = box
-        use_squares(&way.early, best, size)
-        way.store_bytes = use_squares(&way.last, best, size)
+        use_tiles(&way.early, best, size)
+        way.store_bytes = use_tiles(&way.last, best, size)
     return way
 
 
@@ -336,7 +336,7 @@ cdef Offsets *table(const Box *box, const int *order, int count, const ptrdiff_t
             position = min(block * step, axis.extent - step)
             for entry in range(filled):
                 offsets[block * filled + entry] = Offsets(
-                    offsets[entry].source + position * axis.source, offsets[entry].target + position * axis.staged
+                    offsets[entry].source + position * axis.source, offsets[entry].target + position * axis.written
                 )
         filled *= divide_up(axis.extent, step)
     return offsets

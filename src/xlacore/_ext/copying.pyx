@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
 from xlacore._ext.boxes cimport BUFFER_BYTES, Axis, Box, Way, divide_up
-from xlacore._ext.layout cimport BEYOND_CACHE_BYTES, STAGE_BYTES, Plan, make_plan, simplify
+from xlacore._ext.layout cimport BEYOND_CACHE_BYTES, BOUNCE_BYTES, Plan, make_plan, simplify
 from xlacore._ext.machine cimport vector_bytes
 from xlacore._ext.moves cimport CACHE_LINE, Kernels, Neighbours, Offsets
 from xlacore._ext.pool cimport ThreadPool, parallel_for, with_stack
@@ -92,8 +92,8 @@ cdef void move_twice(Way way, char *target, const char *source) noexcept nogil:
 
 cdef void convert_boxes(void *closure, int64_t begin, int64_t end) noexcept nogil:
     cdef Job *job = <Job *>closure
-    if (<Plan>job.plan).staging.runs.count:
-        convert_through_stage(<Plan>job.plan, job, begin, end)
+    if (<Plan>job.plan).bounce.runs.count:
+        convert_with_bounce(<Plan>job.plan, job, begin, end)
         return
     cdef int64_t box
     cdef Offsets at
@@ -106,9 +106,9 @@ cdef void convert(void *job) noexcept nogil:
     parallel_for((<Job *>job).pool, convert_boxes, job, (<Plan>(<Job *>job).plan).box_count)
 
 
-cdef void convert_through_stage(Plan plan, Job *job, int64_t begin, int64_t end) noexcept nogil:
-    cdef char memory[STAGE_BYTES + 2 * CACHE_LINE]
-    cdef char *stage = on_cache_line(memory) + CACHE_LINE
+cdef void convert_with_bounce(Plan plan, Job *job, int64_t begin, int64_t end) noexcept nogil:
+    cdef char memory[BOUNCE_BYTES + 2 * CACHE_LINE]
+    cdef char *buffer = on_cache_line(memory) + CACHE_LINE
     cdef int64_t box
     cdef ptrdiff_t step
     cdef Neighbours neighbours = Neighbours(False, 0, NULL)
@@ -116,11 +116,11 @@ cdef void convert_through_stage(Plan plan, Job *job, int64_t begin, int64_t end)
     for box in range(begin, end):
         at, following = following, box_offsets(plan, box + 1)
         step = following.target - at.target
-        if box + 1 == end or not CACHE_LINE <= step <= plan.staging.runs.size:
+        if box + 1 == end or not CACHE_LINE <= step <= plan.bounce.runs.size:
             step = 0
         neighbours = Neighbours(neighbours.step != 0, step, job.source + following.source)
-        move_box(plan.way, stage, job.source + at.source)
-        choices[0].unstage(job.target + at.target, stage, &plan.staging, neighbours)
+        move_box(plan.way, buffer, job.source + at.source)
+        choices[0].drain(job.target + at.target, buffer, &plan.bounce, neighbours)
 
 
 cdef int copy_bytes(char *target, const char *source, size_t size, ThreadPool pool) except -1:

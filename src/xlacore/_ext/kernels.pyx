@@ -8,7 +8,7 @@ from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint8_t, uintptr_t
 from libc.string cimport memcpy
 
-from xlacore._ext.moves cimport CACHE_LINE, LANE, MAX_DEPTH, Kernels, Neighbours, Offsets, Pattern, Staging
+from xlacore._ext.moves cimport CACHE_LINE, LANE, MAX_DEPTH, Bounce, Kernels, Neighbours, Offsets, Pattern
 
 
 cdef extern from "vectors.h" nogil:
@@ -95,7 +95,7 @@ cdef void move(char *target, const char *source, const Pattern *p) noexcept nogi
 
 
 cdef inline void transpose_in_lanes(Vector *rows, int size) noexcept nogil:
-    """Transposes the square in each lane of `LANE // size` vectors."""
+    """Transposes the tile in each lane of `LANE // size` vectors."""
     cdef int step, k, half = LANE // size // 2
     cdef Vector zipped[LANE]
     for step in range(4):
@@ -108,7 +108,7 @@ cdef inline void transpose_in_lanes(Vector *rows, int size) noexcept nogil:
 
 
 cdef inline void transpose_lanes(Vector *rows) noexcept nogil:
-    """Transposes a square whose elements are whole lanes."""
+    """Transposes a tile whose elements are whole lanes."""
     cdef int step, k, half = WIDTH // LANE // 2
     cdef Vector sorted_lanes[4]
     for step in range(half):
@@ -119,14 +119,14 @@ cdef inline void transpose_lanes(Vector *rows) noexcept nogil:
             rows[k] = sorted_lanes[k]
 
 
-cdef inline void transpose_square(
+cdef inline void transpose_tile(
     char *target, const char *source, const Offsets *rows, const Offsets *columns, int padded, ptrdiff_t size,
     const uint8_t *selectors,
 ) noexcept nogil:
-    """A square of one vector a side. With selectors, its elements take `padded` bytes in registers."""
+    """A tile of one vector a side. With selectors, its elements take `padded` bytes in registers."""
     cdef int group, k, per_lane = LANE // padded
     cdef ptrdiff_t side_bytes = WIDTH // padded * size
-    cdef Vector square[WIDTH]
+    cdef Vector tile[WIDTH]
     cdef Vector vectors[LANE]
     for group in range(WIDTH // LANE):
         for k in range(per_lane):
@@ -137,10 +137,10 @@ cdef inline void transpose_square(
                 vectors[k] = load(source + rows[group * per_lane + k].source)
         transpose_in_lanes(vectors, padded)
         for k in range(per_lane):
-            square[group * per_lane + k] = vectors[k]
+            tile[group * per_lane + k] = vectors[k]
     for k in range(per_lane):
         for group in range(WIDTH // LANE):
-            vectors[group] = square[group * per_lane + k]
+            vectors[group] = tile[group * per_lane + k]
         transpose_lanes(vectors)
         for group in range(WIDTH // LANE):
             if selectors:
@@ -153,7 +153,7 @@ cdef inline void transpose_square(
 cdef inline void transpose_as(
     char *target, const char *source, const Pattern *pattern, int padded, bint is_padded
 ) noexcept nogil:
-    """The last square of each row and column overlaps the one before."""
+    """The last tile of each row and column overlaps the one before."""
     cdef Pattern p = pattern[0]
     cdef ptrdiff_t spot, outer, inner, i, j, side = WIDTH // padded, size = p.size if is_padded else padded
     cdef ptrdiff_t rows = (p.row_count + side - 1) // side, columns = (p.column_count + side - 1) // side
@@ -165,7 +165,7 @@ cdef inline void transpose_as(
             for inner in range(rows if p.follows_target else columns):
                 i = min((inner if p.follows_target else outer) * side, p.row_count - side)
                 j = min((outer if p.follows_target else inner) * side, p.column_count - side)
-                transpose_square(
+                transpose_tile(
                     target + p.spots[spot].target + i * size, source + p.spots[spot].source + j * size,
                     p.rows + i, p.columns + j, padded, size, &selectors[0] if is_padded else NULL,
                 )
@@ -264,19 +264,19 @@ cdef inline void fetch(const char *start, ptrdiff_t size) noexcept nogil:
         line += CACHE_LINE
 
 
-cdef void unstage(char *target, char *stage, const Staging *staging, Neighbours neighbours) noexcept nogil:
-    """Copies a box out of the stage, and meanwhile fetches the next, whose runs are too short to be foreseen.
+cdef void drain(char *target, char *buffer, const Bounce *bounce, Neighbours neighbours) noexcept nogil:
+    """Copies a box out of the bounce buffer, and meanwhile fetches the next, whose runs are too short to be foreseen.
 
-    Where the next box goes on with each run, the cache line that they share waits for it in the stage.
+    Where the next box goes on with each run, the cache line that they share waits for it in the bounce buffer.
     """
-    cdef Staging s = staging[0]
+    cdef Bounce s = bounce[0]
     cdef ptrdiff_t run, fetched = 0, step = neighbours.step
     cdef char *start
     for run in range(s.runs.count):
         while fetched * s.runs.count < (run + 1) * s.source_runs.count:
             fetch(neighbours.next_source + s.source_runs.starts[fetched].source, s.source_runs.size)
             fetched += 1
-        start = stage + s.runs.starts[run].source
+        start = buffer + s.runs.starts[run].source
         copy_run(
             target + s.runs.starts[run].target, start, step or s.runs.size, not neighbours.goes_on, not step, s.streams
         )
@@ -293,5 +293,5 @@ kernels.move = move
 kernels.transpose = transpose
 kernels.shuffle = shuffle
 kernels.stream = stream
-kernels.unstage = unstage
+kernels.drain = drain
 table = PyCapsule_New(&kernels, NULL, NULL)

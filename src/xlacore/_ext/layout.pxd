@@ -2,11 +2,11 @@ cimport numpy as cnp
 from libc.stddef cimport ptrdiff_t
 
 from xlacore._ext.boxes cimport Box, Way
-from xlacore._ext.moves cimport Kernels, Staging
+from xlacore._ext.moves cimport Bounce, Kernels
 
 
 cdef enum:
-    STAGE_BYTES = 288 << 10
+    BOUNCE_BYTES = 288 << 10
     BEYOND_CACHE_BYTES = 8 << 20  # From this size on, a copy is bound by memory.
 
 
@@ -14,11 +14,11 @@ cdef class Plan:
     cdef Box box
     cdef ptrdiff_t box_count
     cdef Way way
-    cdef Staging staging  # It has no runs if boxes go straight to the target.
+    cdef Bounce bounce  # It has no runs if boxes go straight to the target.
 
     cdef int choose_box(self, ptrdiff_t box_bytes, double lean) except -1
     cdef bint crowds_cache_sets(self) noexcept
-    cdef int stage(self, bint streams) except -1
+    cdef int use_bounce_buffer(self, bint streams) except -1
 
 
 cdef bint simplify(Box *box, cnp.ndarray target, cnp.ndarray source) noexcept

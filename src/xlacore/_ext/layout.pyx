@@ -74,22 +74,22 @@ cdef Plan make_plan(const Box *whole, const Kernels **choices):
         box.by_source[place] = index
     cdef ptrdiff_t total = box.axes[box.rank - 1].target * box.axes[box.rank - 1].size
     cdef bint is_large = total >= BEYOND_CACHE_BYTES
-    # In the cache short writes cost more than short reads. Beyond it, the stage joins them.
+    # In the cache short writes cost more than short reads. Beyond it, the bounce buffer joins them.
     plan.choose_box(BOX_BYTES if total > 6 * BOX_BYTES else SMALL_BOX_BYTES, 0.5 if is_large else 2)
     plan.way = cheapest_way(box, choices)
     cdef bint is_crowded = plan.crowds_cache_sets()
     if box.size < LARGE_ELEMENT and plan.box_count > 1:
         if is_large or (is_crowded and (total > NEAR_CACHE_BYTES or plan.way.store_bytes < CACHE_LINE)):
-            plan.stage(is_large)
-    plan.way.last.pattern.follows_target = is_crowded and not plan.staging.runs.count
+            plan.use_bounce_buffer(is_large)
+    plan.way.last.pattern.follows_target = is_crowded and not plan.bounce.runs.count
     plan.way.build()
     return plan
 
 
 cdef class Plan:
     def __dealloc__(self):
-        PyMem_Free(self.staging.runs.starts)
-        PyMem_Free(self.staging.source_runs.starts)
+        PyMem_Free(self.bounce.runs.starts)
+        PyMem_Free(self.bounce.source_runs.starts)
 
     cdef int choose_box(self, ptrdiff_t box_bytes, double lean) except -1:
         """Doubles the box until it is large enough, keeping the target's runs about `lean` times the source's."""
@@ -140,26 +140,26 @@ cdef class Plan:
                         return True
         return False
 
-    cdef int stage(self, bint streams) except -1:
+    cdef int use_bounce_buffer(self, bint streams) except -1:
         """Has boxes written to a buffer in the cache, if they fit and their runs are whole cache lines."""
         cdef Box *box = &self.box
-        cdef Box unstaging = box[0]
+        cdef Box outward = box[0]
         cdef ptrdiff_t run
         cdef int index, inner = target_run_axes(box, &run)
         run *= box.size
         # An odd number of cache lines spreads the runs over the cache's sets.
         cdef ptrdiff_t stride = (divide_up(run, CACHE_LINE) + 1 | 1) * CACHE_LINE
         for index in range(inner, box.rank):
-            unstaging.axes[index].source = stride
+            outward.axes[index].source = stride
             stride *= box.axes[index].extent
-        if stride > STAGE_BYTES or run < CACHE_LINE:
+        if stride > BOUNCE_BYTES or run < CACHE_LINE:
             return 0
         for index in range(inner, box.rank):
-            box.axes[index].staged = unstaging.axes[index].source
-        cdef Runs *runs = &self.staging.runs
-        runs.starts, runs.size = table(&unstaging, by_target + inner, box.rank - inner, NULL, &runs.count), run
-        self.staging.streams = streams
-        inner, runs = source_run_axes(box, &run), &self.staging.source_runs
+            box.axes[index].written = outward.axes[index].source
+        cdef Runs *runs = &self.bounce.runs
+        runs.starts, runs.size = table(&outward, by_target + inner, box.rank - inner, NULL, &runs.count), run
+        self.bounce.streams = streams
+        inner, runs = source_run_axes(box, &run), &self.bounce.source_runs
         if streams and run * box.size >= CACHE_LINE:
             runs.starts = table(box, box.by_source + inner, box.rank - inner, NULL, &runs.count)
             runs.size = run * box.size

@@ -23,7 +23,7 @@ cdef struct Pattern:
     Offsets *rows
     Offsets *columns
     Offsets *spots
-    bint follows_target  # Whether squares are taken along the target's runs, and not along the source's.
+    bint follows_target  # Whether tiles are taken along the target's runs, and not along the source's.
     # For shuffles: each vector of the result takes its bytes from `depth` windows of the source.
     ptrdiff_t window_count, depth
     Offsets *windows
@@ -37,9 +37,9 @@ cdef struct Runs:
     ptrdiff_t count, size
 
 
-# A staged box is written to a buffer in the cache, where a spare cache line precedes each run, and then copied out.
-cdef struct Staging:
-    Runs runs  # From the stage to the target.
+# A box may go to a bounce buffer in the cache, where a spare cache line precedes each run, and then be copied out.
+cdef struct Bounce:
+    Runs runs  # From the bounce buffer to the target.
     Runs source_runs  # To prefetch.
     bint streams
 
@@ -59,4 +59,4 @@ cdef struct Kernels:
     Kernel move, transpose, shuffle
     # Copies without caching the target.
     void (*stream)(char *target, const char *source, ptrdiff_t size) noexcept nogil
-    void (*unstage)(char *target, char *stage, const Staging *, Neighbours) noexcept nogil
+    void (*drain)(char *target, char *buffer, const Bounce *, Neighbours) noexcept nogil

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import abc
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from xlacore.backends.built_in import BUILT_IN, instantiate
 from xlacore.backends.executable import Executable
 from xlacore.backends.platform import Platform, find_platform
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, UnimplementedError
@@ -95,30 +97,10 @@ class Compiler(abc.ABC):
                 return _registry.compilers[platform]
 
 
-def _cpu_compiler() -> Compiler:
-    from xlacore.backends.cpu.compiler import CpuCompiler
-
-    return CpuCompiler()
-
-
-def _interpreter_compiler() -> Compiler:
-    from xlacore.backends.interpreter import InterpreterCompiler
-
-    return InterpreterCompiler()
-
-
-def _cuda_compiler() -> Compiler:
-    from xlacore.backends.cuda.compiler import CudaCompiler
-
-    return CudaCompiler()
-
-
 class _Registry:
     def __init__(self) -> None:
         self.factories: dict[Platform | str, Callable[[], Compiler]] = {
-            "cpu": _cpu_compiler,
-            "interpreter": _interpreter_compiler,
-            "cuda": _cuda_compiler,
+            name: functools.partial(instantiate, backend.compiler) for name, backend in BUILT_IN.items()
         }
         self.compilers: dict[Platform | str, Compiler] = {}
         self.after_fork()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 from typing import Any
 
+from xlacore.backends.built_in import BUILT_IN, instantiate
 from xlacore.backends.executable import Executable
 from xlacore.hlo.config import DebugOptions
 from xlacore.hlo.ir import HloModule
@@ -27,19 +28,12 @@ class Loader(abc.ABC):
 
 
 def has_lapack() -> bool:
-    from xlacore.hlo.ops import fortran  # Most loaded programs need no op's definition, and those are slow to import.
+    from xlacore.hlo.ops import lapack  # Most loaded programs need no op's definition, and those are slow to import.
 
-    return fortran.has_lapack()
+    return lapack.has_lapack()
 
 
 def loader_for(platform_id: str) -> Loader | None:
     """None for a platform whose executables have no form as data. Its programs are compiled wherever they run."""
-    if platform_id == "cpu":
-        from xlacore.backends.cpu.loader import CpuLoader
-
-        return CpuLoader()
-    if platform_id == "cuda":
-        from xlacore.backends.cuda.loader import CudaLoader
-
-        return CudaLoader()
-    return None
+    reference = BUILT_IN[platform_id].loader if platform_id in BUILT_IN else None
+    return instantiate(reference) if reference else None

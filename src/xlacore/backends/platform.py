@@ -7,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from xlacore._ext.pool import ThreadPool
+from xlacore.backends.built_in import BUILT_IN, instantiate
 from xlacore.backends.devices import Devices, HostDevices
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from xlacore.forking import renew_after_fork
@@ -88,15 +89,6 @@ class Platform:
         return list(dict.fromkeys([*BUILT_IN, *_registry.platforms, *sorted(_entry_points().names)]))
 
 
-def _cuda_platform() -> Platform:
-    from xlacore.backends.cuda.platform import CudaPlatform
-
-    return CudaPlatform("cuda")
-
-
-BUILT_IN = {"cpu": lambda: Platform("cpu"), "interpreter": lambda: Platform("interpreter"), "cuda": _cuda_platform}
-
-
 class _Registry:
     def __init__(self) -> None:
         self.platforms: dict[str, Platform] = {}
@@ -116,7 +108,7 @@ def find_platform(name: str) -> Platform | None:
     with _registry.lock:
         if name not in _registry.platforms:
             if name in BUILT_IN:
-                loaded: Any = BUILT_IN[name]
+                loaded: Any = instantiate(BUILT_IN[name].platform, name)
             elif name in (installed := _entry_points()).names:
                 loaded = installed[name].load()
             else:

@@ -49,7 +49,7 @@ def _about(path: Path) -> Iterator[None]:
 
 
 def _read(path: Path) -> HloModule:
-    progress.report(progress.Stage.READING)
+    progress.report(progress.Activity.READING)
     with _about(path):
         return read_text(Store(), parse_program, path.read_bytes())
 

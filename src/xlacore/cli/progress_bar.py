@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 
 from xlacore import progress
-from xlacore.progress import ShareDone, Stage
+from xlacore.progress import Activity, ShareDone
 
 _DELAY_SECONDS = 1.0
 _FRAME_SECONDS = 0.1
@@ -37,16 +37,16 @@ def showing_progress() -> Iterator[None]:
 class _Bar:
     def __init__(self) -> None:
         self._lock, self._closed = threading.Lock(), threading.Event()
-        self._stage: tuple[Stage, ShareDone] | None = None
+        self._activity: tuple[Activity, ShareDone] | None = None
         self._began = self._share = 0.0
         self._is_drawn = False
 
-    def update(self, stage: Stage | None, share_done: ShareDone) -> None:
+    def update(self, activity: Activity | None, share_done: ShareDone) -> None:
         with self._lock:
-            if self._stage is None:
+            if self._activity is None:
                 self._began, self._share = time.monotonic(), 0.0
-            self._stage = None if stage is None else (stage, share_done)
-            if stage is None and self._is_drawn:
+            self._activity = None if activity is None else (activity, share_done)
+            if activity is None and self._is_drawn:
                 self._write("")
 
     def close(self) -> None:
@@ -56,13 +56,13 @@ class _Bar:
     def animate(self) -> None:
         while not self._closed.wait(_FRAME_SECONDS):
             with self._lock:
-                if self._stage is not None and (seconds := time.monotonic() - self._began) >= _DELAY_SECONDS:
-                    self._draw(*self._stage, seconds)
+                if self._activity is not None and (seconds := time.monotonic() - self._began) >= _DELAY_SECONDS:
+                    self._draw(*self._activity, seconds)
 
-    def _draw(self, stage: Stage, share_done: ShareDone, seconds: float) -> None:
-        start, end = stage.value
+    def _draw(self, activity: Activity, share_done: ShareDone, seconds: float) -> None:
+        start, end = activity.value
         self._share = max(self._share, start + (end - start) * min(share_done(), 1))  # An estimate may fall.
-        cells, label = "#" * int(self._share * _CELLS), stage.name.lower().replace("_", " ")
+        cells, label = "#" * int(self._share * _CELLS), activity.name.lower().replace("_", " ")
         self._write(f"compiling [{cells:-<{_CELLS}}] {self._share:4.0%} {seconds:.1f} s, {label}")
 
     def _write(self, line: str) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from xlacore.element_type import BF16, F16, F32, F64, PRED, ElementType
 from xlacore.errors import InternalError
-from xlacore.rounding import floor_power_of_two
+from xlacore.integer_math import floor_power_of_two
 
 if TYPE_CHECKING:
     from xlacore.codegen.function import Function, Scope

@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 
 # The longest transform that one kernel does, with a vector of them in the second-level cache.
 MAX_KERNEL_LENGTH = 2048
-# A stage's work for each element grows with its radix. Past this, a convolution is more accurate and soon faster.
+# A butterfly's work for each element grows with its radix. Past this, a convolution is more accurate and soon faster.
 MAX_RADIX = 127
 
 
 def radices(length: int) -> list[int] | None:
-    """The stages of a transform, or None if the length has too large a prime factor."""
-    stages = []
+    """The radices of a transform's butterflies, or None if the length has too large a prime factor."""
+    factors = []
     for radix in (8, 4, 2, *range(3, MAX_RADIX + 1, 2)):
         while length % radix == 0 and (radix != 8 or length % 32 != 16):  # Two fours beat an eight and a two.
-            stages.append(radix)
+            factors.append(radix)
             length //= radix
-    return stages if length == 1 else None
+    return factors if length == 1 else None
 
 
 def roots_of_unity(powers: NDArray[Any], order: int) -> NDArray[np.complex128]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from xlacore._ext.graphs import post_order as post_order
 from xlacore.cancelling import check_cancelled
@@ -148,6 +148,9 @@ class HloModule:
     entry: HloComputation
     config: HloModuleConfig = field(default_factory=HloModuleConfig)
 
+    # What `str` gives. The formats are built on this module, so the package's root supplies the one for HLO text.
+    printer: ClassVar[Callable[[HloModule], str]]
+
     @cached_property
     def computations(self) -> tuple[HloComputation, ...]:
         """Every computation once, callees before callers."""
@@ -170,9 +173,7 @@ class HloModule:
         return HloModule(self.name, done[self.entry], self.config)
 
     def __str__(self) -> str:
-        from xlacore.formats.hlo_text import print_hlo
-
-        return print_hlo(self)
+        return HloModule.printer(self)
 
 
 def _any_has_effect(computations: Iterable[HloComputation]) -> bool:

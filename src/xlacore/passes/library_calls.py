@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from xlacore.hlo.ir import HloModule, Instruction
-from xlacore.hlo.ops.fortran import has_lapack
-from xlacore.hlo.ops.lapack import PREFIXES
+from xlacore.hlo.ops.decompositions import PREFIXES
+from xlacore.hlo.ops.lapack import has_lapack
 
 _ONLY_IN_LAPACK = frozenset({"eigh", "eig", "schur", "svd", "pivoted-qr"})
 _EXPANDED_IF_SMALL = frozenset(

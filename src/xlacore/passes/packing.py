@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xlacore.hlo.ir import Instruction
-from xlacore.rounding import round_up
+from xlacore.integer_math import round_up
 
 SCRATCH_ALIGNMENT = 64
 # Less scratch than this stays in the last-level cache when it is reused, which spreading it over results would spoil.

@@ -88,18 +88,18 @@ def optimize(module: HloModule, policy: Policy) -> HloModule:
     if "fuse" in skipped:
         skipped.remove("fuse")
         policy = dataclasses.replace(policy, enabled=False)
-    progress.report(progress.Stage.OPTIMISING)
+    progress.report(progress.Activity.OPTIMISING)
     _inspect(module, 0, "input")
     module = flatten(module)
     _inspect(module, 1, "flatten")
     for number, (name, run) in enumerate(_passes(module, policy), 2):
-        progress.report(progress.Stage.OPTIMISING, number / _MOST_PASSES)
+        progress.report(progress.Activity.OPTIMISING, number / _MOST_PASSES)
         if name in policy.rules_before:
             module = HloModule(module.name, _each_instruction(policy.rules_before[name])(module.entry), module.config)
         if name not in skipped:
             module = HloModule(module.name, run(module.entry), module.config)
             _inspect(module, number, name)
-    progress.report(progress.Stage.GENERATING_CODE)
+    progress.report(progress.Activity.GENERATING_CODE)
     return module
 
 
@@ -115,7 +115,7 @@ def _inspect(module: HloModule, number: int, name: str) -> None:
 
 
 def dump(module: HloModule, suffix: str, text: str) -> None:
-    """Writes one stage of a module into the folder that its debug options name."""
+    """Writes one form of a module into the folder that its debug options name."""
     folder = Path(module.config.debug_options.dump_to or ".")
     name = "".join(c if c.isalnum() or c in "_-" else "_" for c in module.name[:100])
     try:

@@ -18,7 +18,7 @@ from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import identity, is_order_free, monoids
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 
 # The most terms that one accumulator takes in turn.
 SEQUENTIAL_TERMS = 128

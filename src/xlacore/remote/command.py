@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     from xlacore._ext.memory import set_limit
     from xlacore.host import usable_memory
     from xlacore.remote.server import Server, Tls
-    from xlacore.remote.session import Policy
+    from xlacore.remote.session import Permissions
     from xlacore.service.options import LocalClientOptions
 
     if (arguments.tls_cert is None) != (arguments.tls_key is None):
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.port,
         tls=arguments.tls_cert and Tls(arguments.tls_cert, arguments.tls_key),
         options=LocalClientOptions(arguments.platform, arguments.replicas, device_count=arguments.devices),
-        policy=Policy(frozenset(arguments.allow_custom_call), **limits),
+        permissions=Permissions(frozenset(arguments.allow_custom_call), **limits),
     )
     print(f"xlacore is serving {server.platform} on {server.address}", flush=True)
     if not given_token:

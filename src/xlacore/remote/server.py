@@ -26,7 +26,7 @@ from xlacore.remote.protocol import (
     messages,
     transport_options,
 )
-from xlacore.remote.session import MAX_WAITING_CALLS, Caller, Policy, Session
+from xlacore.remote.session import MAX_WAITING_CALLS, Caller, Permissions, Session
 from xlacore.service.local import LocalService
 from xlacore.service.options import LocalClientOptions
 
@@ -59,7 +59,7 @@ class Server:
         *,
         tls: Tls | None = None,
         options: LocalClientOptions | None = None,
-        policy: Policy | None = None,
+        permissions: Permissions | None = None,
     ) -> None:
         host = host.strip("[]")
         if not is_valid_token(token):
@@ -72,14 +72,14 @@ class Server:
             )
         self._authorization = f"Bearer {token}".encode()
         self._options = options or LocalClientOptions()
-        self._policy = policy or Policy()
+        self._permissions = permissions or Permissions()
         self._sessions: dict[str, Session] = {}
         self._attaching = threading.Lock()
         trial = LocalService(self._options)  # Bad options should stop the server, not each client.
         self.platform = trial.platform
         trial.close()
         # Threads start only when needed. There can be one for every stream allowed, so no call ever queues.
-        threads = self._policy.max_clients * (_MAX_STREAMS + 2) + _SPARE_THREADS
+        threads = self._permissions.max_clients * (_MAX_STREAMS + 2) + _SPARE_THREADS
         self._threads = ThreadPoolExecutor(threads, "xlacore serve")
         methods = {"Attach": self._attach, "Call": self._call}
         handlers = {name: grpc.stream_stream_rpc_method_handler(method) for name, method in methods.items()}
@@ -122,12 +122,12 @@ class Server:
         self._authenticate(context)
         key = secrets.token_hex(16)
         with self._attaching:
-            if len(self._sessions) >= self._policy.max_clients:
+            if len(self._sessions) >= self._permissions.max_clients:
                 context.abort(
-                    grpc.StatusCode.RESOURCE_EXHAUSTED, f"it takes at most {self._policy.max_clients} clients"
+                    grpc.StatusCode.RESOURCE_EXHAUSTED, f"it takes at most {self._permissions.max_clients} clients"
                 )
             try:
-                session = self._sessions[key] = Session(self._options, self._policy)
+                session = self._sessions[key] = Session(self._options, self._permissions)
             except XlaError as error:
                 context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         # gRPC may abandon this generator without closing it. Its callbacks run on the one thread that serves all.

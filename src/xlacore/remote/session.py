@@ -45,7 +45,7 @@ _GO_AHEAD = messages.Response(go_ahead=True).SerializeToString()
 
 
 @dataclass(frozen=True)
-class Policy:
+class Permissions:
     """What the operator lets clients do."""
 
     allowed_custom_calls: frozenset[str] = frozenset()
@@ -117,8 +117,8 @@ class _CallersService(LocalService):
 class Session:
     """Handles, feeds and channels are numbered within a session, so no client can even name another's."""
 
-    def __init__(self, options: LocalClientOptions, policy: Policy) -> None:
-        self._policy = policy
+    def __init__(self, options: LocalClientOptions, permissions: Permissions) -> None:
+        self._permissions = permissions
         self._service = _CallersService(options)
         self._client = LocalClient(self._service)
         self._kept: dict[int, object] = {}
@@ -180,7 +180,7 @@ class Session:
                 )
         elif name == "load_snapshot":
             size = sum(Shape.parse(value.array).nbytes for value in request.values)
-            most = self._policy.max_program_bytes
+            most = self._permissions.max_program_bytes
             if size > most:
                 raise ResourceExhaustedError(f"this server takes programs of at most {most} bytes; got {size}")
 
@@ -190,12 +190,15 @@ class Session:
         data = _only(values)
         if data.dtype != np.uint8 or data.ndim != 1:
             raise InvalidArgumentError("a snapshot is sent as one u8 array")
-        snapshot = SessionModule.from_bytes(data.data, max_instructions=self._policy.max_instructions, copy=False)
+        snapshot = SessionModule.from_bytes(data.data, max_instructions=self._permissions.max_instructions, copy=False)
         has_steady_time = True
         for instruction in snapshot.hlo_module.instructions():
             if instruction.definition.on_host or instruction.opcode in ("while", "conditional"):
                 has_steady_time = False
-            if instruction.opcode == "custom-call" and instruction["target"] not in self._policy.allowed_custom_calls:
+            if (
+                instruction.opcode == "custom-call"
+                and instruction["target"] not in self._permissions.allowed_custom_calls
+            ):
                 raise FailedPreconditionError(
                     f"custom-call: this server does not allow {instruction['target']!r}; see its --allow-custom-call"
                 )

@@ -39,7 +39,7 @@ class Group:
         self._heard = np.zeros((self.size, _ROLL_CALL_BYTES), np.uint8)
         self._own_word, self._words = self._said[:8].view(np.uint64), self._heard.view(np.uint64)[:, 0]
         self._request: Any = None
-        self._staging = np.empty(0, np.uint8)
+        self._arrivals = np.empty(0, np.uint8)
 
     def fits_roll_call(self, operands: Sequence[Array]) -> bool:
         return sum([operand.nbytes for operand in operands]) <= _ROLL_CALL_BYTES - 16
@@ -158,14 +158,14 @@ class Group:
         offsets, sizes = bounds[:-1], [end - begin for begin, end in itertools.pairwise(bounds)]
         own_size = sizes[self.rank]
         own = slice(bounds[self.rank] // operand.itemsize, bounds[self.rank + 1] // operand.itemsize)
-        if self._staging.size < own_size * self.size:
-            self._staging = np.empty(own_size * self.size, np.uint8)
-        staging = self._staging[: own_size * self.size].reshape(self.size, own_size)
+        if self._arrivals.size < own_size * self.size:
+            self._arrivals = np.empty(own_size * self.size, np.uint8)
+        arrivals = self._arrivals[: own_size * self.size].reshape(self.size, own_size)
         sent, received = list(sizes), [own_size] * self.size
         sent[self.rank] = received[self.rank] = 0
         places = [own_size * rank for rank in range(self.size)]
-        _finish(self.communicator.Ialltoallv([_bytes(operand), (sent, offsets)], [staging, (received, places)]))
-        shares = list(staging.view(operand.dtype))
+        _finish(self.communicator.Ialltoallv([_bytes(operand), (sent, offsets)], [arrivals, (received, places)]))
+        shares = list(arrivals.view(operand.dtype))
         shares[self.rank] = operand[own]
         fold(shares, result[own])
         _finish(self.communicator.Iallgatherv(MPI.IN_PLACE, [_bytes(result), (sizes, offsets)]))

@@ -107,7 +107,7 @@ def test_users_cannot_name_a_routine():
 def test_scipy_imports_as_usual_after_its_routines_were_taken_alone():
     run_python("""
         import sys
-        from xlacore.hlo.ops.fortran import has_lapack
+        from xlacore.hlo.ops.lapack import has_lapack
         assert has_lapack() and "scipy.linalg" not in sys.modules
         import scipy.linalg.cython_lapack
         assert scipy.linalg.cython_lapack.__pyx_capi__ and scipy.linalg.det(2 * np.eye(3)) == 8

@@ -27,7 +27,7 @@ THRESHOLDS = [
     (serial, "KERNEL_SECONDS", [0, 2e-6]),
     (sort, "TILE_ITEMS", [16]),
     (plan, "UNROLLED_STEPS", [4]),
-    (planning, "STAGED_BYTES", [0]),
+    (planning, "BOUNCED_BYTES", [0]),
 ]
 
 

@@ -49,7 +49,7 @@ def test_a_program_is_one_graph_launch_whatever_its_arguments(client, calls):
 
 
 def test_graphs_follow_the_large_arrays_that_libraries_are_given(client, monkeypatch):
-    monkeypatch.setattr(planning, "STAGED_BYTES", 0)
+    monkeypatch.setattr(planning, "BOUNCED_BYTES", 0)
     executable, inputs = (
         client.compile(build(layers, "f32[256,256]")),
         [client.transfer_to_server(X + k) for k in range(10)],

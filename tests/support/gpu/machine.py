@@ -16,7 +16,7 @@ from support.gpu import ptx
 
 from xlacore.backends.cpu.linking import LoadedCode
 from xlacore.codegen import llvm
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 
 # Whether kernels run from their PTX instead, which is closer to a GPU and slower to load.
 RUNS_PTX = os.environ.get("XLACORE_SIMULATE") == "ptx"

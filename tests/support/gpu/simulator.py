@@ -23,7 +23,7 @@ from xlacore.backends.cuda.ptx import keeping_nans
 from xlacore.backends.cuda.runtime import driver as real_driver
 from xlacore.backends.cuda.runtime.memory import MemoryPool
 from xlacore.codegen import llvm
-from xlacore.rounding import round_up
+from xlacore.integer_math import round_up
 
 _gpus = {}  # They outlive each use of the simulator, as real ones outlive clients.
 

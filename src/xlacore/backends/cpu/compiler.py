@@ -10,7 +10,7 @@ from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
 from xlacore.backends.cpu.machine_code import AddressSlot, MachineCode
 from xlacore.backends.cpu.objects import ObjectBuilder
-from xlacore.backends.cpu.program import Program, generate
+from xlacore.backends.cpu.program import GeneratedProgram, generate
 from xlacore.backends.cpu.targets import jit_target
 from xlacore.codegen import llvm
 from xlacore.codegen.function import Module
@@ -50,13 +50,13 @@ def assembly(module: HloModule) -> str:
     return llvm.emit_assembly(code.text(), code.target)
 
 
-def _generate(module: HloModule) -> tuple[Program, list[bytes]]:
+def _generate(module: HloModule) -> tuple[GeneratedProgram, list[bytes]]:
     """The program, and objects that need nothing but LAPACK."""
     target = jit_target(module.config.debug_options.cpu)
     with ObjectBuilder(target, module.config.fast_math, module.name) as builder:
         if progress.watcher:
             kernels = {i["computation"] for i in module.instructions() if i.opcode == "fusion"}
-            progress.report(progress.Stage.GENERATING_CODE, lambda: builder.share_done(len(kernels)))
+            progress.report(progress.Activity.GENERATING_CODE, lambda: builder.share_done(len(kernels)))
         program = generate(module, target, separately=builder.kernel)
         objects = builder.finish(program.module, program.cycles)
         if not was_read(module):

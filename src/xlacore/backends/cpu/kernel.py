@@ -17,8 +17,8 @@ from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S64, U8, ElementType
 from xlacore.hlo.index import ZERO, Index
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes.packing import SCRATCH_ALIGNMENT
-from xlacore.rounding import ceil_div, round_up
 
 Carried = TypeVar("Carried", Value, Pointer)
 

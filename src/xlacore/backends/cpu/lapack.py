@@ -8,7 +8,7 @@ from xlacore.backends.cpu.linking import lapack_symbols
 from xlacore.codegen.addressing import advance
 from xlacore.codegen.memory import Pointer
 from xlacore.element_type import U8
-from xlacore.hlo.ops.fortran import Call, Part, linkage
+from xlacore.hlo.ops.lapack import Call, Part, linkage
 from xlacore.shape import Shape
 
 # Beyond this many rows or columns, the library has threads of its own at work.

@@ -93,7 +93,7 @@ def lapack_symbols(name: str) -> tuple[str, str]:
 def link(code: MachineCode) -> LoadedCode:
     imports: dict[str, int] = {}
     for name in code.lapack_routines:
-        from xlacore.hlo.ops.fortran import linkage
+        from xlacore.hlo.ops.lapack import linkage
 
         caller, routine = lapack_symbols(name)
         imports[caller], imports[routine], _ = linkage(name)

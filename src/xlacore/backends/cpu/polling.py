@@ -11,7 +11,7 @@ from xlacore.codegen.function import Exit, Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S64, ElementType
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 
 STRETCH_CYCLES = 10_000_000  # The work that may go without a poll.
 _POLL_INSTRUCTIONS = 4_000_000  # About a millisecond, and still under a second if every load misses the caches.

@@ -45,7 +45,7 @@ _KERNELS = ("fusion", "lapack")
 
 
 @dataclass
-class Program:
+class GeneratedProgram:
     """Generated code before LLVM sees it. `entry` follows `xla_entry` of `_ext/context.h`."""
 
     module: Module
@@ -69,14 +69,16 @@ def generate(
     entry_name: str = "run",
     standalone: bool = False,
     separately: Callable[[Instruction], KernelCall] | None = None,
-) -> Program:
+) -> GeneratedProgram:
     """The code of an optimised module.
 
     A `standalone` program has an internal entry, and calls the targets of its custom calls as external symbols.
     If each fusion is compiled `separately`, the module only declares those, and its routines.
     """
     module = Module(target, hlo.config.fast_math, links_routines=separately is not None)
-    program = Program(module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else ""))
+    program = GeneratedProgram(
+        module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else "")
+    )
     shared = _Shared(program, hlo, standalone, separately)
     _CpuProgramEmitter(shared, program.entry, [hlo.entry]).emit_entry(hlo.entry)
     return program
@@ -86,7 +88,11 @@ class _Shared:
     """What the functions of one program have in common."""
 
     def __init__(
-        self, program: Program, hlo: HloModule, standalone: bool, separately: Callable[[Instruction], KernelCall] | None
+        self,
+        program: GeneratedProgram,
+        hlo: HloModule,
+        standalone: bool,
+        separately: Callable[[Instruction], KernelCall] | None,
     ) -> None:
         self._separately = separately
         self.program = program

@@ -30,8 +30,8 @@ from xlacore.backends.cuda.rewrites import policy
 from xlacore.element_type import PRED
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from xlacore.hlo.ir import HloModule
+from xlacore.integer_math import round_up
 from xlacore.passes.pipeline import dump, optimize
-from xlacore.rounding import round_up
 from xlacore.shape import Shape
 
 # The constants are text in the PTX, which the driver has to read each time that it loads it.

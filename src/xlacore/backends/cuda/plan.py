@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from xlacore.element_type import ElementType
 from xlacore.hlo.ir import Instruction
-from xlacore.rounding import round_up
+from xlacore.integer_math import round_up
 
 # The table's first slots. The addresses of the arguments' leaves follow, and then those of the results'.
 SCRATCH, CONSTANTS, SEED, REPLICA_ID, FIRST_ARGUMENT = range(5)

@@ -41,16 +41,16 @@ from xlacore.codegen.target import Target
 from xlacore.errors import UnimplementedError
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops.lowered import by_branch
+from xlacore.integer_math import ceil_div
 from xlacore.passes.buffers import Planner, element_leaves
 from xlacore.passes.fusion.rules import updated_operands
 from xlacore.passes.packing import Buffer
-from xlacore.rounding import ceil_div
 
 _COPY_THREADS, _MOST_COPIES = 256, 8
 _LIBRARY_ALIGNMENT = 256
 # A library's call is recorded with its addresses. An argument or a result up to this size passes through the scratch,
 # which stays put, so that the graph still serves when it moves.
-STAGED_BYTES = 4 << 20
+BOUNCED_BYTES = 4 << 20
 
 
 class _Copy(NamedTuple):
@@ -177,7 +177,7 @@ class _Planning:
             return self._code(instruction).workspace_bytes
         if self._library_call(instruction) is None:
             return 0
-        return sum(_staged_room(x.shape.nbytes) for x in (*instruction.operands, instruction))
+        return sum(_bounce_room(x.shape.nbytes) for x in (*instruction.operands, instruction))
 
     def _emit(
         self, computation: HloComputation, arguments: Sequence[Place], results: Sequence[Place], scratch: Place
@@ -239,11 +239,11 @@ class _Planning:
     def _call_library(self, instruction: Instruction, call: Gemm | Fft, places: list[Place], workspace: Place) -> None:
         sizes, used = [x.shape.nbytes for x in (*instruction.operands, instruction)], list(places)
         for number, (place, size) in enumerate(zip(places, sizes, strict=True)):
-            if place.slot >= FIRST_ARGUMENT and _staged_room(size):
+            if place.slot >= FIRST_ARGUMENT and _bounce_room(size):
                 used[number] = workspace.at(-workspace.offset % _LIBRARY_ALIGNMENT)
-                workspace = workspace.at(_staged_room(size))
-        for staged, place, size in zip(used[:-1], places, sizes, strict=False):
-            self._copy(staged, place, size)
+                workspace = workspace.at(_bounce_room(size))
+        for bounced, place, size in zip(used[:-1], places, sizes, strict=False):
+            self._copy(bounced, place, size)
         label, moving = self._label(instruction), sum(sizes) * SECONDS_PER_BYTE
         if isinstance(call, Fft):
             self._add(Batch((LibraryCall(label, LAUNCH_SECONDS + moving, call, tuple(used)),)))
@@ -285,5 +285,5 @@ class _Planning:
             self._add(*repeated(trips, self._collect(step)))
 
 
-def _staged_room(size: int) -> int:
-    return size + 2 * _LIBRARY_ALIGNMENT if size <= STAGED_BYTES else 0
+def _bounce_room(size: int) -> int:
+    return size + 2 * _LIBRARY_ALIGNMENT if size <= BOUNCED_BYTES else 0

@@ -18,9 +18,9 @@ from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.reducers import identity, is_order_free
 from xlacore.hlo.term import Term
+from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes.algorithms.sorts import values_by_order
 from xlacore.passes.fusion.rules import HeroRule, Policy
-from xlacore.rounding import ceil_div, round_up
 
 _HEROES = {
     "dynamic-update-slice": HeroRule(reads_once=True),

@@ -18,9 +18,9 @@ from xlacore.element_type import S32
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
 from xlacore.hlo.ops import make
+from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes.fusion.rules import VIEWS, operation_cost, updated_operands
 from xlacore.passes.simplify.control import trip_count
-from xlacore.rounding import ceil_div, round_up
 
 # A block gets through this many elements in about the time of a launch.
 BLOCK_ELEMENTS = 1 << 15

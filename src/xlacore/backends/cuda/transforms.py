@@ -10,8 +10,8 @@ from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.term import Term
+from xlacore.integer_math import ceil_div
 from xlacore.passes.expand.matrices import conjugate
-from xlacore.rounding import ceil_div
 
 
 def as_forward_fft(fft: Instruction) -> Instruction | None:

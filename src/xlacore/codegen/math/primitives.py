@@ -18,7 +18,7 @@ from xlacore.codegen.values import (
     unify,
 )
 from xlacore.element_type import F32, F64, PRED, S32, U8, U16
-from xlacore.rounding import ceil_power_of_two
+from xlacore.integer_math import ceil_power_of_two
 
 
 class Format(NamedTuple):

@@ -15,7 +15,7 @@ from xlacore.hlo.ops.arithmetic import Array, convert
 from xlacore.hlo.ops.attributes import SHAPE, STRING
 from xlacore.hlo.ops.rules import FLOATING, ORDERED, require, require_array, require_choice, require_scalar_of
 from xlacore.hlo.ops.special import erf_inv
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 from xlacore.shape import Dimensions, Shape, array_shape
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import identity, is_order_free, monoids, results_of
 from xlacore.hlo.scalar_functions import is_elementwise
 from xlacore.hlo.term import Term
+from xlacore.integer_math import ceil_div
 from xlacore.passes.algorithms.scalars import over_arrays
-from xlacore.rounding import ceil_div
 
 Arrays = Sequence[Instruction]  # One for each input.
 

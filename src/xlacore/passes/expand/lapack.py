@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from xlacore.element_type import S32, ElementType
 from xlacore.hlo import compose
-from xlacore.hlo.ops.lapack import PREFIXES, blocked_work, require_lapack_size, svd_work
+from xlacore.hlo.ops.decompositions import PREFIXES, blocked_work, require_lapack_size, svd_work
 from xlacore.hlo.term import Term
 from xlacore.passes.expand.matrices import COLUMNS, ROWS, matrix_expansion, numbers, size_of, transposed
 from xlacore.passes.expand.tracing import reduce_by

@@ -17,8 +17,8 @@ from xlacore.hlo.ops.random import (
     paired_dimension,
 )
 from xlacore.hlo.term import Term
+from xlacore.integer_math import ceil_div
 from xlacore.passes.expand.tracing import as_call, join
-from xlacore.rounding import ceil_div
 from xlacore.shape import Shape
 
 

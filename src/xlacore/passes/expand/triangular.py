@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from xlacore.hlo.term import Term
+from xlacore.integer_math import ceil_div
 from xlacore.passes.expand.matrices import (
     BLOCK,
     COLUMNS,
@@ -26,7 +27,6 @@ from xlacore.passes.expand.matrices import (
     zeros,
 )
 from xlacore.passes.expand.tracing import join, repeat
-from xlacore.rounding import ceil_div
 
 # A loop multiplies by what it has not reached too. From this size on, the outermost level is cut
 # into a few unrolled parts, whose products have exact sizes.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 
-from xlacore.backends.cpu.program import Program
+from xlacore.backends.cpu.program import GeneratedProgram
 from xlacore.errors import InternalError, ResourceExhaustedError
+from xlacore.integer_math import round_up
 from xlacore.passes.packing import SCRATCH_ALIGNMENT
-from xlacore.rounding import round_up
 
 # Code reaches data by 32-bit distances, which the rest of the user's program has to share.
 MAX_CONSTANT_BYTES = 2**31 - 2**27
@@ -16,7 +16,7 @@ TABLE = ".constants"
 _MARKER = hashlib.sha256(b"xlacore constants").hexdigest()
 
 
-def reserve_constants(program: Program) -> list[int]:
+def reserve_constants(program: GeneratedProgram) -> list[int]:
     """Defines a table of the constants' addresses, and room for them. Returns where each begins in that."""
     offsets, size = [], 0
     for constant in program.constants:
@@ -38,7 +38,7 @@ def reserve_constants(program: Program) -> list[int]:
     return offsets
 
 
-def with_constants(object_data: bytes, program: Program, offsets: list[int]) -> bytes:
+def with_constants(object_data: bytes, program: GeneratedProgram, offsets: list[int]) -> bytes:
     if not offsets:
         return object_data
     start = object_data.find(_MARKER.encode())

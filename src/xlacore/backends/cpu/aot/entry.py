@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.abi import Field, Status, slot, words
 from xlacore.backends.cpu.aot.interface import Interface
-from xlacore.backends.cpu.program import Program
+from xlacore.backends.cpu.program import GeneratedProgram
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
@@ -30,7 +30,7 @@ class Entries(NamedTuple):
     changes_stack: bool = False
 
 
-def define_entries(program: Program, interface: Interface, constants: str) -> Entries:
+def define_entries(program: GeneratedProgram, interface: Interface, constants: str) -> Entries:
     """`NAME(arguments, results, scratch)`, and `NAME_parallel(..., parallel_for, pool)`."""
     module, names = program.module, (interface.name, f"{interface.name}_parallel")
     guarded_task = _define_guarded_task(module)
@@ -63,7 +63,7 @@ def _check_scratch(scratch: Pointer) -> None:
         function.return_(function.constant(Status.BAD_SCRATCH, S32))
 
 
-def _define_shared(program: Program, interface: Interface, constants: str, parallel_for: Function) -> Function:
+def _define_shared(program: GeneratedProgram, interface: Interface, constants: str, parallel_for: Function) -> Function:
     module = program.module
     function = module.function("enter", [_POINTER] * 5, S32)
     arguments, results, scratch, callers_loop, callers_pool = function.parameters

@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlacore.backends.cpu.program import Program
+from xlacore.backends.cpu.program import GeneratedProgram
 from xlacore.element_type import U64
 from xlacore.hlo.ir import HloModule
 from xlacore.hlo.ops.lowered import host_op
+from xlacore.integer_math import round_up
 from xlacore.passes.packing import SCRATCH_ALIGNMENT
-from xlacore.rounding import round_up
 from xlacore.shape import Shape, array_shape
 
 
@@ -33,7 +33,7 @@ class Interface:
     Those that the program cannot overwrite as it goes are in `spares`, with the place in scratch for a copy.
     """
 
-    def __init__(self, module: HloModule, optimized: HloModule, program: Program) -> None:
+    def __init__(self, module: HloModule, optimized: HloModule, program: GeneratedProgram) -> None:
         config = optimized.config
         assert config.argument_layouts is not None and config.result_layout is not None
         self.name = module.name

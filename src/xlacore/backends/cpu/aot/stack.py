@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.aot.entry import Entries
 from xlacore.backends.cpu.aot.frames import frame_sizes
-from xlacore.backends.cpu.program import Program
+from xlacore.backends.cpu.program import GeneratedProgram
 from xlacore.errors import InternalError
-from xlacore.rounding import round_up
+from xlacore.integer_math import round_up
 
 # For what lies below the last frame: the red zone, or memcpy or libm, and the dynamic linker as it first binds those,
 # which saves every vector register.
@@ -27,7 +27,7 @@ class StackNeeds(NamedTuple):
     program: int  # Of what the serial entry calls, on whichever stack.
 
 
-def stack_needs(program: Program, entries: Entries, assembly: str) -> StackNeeds:
+def stack_needs(program: GeneratedProgram, entries: Entries, assembly: str) -> StackNeeds:
     """Bounds that count every frame but those of the user's own functions."""
     functions = program.module.functions
     frames = frame_sizes(assembly, list(functions), program.module.target.is_x86)

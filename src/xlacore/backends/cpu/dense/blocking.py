@@ -13,7 +13,7 @@ from xlacore.backends.cpu.dense.staging import Extents, padded_row, shared_windo
 from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, Tiling, copy_cycles
 from xlacore.backends.cpu.kernel import PARALLEL_CYCLES, STACK_BYTES
 from xlacore.codegen.target import Target
-from xlacore.rounding import ceil_div, ceil_power_of_two, round_up
+from xlacore.integer_math import ceil_div, ceil_power_of_two, round_up
 
 # The most terms that one register adds in a row. Longer sums add up such chains, which bounds their error.
 MAX_CHAIN = 384

@@ -50,7 +50,7 @@ class Coordinate(NamedTuple):
     offset: int = 0
 
 
-class Window(NamedTuple):
+class AxisOverlap(NamedTuple):
     """Two axes that reach the same elements: a step along `coarse` is `ratio` steps along `fine`."""
 
     coarse: Axis
@@ -58,7 +58,7 @@ class Window(NamedTuple):
     ratio: int
 
 
-def overlap(windows: Iterable[Window], extents: dict[Axis, int]) -> tuple[dict[Axis, int], list[Window]]:
+def overlap(windows: Iterable[AxisOverlap], extents: dict[Axis, int]) -> tuple[dict[Axis, int], list[AxisOverlap]]:
     """Folds each coarse axis into its fine one, where they overlap at these extents. Also gives those windows."""
     folded = []
     for window in windows:
@@ -80,7 +80,7 @@ class Access:
     coordinates: Sequence[Coordinate]
     strides: dict[Axis, int] = field(default_factory=dict)
     conversions: tuple[ElementType, ...] = ()
-    windows: tuple[Window, ...] = ()
+    windows: tuple[AxisOverlap, ...] = ()
     is_guarded: bool = False
 
     def read(self, position: Position) -> Read:
@@ -133,7 +133,9 @@ class Access:
             if len(steps) > 1:
                 fine, *others = sorted(steps, key=lambda axis: (abs(steps[axis]), -axis.size))
                 ratios = [(coarse, *divmod(steps[coarse], steps[fine])) for coarse in others]
-                windows += [Window(coarse, fine, ratio) for coarse, ratio, rest in ratios if ratio > 0 and not rest]
+                windows += [
+                    AxisOverlap(coarse, fine, ratio) for coarse, ratio, rest in ratios if ratio > 0 and not rest
+                ]
         self.windows = tuple(overlap(windows, {axis: axis.size for axis in self.strides})[1])
 
 

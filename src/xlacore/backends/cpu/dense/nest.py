@@ -23,7 +23,7 @@ from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import ZERO, Index, Symbol, flatten, lane_index, unflatten, within
 from xlacore.hlo.indexing import Read
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 
 # A rough price of one instruction of the epilogue, for one vector.
 _EPILOGUE_CYCLES = 2

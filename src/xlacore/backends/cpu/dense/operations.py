@@ -15,7 +15,7 @@ from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.rules import other_dimensions, pick
-from xlacore.rounding import ceil_div, round_up
+from xlacore.integer_math import ceil_div, round_up
 
 # Pairs must be staged, which pays if each element is then multiplied this often.
 _PAIRING_REUSE = 24

@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from xlacore.backends.cpu.dense.contraction import Access, Axis, Position, Window, overlap
+from xlacore.backends.cpu.dense.contraction import Access, Axis, AxisOverlap, Position, overlap
 from xlacore.backends.cpu.kernel import pieces
 from xlacore.codegen.addressing import advance
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, transpose
 from xlacore.hlo.index import Index, lane_index, unflatten
-from xlacore.rounding import ceil_div, floor_power_of_two
+from xlacore.integer_math import ceil_div, floor_power_of_two
 
 Extents = Mapping[Axis, int]
 
@@ -24,7 +24,7 @@ _MAX_LANE_RATIO = 2
 _CONFLICT_VECTORS = 16
 
 
-def shared_windows(access: Access, lane_axis: Axis) -> list[Window]:
+def shared_windows(access: Access, lane_axis: Axis) -> list[AxisOverlap]:
     """The windows whose overlap a stage can keep. Lanes need their elements close together."""
     return [window for window in access.windows if window.coarse is not lane_axis or window.ratio <= _MAX_LANE_RATIO]
 

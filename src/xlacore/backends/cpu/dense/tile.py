@@ -16,7 +16,7 @@ from xlacore.codegen.routines import require_routine
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import lane_index, within
-from xlacore.rounding import ceil_power_of_two
+from xlacore.integer_math import ceil_power_of_two
 
 # A count or a stride.
 Size = int | Value

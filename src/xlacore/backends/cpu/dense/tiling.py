@@ -10,7 +10,7 @@ from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, ov
 from xlacore.backends.cpu.dense.staging import shared_windows
 from xlacore.codegen.addressing import MAX_INTERLEAVED_STRIDE
 from xlacore.codegen.target import Target
-from xlacore.rounding import ceil_div, ceil_power_of_two, floor_power_of_two
+from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two
 
 # Costs are in cycles of a core that starts two loads and two multiply-adds in each.
 _LATENCY = 5

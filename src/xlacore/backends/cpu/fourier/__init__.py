@@ -20,7 +20,7 @@ from xlacore.codegen.memory import Pointer
 from xlacore.element_type import S32, S64
 from xlacore.hlo.fourier import radices, roots_of_unity
 from xlacore.hlo.index import Index, Point, lane_index, unflatten, within
-from xlacore.rounding import ceil_div, round_up
+from xlacore.integer_math import ceil_div, round_up
 
 
 def emit_dft(kernel: Kernel) -> None:

@@ -14,7 +14,7 @@ from xlacore.codegen.axes import Axes
 from xlacore.codegen.elements import Elements
 from xlacore.hlo.index import Point
 from xlacore.hlo.ir import Instruction
-from xlacore.rounding import ceil_power_of_two
+from xlacore.integer_math import ceil_power_of_two
 
 # From this many operations, a second copy of a loop's body costs more to compile than masks cost to run.
 _HEAVY_OPERATIONS = 8

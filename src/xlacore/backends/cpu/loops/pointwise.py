@@ -24,8 +24,8 @@ from xlacore.element_type import PRED, U8
 from xlacore.hlo.index import Guard, Index, Point, flatten, lane_index
 from xlacore.hlo.indexing import Read, Trace
 from xlacore.hlo.ir import Instruction
+from xlacore.integer_math import ceil_div
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS
-from xlacore.rounding import ceil_div
 from xlacore.shape import Dimensions
 
 _UNROLLED_OPERATIONS = 600

@@ -21,9 +21,9 @@ from xlacore.hlo.indexing import Read, Trace, reduced_point, reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.reducers import identity, is_order_free, monoids
+from xlacore.integer_math import ceil_div
 from xlacore.passes.fusion.rules import operation_cost
 from xlacore.passes.reductions import SEQUENTIAL_TERMS
-from xlacore.rounding import ceil_div
 from xlacore.shape import Dimensions
 
 _ACCUMULATORS, _WIDENED_OPERATIONS, _UNROLLED_OPERATIONS = 4, 64, 256

@@ -16,10 +16,10 @@ from xlacore.codegen.target import Target
 from xlacore.hlo.index import ZERO, Point, flatten
 from xlacore.hlo.indexing import free_point, window_origin
 from xlacore.hlo.ir import Instruction
+from xlacore.integer_math import ceil_div
 from xlacore.passes.fusion.groups import stage_dimensions
 from xlacore.passes.fusion.rules import is_long_reduce
 from xlacore.passes.fusion.runs import loop_runs
-from xlacore.rounding import ceil_div
 from xlacore.shape import Dimensions
 
 # What a tile of the largest stage may take, so that the next nest finds it in the first-level cache.

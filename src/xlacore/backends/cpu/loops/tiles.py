@@ -13,7 +13,7 @@ from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.function import Function
 from xlacore.codegen.values import minimum
 from xlacore.hlo.index import ZERO, Guard, Index, lane_index, unflatten, within
-from xlacore.rounding import ceil_div, round_up
+from xlacore.integer_math import ceil_div, round_up
 
 _MAX_STRETCHES = 5
 

@@ -23,8 +23,8 @@ from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, concatenate, maximum, minimum, select
 from xlacore.element_type import PRED, S64, U8
 from xlacore.hlo.index import ZERO, Index, flatten, lane_index
+from xlacore.integer_math import ceil_div, floor_power_of_two, round_up
 from xlacore.passes.algorithms.sorts import is_short_selection
-from xlacore.rounding import ceil_div, floor_power_of_two, round_up
 
 _UNROLLED_LENGTH = 8
 _NETWORK_LENGTH = 256

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xlacore.codegen.values import Value, mangled
 from xlacore.element_type import PRED, S64, U32, ElementType
-from xlacore.rounding import ceil_power_of_two
+from xlacore.integer_math import ceil_power_of_two
 
 
 def mask_bits(mask: Value) -> Value:

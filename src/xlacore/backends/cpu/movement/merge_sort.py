@@ -16,7 +16,7 @@ from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, minimum, select
 from xlacore.element_type import S64
 from xlacore.hlo.index import Index
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 
 _PIECE = 4096  # The elements that one item sorts by itself.
 

@@ -14,7 +14,7 @@ from xlacore.codegen.routines import require_routine
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, concatenate, maximum, minimum, select
 from xlacore.element_type import S64, ElementType
-from xlacore.rounding import ceil_power_of_two
+from xlacore.integer_math import ceil_power_of_two
 
 Comparison = tuple[int, int]  # Two positions; the smaller element goes to the first.
 

@@ -22,7 +22,7 @@ from xlacore.codegen.values import Value, minimum, select
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.reducers import is_float_sum, is_order_free, monoids
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 
 _BLOCK = 8  # Rows that a strip goes down before its total is put away and the next strip follows.
 _SUM_BLOCK = 16  # Vectors that a float sum adds up before it carries.

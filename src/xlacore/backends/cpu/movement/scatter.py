@@ -23,7 +23,7 @@ from xlacore.element_type import S32, S64
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ops.rules import pick
 from xlacore.hlo.reducers import identity, is_order_free, monoids
-from xlacore.rounding import ceil_div, floor_power_of_two, round_up
+from xlacore.integer_math import ceil_div, floor_power_of_two, round_up
 
 _BLOCK = 384  # Windows whose offsets are worked out together.
 _UNROLLED = 4

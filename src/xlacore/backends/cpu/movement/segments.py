@@ -12,7 +12,7 @@ from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.element_type import S64
 from xlacore.hlo.index import Index, lane_index
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 
 _VECTORS = 8  # Side by side, so that they share the reading of a term's index, and hide an addition's latency.
 _SEGMENT_CYCLES = 15  # Most of it is the mispredicted end of the loop.

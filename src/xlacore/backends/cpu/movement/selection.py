@@ -18,7 +18,7 @@ from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import PRED, S32, S64
 from xlacore.hlo.index import Index, lane_index
-from xlacore.rounding import ceil_div, ceil_power_of_two, floor_power_of_two
+from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two
 
 _TILE = 64
 

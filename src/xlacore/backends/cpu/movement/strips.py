@@ -14,7 +14,7 @@ from xlacore.codegen.values import Value
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.reducers import results_of
-from xlacore.rounding import ceil_div, floor_power_of_two
+from xlacore.integer_math import ceil_div, floor_power_of_two
 
 # Loops join the parallel one, at the price of a division for each, until it has this many items.
 _ENOUGH_ITEMS = 64

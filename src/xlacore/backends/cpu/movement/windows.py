@@ -22,8 +22,8 @@ from xlacore.hlo.index import Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.windows import Window
+from xlacore.integer_math import ceil_div
 from xlacore.passes.algorithms.windows import window_base
-from xlacore.rounding import ceil_div
 
 # The most instructions that the unrolled taps of a window should come to.
 _UNROLLED_WORK = 48

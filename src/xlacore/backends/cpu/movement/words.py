@@ -17,7 +17,7 @@ from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, select
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import Index, Point
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 
 # With more bits of position than this, so few of a 32-bit word are left for the key that ties would be common.
 _MOST_NARROW_POSITION_BITS = 11

@@ -13,7 +13,7 @@ from xlacore.codegen.values import Value
 from xlacore.element_type import PRED, S32, S64, U8, U32, U64, ElementType
 from xlacore.errors import ResourceExhaustedError
 from xlacore.hlo.index import ZERO, Index
-from xlacore.rounding import round_up
+from xlacore.integer_math import round_up
 
 WARP = 32
 SHARED_BYTES = 48 * 1024  # What a block may have without asking the driver for more.

@@ -23,8 +23,8 @@ from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import ElementType
 from xlacore.hlo.index import ZERO, Index, Point, unflatten
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes.fusion.rules import operation_cost
-from xlacore.rounding import ceil_div, round_up
 
 MAX_WIDTH = 8
 # The most operations that unrolling should bring a thread's code to.

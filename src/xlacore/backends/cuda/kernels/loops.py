@@ -21,9 +21,9 @@ from xlacore.hlo.indexing import window_origin
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import results_of
+from xlacore.integer_math import ceil_div, ceil_power_of_two, round_up
 from xlacore.passes.fusion.rules import is_long_reduce
 from xlacore.passes.fusion.runs import loop_runs
-from xlacore.rounding import ceil_div, ceil_power_of_two, round_up
 
 _STEPS_PER_THREAD = 8
 _BLOCK_SHARED_BYTES = 16 * 1024  # Teams grow rather than take more, which would leave room for few blocks.

@@ -21,7 +21,7 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import identity, is_order_free, monoids
-from xlacore.rounding import ceil_div, ceil_power_of_two
+from xlacore.integer_math import ceil_div, ceil_power_of_two
 
 _SECTOR_ELEMENTS = 8  # Beyond this stride, each element costs a whole sector of memory.
 _STEPS_ALONG_ROW, _STEPS_DOWN_COLUMN = 8, 64

@@ -17,7 +17,7 @@ from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import minimum
 from xlacore.hlo.index import Guard, Index, Point
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
-from xlacore.rounding import ceil_div, ceil_power_of_two
+from xlacore.integer_math import ceil_div, ceil_power_of_two
 
 _RUN = 8  # The elements that a thread scans by itself.
 

@@ -21,7 +21,7 @@ from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.hlo.index import ZERO, Index, Point, unflatten
 from xlacore.hlo.ops.rules import pick
 from xlacore.hlo.reducers import monoids
-from xlacore.rounding import ceil_div, ceil_power_of_two
+from xlacore.integer_math import ceil_div, ceil_power_of_two
 
 _FEW_WINDOWS, _MOST_AT_ONCE = 32, 16
 _ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "maximum": "max", "minimum": "min"}

@@ -22,9 +22,9 @@ from xlacore.codegen.registers import Small, fits_registers, needs_memory
 from xlacore.codegen.target import Target
 from xlacore.element_type import U8, U32, U64
 from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes.buffers import Planner
 from xlacore.passes.fusion.rules import updated_operands
-from xlacore.rounding import ceil_div, round_up
 from xlacore.shape import Shape
 
 # A block's shared memory goes to one fusion at a time, to the small results of all, and to the arrays between them.

@@ -18,7 +18,7 @@ from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import S32, S64, ElementType
 from xlacore.hlo.index import Index
-from xlacore.rounding import ceil_div, ceil_power_of_two, floor_power_of_two
+from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two
 
 TILE_ITEMS, _TILE_BYTES = 2048, 32 * 1024
 _MERGED = 8  # The items that a thread merges.

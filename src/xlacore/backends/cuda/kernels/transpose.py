@@ -1,4 +1,4 @@
-"""A loop that reads along one axis and writes along another, a square at a time through shared memory."""
+"""A loop that reads along one axis and writes along another, a tile at a time through shared memory."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ from xlacore.codegen.values import Value
 from xlacore.hlo.index import Guard, Index, Point, Symbol, flatten, unflatten
 from xlacore.hlo.indexing import Read, Trace
 from xlacore.hlo.ir import Instruction
-from xlacore.rounding import ceil_div
+from xlacore.integer_math import ceil_div
 
 _SIDE = WARP
 _PITCH = _SIDE + 1  # Puts the elements of a column in different banks.
-_SHORTEST_SIDE, _MOST_SQUARES = 8, 3
+_SHORTEST_SIDE, _MOST_TILES = 8, 3
 
 
 def emit_transposed(kernel: Kernel, results: Sequence[Instruction]) -> bool:
-    """Emits the results of one loop if squares pay; returns whether it did."""
+    """Emits the results of one loop if tiles pay; returns whether it did."""
     shape, rows = results[0].shape, kernel.threads // _SIDE
     if shape.size < _SIDE * _SIDE or not any(i.opcode == "transpose" for i in kernel.computation.instructions):
         return False
@@ -45,24 +45,24 @@ def emit_transposed(kernel: Kernel, results: Sequence[Instruction]) -> bool:
     counts = [ceil_div(size, _SIDE) if k in (partner, last) else size for k, size in enumerate(sizes)]
     with kernel.phase(math.prod(counts)) as block:
         function, indices = kernel.function, list(unflatten(block, counts))
-        squares = _Squares(function, block)
-        top, indices[last] = indices[partner] * _SIDE, indices[last] * _SIDE + squares.x
+        tiles = _Tiles(function, block)
+        top, indices[last] = indices[partner] * _SIDE, indices[last] * _SIDE + tiles.x
         with function.block():
             for first in range(0, _SIDE, rows):
-                row = squares.y + first
+                row = tiles.y + first
                 indices[partner] = top + row
                 with holding(function, below(indices[partner], sizes[partner]) + below(indices[last], sizes[last])):
-                    sources = {p: _Staged(squares, array, row) for p, array in kernel.sources().items()}
+                    sources = {p: _ThroughTiles(tiles, array, row) for p, array in kernel.sources().items()}
                     elements, point = Elements(function, sources), axes.point(indices)
                     for number, value in enumerate([elements.at(result, point) for result in results]):
                         kernel.result(number).store([point], [value])
-            with function.ahead_in(squares.scope):
+            with function.ahead_in(tiles.scope):
                 function.barrier()
     return True
 
 
-class _Squares:
-    """A block's squares. Each is filled in `scope`, ahead of the code that turns out to want it."""
+class _Tiles:
+    """A block's tiles. Each is filled in `scope`, ahead of the code that turns out to want it."""
 
     def __init__(self, function: Entry, block: Index) -> None:
         self.function, self.scope, self._block = function, function.scope, block
@@ -71,31 +71,31 @@ class _Squares:
         self._filled: dict[tuple[str, Index, int], DeviceArray] = {}
 
     def holding(self, array: DeviceArray, start: Index, stride: int) -> DeviceArray | None:
-        """The square whose element (i, j) is at `start + i * stride + j`, if the whole block agrees on the start."""
+        """The tile whose element (i, j) is at `start + i * stride + j`, if the whole block agrees on the start."""
         if not all(atom in self._block.terms for atom in start.atoms() if isinstance(atom, Symbol)):
             return None
         key = (array.pointer.text, start, stride)
-        if key not in self._filled and len(self._filled) < _MOST_SQUARES:
+        if key not in self._filled and len(self._filled) < _MOST_TILES:
             with self.function.ahead_in(self.scope):
-                square = DeviceArray(self.function.shared(array.pointer.type, _SIDE * _PITCH), (_SIDE, _PITCH))
+                tile = DeviceArray(self.function.shared(array.pointer.type, _SIDE * _PITCH), (_SIDE, _PITCH))
                 source = array.read_only()
                 lines = [self.y + first for first in range(0, _SIDE, self._rows)]
                 values = [source.load_at(start + line * stride + self.x, may_be_outside=True) for line in lines]
-                square.store([(line, self.x) for line in lines], values)
-            self._filled[key] = square
+                tile.store([(line, self.x) for line in lines], values)
+            self._filled[key] = tile
         return self._filled.get(key)
 
 
-class _Staged:
-    """Serves the reads of an array that step by one with the row, and far with the column, from a square."""
+class _ThroughTiles:
+    """Serves the reads of an array that step by one with the row, and far with the column, from a tile."""
 
-    def __init__(self, squares: _Squares, array: DeviceArray, row: Index) -> None:
-        self._squares, self._array, self._row = squares, array, row
+    def __init__(self, tiles: _Tiles, array: DeviceArray, row: Index) -> None:
+        self._tiles, self._array, self._row = tiles, array, row
 
     def load(self, point: Point, guard: Guard = ()) -> Value:
-        position, x = self._array.position(point), self._squares.x
+        position, x = self._array.position(point), self._tiles.x
         stride = position.terms.get(next(iter(x.terms)), 0)
-        square = None
+        tile = None
         if abs(stride) >= _SHORTEST_SIDE:
-            square = self._squares.holding(self._array, position - self._row - x * stride, stride)
-        return self._array.load(point, guard) if square is None else square.load((x, self._row))
+            tile = self._tiles.holding(self._array, position - self._row - x * stride, stride)
+        return self._array.load(point, guard) if tile is None else tile.load((x, self._row))

@@ -15,8 +15,8 @@ from xlacore.codegen.windows import Selection, inside_array, position_type, unde
 from xlacore.hlo.index import Index, Point, never_holds, unflatten
 from xlacore.hlo.ops.windows import Window
 from xlacore.hlo.reducers import results_of
+from xlacore.integer_math import ceil_div
 from xlacore.passes.algorithms.windows import window_base
-from xlacore.rounding import ceil_div
 
 
 def _is_short(kernel: Kernel, taps: int) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from xlacore.errors import ResourceExhaustedError
-from xlacore.rounding import ceil_power_of_two, round_up
+from xlacore.integer_math import ceil_power_of_two, round_up
 
 if TYPE_CHECKING:
     from xlacore.backends.cuda.runtime.driver import Gpu

@@ -12,7 +12,7 @@ from xlacore.backends.cuda.runtime.driver import Gpu
 from xlacore.literal import Array, array_type, copy_as
 from xlacore.shape import Shape
 
-# The driver stages this much by itself at no loss.
+# The driver buffers this much by itself at no loss.
 DIRECT_BYTES = 256 * 1024
 CHUNK_BYTES, _CHUNKS = 4 << 20, 4
 _WITHOUT_TIMING = 2
@@ -34,7 +34,7 @@ def upload(gpu: Gpu, address: int, array: Array, shape: Shape, pool: ThreadPool)
             # The driver reads pageable memory at once, but pinned memory, as the caller's may be, only in its turn.
             gpu.cuda.memcpy_htod_async(address, source.tobytes(), gpu.stream)
         else:
-            gpu.extra(_Staging).upload(address, source, pool)
+            gpu.extra(_PinnedRing).upload(address, source, pool)
 
 
 def download(gpu: Gpu, address: int, shape: Shape, destination: Array, pool: ThreadPool) -> None:
@@ -48,12 +48,12 @@ def download(gpu: Gpu, address: int, shape: Shape, destination: Array, pool: Thr
             gpu.cuda.memcpy_dtoh_async(_bytes_of(dense, shape), address, gpu.stream)
             gpu.stream.synchronize()
         else:
-            gpu.extra(_Staging).download(address, _bytes_of(dense, shape), pool)
+            gpu.extra(_PinnedRing).download(address, _bytes_of(dense, shape), pool)
     if dense is not destination:
         copy_array(destination, dense, pool)
 
 
-class _Staging:
+class _PinnedRing:
     """A ring of pinned chunks, each with an event for the last copy that used it."""
 
     def __init__(self, gpu: Gpu) -> None:

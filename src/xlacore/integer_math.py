@@ -1,4 +1,4 @@
-"""Rounds counts and sizes."""
+"""Integer arithmetic on counts and sizes."""
 
 
 def ceil_div(count: int, divisor: int) -> int:
