@@ -12,15 +12,13 @@ from xlacore.backends.cuda.kernels.kernel import UNROLLED_OPERATIONS, Kernel
 from xlacore.backends.cuda.kernels.threads import State, below, clamped, holding, select_state
 from xlacore.codegen.addressing import mask_of
 from xlacore.codegen.elements import Elements
-from xlacore.codegen.elementwise import apply_computation
+from xlacore.codegen.reducer import Reducer
 from xlacore.codegen.values import Value
-from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.index import Guard, Index, Point, flatten, unflatten
 from xlacore.hlo.indexing import Read, Trace, free_point, reduced_point, reduced_sizes
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions
-from xlacore.hlo.reducers import identity, is_order_free, monoids
 from xlacore.integer_math import ceil_div, ceil_power_of_two
 
 _SECTOR_ELEMENTS = 8  # Beyond this stride, each element costs a whole sector of memory.
@@ -78,13 +76,10 @@ class Reduction:
         wanted: int,
     ) -> None:
         self._kernel, self._reduce = kernel, reduce
-        self._reducer: HloComputation = reduce["to_apply"]
-        count = len(reduce.operands) // 2
-        self._inputs, self._initials = reduce.operands[:count], reduce.operands[count:]
-        self._monoids = monoids(self._reducer)
+        self._reducer = reducer = Reducer(reduce)
         self._box = next(reduce.shape.leaves()).dimensions[shared_rank:]
-        domain, results, terms = self._inputs[0].shape, math.prod(self._box), math.prod(reduced_sizes(reduce))
-        costs, kept = costs_along(self._inputs, sources), other_dimensions(domain.rank, reduce["dimensions"])
+        domain, results, terms = reducer.inputs[0].shape, math.prod(self._box), reducer.terms
+        costs, kept = costs_along(reducer.inputs, sources), other_dimensions(domain.rank, reduce["dimensions"])
         is_row = innermost(costs, reduce["dimensions"]) < innermost(costs, kept[shared_rank:])
         width = kernel.width(domain.size)
         self._term_width = math.gcd(width, terms) if is_row else 1
@@ -100,42 +95,37 @@ class Reduction:
         lanes = ceil_power_of_two(lanes)
         while self._groups * lanes < wanted and 4 * lanes <= self._units:
             lanes *= 2
-        self._lanes = min(lanes, team_size // min(self._minor, _SECTOR_ELEMENTS)) if self._may_reorder(terms) else 1
+        self._lanes = min(lanes, team_size // min(self._minor, _SECTOR_ELEMENTS)) if reducer.may_reorder else 1
         self._minor = min(self._minor, team_size // self._lanes)
         self.steps = ceil_div(self._groups * self._lanes, team_size)
         self.terms_per_thread = ceil_div(self._units, self._lanes) * self.width  # In each step.
 
-    def _may_reorder(self, terms: int) -> bool:
-        if self._monoids:
-            return terms > MAX_ORDERED_TERMS or is_order_free(self._reducer)
-        return finds_extreme(self._reduce)
-
     def emit(self, elements: Elements, team: Team, corner: Point, step: Index, arrays: Sequence[DeviceArray]) -> None:
         """One of the `steps`. Every thread of the block must come here."""
-        function, lanes, width = self._kernel.function, self._lanes, self._result_width
+        function, reducer, lanes, width = self._kernel.function, self._reducer, self._lanes, self._result_width
         lane, number = split_rank(team.rank, team.size, lanes, self._minor)
         group = step * (team.size // lanes) + number
         first = clamped(function, group, self._groups) * width
         points = [corner + unflatten(first + k, self._box) for k in range(width)]
 
-        starts = initials = [elements.at(initial, ()) for initial in self._initials]
-        if lanes > 1 and self._monoids:
-            starts = [x.like(identity(opcode, x.type)) for opcode, x in zip(self._monoids, initials, strict=True)]
+        initials = [elements.at(initial, ()) for initial in reducer.initials]
+        starts = reducer.identities(initials) if lanes > 1 else initials
         totals = self._accumulate(elements, points, lane, starts * width)
         for level in range(lanes.bit_length() - 1):
             others = function.exchange(totals, team.stride * self._minor << level)
-            totals = [x for pair in zip(self._each(totals), self._each(others), strict=True) for x in self._join(*pair)]
+            pairs = zip(self._each(totals), self._each(others), strict=True)
+            totals = [x for own, other in pairs for x in reducer.merge(own, other)]
 
         with holding(function, team.guard + below(group, self._groups) + below(lane, 1)):
             results = self._each(totals)
-            if lanes > 1 and self._monoids:
-                results = [apply_computation(self._reducer, [*initials, *result]) for result in results]
+            if lanes > 1:
+                results = [reducer.finish(initials, result) for result in results]
             for array, values in zip(arrays, zip(*results, strict=True), strict=True):
                 array.store(points, values)
 
     def _each(self, state: State) -> list[State]:
         """The state of each of a thread's results."""
-        count = len(self._inputs)
+        count = len(self._reducer.inputs)
         return [state[start : start + count] for start in range(0, len(state), count)]
 
     def _accumulate(self, elements: Elements, points: Sequence[Point], lane: Index, starts: State) -> State:
@@ -148,7 +138,7 @@ class Reduction:
             for point, total in zip(points, self._each(state), strict=True):
                 for k in range(width):
                     term = reduced_point(self._reduce, point, unflatten(first + k, sizes))
-                    total = apply_computation(self._reducer, [*total, *(elements.at(x, term) for x in self._inputs)])
+                    total = self._reducer.combine(total, [elements.at(x, term) for x in self._reducer.inputs])
                 after += total
             return after if mask is None else select_state(mask, after, state)
 
@@ -157,9 +147,3 @@ class Reduction:
             steps <= MAX_ORDERED_TERMS and 4 * steps * self.width * self._kernel.operations <= UNROLLED_OPERATIONS
         )
         return self._kernel.fold(steps, starts, add, is_short)
-
-    def _join(self, own: State, other: State) -> State:
-        if not self._monoids:  # Of two NaNs an argmax keeps the left one, so that must be the earlier.
-            is_first = own[1] <= other[1]
-            own, other = select_state(is_first, own, other), select_state(is_first, other, own)
-        return apply_computation(self._reducer, [*own, *other])
