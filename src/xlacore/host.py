@@ -1,14 +1,41 @@
-"""How much of this machine the process may use."""
+"""This machine's caches, and how much of its cores and memory the process may use."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from xlacore.errors import InvalidArgumentError
 
 MAX_THREADS = 4096
+KIB, MIB = 1 << 10, 1 << 20
+
+
+class Caches(NamedTuple):
+    """The bytes of data that one core finds in each level. The defaults are those of a typical server."""
+
+    first: int = 32 * KIB
+    second: int = 512 * KIB
+    last: int = 32 * MIB
+
+
+@functools.cache
+def caches(cpu_folder: str = "/sys/devices/system/cpu/cpu0") -> Caches | None:
+    """As Linux reports them, if it does. They are the first core's, so that every process finds the same ones."""
+    sizes = {}
+    for number in itertools.count():
+        folder = f"{cpu_folder}/cache/index{number}"
+        if not (size := _read(f"{folder}/size").removesuffix("K")).isdigit():
+            break
+        if _read(f"{folder}/type") != "Instruction":
+            sizes[_read(f"{folder}/level")] = int(size) * KIB
+    if not (sizes.get("1") and sizes.get("2")):
+        return None
+    return Caches(sizes["1"], sizes["2"], max(sizes.values()))
 
 
 def usable_cores() -> int:
@@ -19,6 +46,12 @@ def usable_cores() -> int:
         if quota.isdigit():
             cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
+
+
+@functools.cache
+def scheduled_cores() -> int:
+    """The cores that code is scheduled for: those that were usable when this was first asked."""
+    return usable_cores()
 
 
 def default_threads(processes: int = 1) -> int:

@@ -230,7 +230,7 @@ def test_jax_functions_share_code_and_keep_their_own_weights_and_callbacks(caplo
 
 def test_editing_one_layer_compiles_one_layer_in_a_new_process(monkeypatch):
     emitted, emit = [], objects.emit_kernel
-    monkeypatch.setattr(objects, "emit_kernel", lambda kernel: emitted.append(0) or emit(kernel))
+    monkeypatch.setattr(objects, "emit_kernel", lambda *arguments: emitted.append(0) or emit(*arguments))
     monkeypatch.setattr(objects, "_LEAST_STORED_EFFORT", 0)
     ws = [weights(0), weights(1, (48, 40)), weights(2, (40, 56))]
 

@@ -18,6 +18,10 @@ class Loader(abc.ABC):
     def target(self, options: DebugOptions) -> str:
         """Names the processor that code is generated for here under these options, and the version of LLVM."""
 
+    def tuning(self) -> str:
+        """Names what else code is scheduled for here. Code that was scheduled for something else still runs."""
+        return ""
+
     @abc.abstractmethod
     def fits(self, code: Any) -> bool:
         """Whether this process has all else that code for its `target` relies on."""

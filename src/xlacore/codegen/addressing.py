@@ -18,8 +18,6 @@ from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol,
 MAX_SHUFFLED_VECTORS = 8
 MAX_INTERLEAVED_STRIDE = 4
 LINE_BYTES, PAGE_BYTES = 64, 4096
-# Larger arrays are likely to come from beyond the core's own caches.
-NEAR_BYTES = 256 * 1024
 _PREFETCHED_BYTES = 2048
 
 
@@ -163,6 +161,11 @@ class Array:
         self.size = size or math.prod(dimensions)
         self.streams = False  # Whether stores should bypass the cache. The writer must then end with a fence.
 
+    @property
+    def is_far(self) -> bool:
+        """Whether it is likely to come from beyond the core's own caches."""
+        return self.size * self.pointer.type.itemsize > self.pointer.function.module.far_bytes
+
     def read_only(self) -> Array:
         """See `Pointer.read_only`."""
         return Array(self.pointer.read_only(), self.dimensions, self.origin, self.size)
@@ -217,7 +220,7 @@ class Array:
 
     def _prefetch_beyond(self, pointer: Pointer, span: int) -> None:
         """Masked accesses do not train AMD's prefetchers: without this they stream four times slower."""
-        if self.size * pointer.type.itemsize > NEAR_BYTES and pointer.function.target.is_x86:
+        if self.is_far and pointer.function.target.is_x86:
             prefetch_lines(pointer, span, _PREFETCHED_BYTES)
 
     def store(self, point: Point, value: Value, guard: Guard = ()) -> None:

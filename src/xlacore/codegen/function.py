@@ -6,6 +6,7 @@ conditional. That leaves LLVM's optimiser, which costs more than its code genera
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -59,6 +60,7 @@ class Module:
         self.target = target
         self.namespace = namespace  # Keeps its internal names apart from those of the modules that it is joined with.
         self.fast_math = fast_math
+        self.far_bytes = math.inf  # Accesses that the processor cannot foresee are prefetched in larger arrays.
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}
         # Of every function. Without the width, LLVM splits 512-bit vectors on processors tuned for narrower ones.

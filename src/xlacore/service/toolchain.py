@@ -49,7 +49,7 @@ class Toolchain:
         if not self._store.is_on or watches_compiler or (loader := self.loader) is None:
             return None
         with no_fork():
-            circumstances = (self.platform.name, loader.target(options), module.config, _has_scipy())
+            circumstances = (self.platform.name, loader.target(options), loader.tuning(), module.config, _has_scipy())
             return digest(repr(circumstances).encode(), outline_of(module.entry).fingerprint)
 
     def build(self, module: HloModule, key: bytes | None) -> tuple[Program, bool]:

@@ -22,7 +22,7 @@ def emitted(monkeypatch):
     monkeypatch.delenv("XLACORE_COLD_COMPILES")
     monkeypatch.setattr(objects, "_remembered", collections.OrderedDict())
     kernels, emit = [], objects.emit_kernel
-    monkeypatch.setattr(objects, "emit_kernel", lambda kernel: (kernels.append(kernel), emit(kernel)))
+    monkeypatch.setattr(objects, "emit_kernel", lambda kernel, machine: (kernels.append(kernel), emit(kernel, machine)))
     return kernels
 
 

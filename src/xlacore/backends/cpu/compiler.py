@@ -11,7 +11,7 @@ from xlacore.backends.cpu.executable import CpuExecutable
 from xlacore.backends.cpu.machine_code import AddressSlot, MachineCode
 from xlacore.backends.cpu.objects import ObjectBuilder
 from xlacore.backends.cpu.program import GeneratedProgram, generate
-from xlacore.backends.cpu.targets import jit_target
+from xlacore.backends.cpu.targets import jit_machine
 from xlacore.codegen import llvm
 from xlacore.codegen.function import Module
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
@@ -42,7 +42,7 @@ POLICY = Policy(
 
 def _whole(module: HloModule) -> Module:
     """The program with its kernels and routines, for reading."""
-    return generate(module, jit_target(module.config.debug_options.cpu)).module
+    return generate(module, jit_machine(module.config.debug_options.cpu)).module
 
 
 def assembly(module: HloModule) -> str:
@@ -52,12 +52,12 @@ def assembly(module: HloModule) -> str:
 
 def _generate(module: HloModule) -> tuple[GeneratedProgram, list[bytes]]:
     """The program, and objects that need nothing but LAPACK."""
-    target = jit_target(module.config.debug_options.cpu)
-    with ObjectBuilder(target, module.config.fast_math, module.name) as builder:
+    machine = jit_machine(module.config.debug_options.cpu)
+    with ObjectBuilder(machine, module.config.fast_math, module.name) as builder:
         if progress.watcher:
             kernels = {i["computation"] for i in module.instructions() if i.opcode == "fusion"}
             progress.report(progress.Activity.GENERATING_CODE, lambda: builder.share_done(len(kernels)))
-        program = generate(module, target, separately=builder.kernel)
+        program = generate(module, machine, separately=builder.kernel)
         objects = builder.finish(program.module, program.cycles)
         if not was_read(module):
             builder.store()
@@ -98,12 +98,12 @@ class CpuCompiler(Compiler):
         self, modules: Sequence[HloModule], options: AotCompilationOptions, metadata: bool = False
     ) -> list[AotCompilationResult]:
         from xlacore.backends.cpu.aot import compile_object
-        from xlacore.backends.cpu.aot.targets import object_target
+        from xlacore.backends.cpu.aot.targets import object_machine
 
         if metadata:
             return super().compile_ahead_of_time(modules, options, metadata)
-        target = object_target(options)
-        return [compile_object(module, target, POLICY) for module in modules]
+        machine = object_machine(options)
+        return [compile_object(module, machine, POLICY) for module in modules]
 
     def show(self, module: HloModule, stage: str) -> str:
         if stage == "llvm":

@@ -8,7 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from xlacore.backends.cpu.abi import Field, parallel_for, slot, words
 from xlacore.backends.cpu.frame_buffers import FrameBuffers, area
+from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.polling import STRETCH_CYCLES, PollingFunction
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import Array, bound, counted, evaluate
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Module, PointerTo
@@ -17,24 +19,18 @@ from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S64, U8, ElementType
 from xlacore.hlo.index import ZERO, Index
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops.lowered import hero_of
 from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes.packing import SCRATCH_ALIGNMENT
 
 Carried = TypeVar("Carried", Value, Pointer)
 
-# Below this many cycles, waking the pool costs more than it saves.
-PARALLEL_CYCLES = 12_000
 # A section of more stretches than this looks for a cancel before each, and then leaves the kernel.
 _UNPOLLED_STRETCHES = 10
-# Where a cut between items costs nothing, stretches are short: page faults, cache misses and the slow paths of
+# Where a cut between tasks costs nothing, stretches are short: page faults, cache misses and the slow paths of
 # arithmetic can make the work fifty times its estimate.
 _SHORT_STRETCH_CYCLES = STRETCH_CYCLES // _UNPOLLED_STRETCHES
-# A kernel that moves more than this pushes its own results out of every cache, so its stores bypass them.
-CACHED_BYTES = 32 * 1024 * 1024
-# What a kernel may take from the stack, of the 512 KiB that the calling convention allows. An object's kernels
-# take it from scratch where they can: see `frame_buffers`.
-STACK_BYTES = 384 * 1024
-_TASK_PARAMETERS = (PointerTo(), S64, S64)  # The closure, and the range of items.
+_TASK_PARAMETERS = (PointerTo(), S64, S64)  # The closure, and the range of tasks.
 
 
 class KernelCall(NamedTuple):
@@ -54,6 +50,8 @@ class Kernel:
     one memory for an operand and a result where `passes.buffers` sees that it reads each element just before
     writing it.
     """
+
+    machine: Machine
 
     def __init__(
         self, module: Module, fusion: Instruction, standalone: bool = False, linkage: str = "internal"
@@ -85,7 +83,7 @@ class Kernel:
     @property
     def hero(self) -> Instruction:
         """The instruction that the kernel is built around."""
-        return next(i for i in self.computation.instructions if i.opcode == self.fusion["kind"])
+        return hero_of(self.fusion)
 
     def context(self) -> Pointer:
         context: Pointer = self._outer.parameters[-1]
@@ -110,14 +108,14 @@ class Kernel:
         return Elements(self.function, {**self.sources(), **(known or {})})
 
     def temporary(self, element_type: ElementType, count: int) -> Pointer:
-        """Uninitialised, aligned scratch that all threads share. Inside `parallel`, reach it by `here`."""
+        """Uninitialised, aligned scratch that all threads share. Inside a section, reach it by `here`."""
         offset = self.workspace_bytes
         self.workspace_bytes += round_up(count * element_type.itemsize, SCRATCH_ALIGNMENT)
         workspace: Pointer = self._outer.parameters[-2]
         return (self.here(workspace) + offset).to(element_type)
 
     def here(self, outer: Carried) -> Carried:
-        """A scalar or a pointer from before `parallel`, made usable inside it."""
+        """A scalar or a pointer from before a section, made usable inside it."""
         task = self.function
         if outer.function is task:
             return outer
@@ -132,17 +130,14 @@ class Kernel:
         return Value(task, outer.type, 1, inner.text, inner.scope)
 
     @contextmanager
-    def parallel_range(
-        self, count: int, cycles: float, stretch_cycles: int = STRETCH_CYCLES
-    ) -> Iterator[tuple[Value, Value]]:
-        """Runs its body for non-empty ranges `begin, end` that cover `count` independent items, on any threads.
+    def task_ranges(self, section: Section, stretch_cycles: int = STRETCH_CYCLES) -> Iterator[tuple[Value, Value]]:
+        """Runs its body for non-empty ranges `begin, end` that cover the section's tasks, on any threads.
 
-        `cycles` estimates the whole on one core. Inside, `function` may be another function: take
-        arrays and emitters anew. Sections do not nest, and each ends before the code after it starts.
+        Inside, `function` may be another function: take arrays and emitters anew. Sections do not nest.
         """
+        count, cycles, outer = section.tasks, section.cycles, self._outer
         self.cycles += cycles
-        outer = self._outer
-        if count == 1 or cycles < PARALLEL_CYCLES:
+        if not section.is_parallel:
             with outer.block(), outer.polling(cycles):
                 yield outer.constant(0, S64), outer.constant(count, S64)
             return
@@ -182,22 +177,20 @@ class Kernel:
                 outer.call(task.name, words(outer, captured), *bounds, self.buffers.take(buffer_bytes))
 
     @contextmanager
-    def serial(self, count: int, cycles: float) -> Iterator[Index]:
-        """Like `parallel`, for items that must run one after another on the calling thread."""
-        self.cycles += cycles
-        with counted(self.function, count) as item:
-            if cycles > STRETCH_CYCLES:
-                self.function.leave_if_cancelled()
-            yield item
-
-    @contextmanager
-    def parallel(self, count: int, cycles: float) -> Iterator[Index]:
-        """`parallel_range`, one item at a time."""
+    def tasks(self, section: Section) -> Iterator[Index]:
+        """`task_ranges`, one task at a time."""
+        if section.is_serial:
+            self.cycles += section.cycles
+            with counted(self.function, section.tasks) as task:
+                if section.cycles > STRETCH_CYCLES:
+                    self.function.leave_if_cancelled()
+                yield task
+            return
         with (
-            self.parallel_range(count, cycles, _SHORT_STRETCH_CYCLES) as (begin, end),
-            self.function.loop(begin, end, at_least_once=True) as item,
+            self.task_ranges(section, _SHORT_STRETCH_CYCLES) as (begin, end),
+            self.function.loop(begin, end, at_least_once=True) as counter,
         ):
-            yield bound(item, 0, count - 1)
+            yield bound(counter, 0, section.tasks - 1)
 
 
 def _add_pointer_parameter(function: Function) -> Pointer:

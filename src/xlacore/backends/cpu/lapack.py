@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from xlacore.backends.cpu.abi import words
-from xlacore.backends.cpu.kernel import STACK_BYTES, Kernel
+from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.linking import lapack_symbols
+from xlacore.backends.cpu.schedule import STACK_BYTES, Section
 from xlacore.codegen.addressing import advance
 from xlacore.codegen.memory import Pointer
 from xlacore.element_type import U8
@@ -25,7 +26,11 @@ def emit_lapack(kernel: Kernel) -> None:
     work_bytes = sum(x.nbytes for x in call.arguments if isinstance(x, Shape))
     is_small = max(sides) <= _SERIAL_SIZE and work_bytes < STACK_BYTES // 2
     cycles = batch * _CALL_CYCLES + 4 * max(shape.size for shape in shapes[False]) * min(sides)
-    with kernel.parallel(batch, cycles) if is_small else kernel.serial(batch, cycles) as item:
+    with (
+        kernel.tasks(Section(batch, cycles))
+        if is_small
+        else kernel.tasks(Section(batch, cycles, is_serial=True)) as item
+    ):
         function = kernel.function
 
         def place(part: Part) -> Pointer:

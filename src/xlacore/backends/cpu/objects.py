@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xlacore import disk_cache
-from xlacore.backends.cpu.emitters import emit_kernel
 from xlacore.backends.cpu.kernel import Kernel, KernelCall
+from xlacore.backends.cpu.kinds import emit_kernel
+from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.stored_units import load_units, store_units
 from xlacore.codegen import llvm
 from xlacore.codegen.function import Module
 from xlacore.codegen.parts import Part, split
-from xlacore.codegen.target import Target
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.structure import fingerprint
 from xlacore.host import default_threads
@@ -49,7 +49,7 @@ class _Unit(NamedTuple):
     call: KernelCall | None  # None for a routine.
 
 
-_remembered: collections.OrderedDict[tuple[Target, str], _Unit] = collections.OrderedDict()
+_remembered: collections.OrderedDict[tuple[Machine, str], _Unit] = collections.OrderedDict()
 
 
 @dataclass(eq=False)
@@ -62,15 +62,15 @@ class _Batch:
 class ObjectBuilder:
     """Give it each kernel, and then the rest of the program. It is a context manager, which leaves no work running."""
 
-    def __init__(self, target: Target, fast_math: bool, program_name: str) -> None:
-        self._target, self._fast_math = target, fast_math
+    def __init__(self, machine: Machine, fast_math: bool, program_name: str) -> None:
+        self._machine, self._target, self._fast_math = machine, machine.target, fast_math
         self._reuses_kernels = not disk_cache.is_cold()
         self._program_name = program_name
         self._jobs: Jobs[bytes] = Jobs(_threads())
         self._present: dict[str, KernelCall | None] = {}  # The units that the program's objects will hold.
         self._reused: dict[int, _Object] = {}
         # Routines are batched apart, so that a program which needs one is not given other programs' kernels.
-        self._open: dict[bool, _Batch] = {}
+        self._open: dict[str, _Batch] = {}
         self._started: list[_Batch] = []
         self._effort = 0
 
@@ -83,13 +83,13 @@ class ObjectBuilder:
     @functools.cached_property
     def _stored(self) -> dict[str, _Unit]:
         """Read only once a unit is missing from memory."""
-        return load_units(self._program_name, self._target) if self._reuses_kernels else {}
+        return load_units(self._program_name, self._machine) if self._reuses_kernels else {}
 
     def kernel(self, fusion: Instruction) -> KernelCall:
         name = f"{fusion['kind'].replace('-', '_')}.{fingerprint(fusion)}{'.fast' * self._fast_math}"
         if name not in self._present and not (self._reuses_kernels and self._reuse(name)):
             module = Module(self._target, self._fast_math, links_routines=True, namespace=name)
-            emit_kernel(kernel := Kernel(module, fusion, linkage=_LINKAGE))
+            emit_kernel(kernel := Kernel(module, fusion, linkage=_LINKAGE), self._machine)
             polls = any(subroutine.has_loop for subroutine in module.subroutines.values())
             self._add(name, module, kernel.call()._replace(may_leave=kernel.function.may_leave or polls))
         call = self._present[name]
@@ -104,7 +104,7 @@ class ObjectBuilder:
             and not self._started
             and sum(f.size for f in program.functions.values()) <= _TINY_SIZE
         ):
-            whole = self._open.pop(False, _Batch(Part(program))).part  # Its kernels are not worth remembering.
+            whole = self._open.pop("kernels", _Batch(Part(program))).part  # Its kernels are not worth remembering.
             whole.add(program, program.functions.values())
             whole.is_cold, parts = True, [whole]
         else:
@@ -116,7 +116,7 @@ class ObjectBuilder:
         generated = self._jobs.results()
         for batch, data in zip(self._started, generated, strict=True):
             holder = _Object(data, tuple(batch.routines))
-            _remembered.update({(self._target, name): _Unit(holder, call) for name, call in batch.units.items()})
+            _remembered.update({(self._machine, name): _Unit(holder, call) for name, call in batch.units.items()})
         for _ in range(len(_remembered) - _REMEMBERED_UNITS):
             _remembered.popitem(last=False)
         return [*generated, *(holder.data for holder in self._reused.values())]
@@ -124,8 +124,8 @@ class ObjectBuilder:
     def store(self) -> None:
         """After `finish`, keeps the program's units on disk, if enough of them were new to repay that."""
         if self._reuses_kernels and self._effort >= _LEAST_STORED_EFFORT:
-            units = {name: unit for name in self._present if (unit := _remembered.get((self._target, name)))}
-            store_units(self._program_name, self._target, units, self._stored)
+            units = {name: unit for name in self._present if (unit := _remembered.get((self._machine, name)))}
+            store_units(self._program_name, self._machine, units, self._stored)
 
     def share_done(self, kernel_count: int) -> float:
         """Roughly, for a program of so many kernels."""
@@ -137,9 +137,9 @@ class ObjectBuilder:
         wanted = [name]
         for each in wanted:
             if each not in self._present and each not in units:
-                if (unit := _remembered.pop((self._target, each), None) or self._stored.get(each)) is None:
+                if (unit := _remembered.pop((self._machine, each), None) or self._stored.get(each)) is None:
                     return False
-                units[each] = _remembered[self._target, each] = unit  # Now the latest to be used.
+                units[each] = _remembered[self._machine, each] = unit  # Now the latest to be used.
                 wanted += unit.holder.routines
         for each, (holder, call) in units.items():
             self._present[each], self._reused[id(holder)] = call, holder
@@ -154,12 +154,13 @@ class ObjectBuilder:
 
     def _add(self, name: str, module: Module, call: KernelCall | None) -> None:
         self._present[name] = call
-        batch = self._open.setdefault(call is None, _Batch(Part(module)))
+        kind = "routines" if call is None else "kernels"
+        batch = self._open.setdefault(kind, _Batch(Part(module)))
         batch.part.add(module, module.functions.values())
         batch.units[name] = call
         batch.routines.update(dict.fromkeys(module.routines or ()))
         if batch.part.effort >= min(max(self._effort // _BATCH_SHARE, _LEAST_BATCH), _MOST_BATCH):
-            self._start(self._open.pop(call is None))
+            self._start(self._open.pop(kind))
         self._require(module)
 
     def _start(self, batch: _Batch) -> None:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from xlacore.backends.cpu.abi import Field, Status, poll, slot, words
 from xlacore.backends.cpu.copies import SHARED_COPY_BYTES, call_copy
-from xlacore.backends.cpu.emitters import emit_kernel
 from xlacore.backends.cpu.kernel import Kernel, KernelCall
+from xlacore.backends.cpu.kinds import emit_kernel
+from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.polling import STRETCH_CYCLES
 from xlacore.codegen import subroutines
 from xlacore.codegen.flow import Variable
@@ -20,7 +21,6 @@ from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.program import Held, ProgramEmitter
 from xlacore.codegen.registers import Small, fits_registers, needs_memory
-from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value
 from xlacore.element_type import S32, S64, U8, U32, U64
 from xlacore.errors import UnimplementedError
@@ -65,7 +65,7 @@ class GeneratedProgram:
 
 def generate(
     hlo: HloModule,
-    target: Target,
+    machine: Machine,
     entry_name: str = "run",
     standalone: bool = False,
     separately: Callable[[Instruction], KernelCall] | None = None,
@@ -75,11 +75,11 @@ def generate(
     A `standalone` program has an internal entry, and calls the targets of its custom calls as external symbols.
     If each fusion is compiled `separately`, the module only declares those, and its routines.
     """
-    module = Module(target, hlo.config.fast_math, links_routines=separately is not None)
+    module = Module(machine.target, hlo.config.fast_math, links_routines=separately is not None)
     program = GeneratedProgram(
         module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else "")
     )
-    shared = _Shared(program, hlo, standalone, separately)
+    shared = _Shared(program, hlo, machine, standalone, separately)
     _CpuProgramEmitter(shared, program.entry, [hlo.entry]).emit_entry(hlo.entry)
     return program
 
@@ -91,10 +91,11 @@ class _Shared:
         self,
         program: GeneratedProgram,
         hlo: HloModule,
+        machine: Machine,
         standalone: bool,
         separately: Callable[[Instruction], KernelCall] | None,
     ) -> None:
-        self._separately = separately
+        self._machine, self._separately = machine, separately
         self.program = program
         self.profiles = hlo.config.profile_kernels
         self.standalone = standalone
@@ -122,7 +123,7 @@ class _Shared:
 
     def _emit_here(self, fusion: Instruction) -> KernelCall:
         program = self.program
-        emit_kernel(kernel := Kernel(program.module, fusion, self.standalone))
+        emit_kernel(kernel := Kernel(program.module, fusion, self.standalone), self._machine)
         if kernel.buffers:
             program.buffer_area_size = max(program.buffer_area_size, kernel.buffers.size)
             program.threaded_tasks.update(kernel.threaded_tasks)

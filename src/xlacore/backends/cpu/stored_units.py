@@ -9,20 +9,21 @@ import pickle
 from typing import Any
 
 from xlacore import disk_cache
-from xlacore.codegen.target import Target
+from xlacore.backends.cpu.machine import Machine
 from xlacore.llvm_library import VERSION
 
 
-def load_units(program_name: str, target: Target) -> dict[str, Any]:
-    data = disk_cache.get(_key(program_name, target))
+def load_units(program_name: str, machine: Machine) -> dict[str, Any]:
+    data = disk_cache.get(_key(program_name, machine))
     return {} if data is None else pickle.loads(data)
 
 
-def store_units(program_name: str, target: Target, units: dict[str, Any], earlier: dict[str, Any]) -> None:
+def store_units(program_name: str, machine: Machine, units: dict[str, Any], earlier: dict[str, Any]) -> None:
     """As many again of the earlier ones stay, since one function is often compiled for two shapes in turn."""
     kept = [(name, unit) for name, unit in earlier.items() if name not in units][: len(units)]
-    disk_cache.put(_key(program_name, target), pickle.dumps(units | dict(kept), pickle.HIGHEST_PROTOCOL))
+    disk_cache.put(_key(program_name, machine), pickle.dumps(units | dict(kept), pickle.HIGHEST_PROTOCOL))
 
 
-def _key(program_name: str, target: Target) -> bytes:
-    return ascii(("units", program_name, target.triple, target.cpu, target.feature_string, VERSION)).encode()
+def _key(program_name: str, machine: Machine) -> bytes:
+    target = machine.target  # Not its set of features, whose order changes with the process.
+    return ascii(("units", program_name, target.triple, target.feature_string, str(machine), VERSION)).encode()

@@ -42,6 +42,12 @@ def _evaluate_loop(evaluator: Evaluator, instruction: Instruction, operands: Seq
     return state
 
 
+def hero_of(fusion: Instruction) -> Instruction:
+    """The instruction that a kernel is built around, unless its kind is "loops"."""
+    computation: HloComputation = fusion["computation"]
+    return next(i for i in computation.instructions if i.opcode == fusion["kind"])
+
+
 def host_op(instruction: Instruction) -> Instruction:
     """The op that the host runs for an instruction."""
     return instruction.called[0].root if instruction.opcode == "on-bytes" else instruction
@@ -100,11 +106,18 @@ DEFINITIONS = (
     # One kernel. `kind` is "loops", or the opcode of the one instruction that the kernel is built around.
     # `stages` are the positions of the instructions that are stored rather than recomputed where they are used.
     # A stage reads the stages before it only at its own position along the first `shared_rank` dimensions.
+    # `backend_config` says which of the backend's schedules it takes; 0 is the default.
     OpDefinition(
         "fusion",
         lambda shapes, attributes: result_of_call(attributes["computation"], shapes),
         lambda evaluator, i, xs: evaluator.run(i["computation"], xs),
-        {"computation": COMPUTATION, "kind": STRING, "stages": OPTIONAL_INTS, "shared_rank": Attribute(Kind.INT, 0)},
+        {
+            "computation": COMPUTATION,
+            "kind": STRING,
+            "stages": OPTIONAL_INTS,
+            "shared_rank": Attribute(Kind.INT, 0),
+            "backend_config": Attribute(Kind.INT, 0),
+        },
         internal=True,
     ),
     # A host op on small types, which backends do not know: its computation, with u8 in their place on the outside.

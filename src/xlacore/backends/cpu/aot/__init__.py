@@ -8,9 +8,9 @@ from xlacore.backends.cpu.aot.entry import define_entries, move_stack_to_scratch
 from xlacore.backends.cpu.aot.header import write_header
 from xlacore.backends.cpu.aot.interface import Interface
 from xlacore.backends.cpu.aot.stack import stack_needs
+from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.program import generate
 from xlacore.codegen import llvm
-from xlacore.codegen.target import Target
 from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.hlo.custom_calls import is_python_target
 from xlacore.hlo.ir import HloModule, Instruction
@@ -22,7 +22,7 @@ _SERIAL_STACK_BYTES = 48 * 1024  # Of 64 KiB, this leaves room for the thread's 
 _SIGNAL_BYTES = 64 * 1024  # On a stack in scratch, a signal handler finds as much as a small thread's would give it.
 
 
-def compile_object(module: HloModule, target: Target, policy: Policy) -> AotCompilationResult:
+def compile_object(module: HloModule, machine: Machine, policy: Policy) -> AotCompilationResult:
     require_c_name("the entry point", module.name)
     for instruction in module.instructions():  # Before a pass can rename or remove one.
         if instruction.definition.effectful:
@@ -30,7 +30,7 @@ def compile_object(module: HloModule, target: Target, policy: Policy) -> AotComp
     optimized = optimize(module, policy)
     for instruction in optimized.instructions():
         _require_standalone(module.name, instruction)
-    program = generate(optimized, target, ".run", standalone=True)
+    target, program = machine.target, generate(optimized, machine, ".run", standalone=True)
     interface = Interface(module, optimized, program)
     offsets = reserve_constants(program)
     entries = define_entries(program, interface, TABLE)

@@ -1,4 +1,4 @@
-"""Turns the user's triple, processor and features into a target, or refuses them."""
+"""Turns the user's triple, processor and features into a machine, or refuses them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 from xlacore.backends.aot import AotCompilationOptions
+from xlacore.backends.cpu.machine import Machine, named_machine, this_machine
 from xlacore.backends.cpu.targets import X86_LEVELS
 from xlacore.codegen.function import Module, PointerTo
 from xlacore.codegen.llvm import host_target
@@ -55,7 +56,7 @@ print(machine.emit_assembly(llvm.parse_assembly(text)))
 """
 
 
-def object_target(options: AotCompilationOptions) -> Target:
+def object_machine(options: AotCompilationOptions) -> Machine:
     for name in ("triple", "cpu", "features", "relocation_model"):
         if not isinstance(getattr(options, name), str | None):
             raise InvalidArgumentError(f"{name} is a string or None; got {getattr(options, name)!r}")
@@ -78,7 +79,8 @@ def object_target(options: AotCompilationOptions) -> Target:
             if not re.fullmatch(r"[+-][\w.-]+", feature, re.ASCII):
                 raise InvalidArgumentError(f"features are listed as in '+avx2,-fma'; got {feature!r}")
         target = _probed(target.triple, target.cpu, ",".join(filter(None, [target.feature_string, *features])))
-    return dataclasses.replace(target, relocation=relocation)
+    target = dataclasses.replace(target, relocation=relocation)
+    return this_machine(target) if options.cpu == "native" else named_machine(target)
 
 
 def _baseline(triple: str) -> Target:

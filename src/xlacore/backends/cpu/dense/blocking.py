@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, overlap, volume
 from xlacore.backends.cpu.dense.staging import Extents, padded_row, shared_windows
 from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, Tiling, copy_cycles
-from xlacore.backends.cpu.kernel import PARALLEL_CYCLES, STACK_BYTES
+from xlacore.backends.cpu.schedule import PARALLEL_CYCLES, STACK_BYTES
 from xlacore.codegen.target import Target
 from xlacore.integer_math import ceil_div, ceil_power_of_two, round_up
 

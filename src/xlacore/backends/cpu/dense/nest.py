@@ -13,6 +13,7 @@ from xlacore.backends.cpu.dense.staging import Stage
 from xlacore.backends.cpu.dense.tile import Factor, Size, Tile, call_tile
 from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, MAX_ROWS, choose_tiling, gains_from_prefetching
 from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import advance, bound, counted, evaluate, mask_of
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elements import Elements, Known
@@ -92,16 +93,16 @@ class Nest:
         around += 0 if self.writes_result else tiles * self.tiling.registers * self.tiling.store_cycles
         is_cold = around < _COLD_SHARE * self.cycles
         if self.splits == 1:
-            with kernel.parallel_range(self.items, self.cycles + epilogue_cycles) as (begin, end):
+            with kernel.task_ranges(Section(self.items, self.cycles + epilogue_cycles)) as (begin, end):
                 kernel.function.is_cold = is_cold
                 self._items(begin, end, None)
             return
         share_size = self.items * self.block_size
         shares = kernel.temporary(element_type, self.splits * share_size)
-        with kernel.parallel_range(self.items * self.splits, self.cycles) as (begin, end):
+        with kernel.task_ranges(Section(self.items * self.splits, self.cycles)) as (begin, end):
             kernel.function.is_cold = is_cold
             self._items(begin, end, kernel.here(shares))
-        with kernel.parallel(self.items, self.splits * vectors * 3 + epilogue_cycles) as item:
+        with kernel.tasks(Section(self.items, self.splits * vectors * 3 + epilogue_cycles)) as item:
             numbers = self._block_numbers(item, self.order)
             origin = self._origin(numbers)
             with self._each_tile(numbers, origin) as (number, inside):

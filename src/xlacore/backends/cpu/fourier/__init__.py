@@ -14,6 +14,7 @@ import numpy as np
 from xlacore.backends.cpu.fourier.stages import call_stage, call_transpose
 from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
 from xlacore.backends.cpu.movement.strips import work
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen import values
 from xlacore.codegen.addressing import advance, bound, counted
 from xlacore.codegen.memory import Pointer
@@ -42,7 +43,7 @@ class _Transforms:
     def emit(self) -> None:
         kernel, counts = self.kernel, [*self.others, ceil_div(self.lines, self.width)]
         cycles = math.prod(counts) * self.length * (sum(self.radices) + work(kernel) + 8)
-        with kernel.parallel(math.prod(counts), cycles) as item:
+        with kernel.tasks(Section(math.prod(counts), cycles)) as item:
             *others, strip = unflatten(item, counts)
             first = piece_start(kernel.function, strip, self.width, self.lines)
             buffer = kernel.function.stack(self.type, 2 * self.lanes * round_up(self.length, self.lanes))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from xlacore.backends.cpu.loops.tiles import Span, block_at, steps
 from xlacore.codegen import values
-from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, NEAR_BYTES, Array, advance, evaluate, mask_of, split_lanes
+from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array, advance, evaluate, mask_of, split_lanes
 from xlacore.codegen.axes import Access
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.flow import Variable
@@ -122,7 +122,7 @@ class _Squares:
             # A column past the end repeats the last.
             number = column if column < count.low else values.minimum(last, column) if count.terms else count.offset - 1
             pointer = corner + number * stride
-            if self._array.size * corner.type.itemsize > NEAR_BYTES:
+            if self._array.is_far:
                 # The hardware follows neither so many streams nor masked loads. Short columns lie in one stream.
                 (pointer + (128 // corner.type.itemsize if abs(stride) > 8 * lanes else 2 * lanes * stride)).prefetch()
             yield pointer

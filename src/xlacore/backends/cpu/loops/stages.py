@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Sequence
 
-from xlacore.backends.cpu.kernel import CACHED_BYTES, PARALLEL_CYCLES, Kernel
+from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.loops.nest import Nest
 from xlacore.backends.cpu.loops.pointwise import PointwiseNest
 from xlacore.backends.cpu.loops.reduction import ReduceNest
 from xlacore.backends.cpu.loops.tiles import Span, block_near, tiles
-from xlacore.codegen.addressing import NEAR_BYTES, Array
+from xlacore.backends.cpu.schedule import PARALLEL_CYCLES
+from xlacore.codegen.addressing import Array
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.target import Target
 from xlacore.hlo.index import ZERO, Point, flatten
@@ -39,7 +40,7 @@ def emit_loops(kernel: Kernel) -> None:
     origin = (ZERO,) * len(sizes)
     nest = _nest(kernel.target, runs[0], set(computation.parameters), origin, sizes)
     traffic = nest.bytes_per_point * math.prod(sizes)
-    streams = kernel.target.is_x86 and isinstance(nest, PointwiseNest) and traffic > CACHED_BYTES
+    streams = isinstance(nest, PointwiseNest) and kernel.machine.should_stream(traffic)
     with tiles(kernel, *_cut(nest), nest.cycles()) as spans:
         arrays = [kernel.result(number) for number in range(len(computation.root.shape.elements) or 1)]
         for array in arrays:
@@ -122,7 +123,7 @@ def _emit_tiled(kernel: Kernel, runs: Sequence[Sequence[Instruction]], results: 
                     outputs[stage] = Array(
                         function.stack(stage.shape.element_type, size), sizes, flatten(origin, sizes), size
                     )
-            if nest is heaviest and isinstance(nest, PointwiseNest) and largest > 4 * NEAR_BYTES:
+            if nest is heaviest and isinstance(nest, PointwiseNest) and largest > kernel.machine.caches.second:
                 nest.prefetched = _wanted_soon(kernel, run, results, math.prod(box(run[0])))
             own = [Span.whole(size) for size in nest.axes.sizes[: nest.axes.first_group]]
             if is_ragged:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.function import Function
 from xlacore.codegen.values import minimum
@@ -55,7 +56,7 @@ def block_at(function: Function, span: Span, number: Index, block: int) -> Span:
 def tiles(kernel: Kernel, sizes: Sequence[int], blocks: Sequence[int], cycles: float) -> Iterator[list[Span]]:
     """Runs its body for every tile, in parallel if that pays."""
     counts = [ceil_div(size, block) for size, block in zip(sizes, blocks, strict=True)]
-    with kernel.parallel(math.prod(counts), cycles) as item:
+    with kernel.tasks(Section(math.prod(counts), cycles)) as item:
         numbers = unflatten(item, counts)
         yield [block_at(kernel.function, Span.whole(n), k, b) for n, k, b in zip(sizes, numbers, blocks, strict=True)]
 

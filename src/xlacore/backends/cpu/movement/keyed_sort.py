@@ -15,6 +15,7 @@ from xlacore.backends.cpu.movement.quicksort import Quicksort, Range
 from xlacore.backends.cpu.movement.selection import emit_selection
 from xlacore.backends.cpu.movement.strips import VectorTiling, parallel_nest
 from xlacore.backends.cpu.movement.words import Coding, Positions, Values
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import advance, bound, counted, evaluate
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
@@ -152,7 +153,7 @@ class _RowSort:
         kernel, rows = self.kernel, self.rows
         pitch = round_up(rows.length, self.lanes)
         batch = max(min(_BATCH_WORDS // pitch, rows.count // 4), 1)
-        with kernel.parallel(ceil_div(rows.count, batch), self.cycles) as item:
+        with kernel.tasks(Section(ceil_div(rows.count, batch), self.cycles)) as item:
             function, lost = kernel.function, _cleared_flag(self.coding)
             buffer = function.stack(self.coding.word, batch * pitch + self.lanes)
             first = piece_start(function, item, batch, rows.count)
@@ -200,14 +201,14 @@ class _RowSort:
         if levels:
             with function.loop(0, levels) as level:
                 half = function.constant(ranges // 2, S64) >> level
-                with kernel.parallel(rows.count * ranges, self.cycles) as number:
+                with kernel.tasks(Section(rows.count * ranges, self.cycles)) as number:
                     distance = kernel.here(half)
                     with kernel.function.when(evaluate(kernel.function, number) & distance * 2 - 1 == 0):
                         start, whole = load(number)
                         lows, highs = self._split(whole, self.count - start)
                         save(number, start, lows)
                         save(number + bound(distance, 1, ranges), start + lows.size, highs)
-        with kernel.parallel(rows.count * ranges, self.cycles) as number:
+        with kernel.tasks(Section(rows.count * ranges, self.cycles)) as number:
             (start, part), row = load(number), number // ranges
             wanted = minimum(self.count - start, part.size)
             with kernel.function.when(wanted > 0):

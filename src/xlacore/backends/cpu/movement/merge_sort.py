@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.movement.strips import work
 from xlacore.backends.cpu.polling import PollingFunction
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import advance, bound, evaluate
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
@@ -44,7 +45,7 @@ def emit_sort(kernel: Kernel) -> None:
             kernel.function.leave_if_cancelled()
 
     pieces, local = ceil_div(rows.length, _PIECE), min(passes, _PIECE.bit_length() - 1)
-    with kernel.parallel(rows.count * pieces, cycles * local) as item:
+    with kernel.tasks(Section(rows.count * pieces, cycles * local)) as item:
         function, elements, (row, piece) = kernel.function, kernel.elements(), divmod(item, pieces)
         begin = evaluate(function, piece * _PIECE)
         with function.loop(begin, minimum(begin + _PIECE, rows.length), at_least_once=True) as step:
@@ -54,7 +55,7 @@ def emit_sort(kernel: Kernel) -> None:
         with function.loop(0, local) as number:
             run_pass(row, number, begin, _PIECE)
     if passes > local:
-        with kernel.function.loop(local, passes) as level, kernel.parallel(rows.count * pieces, cycles) as item:
+        with kernel.function.loop(local, passes) as level, kernel.tasks(Section(rows.count * pieces, cycles)) as item:
             function, (row, piece), number = kernel.function, divmod(item, pieces), kernel.here(level)
             begin, span = evaluate(function, piece * _PIECE), number.like(2) << number
             with function.when(begin & span - 1 == 0):

@@ -11,8 +11,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cpu.kernel import CACHED_BYTES, Kernel, piece_start
+from xlacore.backends.cpu.kernel import Kernel, piece_start
 from xlacore.backends.cpu.movement.strips import store_results, vector_lanes, work
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import bound, counted, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
@@ -65,7 +66,7 @@ class _Scan:
         self.chunks = ceil_div(self.vectors, self.chunk_vectors)
         self.is_sum = is_float_sum(self.hero["to_apply"]) and not in_order
         self.commutes = monoids(self.hero["to_apply"]) is not None
-        self.streams = kernel.target.is_x86 and 2 * kernel.fusion.shape.nbytes > CACHED_BYTES
+        self.streams = kernel.machine.should_stream(2 * kernel.fusion.shape.nbytes)
 
     def emit(self) -> None:
         kernel = self.kernel
@@ -74,7 +75,7 @@ class _Scan:
         totals = [kernel.temporary(t, self.lines * (self.chunks - 1) * size) for t in self.types]
         for is_final in (False, True) if self.chunks > 1 else (True,):
             chunks = self.chunks if is_final else self.chunks - 1
-            with kernel.parallel(self.lines * chunks, cycles) as item:
+            with kernel.tasks(Section(self.lines * chunks, cycles)) as item:
                 line, chunk = divmod(item, chunks)
                 first = evaluate(kernel.function, line * ((self.chunks - 1) * size))
                 self._run_chunk(line, chunk, [kernel.here(total) + first for total in totals], is_final)

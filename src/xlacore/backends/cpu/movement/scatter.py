@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.movement.masks import compressed, mask_bits
 from xlacore.backends.cpu.movement.strips import nested, strips, work
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
@@ -67,17 +68,17 @@ class _Scatter(ScatterGeometry):
             self._emit_with_copies(copies, cycles)
         elif is_narrow and self.hero["unique_indices"]:
             parts = ceil_div(self.count, (share := max(_BLOCK // vectors, self.lanes)))
-            with kernel.parallel(rows * parts, cycles) as item:
+            with kernel.tasks(Section(rows * parts, cycles)) as item:
                 row, part = divmod(item, parts)
                 self._apply(self._results(), row, *self._share(part, share))
         elif rows == 1 and owners > 1 and all(extent == 1 for extent in self.indexed.values()):
             # Windows either coincide or are disjoint, so each thread can take those that start in its own range.
-            with kernel.parallel_range(owners, cycles) as (begin, end):
+            with kernel.task_ranges(Section(owners, cycles)) as (begin, end):
                 span = ceil_div(self.shape.size, owners * 64) * 64
                 owned = (minimum(begin * span, self.shape.size), minimum(end * span, self.shape.size))
                 self._apply(self._results(), ZERO, 0, self.count, owned)
         else:
-            with kernel.parallel(rows, cycles) as row:
+            with kernel.tasks(Section(rows, cycles)) as row:
                 self._apply(self._results(), row, 0, self.count)
 
     def _results(self) -> list[Pointer]:
@@ -93,7 +94,7 @@ class _Scatter(ScatterGeometry):
         stride = round_up(size, 128)  # Keeps threads off one another's cache lines.
         tables = [kernel.temporary(update.shape.element_type, copies * stride) for update in self.updates]
         lanes = kernel.target.vector_bytes // self.itemsize
-        with kernel.parallel(copies, cycles) as part:
+        with kernel.tasks(Section(copies, cycles)) as part:
             function = kernel.function
             own = [advance(kernel.here(table), part * stride) for table in tables]
             with function.loop(0, stride, lanes) as position:

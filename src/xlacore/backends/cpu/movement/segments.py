@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.movement.strips import strips, work
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import bound
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
@@ -23,7 +24,7 @@ def emit_segment_sums(kernel: Kernel) -> None:
     segments, *width = shape.dimensions
     count, lanes = terms.shape.dimensions[0], kernel.target.vector_bytes // shape.element_type.itemsize
     cycles = segments * _SEGMENT_CYCLES + count * ceil_div(math.prod(width), lanes) * work(kernel) / 2
-    with kernel.parallel(segments, cycles) as segment:
+    with kernel.tasks(Section(segments, cycles)) as segment:
         function, elements = kernel.function, kernel.elements()
         begin, end = (elements.at(starts, (segment + k,)).cast(S64) for k in (0, 1))
         for vectors in _side_by_side(function, math.prod(width), lanes):

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from xlacore.backends.cpu.kernel import Kernel, piece_start
 from xlacore.backends.cpu.movement.masks import lowest_bit, mask_bits
 from xlacore.backends.cpu.movement.networks import greatest
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import advance, counted, evaluate
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.rows import Rows
@@ -35,7 +36,7 @@ def emit_selection(kernel: Kernel) -> None:
     word = S64 if key.shape.element_type.bits == 64 else S32
     size = min(_TILE, floor_power_of_two(rows.length))
     tiles, classes, most = ceil_div(rows.length, size), ceil_power_of_two(count), greatest(word)
-    with kernel.parallel(rows.count, rows.count * (rows.length // 4 + 40 * count)) as row:
+    with kernel.tasks(Section(rows.count, rows.count * (rows.length // 4 + 40 * count))) as row:
         function, elements = kernel.function, kernel.elements()
 
         def keys_of(tile: Index) -> tuple[Value, Value]:

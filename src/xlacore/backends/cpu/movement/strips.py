@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from xlacore.backends.cpu.kernel import Kernel, piece_start
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import counted
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.function import Function
@@ -80,7 +81,10 @@ def nested(function: Function, counts: Sequence[int]) -> Iterator[Point]:
 def parallel_nest(kernel: Kernel, counts: Sequence[int], cycles: float) -> Iterator[Point]:
     """`nested`, with the outer loops shared among threads."""
     split = next((d for d in range(1, len(counts)) if math.prod(counts[:d]) >= _ENOUGH_ITEMS), len(counts))
-    with kernel.parallel(math.prod(counts[:split]), cycles) as item, nested(kernel.function, counts[split:]) as inner:
+    with (
+        kernel.tasks(Section(math.prod(counts[:split]), cycles)) as item,
+        nested(kernel.function, counts[split:]) as inner,
+    ):
         yield (*unflatten(item, counts[:split]), *inner)
 
 

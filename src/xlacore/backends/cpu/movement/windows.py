@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from xlacore.backends.cpu.kernel import Kernel, piece_start
 from xlacore.backends.cpu.movement.strips import VectorTiling, nested, parallel_nest, store_results, vector_lanes, work
+from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import Array, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
@@ -150,7 +151,7 @@ def emit_select_and_scatter(kernel: Kernel) -> None:
     geometry = list(zip(window.sizes, window.strides, window.low, window.high, strict=True))
     leading = next((d for d in range(tiling.dimension) if geometry[d] != (1, 1, 0, 0)), tiling.dimension)
     cycles = math.prod(tiling.counts + window.sizes) * work(kernel) + 2 * source.shape.size
-    with kernel.parallel(math.prod(sizes[:leading]), cycles) as plane:
+    with kernel.tasks(Section(math.prod(sizes[:leading]), cycles)) as plane:
         function, elements, result = kernel.function, kernel.elements(), kernel.result()
         _fill(function, result, plane, math.prod(sizes[leading:]), elements.at(initial, ()))
         with nested(function, tiling.counts[leading:]) as inner:

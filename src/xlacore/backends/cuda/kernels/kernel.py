@@ -23,6 +23,7 @@ from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import ElementType
 from xlacore.hlo.index import ZERO, Index, Point, unflatten
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops.lowered import hero_of
 from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes.fusion.rules import operation_cost
 
@@ -97,7 +98,7 @@ class Kernel(abc.ABC):
 
     @property
     def hero(self) -> Instruction:
-        return next(i for i in self.computation.instructions if i.opcode == self.fusion["kind"])
+        return hero_of(self.fusion)
 
     def width(self, elements: int) -> int:
         """How many neighbours a thread should take, out of so many elements in all."""

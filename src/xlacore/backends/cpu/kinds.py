@@ -1,0 +1,73 @@
+"""The scheduler and the emitter of each kind of fusion.
+
+A scheduler takes a fusion and a machine, emits nothing, and yields schedules: first the one that it expects to be
+fastest, then any that are worth timing beside it. All of them give the same bits. An emitter takes a kernel and one
+of those schedules, and decides nothing.
+"""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.machine import Machine
+from xlacore.backends.cpu.schedule import Schedule
+from xlacore.errors import UnimplementedError
+from xlacore.hlo.ir import Instruction
+
+# Functions in this package, each imported when a program first needs it.
+_KINDS = {
+    "loops": ("", "loops.emit_loops"),
+    "dynamic-update-slice": ("", "loops.emit_update"),
+    "dot": ("", "dense.emit_dot"),
+    "convolution": ("", "dense.emit_convolution"),
+    # Next.
+    "dft": ("", "fourier.emit_dft"),
+    "lapack": ("", "lapack.emit_lapack"),
+    "scatter": ("", "movement.scatter.emit_scatter"),
+    "reduce-window": ("", "movement.windows.emit_reduce_window"),
+    "select-and-scatter": ("", "movement.windows.emit_select_and_scatter"),
+    "scan": ("", "movement.scan.emit_scan"),
+    "segment-sums": ("", "movement.segments.emit_segment_sums"),
+    "sort": ("", "movement.merge_sort.emit_sort"),
+    "order": ("", "movement.keyed_sort.emit_order"),
+    "sort-values": ("", "movement.keyed_sort.emit_sort_values"),
+}
+
+
+def _functions(fusion: Instruction) -> tuple[str, str]:
+    if fusion["kind"] not in _KINDS:
+        raise UnimplementedError(f"the CPU backend cannot generate code for {fusion['kind']}")
+    return _KINDS[fusion["kind"]]
+
+
+def _imported(name: str) -> Any:
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), function)
+
+
+def schedules(fusion: Instruction, machine: Machine) -> Iterator[Schedule]:
+    """The default, and then each different alternative."""
+    scheduler, _ = _functions(fusion)
+    found = _imported(scheduler)(fusion, machine)
+    yield (default := next(found))
+    yield from list(dict.fromkeys([default, *found]))[1:]
+
+
+def chosen_schedule(fusion: Instruction, machine: Machine) -> Schedule:
+    """The one that the fusion's `backend_config` counts to."""
+    return next(itertools.islice(schedules(fusion, machine), fusion["backend_config"], None))
+
+
+def emit_kernel(kernel: Kernel, machine: Machine) -> None:
+    kernel.function.module.far_bytes = machine.far_bytes
+    scheduler, emitter = _functions(kernel.fusion)
+    if scheduler:
+        _imported(emitter)(kernel, chosen_schedule(kernel.fusion, machine))
+    else:
+        kernel.machine = machine
+        _imported(emitter)(kernel)
+    kernel.finish()
