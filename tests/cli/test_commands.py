@@ -13,6 +13,7 @@ import pytest
 from support.platforms import client_for
 
 from xlacore.cli import main, progress_bar
+from xlacore.passes.pass_manager import Pass
 
 PROGRAM = """
 func.func @main(%x: tensor<2x3xf32>, %n: tensor<bf16>) -> (tensor<2x3xf32>, tensor<bf16>) {
@@ -115,7 +116,7 @@ def test_a_long_compile_shows_a_bar_on_a_terminal_only(command, line, monkeypatc
             return shown.partition(b"end")[0]
 
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr("xlacore.passes.pipeline.schedule", slowly)
+    monkeypatch.setattr("xlacore.passes.pipeline.SCHEDULE", Pass("schedule", slowly))
     monkeypatch.setattr(progress_bar, "_DELAY_SECONDS", 1000)
     assert on_a_terminal() == b""
     monkeypatch.setattr(progress_bar, "_DELAY_SECONDS", 0.1)

@@ -5,10 +5,10 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 from support.platforms import PROCESSORS, Output, Program, build, client_for, run
+from support.random_programs import OPTIONAL_PASSES
 
 import xlacore as xc
 from xlacore import ops
-from xlacore.passes.pipeline import OPTIONAL_PASSES
 
 each_platform = pytest.mark.parametrize("platform", ["interpreter", "cpu", "cuda"])
 

@@ -24,6 +24,7 @@ from xlacore.formats.snapshot.envelope import seal
 from xlacore.formats.snapshot.message import encode
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import DEFINITIONS, make
+from xlacore.passes.pass_manager import Pass, on_entry
 from xlacore.remote import connection, payload, session
 from xlacore.remote.protocol import CLIENT_KEY, MAX_MESSAGE_BYTES, SERVICE, messages
 from xlacore.remote.server import Server
@@ -368,7 +369,7 @@ def test_a_compile_ends_with_its_client(client, monkeypatch):
             stopped.set()
 
     started, stopped = threading.Event(), threading.Event()
-    monkeypatch.setattr("xlacore.passes.pipeline.simplify", endless)
+    monkeypatch.setattr("xlacore.passes.pipeline.SIMPLIFY", Pass("simplify", on_entry(endless)))
     with ThreadPoolExecutor(1) as thread:
         thread.submit(client.execute, program(client, lambda b: b.constant(np.float32(1)) + 1), [])
         assert started.wait(10)

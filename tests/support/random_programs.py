@@ -8,8 +8,11 @@ from support.program_pool import STEPS, Pool, preferred_types, random_step
 
 import xlacore as xc
 from xlacore import ops
+from xlacore.backends.cpu.passes import cpu_passes
 from xlacore.hlo.ir import operands_of, post_order
-from xlacore.passes.pipeline import OPTIONAL_PASSES
+from xlacore.passes.pass_manager import optional_names
+
+OPTIONAL_PASSES = optional_names(cpu_passes())
 
 
 def _pool(seed, types, limit, **options):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from xlacore._ext.graphs import post_order as post_order
 from xlacore.cancelling import check_cancelled
+from xlacore.element_type import ElementType
 from xlacore.errors import InvalidArgumentError
 from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.definition import Attributes, Kind, OpDefinition
@@ -155,6 +156,11 @@ class HloModule:
     def computations(self) -> tuple[HloComputation, ...]:
         """Every computation once, callees before callers."""
         return tuple(callees_first(self.entry))
+
+    @cached_property
+    def element_types(self) -> frozenset[ElementType]:
+        shapes = {instruction.shape for computation in self.computations for instruction in computation.instructions}
+        return frozenset(leaf.element_type for shape in shapes for leaf in shape.leaves())
 
     def instructions(self) -> Iterator[Instruction]:
         for computation in self.computations:

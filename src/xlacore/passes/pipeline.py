@@ -1,125 +1,93 @@
-"""The passes that every native backend runs, in order."""
+"""The passes that native backends share. Each backend lists those that it runs, in its own `passes.py`."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
-from xlacore import progress
-from xlacore.errors import InternalError, InvalidArgumentError, XlaError
-from xlacore.hlo.ir import HloComputation, HloModule
-from xlacore.hlo.verifier import verify
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.passes import fusion
 from xlacore.passes.activations import compare_after_maximum
 from xlacore.passes.algorithms import choose_algorithms
 from xlacore.passes.all_reduce_combiner import combine_all_reduces
 from xlacore.passes.concatenation import assemble_in_place
 from xlacore.passes.dead_state import drop_dead_state
 from xlacore.passes.flatten import flatten
-from xlacore.passes.fusion import Policy, fuse
 from xlacore.passes.fusion.sharing import share_sliced_kernels
+from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.live_ranges import shorten_live_ranges, without_barriers
+from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
 from xlacore.passes.reductions import regroup_in_order, split_reduction
-from xlacore.passes.rewrite import Rule, in_every_region, rewrite_instructions
 from xlacore.passes.schedule import schedule
 from xlacore.passes.simplify import simplify
 from xlacore.passes.straight_lines import cut_straight_lines
 
-Pass = Callable[[HloComputation], HloComputation]
 
-# The rest bring the program into a form without which no code can be generated.
-OPTIONAL_PASSES = (
-    "simplify",
-    "dead-state",
-    "activations",
+def has_small_types(module: HloModule) -> bool:
+    return any(element_type.is_small for element_type in module.element_types)
+
+
+def has_complex(module: HloModule) -> bool:
+    return any(element_type.is_complex for element_type in module.element_types)
+
+
+def _store_as_bytes(entry: HloComputation) -> HloComputation:
+    from xlacore.passes.expand.small_types import store_as_bytes
+
+    return store_as_bytes(entry)
+
+
+def _split_complex(entry: HloComputation) -> HloComputation:
+    from xlacore.passes.expand.complex import split_complex
+
+    return split_complex(entry)
+
+
+LAPACK = Pass("lapack", use_lapack)
+FLATTEN = Pass("flatten", flatten)
+SMALL_TYPES = Pass("small-types", on_entry(_store_as_bytes), when=has_small_types)
+SPLIT_COMPLEX = Pass("split-complex", on_entry(_split_complex), when=has_complex)
+SIMPLIFY = Pass("simplify", on_entry(simplify), optional=True)
+DEAD_STATE = Pass("dead-state", on_each_region(drop_dead_state), optional=True)
+ACTIVATIONS = Pass("activations", on_each_region(compare_after_maximum), optional=True)
+COMBINE_ALL_REDUCES = Pass(
     "combine-all-reduces",
-    "concatenate",
-    "fuse",
-    "share-slices",
-    "live-ranges",
-    "schedule",
+    on_each_region(combine_all_reduces),
+    optional=True,
+    when=lambda module: module.config.replica_count > 1,
 )
-_MOST_PASSES = 16  # Roughly, for the progress bar.
+REGROUP = Pass("regroup", on_each_instruction(regroup_in_order), when=lambda module: module.config.fast_math)
+CONCATENATE = Pass("concatenate", on_each_instruction(assemble_in_place), optional=True)
+SHARE_SLICES = Pass("share-slices", on_each_region(share_sliced_kernels), optional=True)
+LIVE_RANGES = Pass("live-ranges", on_each_region(shorten_live_ranges), optional=True)
+DROP_BARRIERS = Pass("drop-barriers", on_each_region(without_barriers))
+SCHEDULE = Pass("schedule", on_each_region(schedule), optional=True)
 
 
-def _everywhere(rewrite: Pass) -> Pass:
-    return functools.partial(in_every_region, rewrite=rewrite)
+def algorithms(selects_directly: bool) -> Pass:
+    """`selects_directly`: whether the `order` kernel is fastest alone wherever `sorts.is_short_selection` holds."""
+
+    def run(module: HloModule) -> HloModule:
+        return on_each_region(lambda c: choose_algorithms(c, selects_directly, module.config.fast_math))(module)
+
+    return Pass("algorithms", run)
 
 
-def _each_instruction(rule: Rule) -> Pass:
-    return _everywhere(functools.partial(rewrite_instructions, rule=rule))
+def block_reductions(block_terms: Callable[[Instruction, Sequence[int], str], int | None]) -> Pass:
+    """`block_terms(operand, dimensions, opcode)` says how many terms of a reduction go first, if not all."""
+    return Pass("block-reductions", on_each_instruction(lambda reduce: split_reduction(reduce, block_terms)))
 
 
-def _passes(module: HloModule, policy: Policy) -> Iterator[tuple[str, Pass]]:
-    types = {leaf.element_type for shape in {i.shape for i in module.instructions()} for leaf in shape.leaves()}
-    if any(t.is_small for t in types):
-        from xlacore.passes.expand.small_types import store_as_bytes
-
-        yield "small-types", store_as_bytes
-    if any(t.is_complex for t in types):
-        from xlacore.passes.expand.complex import split_complex
-
-        yield "split-complex", split_complex
-    yield "simplify", simplify
-    yield "dead-state", _everywhere(drop_dead_state)
-    yield "activations", _everywhere(compare_after_maximum)
-    if module.config.replica_count > 1:
-        yield "combine-all-reduces", _everywhere(combine_all_reduces)
-    yield "algorithms", _everywhere(lambda c: choose_algorithms(c, policy.selects_directly, module.config.fast_math))
-    if module.config.fast_math:
-        yield "regroup", _each_instruction(regroup_in_order)
-    yield "block-reductions", _each_instruction(lambda i: split_reduction(i, policy.block_terms))
-    yield "concatenate", _each_instruction(assemble_in_place)
-    yield "fuse", functools.partial(fuse, policy=policy)
-    yield "share-slices", _everywhere(share_sliced_kernels)
-    yield "live-ranges", _everywhere(shorten_live_ranges)
-    yield "drop-barriers", _everywhere(without_barriers)
-    yield "schedule", _everywhere(schedule)
-    if policy.is_straight_line is not None:
-        yield "straight-lines", _everywhere(functools.partial(cut_straight_lines, is_small=policy.is_straight_line))
+def fuse(policy: fusion.Policy) -> Pass:
+    """Disabled, it still gives every op a kernel of its own."""
+    return Pass(
+        "fuse",
+        on_entry(lambda entry: fusion.fuse(entry, policy)),
+        optional=True,
+        fallback=on_entry(lambda entry: fusion.fuse(entry, dataclasses.replace(policy, enabled=False))),
+    )
 
 
-def optimize(module: HloModule, policy: Policy) -> HloModule:
-    """The fused and scheduled module, in the lowered form."""
-    skipped = set(module.config.debug_options.disable_passes)
-    if unknown := skipped - set(OPTIONAL_PASSES):
-        raise InvalidArgumentError(f"the passes that can be skipped are {OPTIONAL_PASSES}; got {min(unknown)!r}")
-    if "fuse" in skipped:
-        skipped.remove("fuse")
-        policy = dataclasses.replace(policy, enabled=False)
-    progress.report(progress.Activity.OPTIMISING)
-    _inspect(module, 0, "input")
-    module = flatten(module)
-    _inspect(module, 1, "flatten")
-    for number, (name, run) in enumerate(_passes(module, policy), 2):
-        progress.report(progress.Activity.OPTIMISING, number / _MOST_PASSES)
-        if name in policy.rules_before:
-            module = HloModule(module.name, _each_instruction(policy.rules_before[name])(module.entry), module.config)
-        if name not in skipped:
-            module = HloModule(module.name, run(module.entry), module.config)
-            _inspect(module, number, name)
-    progress.report(progress.Activity.GENERATING_CODE)
-    return module
-
-
-def _inspect(module: HloModule, number: int, name: str) -> None:
-    options = module.config.debug_options
-    if options.dump_to is not None:
-        dump(module, f"{number}.{name}.hlo", str(module))
-    if options.verify_passes:
-        try:
-            verify(module, allow_internal=True)
-        except XlaError as error:
-            raise InternalError(f"{module.name} is not valid after the pass {name}: {error}") from None
-
-
-def dump(module: HloModule, suffix: str, text: str) -> None:
-    """Writes one form of a module into the folder that its debug options name."""
-    folder = Path(module.config.debug_options.dump_to or ".")
-    name = "".join(c if c.isalnum() or c in "_-" else "_" for c in module.name[:100])
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{name}.{suffix}").write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InvalidArgumentError(f"cannot dump to {folder}: {error.strerror}") from None
+def straight_lines(is_small: Callable[[Instruction], bool]) -> Pass:
+    """`is_small` tells the instructions that may move into a function of their own."""
+    return Pass("straight-lines", on_each_region(lambda region: cut_straight_lines(region, is_small)))

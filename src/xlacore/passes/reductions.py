@@ -34,7 +34,7 @@ def _reduce(x: Instruction, initial: Instruction, dimensions: Sequence[int], opc
 
 
 def split_reduction(
-    reduce: Instruction, block_terms: Callable[[Instruction, Sequence[int], str], int | None] | None = None
+    reduce: Instruction, block_terms: Callable[[Instruction, Sequence[int], str], int | None]
 ) -> Instruction | None:
     if reduce.opcode != "reduce" or (terms := math.prod(reduced_sizes(reduce))) == 1:
         return None
@@ -50,7 +50,7 @@ def split_reduction(
         if own_type.is_half and may_widen:
             x, initial = compose.convert(x, F32), compose.convert(initial, F32)
         dimensions = list(reduce["dimensions"])
-        while (block := (block_terms or _block_terms)(x, dimensions, opcode)) is not None:
+        while (block := block_terms(x, dimensions, opcode)) is not None:
             x, dimensions = _reduce_blocks(x, dimensions, opcode, block)
         results.append(compose.convert(_reduce(x, initial, dimensions, opcode), own_type))
     return compose.variadic(results)
@@ -78,7 +78,7 @@ def regroup_in_order(reduce: Instruction) -> Instruction | None:
     return make("reduce", *compose.arrays_of(totals), *initials, dimensions=[len(kept)], to_apply=reduce["to_apply"])
 
 
-def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:
+def cpu_block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:
     """How many terms to reduce first, or None if they can all go at once."""
     shape, sizes = x.shape, x.shape.dimensions
     terms = math.prod(sizes[d] for d in dimensions)

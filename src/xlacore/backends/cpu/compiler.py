@@ -1,4 +1,4 @@
-"""The CPU's compiler: the shared passes, then LLVM."""
+"""The CPU's compiler: its passes, then LLVM."""
 
 from __future__ import annotations
 
@@ -10,34 +10,16 @@ from xlacore.backends.compiler import Compiler
 from xlacore.backends.cpu.executable import CpuExecutable
 from xlacore.backends.cpu.machine_code import AddressSlot, MachineCode
 from xlacore.backends.cpu.objects import ObjectBuilder
+from xlacore.backends.cpu.passes import cpu_passes
 from xlacore.backends.cpu.program import GeneratedProgram, generate
 from xlacore.backends.cpu.targets import jit_machine
 from xlacore.codegen import llvm
 from xlacore.codegen.function import Module
-from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.hlo.custom_calls import find_custom_call
-from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.ir import HloModule
 from xlacore.hlo.large_constants import was_read
 from xlacore.hlo.ops.lowered import host_op
-from xlacore.passes.fusion import Policy
-from xlacore.passes.library_calls import use_lapack
-from xlacore.passes.pipeline import dump, optimize
-
-
-def _expand_fft(instruction: Instruction) -> Instruction | None:
-    if instruction.opcode != "fft":
-        return None
-    from xlacore.passes.expand.fourier import expand_fft
-
-    return expand_fft(instruction)
-
-
-POLICY = Policy(
-    runs_directly=runs_in_registers,
-    is_straight_line=stays_in_registers,
-    selects_directly=True,
-    rules_before={"split-complex": _expand_fft},
-)
+from xlacore.passes.pass_manager import dump, run_passes
 
 
 def _whole(module: HloModule) -> Module:
@@ -68,7 +50,7 @@ class CpuCompiler(Compiler):
     platform_id = "cpu"
 
     def run_hlo_passes(self, module: HloModule) -> HloModule:
-        return optimize(use_lapack(module), POLICY)
+        return run_passes(module, cpu_passes())
 
     def run_backend(self, module: HloModule) -> CpuExecutable:
         return CpuExecutable(module, self.generate_code(module))
@@ -103,7 +85,7 @@ class CpuCompiler(Compiler):
         if metadata:
             return super().compile_ahead_of_time(modules, options, metadata)
         machine = object_machine(options)
-        return [compile_object(module, machine, POLICY) for module in modules]
+        return [compile_object(module, machine) for module in modules]
 
     def show(self, module: HloModule, stage: str) -> str:
         if stage == "llvm":

@@ -10,6 +10,7 @@ import numpy as np
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult, require_c_name
 from xlacore.backends.cuda.architectures import DEFAULT_ARCHITECTURE
 from xlacore.backends.cuda.kernels.serial import emit_table_writer
+from xlacore.backends.cuda.passes import cuda_passes
 from xlacore.backends.cuda.plan import (
     FIRST_ARGUMENT,
     VECTOR_BYTES,
@@ -26,12 +27,11 @@ from xlacore.backends.cuda.plan import (
 )
 from xlacore.backends.cuda.planning import generate
 from xlacore.backends.cuda.ptx import TRIPLE, emit_ptx, target_for
-from xlacore.backends.cuda.rewrites import policy
 from xlacore.element_type import PRED
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from xlacore.hlo.ir import HloModule
 from xlacore.integer_math import round_up
-from xlacore.passes.pipeline import dump, optimize
+from xlacore.passes.pass_manager import dump, run_passes
 from xlacore.shape import Shape
 
 # The constants are text in the PTX, which the driver has to read each time that it loads it.
@@ -109,7 +109,7 @@ def compile_ptx(module: HloModule, options: AotCompilationOptions) -> PtxCompila
             f"the cuda platform's triple is {TRIPLE}, and it takes no features or relocation model; got {options}"
         )
     target = target_for(options.cpu or DEFAULT_ARCHITECTURE)
-    optimized = optimize(module, policy(_no_library))
+    optimized = run_passes(module, cuda_passes(_no_library, standalone=True))
     for instruction in optimized.instructions():
         if instruction.definition.on_host:
             what = (

@@ -1,4 +1,4 @@
-"""The GPU's compiler: the shared passes, then LLVM's PTX and a launch plan."""
+"""The GPU's compiler: its passes, then LLVM's PTX and a launch plan."""
 
 from __future__ import annotations
 
@@ -12,17 +12,16 @@ from xlacore.backends.cuda.contractions import lower_contraction
 from xlacore.backends.cuda.kernels import EMITTERS
 from xlacore.backends.cuda.kernels.kernel import MAX_WIDTH, Schedule
 from xlacore.backends.cuda.loader import CudaCode, architecture, has_device, has_library
+from xlacore.backends.cuda.passes import cuda_passes
 from xlacore.backends.cuda.plan import Batch, Gemm, HostCall, LaunchPlan, LibraryCall, walk
 from xlacore.backends.cuda.planning import generate
 from xlacore.backends.cuda.ptx import emit_ptx, target_for
-from xlacore.backends.cuda.rewrites import policy
 from xlacore.backends.cuda.runtime import libraries
 from xlacore.backends.cuda.runtime.executable import CudaExecutable
 from xlacore.codegen.target import Target
 from xlacore.hlo.ir import HloModule, Instruction, post_order
 from xlacore.passes.fusion.rules import is_fusible
-from xlacore.passes.library_calls import use_lapack
-from xlacore.passes.pipeline import dump, optimize
+from xlacore.passes.pass_manager import dump, run_passes
 
 _THREADS = (128, 256, 512)
 _WIDE_KINDS = ("loops", "dynamic-update-slice", "reduce-window")
@@ -57,7 +56,7 @@ class CudaCompiler(Compiler):
     platform_id = "cuda"
 
     def run_hlo_passes(self, module: HloModule) -> HloModule:
-        return optimize(use_lapack(module), policy(has_library))
+        return run_passes(module, cuda_passes(has_library))
 
     def run_backend(self, module: HloModule) -> CudaExecutable:
         code = self.generate_code(module)

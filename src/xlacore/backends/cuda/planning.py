@@ -13,6 +13,7 @@ from xlacore.backends.cuda.kernels import EMITTERS
 from xlacore.backends.cuda.kernels.entry import Entry
 from xlacore.backends.cuda.kernels.kernel import GridKernel, Phase, Schedule
 from xlacore.backends.cuda.kernels.serial import SerialKernel, emit_copies
+from xlacore.backends.cuda.passes import HasLibrary
 from xlacore.backends.cuda.plan import (
     FIRST_ARGUMENT,
     SCRATCH,
@@ -33,7 +34,6 @@ from xlacore.backends.cuda.plan import (
     joined,
     repeated,
 )
-from xlacore.backends.cuda.rewrites import HasLibrary
 from xlacore.backends.cuda.serial import outline_serial
 from xlacore.backends.cuda.transforms import fft_of
 from xlacore.codegen.function import Module

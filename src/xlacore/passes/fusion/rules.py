@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from xlacore.hlo.indexing import MOVEMENT, reduced_sizes
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.windows import Window
-from xlacore.passes.rewrite import Rule
 
 _INLINED_TERMS = 4
 _POOLED_TERMS = 16
@@ -54,20 +53,12 @@ class Policy:
 
     # The instructions that it runs by itself, outside any kernel, given which ones are in memory anyway.
     runs_directly: Callable[[Instruction, Callable[[Instruction], bool]], bool] = lambda _, __: False
-    # Which of those may move into a function of their own, where there are too many for one.
-    is_straight_line: Callable[[Instruction], bool] | None = None
     heroes: Mapping[str, HeroRule] = field(default_factory=lambda: HEROES)
     # What the stages of one kernel may hand each other, for one position along their shared dimensions.
     slice_bytes: int = 128 * 1024
     # A kernel over more elements than `serial_elements` must keep this many slices to share among threads.
     parallel_slices: int = 8
     serial_elements: int = 1 << 16
-    # In place of the CPU's rule, how many terms of a reduction (operand, dimensions, opcode) go first, if not all.
-    block_terms: Callable[[Instruction, Sequence[int], str], int | None] | None = None
-    # The backend's own rewrites of single instructions, by the name of the pass that each goes before.
-    rules_before: Mapping[str, Rule] = field(default_factory=dict)
-    # Whether its `order` kernel is fastest alone wherever `passes.algorithms.sorts.is_short_selection` holds.
-    selects_directly: bool = False
     # False gives every op a kernel of its own.
     enabled: bool = True
 

@@ -9,25 +9,25 @@ from xlacore.backends.cpu.aot.header import write_header
 from xlacore.backends.cpu.aot.interface import Interface
 from xlacore.backends.cpu.aot.stack import stack_needs
 from xlacore.backends.cpu.machine import Machine
+from xlacore.backends.cpu.passes import cpu_passes
 from xlacore.backends.cpu.program import generate
 from xlacore.codegen import llvm
 from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.hlo.custom_calls import is_python_target
 from xlacore.hlo.ir import HloModule, Instruction
-from xlacore.passes.fusion import Policy
-from xlacore.passes.pipeline import dump, optimize
+from xlacore.passes.pass_manager import dump, run_passes
 
 _LIBRARY_PREFIXES = ("lapack_", "blas_", "cusolver_", "cu_", "ducc_")
 _SERIAL_STACK_BYTES = 48 * 1024  # Of 64 KiB, this leaves room for the thread's own data and the caller's frames.
 _SIGNAL_BYTES = 64 * 1024  # On a stack in scratch, a signal handler finds as much as a small thread's would give it.
 
 
-def compile_object(module: HloModule, machine: Machine, policy: Policy) -> AotCompilationResult:
+def compile_object(module: HloModule, machine: Machine) -> AotCompilationResult:
     require_c_name("the entry point", module.name)
     for instruction in module.instructions():  # Before a pass can rename or remove one.
         if instruction.definition.effectful:
             _require_standalone(module.name, instruction)
-    optimized = optimize(module, policy)
+    optimized = run_passes(module, cpu_passes(standalone=True))
     for instruction in optimized.instructions():
         _require_standalone(module.name, instruction)
     target, program = machine.target, generate(optimized, machine, ".run", standalone=True)

@@ -1,4 +1,4 @@
-"""What the GPU asks of the shared passes."""
+"""The GPU's passes, in order, and the rewrites that are its own."""
 
 from __future__ import annotations
 
@@ -19,8 +19,10 @@ from xlacore.hlo.ops import make
 from xlacore.hlo.reducers import identity, is_order_free
 from xlacore.hlo.term import Term
 from xlacore.integer_math import ceil_div, round_up
+from xlacore.passes import pipeline
 from xlacore.passes.algorithms.sorts import values_by_order
 from xlacore.passes.fusion.rules import HeroRule, Policy
+from xlacore.passes.pass_manager import Pass, on_each_instruction
 
 _HEROES = {
     "dynamic-update-slice": HeroRule(reads_once=True),
@@ -39,22 +41,44 @@ _ENOUGH_BLOCKS, _MOST_PARTS = 128, 512
 HasLibrary = Callable[[str], bool]
 
 
-def policy(has_library: HasLibrary) -> Policy:
-    rules: dict[str, Callable[[Instruction], Instruction | None]] = {
-        "split-complex": lambda i: as_forward_fft(i) if i.opcode == "fft" and has_library("cufft") else None,
-        "simplify": _without_segment_sums,
-        "algorithms": functools.partial(lower_contraction, has_cublas=functools.partial(has_library, "cublas")),
-        "block-reductions": lambda i: _extreme_in_parts(i) if i.opcode == "reduce" else values_by_order(i),
-    }
-    return Policy(
+def cuda_passes(has_library: HasLibrary, standalone: bool = False) -> list[Pass]:
+    """For one compile. A `standalone` program, as in a file of PTX, calls nothing on the host."""
+    has_cublas = functools.partial(has_library, "cublas")
+    policy = Policy(
         runs_directly=functools.partial(_runs_serially, set()),
         heroes=_HEROES,
         slice_bytes=33 * 1024,
         parallel_slices=_ENOUGH_BLOCKS // 2,
         serial_elements=1 << 17,
-        block_terms=_block_terms,
-        rules_before=rules,
     )
+    return [
+        *([] if standalone else [pipeline.LAPACK]),
+        pipeline.FLATTEN,
+        pipeline.SMALL_TYPES,
+        Pass("forward-fft", on_each_instruction(lambda i: _for_cufft(i, has_library)), when=pipeline.has_complex),
+        pipeline.SPLIT_COMPLEX,
+        Pass("expand-segment-sums", on_each_instruction(_without_segment_sums)),
+        pipeline.SIMPLIFY,
+        pipeline.DEAD_STATE,
+        pipeline.ACTIVATIONS,
+        pipeline.COMBINE_ALL_REDUCES,
+        Pass("lower-contractions", on_each_instruction(lambda i: lower_contraction(i, has_cublas))),
+        pipeline.algorithms(selects_directly=False),
+        pipeline.REGROUP,
+        Pass("split-extremes", on_each_instruction(_extreme_in_parts)),
+        Pass("sort-by-order", on_each_instruction(values_by_order)),
+        pipeline.block_reductions(_block_terms),
+        pipeline.CONCATENATE,
+        pipeline.fuse(policy),
+        pipeline.SHARE_SLICES,
+        pipeline.LIVE_RANGES,
+        pipeline.DROP_BARRIERS,
+        pipeline.SCHEDULE,
+    ]
+
+
+def _for_cufft(instruction: Instruction, has_library: HasLibrary) -> Instruction | None:
+    return as_forward_fft(instruction) if instruction.opcode == "fft" and has_library("cufft") else None
 
 
 def _without_segment_sums(instruction: Instruction) -> Instruction | None:
@@ -99,6 +123,8 @@ def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int 
 
 def _extreme_in_parts(reduce: Instruction) -> Instruction | None:
     """A long argmax or argmin with few results, as that of each part and then that of the winners, in order."""
+    if reduce.opcode != "reduce":
+        return None
     x, reducer = reduce.operands[0], reduce["to_apply"]
     terms, block, is_busy = _sharing(x, reduce["dimensions"])
     if is_busy or terms <= 8 * block or not finds_extreme(reduce):

@@ -1,0 +1,43 @@
+"""The CPU's passes, in order."""
+
+from __future__ import annotations
+
+from xlacore.codegen.registers import runs_in_registers, stays_in_registers
+from xlacore.hlo.ir import Instruction
+from xlacore.passes import pipeline
+from xlacore.passes.fusion import Policy
+from xlacore.passes.pass_manager import Pass, on_each_instruction
+from xlacore.passes.reductions import cpu_block_terms
+
+
+def cpu_passes(standalone: bool = False) -> list[Pass]:
+    """A `standalone` program, as in an object file, calls no library."""
+    return [
+        *([] if standalone else [pipeline.LAPACK]),
+        pipeline.FLATTEN,
+        pipeline.SMALL_TYPES,
+        Pass("expand-fft", on_each_instruction(_expand_fft), when=pipeline.has_complex),
+        pipeline.SPLIT_COMPLEX,
+        pipeline.SIMPLIFY,
+        pipeline.DEAD_STATE,
+        pipeline.ACTIVATIONS,
+        pipeline.COMBINE_ALL_REDUCES,
+        pipeline.algorithms(selects_directly=True),
+        pipeline.REGROUP,
+        pipeline.block_reductions(cpu_block_terms),
+        pipeline.CONCATENATE,
+        pipeline.fuse(Policy(runs_directly=runs_in_registers)),
+        pipeline.SHARE_SLICES,
+        pipeline.LIVE_RANGES,
+        pipeline.DROP_BARRIERS,
+        pipeline.SCHEDULE,
+        pipeline.straight_lines(stays_in_registers),
+    ]
+
+
+def _expand_fft(instruction: Instruction) -> Instruction | None:
+    if instruction.opcode != "fft":
+        return None
+    from xlacore.passes.expand.fourier import expand_fft
+
+    return expand_fft(instruction)
