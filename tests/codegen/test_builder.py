@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from xlacore.backends.cpu.linking import LoadedCode
-from xlacore.codegen import values
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Module, PointerTo
 from xlacore.codegen.llvm import emit_object, host_target
+from xlacore.codegen.transposing import store_transposed
 from xlacore.element_type import F32, PRED, S32, S64, ElementType
 from xlacore.errors import InternalError
 
@@ -22,13 +22,12 @@ def run(emit, *arrays):
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("f4", 16), ("f4", 4), ("f4", 2), ("f8", 8), ("i1", 16), ("i2", 16)])
-def test_a_square_of_vectors_is_transposed(dtype, size):
+def test_a_register_tile_is_transposed(dtype, size):
     square = np.arange(size * size).astype(dtype).reshape(size, size)
     result = np.zeros_like(square)
 
     def emit(function, source, destination):
-        for row, vector in enumerate(values.transpose([(source + row * size).load(size) for row in range(size)])):
-            (destination + row * size).store(vector)
+        store_transposed([(source + row * size).load(size) for row in range(size)], destination, size)
 
     run(emit, square, result)
     np.testing.assert_array_equal(result, square.T)

@@ -35,6 +35,10 @@ class Target:
         return not self.is_x86 or "fma" in self.features
 
     @cached_property
+    def has_masked_loads(self) -> bool:
+        return self.vector_bytes > 16
+
+    @cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has_avx512 else 32 if "avx2" in self.features else 16
 

@@ -326,30 +326,3 @@ def concatenate(vectors: Sequence[Value]) -> Value:
     width = max(low.lanes, high.lanes)
     first, second = (half.shuffle([*range(half.lanes), *[-1] * (width - half.lanes)]) for half in (low, high))
     return first.shuffle([*range(low.lanes), *range(width, width + high.lanes)], second)
-
-
-def transpose(rows: Sequence[Value]) -> list[Value]:
-    """The columns of a square of vectors, whose size is a power of two."""
-    size = len(rows)
-    result = list(rows)
-    # Interleaving inside 128-bit groups first, and exchanging whole groups after, needs only the cheapest shuffles.
-    group = min(size, max(2, 16 // rows[0].type.itemsize))
-    for _ in range(group.bit_length() - 1):
-        low = [start + k // 2 + k % 2 * size for start in range(0, size, group) for k in range(group)]
-        high = [position + group // 2 for position in low]
-        result = [
-            result[start + k].shuffle(positions, result[start + k + group // 2])
-            for start in range(0, size, group)
-            for k in range(group // 2)
-            for positions in (low, high)
-        ]
-    even = [start + k for start in range(0, 2 * size, 2 * group) for k in range(group)]
-    odd = [position + group for position in even]
-    for _ in range((size // group).bit_length() - 1):
-        result = [
-            result[start + k].shuffle(positions, result[start + k + group])
-            for positions in (even, odd)
-            for start in range(0, size, 2 * group)
-            for k in range(group)
-        ]
-    return result

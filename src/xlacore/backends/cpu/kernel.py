@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 from xlacore.backends.cpu.abi import Field, parallel_for, slot, words
 from xlacore.backends.cpu.frame_buffers import FrameBuffers, area
 from xlacore.backends.cpu.machine import Machine
-from xlacore.backends.cpu.polling import STRETCH_CYCLES, PollingFunction
-from xlacore.backends.cpu.schedule import Section
+from xlacore.backends.cpu.polling import PollingFunction
+from xlacore.backends.cpu.schedule import STRETCH_CYCLES, Section
 from xlacore.codegen.addressing import Array, bound, counted, evaluate
 from xlacore.codegen.elements import Elements, Source
 from xlacore.codegen.function import Function, Module, PointerTo

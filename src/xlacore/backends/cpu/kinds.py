@@ -20,8 +20,8 @@ from xlacore.hlo.ir import Instruction
 
 # Functions in this package, each imported when a program first needs it.
 _KINDS = {
-    "loops": ("", "loops.emit_loops"),
-    "dynamic-update-slice": ("", "loops.emit_update"),
+    "loops": ("loops.scheduler.schedule_loops", "loops.emitter.emit_loops"),
+    "dynamic-update-slice": ("loops.scheduler.schedule_update", "loops.emitter.emit_update"),
     "dot": ("", "dense.emit_dot"),
     "convolution": ("", "dense.emit_convolution"),
     # Next.

@@ -48,9 +48,19 @@ class Machine(NamedTuple):
         """A larger array shares the second-level cache with too much else to be found there."""
         return self.caches.second // 4
 
+    @property
+    def tile_buffer_bytes(self) -> int:
+        """What a kernel's stages may hand each other for one tile. Twice as much must still fit on the stack."""
+        return min(self.caches.second // 4, 128 * KIB)
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether there are stores that bypass the caches. ARM's cores notice such writing by themselves."""
+        return self.target.is_x86
+
     def should_stream(self, bytes_moved: float) -> bool:
         """Whether a kernel pushes its own results out of every cache, so that its stores had better bypass them."""
-        return self.target.is_x86 and bytes_moved > self.caches.last
+        return self.can_stream and bytes_moved > self.caches.last
 
     def __str__(self) -> str:
         first, second, last = (f"{n // MIB} MiB" if n % MIB == 0 else f"{n // KIB} KiB" for n in self.caches)

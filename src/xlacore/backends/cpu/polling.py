@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from xlacore.backends.cpu.abi import Status, poll
+from xlacore.backends.cpu.schedule import STRETCH_CYCLES
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Exit, Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
@@ -13,7 +14,6 @@ from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S64, ElementType
 from xlacore.integer_math import ceil_div
 
-STRETCH_CYCLES = 10_000_000  # The work that may go without a poll.
 _POLL_INSTRUCTIONS = 4_000_000  # About a millisecond, and still under a second if every load misses the caches.
 _COUNTED_STEPS = 1024  # A loop is counted once in so many steps, which leaves its own code as it was.
 _LEAST_COUNTED = 1024  # A loop of fewer instructions in all is counted with the one around it.

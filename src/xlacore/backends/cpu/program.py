@@ -14,7 +14,7 @@ from xlacore.backends.cpu.copies import SHARED_COPY_BYTES, call_copy
 from xlacore.backends.cpu.kernel import Kernel, KernelCall
 from xlacore.backends.cpu.kinds import emit_kernel
 from xlacore.backends.cpu.machine import Machine
-from xlacore.backends.cpu.polling import STRETCH_CYCLES
+from xlacore.backends.cpu.schedule import STRETCH_CYCLES
 from xlacore.codegen import subroutines
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo

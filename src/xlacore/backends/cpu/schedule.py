@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 # Below this many cycles, waking the pool costs more than it saves.
 PARALLEL_CYCLES = 12_000
+STRETCH_CYCLES = 10_000_000  # The work that may go without a poll for a cancel: a few milliseconds.
 # What a kernel may take from the stack, of the 512 KiB that the calling convention allows. An object's kernels
 # take it from scratch where they can: see `frame_buffers`.
 STACK_BYTES = 384 * 1024

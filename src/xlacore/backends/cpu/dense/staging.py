@@ -12,7 +12,8 @@ from xlacore.backends.cpu.kernel import pieces
 from xlacore.codegen.addressing import advance
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.values import Value, transpose
+from xlacore.codegen.transposing import store_transposed
+from xlacore.codegen.values import Value
 from xlacore.hlo.index import Index, lane_index, unflatten
 from xlacore.integer_math import ceil_div, floor_power_of_two
 
@@ -111,5 +112,4 @@ class Stage:
                 memory.store(element([first, *starts[1:]]))
             else:
                 rows = [element([first, starts[1] + row, *starts[2:]]) for row in range(lanes)]
-                for number, column in enumerate(transpose(rows)):
-                    (memory + number * across.stride).store(column)
+                store_transposed(rows, memory, across.stride)

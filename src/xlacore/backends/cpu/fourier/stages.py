@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlacore.codegen import values
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.routines import require_routine
+from xlacore.codegen.transposing import store_transposed
 from xlacore.codegen.values import Operand, Value, multiply_add, select
 from xlacore.element_type import S64
 from xlacore.hlo.fourier import MAX_RADIX, roots_of_unity
@@ -151,8 +151,7 @@ def call_transpose(square: Pointer, pitch: int) -> None:
 
     def define(module: Module, linkage: str) -> None:
         (corner,) = module.function(name, [PointerTo(element_type)], prefix=linkage).parameters
-        for row, vector in enumerate(values.transpose([(corner + row * pitch).load(lanes) for row in range(lanes)])):
-            (corner + row * pitch).store(vector)
+        store_transposed([(corner + row * pitch).load(lanes) for row in range(lanes)], corner, pitch)
 
     require_routine(caller.module, name, define)
     caller.call(name, square)

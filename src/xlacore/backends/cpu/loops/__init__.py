@@ -1,5 +1,5 @@
-"""Kernels that are loop nests: elementwise work, movement and reductions."""
+"""Kernels that are loop nests: elementwise work, movement and reductions.
 
-from xlacore.backends.cpu.loops.stages import emit_loops, emit_update
-
-__all__ = ["emit_loops", "emit_update"]
+`scheduler` cuts a kernel into tiles, and gives each run of its stages a `Nest`, whose vectors `vectorising` chooses.
+`emitter` writes the loop over tiles, and `pointwise_emitter` and `reduction_emitter` write the nests.
+"""

@@ -1,96 +1,107 @@
-"""What the two kinds of loop nest share: their interface, and the cost of reading along an axis."""
+"""The schedule of one loop nest."""
 
 from __future__ import annotations
 
-import abc
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
-from xlacore.backends.cpu.loops.squares import SQUARE_COST, is_transposed
-from xlacore.backends.cpu.loops.tiles import Span, block_near
-from xlacore.backends.cpu.polling import STRETCH_CYCLES
-from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS, Array
-from xlacore.codegen.axes import Axes
-from xlacore.codegen.elements import Elements
+from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS
+from xlacore.codegen.axes import Access, Axes
 from xlacore.hlo.index import Point
 from xlacore.hlo.ir import Instruction
-from xlacore.integer_math import ceil_power_of_two
-
-# From this many operations, a second copy of a loop's body costs more to compile than masks cost to run.
-_HEAVY_OPERATIONS = 8
-# The least work that is handed to a thread at a time.
-_ITEM_CYCLES = 2_000
-_BYTES_PER_CYCLE = 16
+from xlacore.passes.fusion.rules import is_long_reduce
 
 
-def lanes_for(size: int, natural: int) -> int:
-    return min(natural, ceil_power_of_two(size))
+class Vectors(NamedTuple):
+    """How a nest's points are taken several at a time. Axes are numbered as in its `Axes`."""
+
+    instructions: float  # The estimate for one point, by which the candidates are ranked.
+    axis: int | None = None  # That the lanes run along; None for scalar code.
+    lanes: int = 1
+    # Operands that are contiguous along this other axis are read through transposed register tiles.
+    transposed_axis: int | None = None
+    unrolled_axes: tuple[int, ...] = ()
 
 
-def read_cost(axes: Axes, axis: int, partner: int | None, lanes: int) -> float:
-    """The instructions that load everything for one vector along the axis."""
-    cost = 0.0
-    for access in axes.reads:
-        stride = access.strides[axis]
-        if partner is not None and is_transposed(access, axis, partner):
-            cost += SQUARE_COST * lanes / min(lanes, axes.sizes[partner])
-        elif stride is None or abs(stride) > MAX_SHUFFLED_VECTORS:
-            cost += 2 * lanes
-        else:
-            cost += 2 * abs(stride) - 1 if stride else 0.5
-    return cost
+class Nest(NamedTuple):
+    """Loops that compute stages over a box of their points: one long reduction, or any number of pointwise stages."""
 
-
-class Nest(abc.ABC):
-    """Loops that compute stages over a box of their points. `order` lists the parallel axes, outermost first."""
-
+    stages: Sequence[Instruction]
     axes: Axes
-    order: list[int]
-    lanes: int
-    vector_axis: int | None
-    instructions_per_point: float
+    vectors: Vectors
+    cycles: float
     bytes_per_point: float
+    masks_every_vector: bool  # If not, the last, partial vector gets a copy of the loop's body.
+    # Where along the vector axis the loop is cut, so that the parts of a pad or a concatenation need no masks.
+    edges: frozenset[int] = frozenset()
+    streams: bool = False  # Whether its stores bypass the caches.
+    prefetches: bool = False  # Whether it asks for the next tile of the kernel's arrays.
 
-    @abc.abstractmethod
-    def emit(
-        self, elements: Elements, origin: Point, spans: Sequence[Span], outputs: Mapping[Instruction, list[Array]]
-    ) -> None:
-        """Writes the outputs at `origin` plus each point that the spans of the parallel axes cover."""
+    @property
+    def is_reduction(self) -> bool:
+        return is_long_reduce(self.stages[0])
 
-    def widen(self, most: int, operations: int, budget: int) -> int:
-        """Makes a vector span more registers, while the body stays in budget and little of the last one is wasted."""
-        factor = 1
-        size = 0 if self.vector_axis is None else self.axes.sizes[self.vector_axis]
-        while factor < most and 2 * factor * operations <= budget:
-            if size < 2 * self.lanes or -size % (2 * self.lanes) > size // 8:
-                break
-            factor, self.lanes = 2 * factor, 2 * self.lanes
-        return factor
+    @property
+    def kept_sizes(self) -> list[int]:
+        """Of the axes that the results have. They come first, and tasks may divide them."""
+        return self.axes.sizes[: self.axes.first_group]
 
-    def prefers_masks(self, operations: int) -> bool:
-        """Whether one masked body is better than one for whole vectors and another for the tail."""
-        assert self.vector_axis is not None
-        is_shuffled = any(access.strides[self.vector_axis] not in (0, 1, None) for access in self.axes.reads)
-        return operations >= _HEAVY_OPERATIONS * (8 if is_shuffled else 1)
+    @property
+    def loop_order(self) -> list[int]:
+        """The kept axes that are loops, outermost first."""
+        _, vector_axis, _, transposed_axis, unrolled_axes = self.vectors
+        looped = [axis for axis in range(self.axes.first_group) if axis not in unrolled_axes]
+        return sorted(looped, key=lambda axis: (axis == transposed_axis, axis == vector_axis))
 
-    def least_block(self, axis: int) -> int:
-        """What a tile's length along an axis must be a multiple of."""
-        return self.lanes if axis == self.vector_axis else 1
+    @property
+    def spreads_terms(self) -> bool:
+        """Whether the lanes share one result's terms."""
+        return self.vectors.axis is not None and self.vectors.axis >= self.axes.first_group
 
-    def cycles(self) -> float:
-        per_point = max(self.instructions_per_point / 2, self.bytes_per_point / _BYTES_PER_CYCLE)
-        return per_point * math.prod(self.axes.sizes)
+    @property
+    def order_of_terms(self) -> Hashable:
+        """Equal for two nests of one stage if they give the same bits."""
+        if self.vectors.axis is None or not self.spreads_terms:
+            return None
+        return self.vectors.axis - self.axes.first_group, self.vectors.lanes, *self.axes.sizes[self.axes.first_group :]
 
-    def blocks(self) -> list[int]:
-        """A tile's length along each parallel axis: whole from the inside out, until it holds enough work."""
-        sizes = self.axes.sizes[: self.axes.first_group]
-        blocks = [1 if axis in self.order else size for axis, size in enumerate(sizes)]
-        for axis in self.order:
-            blocks[axis] = min(self.least_block(axis), sizes[axis])
-        wanted = math.prod(sizes) * min(max(_ITEM_CYCLES, self.cycles() / 512), STRETCH_CYCLES) / self.cycles()
-        for axis in reversed(self.order):
-            others = math.prod(blocks) // blocks[axis]
-            blocks[axis] = block_near(sizes[axis], int(wanted / others), self.least_block(axis))
-            if blocks[axis] < sizes[axis]:
-                break
-        return blocks
+    def transposed_reads(self) -> list[Access]:
+        _, axis, _, across, _ = self.vectors
+        return [access for access in self.axes.reads if axis is not None and is_transposed(access, axis, across)]
+
+    def describe(self) -> Iterator[str]:
+        sizes, kept = self.axes.sizes, self.axes.first_group
+        names = [f"i{k}" if k < kept else f"r{k - kept}" for k in range(len(sizes))]
+        order = [*self.loop_order, *(k for k in range(len(sizes)) if k not in self.loop_order)]
+        stored = ", ".join(f"{stage.opcode} {stage.shape}" for stage in self.stages)
+        yield f"{stored}: for {', '.join(f'{names[k]} < {sizes[k]}' for k in order) or 'one point'}"
+        instructions, axis, lanes, transposed_axis, unrolled_axes = self.vectors
+        choices = ["scalar" if axis is None else f"{lanes} lanes along {names[axis]}"]
+        if axis is not None and (gathers := self._gathers(axis)):
+            choices.append(f"gathers {gathers} of {len(self.axes.reads)} reads")
+        choices += [f"transposes along {names[k]}" for k in [transposed_axis] if k is not None]
+        choices += [f"unrolls {names[k]}" for k in unrolled_axes]
+        choices += ["masks every vector"] * (self.masks_every_vector and axis is not None and sizes[axis] % lanes != 0)
+        choices += ["streams its stores"] * self.streams + ["prefetches the next tile"] * self.prefetches
+        yield f"  {', '.join(choices)}; {instructions:.2g} instructions and {self.bytes_per_point:.3g} bytes a point"
+
+    def _gathers(self, axis: int) -> int:
+        return sum(is_scattered(access, axis) for access in self.axes.reads) - len(self.transposed_reads())
+
+
+def is_scattered(access: Access, axis: int) -> bool:
+    """Whether its elements along the axis lie too far apart to be shuffled out of whole vectors."""
+    stride = access.strides[axis]
+    return stride is None or abs(stride) > MAX_SHUFFLED_VECTORS
+
+
+def is_transposed(access: Access, axis: int, across: int | None) -> bool:
+    """Whether a read is regular but scattered along the vectors' axis, and contiguous along the other."""
+    if across is None or access.strides[across] != 1 or (access.read and access.read.guard):
+        return False
+    return access.strides[axis] is not None and is_scattered(access, axis)
+
+
+def shifted(origin: Point, point: Point) -> Point:
+    """A point of a box, as one of the whole array. A reduction's terms, which come last, are left off."""
+    return tuple([start + index for start, index in zip(origin, point, strict=False)])
