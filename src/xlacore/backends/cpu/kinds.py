@@ -22,8 +22,8 @@ from xlacore.hlo.ir import Instruction
 _KINDS = {
     "loops": ("loops.scheduler.schedule_loops", "loops.emitter.emit_loops"),
     "dynamic-update-slice": ("loops.scheduler.schedule_update", "loops.emitter.emit_update"),
-    "dot": ("", "dense.emit_dot"),
-    "convolution": ("", "dense.emit_convolution"),
+    "dot": ("dense.scheduler.schedule_dense", "dense.emitter.emit_dense"),
+    "convolution": ("dense.scheduler.schedule_dense", "dense.emitter.emit_dense"),
     # Next.
     "dft": ("", "fourier.emit_dft"),
     "lapack": ("", "lapack.emit_lapack"),

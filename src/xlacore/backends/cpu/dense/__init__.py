@@ -1,17 +1,5 @@
 """Dot and convolution, on one register-tiled emitter.
 
-`operations` restates both as a `contraction` over axes. `tiling` and `blocking` choose its schedule from sizes and
-strides. `nest` emits the loops, which copy blocks of operands (`staging`) and call a `tile`.
+`operations` restates both as a `contraction` over axes. `scheduler` chooses a `tiling`, a `blocking` and `panels` from
+its sizes and strides. `emitter` writes the loops, which pack blocks of operands into panels and call a `microkernel`.
 """
-
-from xlacore.backends.cpu.dense.nest import Nest
-from xlacore.backends.cpu.dense.operations import convolution_contraction, dot_contraction
-from xlacore.backends.cpu.kernel import Kernel
-
-
-def emit_dot(kernel: Kernel) -> None:
-    Nest(kernel, dot_contraction(kernel.computation, kernel.hero, kernel.target)).emit()
-
-
-def emit_convolution(kernel: Kernel) -> None:
-    Nest(kernel, convolution_contraction(kernel.computation, kernel.hero, kernel.target)).emit()

@@ -51,25 +51,30 @@ class Coordinate(NamedTuple):
 
 
 class AxisOverlap(NamedTuple):
-    """Two axes that reach the same elements: a step along `coarse` is `ratio` steps along `fine`."""
+    """Two axes that reach the same elements, like a convolution's place and tap.
+
+    A step along `coarse` is `ratio` steps along `fine`.
+    """
 
     coarse: Axis
     fine: Axis
     ratio: int
 
 
-def overlap(windows: Iterable[AxisOverlap], extents: dict[Axis, int]) -> tuple[dict[Axis, int], list[AxisOverlap]]:
-    """Folds each coarse axis into its fine one, where they overlap at these extents. Also gives those windows."""
+def fold_overlaps(
+    overlaps: Iterable[AxisOverlap], extents: dict[Axis, int]
+) -> tuple[dict[Axis, int], list[AxisOverlap]]:
+    """Folds each coarse axis into its fine one, where they overlap at these extents. Also gives those overlaps."""
     folded = []
-    for window in windows:
-        if window.ratio < extents[window.fine]:
-            extents[window.fine] += (extents.pop(window.coarse) - 1) * window.ratio
-            folded.append(window)
+    for overlap in overlaps:
+        if overlap.ratio < extents[overlap.fine]:
+            extents[overlap.fine] += (extents.pop(overlap.coarse) - 1) * overlap.ratio
+            folded.append(overlap)
     return extents, folded
 
 
 @dataclass(eq=False)
-class Access:
+class AxisMap:
     """How the axes run over an instruction's elements, and over the memory behind those.
 
     `conversions` is the types that an element passes through, starting with the one in memory. It is empty when
@@ -80,7 +85,7 @@ class Access:
     coordinates: Sequence[Coordinate]
     strides: dict[Axis, int] = field(default_factory=dict)
     conversions: tuple[ElementType, ...] = ()
-    windows: tuple[AxisOverlap, ...] = ()
+    overlaps: tuple[AxisOverlap, ...] = ()
     is_guarded: bool = False
 
     def read(self, position: Position) -> Read:
@@ -127,16 +132,16 @@ class Access:
         """The stride along which vectors load cheaply. It is 2 where every other element is read, as in pairs."""
         return 1 if 1 in self.strides.values() else 2
 
-    def find_windows(self) -> None:
-        windows = []
+    def find_overlaps(self) -> None:
+        overlaps = []
         for steps, _ in self.coordinates:
             if len(steps) > 1:
                 fine, *others = sorted(steps, key=lambda axis: (abs(steps[axis]), -axis.size))
                 ratios = [(coarse, *divmod(steps[coarse], steps[fine])) for coarse in others]
-                windows += [
+                overlaps += [
                     AxisOverlap(coarse, fine, ratio) for coarse, ratio, rest in ratios if ratio > 0 and not rest
                 ]
-        self.windows = tuple(overlap(windows, {axis: axis.size for axis in self.strides})[1])
+        self.overlaps = tuple(fold_overlaps(overlaps, {axis: axis.size for axis in self.strides})[1])
 
 
 def locate(
@@ -167,9 +172,9 @@ class Contraction:
         self,
         computation: HloComputation,
         axes: Sequence[Axis],
-        operands: tuple[Access, Access],
-        finished: Access,
-        result: Access,
+        operands: tuple[AxisMap, AxisMap],
+        finished: AxisMap,
+        result: AxisMap,
         product: Product,
     ) -> None:
         self.axes = [axis for axis in axes if axis.size > 1 or axis.limit]
@@ -179,17 +184,17 @@ class Contraction:
         self.product = product
         self.ordered = volume(axis for axis in axes if axis.is_summed) <= MAX_ORDERED_TERMS
         self.type = operands[0].instruction.shape.element_type
-        self._accesses: dict[Access, Container[Instruction]] = dict.fromkeys(operands, computation.parameters)
-        self._accesses |= {finished: [finished.instruction]} | {result: [computation.root]}
-        for access in self._accesses:
-            access.coordinates = [
+        self._arrays: dict[AxisMap, Container[Instruction]] = dict.fromkeys(operands, computation.parameters)
+        self._arrays |= {finished: [finished.instruction]} | {result: [computation.root]}
+        for array in self._arrays:
+            array.coordinates = [
                 Coordinate({axis: step for axis, step in steps.items() if axis in self.axes}, offset)
-                for steps, offset in access.coordinates
+                for steps, offset in array.coordinates
             ]
         while cuts := [cut for cut in self._measure() if self._is_worth_cutting(*cut)]:
             self._cut(*cuts[0])
-        for access in operands:
-            access.find_windows()
+        for array in operands:
+            array.find_overlaps()
         self._sort()
         if self._merge():
             self._measure()
@@ -199,7 +204,7 @@ class Contraction:
         self.pooled = sorted([axis for axis in self.kept if axis.is_pooled], key=lambda axis: -finished.strides[axis])
 
     def _measure(self) -> list[tuple[Axis, int]]:
-        return [cut for access, sources in self._accesses.items() for cut in access.measure(self.axes, sources)]
+        return [cut for array, sources in self._arrays.items() for cut in array.measure(self.axes, sources)]
 
     def _is_free(self, axis: Axis) -> bool:
         return not axis.is_pooled and not any(other.limit and axis in (other, other.limit.phase) for other in self.axes)
@@ -211,15 +216,15 @@ class Contraction:
         outer, inner = Axis(axis.size // piece, axis.is_summed), Axis(piece, axis.is_summed)
         place = self.axes.index(axis)
         self.axes[place : place + 1] = outer, inner
-        for access in self._accesses:
-            for steps, _ in access.coordinates:
+        for array in self._arrays:
+            for steps, _ in array.coordinates:
                 assert isinstance(steps, dict)
                 if step := steps.pop(axis, 0):
                     steps.update({outer: step * piece, inner: step})
 
     def _sort(self) -> None:
         """Kept axes come first, in the result's order. Summed axes follow the larger operand's."""
-        larger = max(self.operands, key=lambda access: access.instruction.shape.size)
+        larger = max(self.operands, key=lambda array: array.instruction.shape.size)
 
         def place(axis: Axis) -> tuple[bool, int]:
             if axis.is_summed:
@@ -229,26 +234,30 @@ class Contraction:
         self.axes.sort(key=place)
 
     def _merge(self) -> bool:
-        """Makes one axis of neighbours that are one run in every array."""
-        windowed = {axis for access in self.operands for window in access.windows for axis in window[:2]}
-        runs: list[list[Axis]] = []
+        """Makes one axis of neighbours that continue each other in every array."""
+        overlapping = {
+            axis for array in self.operands for overlap in array.overlaps for axis in (overlap.coarse, overlap.fine)
+        }
+        groups: list[list[Axis]] = []
         for axis in self.axes:
-            outer = runs[-1][-1] if runs else None
+            outer = groups[-1][-1] if groups else None
             if (
                 outer is not None
-                and all(a not in windowed and self._is_free(a) for a in (outer, axis))
+                and all(a not in overlapping and self._is_free(a) for a in (outer, axis))
                 and all(
-                    (outer in access.strides) == (axis in access.strides)
-                    and access.strides.get(outer, 0) == access.strides.get(axis, 0) * axis.size
-                    and not (access.is_guarded and axis in access.strides)
-                    for access in self._accesses
+                    (outer in array.strides) == (axis in array.strides)
+                    and array.strides.get(outer, 0) == array.strides.get(axis, 0) * axis.size
+                    and not (array.is_guarded and axis in array.strides)
+                    for array in self._arrays
                 )
             ):
-                runs[-1].append(axis)
+                groups[-1].append(axis)
             else:
-                runs.append([axis])
+                groups.append([axis])
         count = len(self.axes)
-        self.axes = [run[0] if len(run) == 1 else Axis(volume(run), run[0].is_summed, tuple(run)) for run in runs]
+        self.axes = [
+            group[0] if len(group) == 1 else Axis(volume(group), group[0].is_summed, tuple(group)) for group in groups
+        ]
         return len(self.axes) < count
 
 

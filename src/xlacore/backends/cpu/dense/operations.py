@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, Coordinate, Limit
+from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Contraction, Coordinate, Limit
 from xlacore.backends.cpu.dense.products import Product, in_pairs, pairing
 from xlacore.codegen.target import Target
 from xlacore.element_type import PRED, U8
@@ -17,22 +17,22 @@ from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.integer_math import ceil_div, round_up
 
-# Pairs must be staged, which pays if each element is then multiplied this often.
+# Pairs must be packed into a panel, which pays if each element is then multiplied this often.
 _PAIRING_REUSE = 24
 
 
 def _factors(
-    hero: Instruction, target: Target, terms: int, run: int, dimensions: Sequence[int]
+    hero: Instruction, target: Target, terms: int, adjacent: int, dimensions: Sequence[int]
 ) -> tuple[list[Instruction], Product]:
     """The operands in the type of the sum, which has so many terms. Predicates are summed as bytes.
 
-    A `run` of the terms lies along one of the `dimensions` of each operand, and may be halved by packing it in pairs.
+    So many are `adjacent` along one of the `dimensions` of each operand, and may be halved by joining them in pairs.
     """
     operand_type = hero.operands[0].shape.element_type
     sum_type = accumulator_type(operand_type, hero.shape.element_type)
     is_reused = hero.shape.size * terms >= _PAIRING_REUSE * max(operand.shape.size for operand in hero.operands)
     paired = pairing(operand_type, sum_type, target)
-    if paired and is_reused and run % 2 == 0 and terms > 2 * MAX_ORDERED_TERMS:
+    if paired and is_reused and adjacent % 2 == 0 and terms > 2 * MAX_ORDERED_TERMS:
         return [in_pairs(operand, d) for operand, d in zip(hero.operands, dimensions, strict=True)], paired
     # StableHLO's test files expect a short convolution to round each product.
     product = Product.ROUNDED if hero.opcode == "convolution" and terms <= MAX_ORDERED_TERMS else Product.FUSED
@@ -76,9 +76,9 @@ def dot_contraction(computation: HloComputation, dot: Instruction, target: Targe
         others = other_dimensions(factor.shape.rank, paired)
         free = [Axis(size) for size in pick(factor.shape.dimensions, others)]
         coordinates = [Coordinate({axis: 1}) for axis in batch + summed + free]
-        operands.append(Access(factor, _arranged(coordinates, paired + others)))
+        operands.append(AxisMap(factor, _arranged(coordinates, paired + others)))
         kept += free
-    result = Access(_as_hero(computation, dot), [Coordinate({axis: 1}) for axis in kept])
+    result = AxisMap(_as_hero(computation, dot), [Coordinate({axis: 1}) for axis in kept])
     return Contraction(computation, kept + summed, (operands[0], operands[1]), result, result, product)
 
 
@@ -140,10 +140,10 @@ def convolution_contraction(computation: HloComputation, convolution: Instructio
     inputs = [input_image, input_channel, *(slide.input for slide in slides)]
     weights = [output_feature, Coordinate({channel: 1}), *(slide.kernel for slide in slides)]
     output = _arranged([Coordinate({image: 1}), output_feature, *(slide.output for slide in slides)], layouts[2])
-    finished = result = Access(root.operands[0] if is_pooled else _as_hero(computation, convolution), output)
+    finished = result = AxisMap(root.operands[0] if is_pooled else _as_hero(computation, convolution), output)
     if is_pooled:
         pooled = [Coordinate({image: 1}), output_feature, *(slide.result for slide in slides)]
-        result = Access(root, _arranged(pooled, layouts[2]))
+        result = AxisMap(root, _arranged(pooled, layouts[2]))
     axes = [image, group, feature, *(axis for slide in slides for axis in slide.axes), channel]
-    operands = Access(lhs, _arranged(inputs, layouts[0])), Access(rhs, _arranged(weights, layouts[1]))
+    operands = AxisMap(lhs, _arranged(inputs, layouts[0])), AxisMap(rhs, _arranged(weights, layouts[1]))
     return Contraction(computation, axes, operands, finished, result, product)

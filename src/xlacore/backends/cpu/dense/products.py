@@ -1,4 +1,4 @@
-"""The ways of adding a product to a sum, and the packing of narrow factors two to a word."""
+"""The ways of adding a product to a sum, and the joining of narrow factors two to a word."""
 
 from __future__ import annotations
 

@@ -1,38 +1,60 @@
-"""Chooses the tile: which axes its rows, columns and lanes run along, and which operands are staged for it."""
+"""Chooses the register tile: which axes its rows, columns and lanes run along, and which operands are packed for it.
+
+A tile of sums stays in registers while the microkernel runs down the summed axes. In each step it loads a vector for
+each of its columns of vectors and a number for each of its rows, and does a multiply-add for each pair. A step takes
+as long as the slowest of its multiply-adds, its loads, and the latency of one multiply-add. So the best tile is nearly
+square, and as large as the registers allow. With 32 registers, and two multiply-adds in a cycle:
+
+    6 rows of 4 vectors:   24 multiply-adds take 12 cycles, and 10 loads take 8: the multipliers are always busy
+    1 row of 8 vectors:     8 multiply-adds take 4 cycles, but 9 loads take 9
+
+Every shape is priced in that way, for each axis that lanes could run along, with the time to store the sums and to
+pack an operand that cannot be read where it lies. Lanes may also run along a summed axis, as in a matrix times a
+vector; each register is then one sum, whose lanes are added at the end.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xlacore.backends.cpu.dense.contraction import Access, Axis, Contraction, overlap, volume
-from xlacore.backends.cpu.dense.staging import shared_windows
-from xlacore.codegen.addressing import MAX_INTERLEAVED_STRIDE
-from xlacore.codegen.target import Target
+from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Contraction, fold_overlaps, volume
+from xlacore.backends.cpu.dense.panels import LEAST_VECTOR, kept_overlaps
+from xlacore.backends.cpu.machine import Machine
+from xlacore.codegen.addressing import LINE_BYTES, MAX_INTERLEAVED_STRIDE
 from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two
 
-# Costs are in cycles of a core that starts two loads and two multiply-adds in each.
-_LATENCY = 5
-CALL_CYCLES = 16
-_COPY_CYCLES = 2.0  # To stage a vector.
-_TRANSPOSE_CYCLES = 5.0
-_GATHER_CYCLES = 1.2  # For each element.
+# Prices in cycles, fitted to x86 cores that start two loads in each.
+CALL_CYCLES = 16  # Of the microkernel, with the mispredicted end of its loop.
+_BROADCAST_CYCLES, _LOAD_CYCLES = 0.55, 0.65
+_LINE_LOAD_CYCLES = 1.1  # A vector as long as a cache line mostly straddles two.
+_LOAD_INTERFERENCE = 5  # Even where they are not the limit, a fifth of the loads' time shows.
+_STORE_CYCLES, _SCATTERED_LANE_CYCLES = 2.0, 1.5
+_COPY_CYCLES, _TRANSPOSE_CYCLES = 2.0, 5.0  # To pack a vector.
+_GATHER_CYCLES = 1.2  # To pack one element.
+_STANDARD_BONUS = 0.97  # Near ties go to one tile, which is then compiled once for many kernels.
+
 MAX_ROWS = 8  # More would evict each other from the nearest cache, and their addresses from the registers.
 _MAX_NARROW_ROWS = 14  # But a tile of one vector needs more to keep the multipliers busy.
-_STANDARD_BONUS = 0.97  # Near ties go to one tile, which is then compiled once for many kernels.
-_MAX_SHUFFLED_STRIDE = 4
-# An operand is staged for the sake of the caches only if it is larger than this, and each copy is read this often.
-_NEAR_BYTES = 24 * 1024
-_MIN_REUSE = 6
-_CONFLICTING_STRIDE = 2048
-_FAR_BYTES = 1024 * 1024
+_MAX_VECTORS = 16  # In a row. Each needs a register for its sum, and another to be loaded.
+_MAX_SHUFFLED_STRIDE = 4  # Elements further apart are packed rather than shuffled out of whole vectors.
+_LONE_SUM_REGISTERS = 4  # One sum takes vectors of several registers, to keep several additions under way.
+_ROW_AXES_TRIED = 3  # Outer axes seldom win, and each costs compile time.
+_LEAST_TRANSPOSED_ELEMENTS = 8  # Short stretches are transposed several at a time.
+
+# An operand that could be read in place is packed if each copy is read this often: to convert it once; to make it
+# contiguous; and merely to align it or to spread it over the cache's sets.
+_CONVERTED_REUSE, _SCATTERED_REUSE, _CONTIGUOUS_REUSE = 3, 6, 24
+_CONFLICTING_BYTES = 2048  # Lines this far apart share two sets of a first-level cache.
+_NARROW_BYTES = 2 * LINE_BYTES  # A tile so narrow does too little with each line to hide a miss.
+_LEAST_PREFETCHING_ROWS = 3  # With fewer, so many loads are under way that more would only get in their way.
 
 
 class Tiling(NamedTuple):
-    """A tile of `rows` by `columns` sums. `lane_axis` is the column axis or a summed one."""
+    """A register tile of `rows` by `columns` sums. `lane_axis` is the column axis or a summed one."""
 
-    cycles: float
+    cycles: float  # Of the whole contraction, if everything is in the nearest cache.
     store_cycles: float  # For one register's sums.
     row_axis: Axis
     rows: int
@@ -40,7 +62,7 @@ class Tiling(NamedTuple):
     columns: int
     lane_axis: Axis
     lanes: int
-    staged: tuple[bool, ...]
+    must_pack: tuple[bool, ...]  # For each operand.
 
     @property
     def sum_lanes(self) -> int:
@@ -52,157 +74,206 @@ class Tiling(NamedTuple):
         return self.rows * (self.columns if self.lane_axis.is_summed else ceil_div(self.columns, self.lanes))
 
 
-def choose_tiling(contraction: Contraction, target: Target) -> Tiling:
-    return min(_candidates(contraction, target), key=lambda tiling: tiling.cycles)
-
-
-def copy_cycles(access: Access, lane_axis: Axis, width: int) -> float:
-    """What staging one element costs."""
-    effort = 2 if access.is_guarded else 1
-    if lane_axis not in access.strides:
-        return effort * _COPY_CYCLES / width
-    stride, lanes = abs(access.strides[lane_axis]), min(width, lane_axis.size)
-    stride //= next((window.ratio for window in shared_windows(access, lane_axis) if window.coarse is lane_axis), 1)
-    across = max([axis.size for axis, step in access.strides.items() if step == access.unit], default=0)
-    if stride <= access.unit or (stride <= _MAX_SHUFFLED_STRIDE and across < 4):
-        return effort * _COPY_CYCLES * max(stride, 1) / lanes
-    if across >= 4 or (across and not access.is_guarded):  # Short runs of an unpadded array merge with the next.
-        return effort * _TRANSPOSE_CYCLES / min(lanes, max(2 * across, 8))
-    return effort * _GATHER_CYCLES
-
-
-def _staged_size(access: Access, lane_axis: Axis) -> int:
-    """How many elements staging the whole operand writes."""
-    extents, _ = overlap(shared_windows(access, lane_axis), {axis: axis.size for axis in access.strides})
-    return math.prod(extents.values())
-
-
-def _candidates(contraction: Contraction, target: Target) -> Iterator[Tiling]:
+def ranked_tilings(contraction: Contraction, machine: Machine) -> list[Tiling]:
+    """The fastest first."""
     kept = [axis for axis in contraction.kept if axis not in contraction.phases and not axis.is_pooled] or [Axis(1)]
-    accesses = (*contraction.operands, contraction.result)
+    tilings: list[Tiling] = []
+    for column, lane in _column_and_lane_axes(contraction, kept):
+        prices = _Prices(contraction, machine, column, lane)
+        for row in _row_axes(contraction, kept, column):
+            tilings += prices.best_of_each_width(row)
+    return sorted(tilings, key=lambda tiling: tiling.cycles)
+
+
+def _column_and_lane_axes(contraction: Contraction, kept: Sequence[Axis]) -> Iterator[tuple[Axis, Axis]]:
+    arrays = (*contraction.operands, contraction.result)
     longest = max(kept, key=lambda axis: axis.size)
     for column in kept:
-        if column in (longest, kept[-1]) or any(_is_close(access, column) for access in accesses):
-            yield from _shapes(contraction, target, kept, column, column)
+        if column in (longest, kept[-1]) or any(_is_close(array, column) for array in arrays):
+            yield column, column
     if not contraction.ordered:
         for axis in contraction.summed:
-            if axis.size >= 4 and not axis.limit and any(_is_close(access, axis) for access in contraction.operands):
-                yield from _shapes(contraction, target, kept, kept[-1], axis)
+            if axis.size >= LEAST_VECTOR and not axis.limit and any(_is_close(x, axis) for x in contraction.operands):
+                yield kept[-1], axis
 
 
-def _is_close(access: Access, axis: Axis) -> bool:
-    return 0 < abs(access.strides.get(axis, 0)) <= _MAX_SHUFFLED_STRIDE
+def _is_close(array: AxisMap, axis: Axis) -> bool:
+    return 0 < abs(array.strides.get(axis, 0)) <= _MAX_SHUFFLED_STRIDE
 
 
-def _row_axes(contraction: Contraction, kept: list[Axis], column: Axis) -> list[Axis]:
+def _row_axes(contraction: Contraction, kept: Sequence[Axis], column: Axis) -> list[Axis]:
     """The axes along which an operand's vectors can be used again, or failing that any. Inner ones come first."""
     others = [axis for axis in reversed(kept) if axis is not column]
     sharing = [
-        axis
-        for axis in others
-        if any(column in access.strides and axis not in access.strides for access in contraction.operands)
+        axis for axis in others if any(column in x.strides and axis not in x.strides for x in contraction.operands)
     ]
-    return (sharing or others)[:3] or [Axis(1)]
+    return (sharing or others)[:_ROW_AXES_TRIED] or [Axis(1)]
 
 
-def _store_cycles(contraction: Contraction, target: Target, column: Axis, lanes: int) -> float:
-    stride = contraction.result.strides.get(column, 1)
-    if stride == 1 or (target.has_avx512 and lanes >= 8 and 0 < stride <= MAX_INTERLEAVED_STRIDE):
-        return 2.0 * stride
-    return 1.5 * lanes + 2
+class _Prices:
+    """What tiles cost whose columns and lanes run along these axes."""
 
-
-def _shapes(contraction: Contraction, target: Target, kept: list[Axis], column: Axis, lane: Axis) -> Iterator[Tiling]:
-    """The best tiles with these columns and lanes."""
-    width = target.lanes(contraction.type)
-    outputs, terms = volume(contraction.kept), volume(contraction.summed)
-    if lane.is_summed:
-        # A lone sum takes vectors of several registers, to keep several additions under way.
-        lanes = min(width * (4 if outputs == 1 else 1), floor_power_of_two(lane.size))
-        steps, most, per_column = terms // lane.size * ceil_div(lane.size, lanes), min(column.size, lanes, MAX_ROWS), 1
-    else:
-        lanes = min(width, ceil_power_of_two(lane.size))
-        if lane.size < lanes and target.vector_bytes == 16:  # Without masked loads, two halves are cheaper.
-            lanes //= 2
-        steps, most, per_column = terms, min(ceil_div(column.size, lanes), 16), lanes
-    product_cycles = 0.5 if contraction.type.is_float and target.has_fma else 1.0
-    store_cycles = _store_cycles(contraction, target, column, per_column) + 1.0 * lane.is_summed
-    spare = target.vector_registers - (1 if product_cycles < 1 else 2)
-    standard = None if lane.is_summed else ((spare - 2) // 2, 2 * width) if spare < 16 else (6, 4 * width)
-
-    vector_cycles = 1.1 if lanes * contraction.type.itemsize >= 64 else 0.65
-    fixed_cycles, load_cycles, must_stage = 0.0, [], []
-    for access in contraction.operands:
-        stride, size = abs(access.strides.get(lane, 0)), _staged_size(access, lane)
-        is_reused = outputs * terms > 2 * size
-        stages = not access.conversions or (stride > 1 and (is_reused or stride > _MAX_SHUFFLED_STRIDE))
-        must_stage.append(stages)
-        fixed_cycles += size * copy_cycles(access, lane, width) if stages else 0
-        if stages:  # In a window, its vectors keep their stride, and straddle cache lines.
-            windows = [window for window in shared_windows(access, lane) if lane in window[:2]]
-            effort = 0.5 + windows[0].ratio if windows and lane is windows[0].coarse else 1 + len(windows) / 2
+    def __init__(self, contraction: Contraction, machine: Machine, column: Axis, lane: Axis) -> None:
+        self._contraction, self._column, self._lane = contraction, column, lane
+        self._outputs, terms = volume(contraction.kept), volume(contraction.summed)
+        width = machine.lanes(contraction.type)
+        self._lanes = lanes = _lanes_along(lane, width, self._outputs, machine)
+        if lane.is_summed:
+            self._steps = terms // lane.size * ceil_div(lane.size, lanes)
+            self._columns_per_register, self._most_vectors = 1, min(column.size, lanes, MAX_ROWS)
         else:
-            effort = 2 * stride - 1
-        load_cycles.append(vector_cycles * effort if stride else 0.55)
+            self._steps = terms
+            self._columns_per_register, self._most_vectors = lanes, min(ceil_div(column.size, lanes), _MAX_VECTORS)
+        self._store_cycles = _store_cycles(contraction, machine, column, self._columns_per_register) + lane.is_summed
 
-    for row in _row_axes(contraction, kept, column):
-        varies = [(row in a.strides, column in a.strides) for a in contraction.operands]
-        planes = outputs // (row.size * column.size)
-        best = None
-        for vectors in range(1, most + 1):
-            columns = min(vectors * per_column, column.size)
-            across = planes * ceil_div(column.size, columns)
-            tallest = max((spare - vectors) // vectors, min(spare // (vectors + 1), vectors))
-            tallest = min(tallest, row.size, MAX_ROWS if vectors > 1 else _MAX_NARROW_ROWS)
-            for rows in range(tallest, tallest // 2, -1):
-                loads = 0.0
-                for (by_row, by_column), cost in zip(varies, load_cycles, strict=True):
-                    loads += (rows if by_row else 1) * (vectors if by_column else 1) * cost
-                step = max(rows * vectors * product_cycles, loads, _LATENCY) + loads / 5
-                step *= _STANDARD_BONUS if (rows, columns) == standard else 1
-                cycles = (
-                    across * ceil_div(row.size, rows) * (steps * step + rows * vectors * store_cycles + CALL_CYCLES)
-                )
-                if best is None or cycles < best[0]:
-                    best = cycles, rows, columns
-        assert best is not None
-        tiling = Tiling(best[0] + fixed_cycles, store_cycles, row, best[1], column, best[2], lane, lanes, ())
-        staged = [
-            must or _gains_from_staging(contraction, access, tiling)
-            for must, access in zip(must_stage, contraction.operands, strict=True)
-        ]
-        yield tiling._replace(staged=tuple(staged))
+        # Without a fused multiply-add, a product takes two instructions, and a register of its own.
+        instructions = 1 if contraction.type.is_float and machine.target.has_fma else 2
+        self._product_cycles = instructions / machine.throughput.multiply_adds
+        self._latency = machine.throughput.multiply_add_latency
+        self._registers = machine.vector_registers - instructions  # For the sums and one step's vectors.
+        self._standard = None if lane.is_summed else _standard_tile(self._registers, width)
+
+        packed_sizes = [_packed_size(operand, lane) for operand in contraction.operands]
+        self._must_pack = tuple(
+            _must_pack(operand, lane, reuse=self._outputs * terms / size)
+            for operand, size in zip(contraction.operands, packed_sizes, strict=True)
+        )
+        self._packing_cycles, self._load_cycles = 0.0, []
+        for operand, size, is_packed in zip(contraction.operands, packed_sizes, self._must_pack, strict=True):
+            self._packing_cycles += size * packing_cycles(operand, lane, width) if is_packed else 0
+            self._load_cycles.append(_load_cycles(operand, lane, lanes * contraction.type.itemsize, is_packed))
+
+    def best_of_each_width(self, row: Axis) -> Iterator[Tiling]:
+        column, varies = (
+            self._column,
+            [(row in x.strides, self._column in x.strides) for x in self._contraction.operands],
+        )
+        planes = self._outputs // (row.size * column.size)
+        for vectors in range(1, self._most_vectors + 1):
+            columns = min(vectors * self._columns_per_register, column.size)
+            strips = planes * ceil_div(column.size, columns)
+            tallest = min(self._most_rows(vectors), row.size)
+            # A shorter tile may divide the rows more evenly. One of half the height would only do so in two calls.
+            priced = [
+                (strips * ceil_div(row.size, rows) * self._call_cycles(rows, vectors, columns, varies), rows)
+                for rows in range(tallest, tallest // 2, -1)
+            ]
+            if priced:
+                cycles, rows = min(priced, key=lambda pair: pair[0])
+                shape = row, rows, column, columns, self._lane, self._lanes
+                yield Tiling(cycles + self._packing_cycles, self._store_cycles, *shape, self._must_pack)
+
+    def _most_rows(self, vectors: int) -> int:
+        """Beside the sums, registers hold one step's vectors, or else its broadcast numbers if those are fewer."""
+        holding_vectors = (self._registers - vectors) // vectors
+        holding_numbers = min(self._registers // (vectors + 1), vectors)
+        return min(max(holding_vectors, holding_numbers), MAX_ROWS if vectors > 1 else _MAX_NARROW_ROWS)
+
+    def _call_cycles(self, rows: int, vectors: int, columns: int, varies: Sequence[tuple[bool, bool]]) -> float:
+        loads = 0.0
+        for (by_row, by_column), cycles in zip(varies, self._load_cycles, strict=True):
+            loads += (rows if by_row else 1) * (vectors if by_column else 1) * cycles
+        step = max(rows * vectors * self._product_cycles, loads, self._latency) + loads / _LOAD_INTERFERENCE
+        if (rows, columns) == self._standard:
+            step *= _STANDARD_BONUS
+        return self._steps * step + rows * vectors * self._store_cycles + CALL_CYCLES
 
 
-def _gains_from_staging(contraction: Contraction, access: Access, tiling: Tiling) -> bool:
+def _lanes_along(axis: Axis, width: int, outputs: int, machine: Machine) -> int:
+    if axis.is_summed:
+        return min(width * (_LONE_SUM_REGISTERS if outputs == 1 else 1), floor_power_of_two(axis.size))
+    lanes = min(width, ceil_power_of_two(axis.size))
+    # Without masked loads, two overlapping halves are cheaper than a partial vector.
+    return lanes // 2 if axis.size < lanes and not machine.target.has_masked_loads else lanes
+
+
+def _standard_tile(registers: int, width: int) -> tuple[int, int]:
+    """The rows and columns that suit a large product: two vectors wide with 16 registers, and four with 32."""
+    vectors = 2 if registers < 16 else 4
+    return (registers - vectors) // vectors, vectors * width
+
+
+def _store_cycles(contraction: Contraction, machine: Machine, column: Axis, lanes: int) -> float:
+    stride = contraction.result.strides.get(column, 1)
+    is_interleaved = machine.target.has_avx512 and lanes >= 8 and 0 < stride <= MAX_INTERLEAVED_STRIDE
+    return _STORE_CYCLES * stride if stride == 1 or is_interleaved else _STORE_CYCLES + _SCATTERED_LANE_CYCLES * lanes
+
+
+def _packed_size(operand: AxisMap, lane_axis: Axis) -> int:
+    """How many elements packing the whole operand writes."""
+    extents, _ = fold_overlaps(kept_overlaps(operand, lane_axis), {axis: axis.size for axis in operand.strides})
+    return math.prod(extents.values())
+
+
+def _must_pack(operand: AxisMap, lane_axis: Axis, reuse: float) -> bool:
+    """Whether its elements have to be computed, or lie so far apart that shuffling them at each use costs more."""
+    stride = abs(operand.strides.get(lane_axis, 0))
+    return not operand.conversions or stride > _MAX_SHUFFLED_STRIDE or (stride > 1 and reuse > 2)
+
+
+def _load_cycles(operand: AxisMap, lane_axis: Axis, vector_bytes: int, is_packed: bool) -> float:
+    """For one of the microkernel's loads."""
+    stride = abs(operand.strides.get(lane_axis, 0))
+    if not stride:
+        return _BROADCAST_CYCLES
+    one_load = _LINE_LOAD_CYCLES if vector_bytes >= LINE_BYTES else _LOAD_CYCLES
+    if not is_packed:
+        return one_load * (2 * stride - 1)  # A load for each vector that it spans, and shuffles between them.
+    # Where a panel keeps an overlap, its vectors keep their stride, and are not aligned.
+    overlaps = [each for each in kept_overlaps(operand, lane_axis) if lane_axis in (each.coarse, each.fine)]
+    if overlaps and lane_axis is overlaps[0].coarse:
+        return one_load * (0.5 + overlaps[0].ratio)
+    return one_load * (1 + len(overlaps) / 2)
+
+
+def packing_cycles(operand: AxisMap, lane_axis: Axis, width: int) -> float:
+    """For one element, where a register holds `width` of them."""
+    effort = 2 if operand.is_guarded else 1
+    if lane_axis not in operand.strides:
+        return effort * _COPY_CYCLES / width
+    stride, lanes = abs(operand.strides[lane_axis]), min(width, lane_axis.size)
+    stride //= next((each.ratio for each in kept_overlaps(operand, lane_axis) if each.coarse is lane_axis), 1)
+    contiguous = max([axis.size for axis, step in operand.strides.items() if step == operand.unit], default=0)
+    if stride <= operand.unit or (stride <= _MAX_SHUFFLED_STRIDE and contiguous < LEAST_VECTOR):
+        return effort * _COPY_CYCLES * max(stride, 1) / lanes
+    # Short stretches of an unpadded array merge with the next.
+    if contiguous >= LEAST_VECTOR or (contiguous and not operand.is_guarded):
+        return effort * _TRANSPOSE_CYCLES / min(lanes, max(2 * contiguous, _LEAST_TRANSPOSED_ELEMENTS))
+    return effort * _GATHER_CYCLES
+
+
+def packed_operands(contraction: Contraction, tiling: Tiling, machine: Machine) -> tuple[bool, ...]:
+    return tuple(
+        must or _gains_from_packing(contraction, operand, tiling, machine)
+        for must, operand in zip(tiling.must_pack, contraction.operands, strict=True)
+    )
+
+
+def _gains_from_packing(contraction: Contraction, operand: AxisMap, tiling: Tiling, machine: Machine) -> bool:
     """Whether to copy an operand that could be read in place, to have it converted, aligned and close together."""
-    reuse = volume(axis for axis in contraction.kept if axis not in access.strides)
+    reuse = volume(axis for axis in contraction.kept if axis not in operand.strides)  # By different tiles.
     for axis, extent in ((tiling.row_axis, tiling.rows), (tiling.column_axis, tiling.columns)):
-        if axis not in access.strides:
+        if axis not in operand.strides:
             reuse = ceil_div(reuse, extent)
-    is_vector = access.strides.get(tiling.lane_axis, 0) != 0
-    if len(access.conversions) > 1:
-        return reuse >= 3 or not is_vector
+    is_vector = operand.strides.get(tiling.lane_axis, 0) != 0
+    if len(operand.conversions) > 1:
+        return reuse >= _CONVERTED_REUSE or not is_vector
     itemsize = contraction.type.itemsize
-    if volume(access.strides) * itemsize <= _NEAR_BYTES or tiling.lane_axis.is_summed:
+    if volume(operand.strides) * itemsize <= machine.caches.first // 2 or tiling.lane_axis.is_summed:
         return False
-    step = min([abs(access.strides[axis]) for axis in contraction.summed], default=0)
+    step = min([abs(operand.strides[axis]) for axis in contraction.summed], default=0)
     if is_vector:
-        return reuse >= (_MIN_REUSE if step > tiling.columns else 4 * _MIN_REUSE)
-    # Lines this far apart share few sets of the caches, and a narrow tile does too little with each to hide that.
-    is_narrow = tiling.columns * itemsize <= 128
-    return is_narrow and step > 0 and step * itemsize % _CONFLICTING_STRIDE == 0 and reuse >= 4 * _MIN_REUSE
+        return reuse >= (_SCATTERED_REUSE if step > tiling.columns else _CONTIGUOUS_REUSE)
+    conflicts = step > 0 and step * itemsize % _CONFLICTING_BYTES == 0
+    return conflicts and tiling.columns * itemsize <= _NARROW_BYTES and reuse >= _CONTIGUOUS_REUSE
 
 
-def gains_from_prefetching(access: Access, tiling: Tiling, step: int) -> bool:
-    """Whether a tile that reads this operand in place, with that stride between terms, would outrun the hardware.
-
-    A tile of few rows has so many loads under way that more would only get in their way.
-    """
+def gains_from_prefetching(operand: AxisMap, tiling: Tiling, step: int, machine: Machine) -> bool:
+    """Whether a tile that reads this operand in place, with that stride between terms, would outrun the hardware."""
     return (
-        access.strides.get(tiling.lane_axis) == 1
-        and tiling.row_axis not in access.strides
-        and tiling.rows >= 3
+        operand.strides.get(tiling.lane_axis) == 1
+        and tiling.row_axis not in operand.strides
+        and tiling.rows >= _LEAST_PREFETCHING_ROWS
         and step > 2 * tiling.columns
-        and volume(access.strides) * access.conversions[0].itemsize > _FAR_BYTES
+        and volume(operand.strides) * operand.conversions[0].itemsize > machine.caches.second
     )

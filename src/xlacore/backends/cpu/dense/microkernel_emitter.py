@@ -1,11 +1,11 @@
-"""The innermost loops: a tile of sums that stays in registers."""
+"""Emits the microkernel, once for each form."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
 
+from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Size
 from xlacore.backends.cpu.dense.products import Product, add, add_product
 from xlacore.codegen.addressing import LINE_BYTES, Array
 from xlacore.codegen.conversion import convert
@@ -18,72 +18,34 @@ from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo.index import lane_index, within
 from xlacore.integer_math import ceil_power_of_two
 
-# A count or a stride.
-Size = int | Value
 
-
-class Factor(NamedTuple):
-    """An operand as the tile sees it: its types from memory to the sum's, and its strides."""
-
-    conversions: tuple[ElementType, ...]
-    row: Size
-    column: int
-    loops: tuple[Size, ...]
-    prefetches: bool  # Whether to ask for the elements of the next tile along the columns.
-
-
-class Tile(NamedTuple):
-    """A call of `void (lhs, rhs, sums, [addends], *sizes)`, where the sizes are those that are generated values.
-
-    Lanes run along the columns, or along the last loop if `sums_lanes`.
-    """
-
-    factors: tuple[Factor, ...]
-    rows: int
-    columns: int
-    lanes: int
-    sums_lanes: bool
-    counts: tuple[Size, ...]
-    row_stride: Size  # Of the sums.
-    is_ragged: bool  # Whether the last loop can end inside a vector.
-    may_be_empty: bool
-    product: Product
-    is_general: bool = False  # Whether it is one of the few that take all their sizes, and so serve all programs.
-
-    def map_sizes(self, change: Callable[[Size], Any]) -> Tile:
-        factors = [f._replace(row=change(f.row), loops=tuple(map(change, f.loops))) for f in self.factors]
-        return self._replace(
-            factors=tuple(factors), counts=tuple(map(change, self.counts)), row_stride=change(self.row_stride)
-        )
-
-
-def vector_starts(extent: int, lanes: int) -> list[int]:
+def _vector_starts(extent: int, lanes: int) -> list[int]:
     """Where the vectors that cover an extent begin. The last overlaps its neighbour rather than overrun."""
     return [max(min(start, extent - lanes), 0) for start in range(0, extent, lanes)]
 
 
-def call_tile(tile: Tile, *pointers: Pointer) -> None:
-    """Calls the tile's function, which serves every call that differs only in the sizes that it passes."""
+def call_microkernel(microkernel: Microkernel, *pointers: Pointer) -> None:
+    """Calls the microkernel's function, which serves every call that differs only in the sizes that it passes."""
     caller, types = pointers[0].function, [PointerTo(pointer.type) for pointer in pointers]
     passed: list[Value] = []
-    form = tile.map_sizes(lambda size: passed.append(size) if isinstance(size, Value) else size)
+    form = microkernel.map_sizes(lambda size: passed.append(size) if isinstance(size, Value) else size)
     name = _name(form, len(pointers))
     parameters: list[ElementType | PointerTo] = [*types, *[S64] * len(passed)]
 
     def define(module: Module, linkage: str) -> None:
         function = module.function(name, parameters, prefix=linkage)
         sizes = iter(function.parameters[len(types) :])
-        emitter = _TileEmitter(function, form.map_sizes(lambda size: next(sizes) if size is None else size))
+        emitter = _Emitter(function, form.map_sizes(lambda size: next(sizes) if size is None else size))
         emitter.emit(*function.parameters[: len(types)])
 
-    if tile.is_general:
+    if microkernel.is_general:
         require_routine(caller.module, name, define)
     elif name not in caller.module.functions:  # These are short, and a call into another object can add a fifth.
         define(caller.module, "private")
     caller.call(name, *pointers, *passed)
 
 
-def _name(form: Tile, pointers: int) -> str:
+def _name(form: Microkernel, pointers: int) -> str:
     """A symbol that spells out the whole form."""
     words: list[object] = [f"{form.rows}x{form.columns}", form.product.name, form.lanes, pointers]
     words += [form.row_stride, *form.counts]
@@ -93,30 +55,30 @@ def _name(form: Tile, pointers: int) -> str:
     return "xlacore.tile." + ".".join(map(str, words)).replace("None", "n").replace("-", "m").lower()
 
 
-class _TileEmitter:
-    def __init__(self, function: Function, tile: Tile) -> None:
+class _Emitter:
+    def __init__(self, function: Function, form: Microkernel) -> None:
         self.function = function
-        self.tile = tile
-        self.starts = list(range(tile.columns)) if tile.sums_lanes else vector_starts(tile.columns, tile.lanes)
-        zero = function.constant(0, tile.factors[0].conversions[-1], tile.lanes)
-        cells = [(row, start) for row in range(tile.rows) for start in self.starts]
-        if tile.rows < len(self.starts):  # What varies fastest is held in registers, so that is the shorter side.
+        self.form = form
+        self.starts = list(range(form.columns)) if form.sums_lanes else _vector_starts(form.columns, form.lanes)
+        zero = function.constant(0, form.factors[0].conversions[-1], form.lanes)
+        cells = [(row, start) for row in range(form.rows) for start in self.starts]
+        if form.rows < len(self.starts):  # What varies fastest is held in registers, so that is the shorter side.
             cells.sort(key=lambda cell: cell[1])
         self.sums = {cell: Variable(zero) for cell in cells}
 
     def emit(self, lhs: Pointer, rhs: Pointer, sums: Pointer, addends: Pointer | None = None) -> None:
-        function, tile = self.function, self.tile
-        *outer_counts, count = tile.counts
+        function, form = self.function, self.form
+        *outer_counts, count = form.counts
         pointers = [lhs.read_only(), rhs.read_only()]
         with ExitStack() as loops:
             for level, outer_count in enumerate(outer_counts):
-                term = loops.enter_context(function.loop(0, outer_count, at_least_once=not tile.may_be_empty))
+                term = loops.enter_context(function.loop(0, outer_count, at_least_once=not form.may_be_empty))
                 pointers = self._moved(pointers, level, term)
-            step = tile.lanes if tile.sums_lanes else 1
-            whole = count & -step if tile.is_ragged else count
-            with function.loop(0, whole, step, at_least_once=not (tile.may_be_empty or tile.is_ragged)) as term:
+            step = form.lanes if form.sums_lanes else 1
+            whole = count & -step if form.is_ragged else count
+            with function.loop(0, whole, step, at_least_once=not (form.may_be_empty or form.is_ragged)) as term:
                 self._add_products(self._moved(pointers, -1, term))
-            if tile.is_ragged:  # The last vector ends at the last term, and repeats some that are masked.
+            if form.is_ragged:  # The last vector ends at the last term, and repeats some that are masked.
                 repeated = function.constant(step, S64) + (whole - count)
                 with function.when(repeated < step):
                     is_new = function.lane_numbers(step) >= repeated.cast(S32)
@@ -124,67 +86,67 @@ class _TileEmitter:
         self._store(sums, addends)
 
     def _moved(self, pointers: Sequence[Pointer], level: int, steps: Size) -> list[Pointer]:
-        return [p + steps * factor.loops[level] for p, factor in zip(pointers, self.tile.factors, strict=True)]
+        return [p + steps * factor.loops[level] for p, factor in zip(pointers, self.form.factors, strict=True)]
 
     def _load(self, pointer: Pointer, factor: Factor) -> Value:
-        tile = self.tile
-        stride = factor.loops[-1] if tile.sums_lanes else factor.column
+        form = self.form
+        stride = factor.loops[-1] if form.sums_lanes else factor.column
         assert isinstance(stride, int)
-        filled = tile.lanes if tile.sums_lanes else min(tile.columns, tile.lanes)
-        if stride == 0 or tile.lanes == 1:
+        filled = form.lanes if form.sums_lanes else min(form.columns, form.lanes)
+        if stride == 0 or form.lanes == 1:
             value = pointer.load()
         elif stride == 1:
-            value = pointer.load(tile.lanes, self._first_lanes(filled, tile.lanes))
+            value = pointer.load(form.lanes, self._first_lanes(filled, form.lanes))
         else:
             # An array of exactly the elements wanted, so that no load strays beyond them.
-            lane, span = lane_index(tile.lanes), abs(stride) * (filled - 1)
+            lane, span = lane_index(form.lanes), abs(stride) * (filled - 1)
             first = span if stride < 0 else 0
             value = Array(pointer + -first, (span + 1,)).load((lane * stride + first,), within(lane, 0, filled - 1))
         for element_type in factor.conversions[1:]:
             value = convert(value, element_type)
-        return value.spread(tile.lanes)
+        return value.spread(form.lanes)
 
     def _first_lanes(self, count: int, lanes: int) -> Value | None:
         return None if count >= lanes else self.function.constants([lane < count for lane in range(lanes)], PRED)
 
     def _add_products(self, pointers: Sequence[Pointer], mask: Value | None = None) -> None:
-        for pointer, factor in zip(pointers, self.tile.factors, strict=True):
+        for pointer, factor in zip(pointers, self.form.factors, strict=True):
             if factor.prefetches:
-                for start in range(0, self.tile.columns, LINE_BYTES // pointer.type.itemsize):
-                    (pointer + (self.tile.columns + start)).prefetch()
+                for start in range(0, self.form.columns, LINE_BYTES // pointer.type.itemsize):
+                    (pointer + (self.form.columns + start)).prefetch()
         loaded: dict[str, Value] = {}
         for (row, start), variable in self.sums.items():
             pair = []
-            for pointer, factor in zip(pointers, self.tile.factors, strict=True):
+            for pointer, factor in zip(pointers, self.form.factors, strict=True):
                 place = pointer + (row and factor.row * row) + start * factor.column
                 if place.text not in loaded:
                     loaded[place.text] = self._load(place, factor)
                 pair.append(loaded[place.text])
             before = variable.get()
-            after = add_product(before, pair[0], pair[1], self.tile.product)
+            after = add_product(before, pair[0], pair[1], self.form.product)
             variable.set(after if mask is None else select(mask, after, before))
 
     def _vectors(self) -> Iterator[tuple[int, int, Value]]:
         """The finished vectors, each with its row and column."""
-        for row in range(self.tile.rows):
+        for row in range(self.form.rows):
             vectors = [self.sums[row, start].get() for start in self.starts]
-            if self.tile.sums_lanes:
-                yield row, 0, _lane_totals(vectors, self.tile.product)
+            if self.form.sums_lanes:
+                yield row, 0, _lane_totals(vectors, self.form.product)
             else:
                 yield from zip([row] * len(vectors), self.starts, vectors, strict=True)
 
     def _store(self, sums: Pointer, addends: Pointer | None) -> None:
         """The addends are null, or a dense tile. That may be the sums themselves, so loads come before stores."""
-        tile = self.tile
+        form = self.form
         totals = [(row, column, Variable(vector)) for row, column, vector in self._vectors()]
         if addends is not None:
             with self.function.when(addends.address() != 0):
                 for row, column, total in totals:
-                    addend = (addends + (row * max(tile.columns, total.lanes) + column)).load(total.lanes)
-                    total.set(add(total.get(), addend, tile.product))
+                    addend = (addends + (row * max(form.columns, total.lanes) + column)).load(total.lanes)
+                    total.set(add(total.get(), addend, form.product))
         for row, column, total in totals:
-            place = sums + (row and tile.row_stride * row) + column
-            place.store(total.get(), self._first_lanes(tile.columns, total.lanes))
+            place = sums + (row and form.row_stride * row) + column
+            place.store(total.get(), self._first_lanes(form.columns, total.lanes))
 
 
 def _lane_totals(vectors: Sequence[Value], product: Product) -> Value:

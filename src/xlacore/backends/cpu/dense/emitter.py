@@ -1,0 +1,284 @@
+"""Emits the loops around the microkernel, and the epilogue that turns its sums into results.
+
+for each task (a block of the kept axes, and a share of the sum), in parallel:
+    for each block of the summed axes in the share:
+        pack the operands
+        for each register tile:
+            for each chain of terms: call the microkernel
+            after the last block, finish the tile
+
+Every block, tile and vector is whole: the last along an axis moves back, and repeats part of the one before.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Position, locate, volume
+from xlacore.backends.cpu.dense.microkernel import Size
+from xlacore.backends.cpu.dense.microkernel_emitter import call_microkernel
+from xlacore.backends.cpu.dense.panel_emitter import pack
+from xlacore.backends.cpu.dense.products import Product, add, has_tiny_half
+from xlacore.backends.cpu.dense.scheduler import (
+    DenseSchedule,
+    VaryingCount,
+    has_short_chains,
+    is_one_chain,
+    sums_row_stride,
+)
+from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
+from xlacore.codegen.addressing import advance, bound, counted, evaluate, mask_of
+from xlacore.codegen.conversion import convert
+from xlacore.codegen.elements import Elements, Known
+from xlacore.codegen.elementwise import apply_computation
+from xlacore.codegen.flow import Variable
+from xlacore.codegen.memory import Pointer
+from xlacore.codegen.values import Value, minimum
+from xlacore.element_type import PRED, S64
+from xlacore.hlo.index import ZERO, Index, flatten, lane_index, unflatten, within
+from xlacore.hlo.indexing import Read
+from xlacore.integer_math import ceil_div
+
+
+def emit_dense(kernel: Kernel, schedule: DenseSchedule) -> None:
+    _Emitter(kernel, schedule).emit()
+
+
+class _Emitter:
+    def __init__(self, kernel: Kernel, schedule: DenseSchedule) -> None:
+        self.kernel, self.schedule = kernel, schedule
+        self.contraction, self.tiling = schedule.contraction, schedule.tiling
+        _, _, self.block, self.tile, self.order, self.shares = schedule.blocking
+        self.root = kernel.computation.root
+        self.kept = [axis for axis in self.tile if not axis.is_summed]
+        self.summed = [axis for axis in self.tile if axis.is_summed]
+        self.blocks = {axis: ceil_div(axis.size, self.block[axis]) for axis in self.tile}
+        self.kept_blocks = math.prod(self.blocks[axis] for axis in self.kept)
+        self.summed_blocks = math.prod(self.blocks[axis] for axis in self.summed)
+        self.tiles = {axis: ceil_div(self.block[axis], self.tile[axis]) for axis in self.kept}  # In a block.
+        # The sums on the stack and in shares. A pooled tile has a member for each term of the pooling.
+        self.member_size = self.tiling.rows * sums_row_stride(self.tiling)
+        self.tile_size = self.member_size * volume(self.contraction.pooled)
+        self.block_size = self.tile_size * math.prod(self.tiles.values())
+        self.share_size = self.kept_blocks * self.block_size
+        self._has_tiny: list[Variable] = []
+
+    def emit(self) -> None:
+        kernel, (summing, *adding) = self.kernel, self.schedule.sections
+        shares = kernel.temporary(self.contraction.type, self.shares * self.share_size) if adding else None
+        with kernel.task_ranges(summing) as (begin, end):
+            kernel.function.is_cold = self.schedule.is_cold
+            self._tasks(begin, end, None if shares is None else kernel.here(shares))
+        if shares is not None:
+            with kernel.tasks(*adding) as task:
+                numbers = self._block_numbers(task, self.order)
+                origin = self._origin(numbers)
+                with self._each_tile(numbers, origin) as (number, inside):
+                    sums = advance(kernel.here(shares), task * self.block_size + number * self.tile_size)
+                    self._finish(sums, {axis: origin[axis] + inside[axis] for axis in self.kept})
+
+    def _block_numbers(self, flat: Index, axes: Sequence[Axis]) -> dict[Axis, Index]:
+        return dict(zip(axes, unflatten(flat, [self.blocks[axis] for axis in axes]), strict=True))
+
+    def _origin(self, numbers: Position) -> dict[Axis, Index]:
+        """Where a block begins."""
+        function = self.kernel.function
+        origin = {}
+        for axis, number in numbers.items():
+            if number.terms:  # A plain symbol keeps the quotients out of every index that is built on it.
+                number = bound(evaluate(function, number), 0, self.blocks[axis] - 1)
+            origin[axis] = piece_start(function, number, self.block[axis], axis.size)
+        return origin
+
+    def _repeated(self, axis: Axis, numbers: Position, origin: Position) -> Value | int:
+        """How much at the start of a block belongs to the one before."""
+        if axis.size % self.block[axis] == 0:
+            return 0
+        return evaluate(self.kernel.function, numbers[axis] * self.block[axis] - origin[axis])
+
+    def _tasks(self, begin: Value, end: Value, shares: Pointer | None) -> None:
+        function, element_type, panels = self.kernel.function, self.contraction.type, self.schedule.panels
+        memories = [function.stack(element_type, panel.size) if panel else None for panel in panels]
+        is_checked = self.contraction.product is Product.BF16_PAIRS
+        self._has_tiny = [Variable(function.constant(False, PRED)) for _ in panels if is_checked]
+        depth = self.summed_blocks
+        with function.loop(begin, end, at_least_once=True) as counter:
+            task = bound(counter, 0, self.kept_blocks * self.shares - 1)
+            share, kept_block = divmod(task, self.kept_blocks)
+            if shares is not None:
+                sums = advance(shares, task * self.block_size)
+            else:
+                sums = function.stack(element_type, self.block_size if depth > 1 else self.tile_size)
+            numbers = self._block_numbers(kept_block, self.order)
+            origin = self._origin(numbers)
+            first, stop = (evaluate(function, (share + n) * depth // self.shares) for n in (0, 1))
+            with function.loop(first, stop, at_least_once=True) as level:
+                summed_numbers = self._block_numbers(bound(level, 0, depth - 1), self.summed)
+                numbers |= summed_numbers
+                origin |= self._origin(summed_numbers)
+                self._pack(memories, origin, counter, begin)
+                with self._each_tile(numbers, origin) as (number, inside):
+                    corner = {axis: origin[axis] + inside[axis] for axis in self.kept}
+                    if self.schedule.writes_result:
+                        sums = self.kernel.result().pointer_to(self._in_result(corner).point)
+                    elif depth > 1:
+                        sums = advance(sums, number * self.tile_size)
+                    with self._each_member(sums) as (member, offsets):
+                        self._chains(memories, member, numbers, origin, inside | offsets, level > first)
+                    if shares is None and not self.schedule.writes_result:
+                        with function.when(level == depth - 1) if depth > 1 else function.block():
+                            self._finish(sums, corner)
+
+    def _pack(self, memories: Sequence[Pointer | None], origin: Position, task: Value, begin: Value) -> None:
+        for side, (operand, panel) in enumerate(zip(self.contraction.operands, self.schedule.panels, strict=True)):
+            if panel is not None and (memory := memories[side]) is not None:
+                with self._unless_packed(operand, task, begin):
+                    pack(self.kernel.elements(), operand, origin, panel, memory, self._watcher(side))
+
+    def _watcher(self, side: int) -> Callable[[Value], None]:
+        """Notes whether a panel is given a number that the fast bf16 instruction could get wrong."""
+        if not self._has_tiny:
+            return lambda _: None
+        found = self._has_tiny[side]
+        found.set(self.kernel.function.constant(False, PRED))
+        return lambda words: found.set(found.get() | has_tiny_half(words))
+
+    @contextmanager
+    def _unless_packed(self, operand: AxisMap, task: Value, begin: Value) -> Iterator[None]:
+        """Runs its body unless the task before this one left the same block of the operand."""
+        period = 1
+        for axis in reversed(self.order):
+            if self.summed_blocks > 1 or (axis in operand.strides and self.blocks[axis] > 1):
+                break
+            period *= self.blocks[axis]
+        function = self.kernel.function
+        with function.when((task == begin) | (task % period == 0)) if period > 1 else function.block():
+            yield
+
+    @contextmanager
+    def _each_tile(self, numbers: Position, origin: Position) -> Iterator[tuple[Index, dict[Axis, Index]]]:
+        """Yields each tile's number and position in the block."""
+        function = self.kernel.function
+        inside, counters = {}, []
+        with ExitStack() as loops:
+            for axis in self.kept:
+                count, extent = self.tiles[axis], self.tile[axis]
+                first = self._repeated(axis, numbers, origin) // extent if count > 1 else 0
+                counter = bound(loops.enter_context(function.loop(first, count, at_least_once=True)), 0, count - 1)
+                inside[axis] = piece_start(function, counter, extent, self.block[axis])
+                counters.append(counter)
+            yield flatten(counters, list(self.tiles.values())), inside
+
+    @contextmanager
+    def _each_member(self, sums: Pointer) -> Iterator[tuple[Pointer, dict[Axis, Index]]]:
+        """Yields the sums and the position of each term of a pooled tile, in index order. Other tiles have one."""
+        pooled = self.contraction.pooled
+        with counted(self.kernel.function, volume(pooled)) as number:
+            offsets = unflatten(number, [axis.size for axis in pooled])
+            yield advance(sums, number * self.member_size), dict(zip(pooled, offsets, strict=True))
+
+    def _chains(
+        self,
+        memories: Sequence[Pointer | None],
+        sums: Pointer,
+        numbers: Position,
+        origin: Position,
+        inside: dict[Axis, Index],
+        adds: Value,
+    ) -> None:
+        """Calls the microkernel for all the terms of a block. `adds` says whether the sums hold earlier ones."""
+        function = self.kernel.function
+        lengths: dict[Axis, Value | int] = {}
+        with ExitStack() as loops:
+            for axis in self.summed:
+                block, chain = self.block[axis], self.tile[axis]
+                first = self._repeated(axis, numbers, origin)
+                start = loops.enter_context(function.loop(first, block, chain, at_least_once=True))
+                if chain < block:
+                    adds |= start > first
+                lengths[axis] = (
+                    minimum(block - start, chain) if has_short_chains(self.schedule.blocking, axis) else chain
+                )
+                inside[axis] = bound(start, 0, block - 1)
+                if axis.limit is not None:
+                    phase, end = axis.limit
+                    taps = (end + phase.size - 1 - origin[phase] - inside[phase]) // phase.size
+                    lengths[axis] = minimum(evaluate(function, taps - origin[axis] - inside[axis]), lengths[axis])
+            pointers = []
+            for operand, panel, memory in zip(self.contraction.operands, self.schedule.panels, memories, strict=True):
+                if panel is None or memory is None:
+                    pointers.append(self._in_operand(operand, {a: origin[a] + inside[a] for a in operand.strides}))
+                else:
+                    pointers.append(advance(memory, sum((inside[a] * s for a, s in panel.strides.items()), ZERO)))
+            self._call(pointers, sums, lengths, adds)
+
+    def _call(self, factors: Sequence[Pointer], sums: Pointer, lengths: dict[Axis, Value | int], adds: Value) -> None:
+        function, is_general = self.kernel.function, self.schedule.microkernel.is_general
+
+        def argument(size: Size) -> Size:
+            if isinstance(size, VaryingCount):
+                return lengths[size.axis] * size.times
+            # The strides 0 and 1 shape the code, so not even a general microkernel takes them.
+            return function.constant(size, S64) if is_general and size not in (0, 1) else size
+
+        microkernel, pointers = self.schedule.microkernel.map_sizes(argument), [*factors, sums]
+        if not is_one_chain(self.schedule.blocking):
+            pointers.append(function.null(sums.type).unless(adds, sums))
+        elif is_general:
+            pointers.append(function.null(sums.type))
+        if not self._has_tiny:
+            call_microkernel(microkernel, *pointers)
+            return
+        for is_tiny in function.cases(self._has_tiny[0].get() | self._has_tiny[1].get(), 2):
+            product = microkernel.product if is_tiny else Product.NORMAL_BF16_PAIRS
+            call_microkernel(microkernel._replace(product=product), *pointers)
+
+    def _in_operand(self, operand: AxisMap, position: Position) -> Pointer:
+        elements, parameters = self.kernel.elements(), self.kernel.computation.parameters
+        read, _ = locate(operand.instruction, operand.read(position).point, parameters, elements.index)
+        return self.kernel.operand(read.operand).pointer_to(read.point)
+
+    def _in_result(self, position: Position) -> Read:
+        view, point, guard = self.contraction.result.read(position)
+        read, _ = locate(view, point, [self.root], self.kernel.elements().index)
+        return read._replace(guard=guard)
+
+    def _finish(self, sums: Pointer, corner: Position) -> None:
+        """Applies the epilogue to a tile, and stores the result."""
+        kernel, function, tiling, lanes = self.kernel, self.kernel.function, self.tiling, self.tiling.sum_lanes
+        lane = lane_index(lanes)
+        with (
+            pieces(function, lanes, max(tiling.columns, lanes)) as column,
+            counted(function, tiling.rows) as row,
+            ExitStack() as conditions,
+        ):
+            sums = advance(sums, row * sums_row_stride(tiling) + column)
+            position = dict(corner)
+            position[tiling.row_axis] += row
+            position[tiling.column_axis] += column + lane
+            _, point, guard = self._in_result(position)
+            if (inside := mask_of(function, tuple(margin for margin in guard if margin.lanes == 1))) is not None:
+                conditions.enter_context(function.when(inside))
+            guard = tuple(margin for margin in guard if margin.lanes > 1) + within(lane, 0, tiling.columns - 1)
+            if self.root.opcode != "reduce-window":
+                kernel.result().store(point, self._epilogue(sums).at(self.root, point, guard), guard)
+                return
+            pooled = Variable(kernel.elements().at(self.root.operands[1], ()).spread(lanes))
+            with self._each_member(sums) as (member, offsets):
+                finished, at, _ = self.contraction.finished.read(position | offsets)
+                term = self._epilogue(member).at(finished, at, guard)
+                pooled.set(*apply_computation(self.root["to_apply"], [pooled.get(), term]))
+            kernel.result().store(point, pooled.get(), guard)
+
+    def _epilogue(self, sums: Pointer) -> Elements:
+        """An element emitter for which the hero is this vector of sums, with their other shares added."""
+        lanes, hero = self.tiling.sum_lanes, self.kernel.hero
+        total = sums.load(lanes)
+        if self.shares > 1:
+            running = Variable(total)
+            with self.kernel.function.loop(1, self.shares) as share:
+                running.set(add(running.get(), (sums + share * self.share_size).load(lanes), self.contraction.product))
+            total = running.get()
+        return self.kernel.elements({hero: Known(convert(total, hero.shape.element_type))})
