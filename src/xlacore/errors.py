@@ -4,6 +4,8 @@
 class XlaError(Exception):
     """Base of every error that xlacore raises."""
 
+    names_source = False  # Whether the message has the line of the user's source that it is about.
+
 
 class InvalidArgumentError(XlaError, ValueError):
     """A program, shape or value breaks a rule."""

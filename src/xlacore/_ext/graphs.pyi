@@ -1,9 +1,11 @@
-from collections.abc import Callable, Iterable
-from typing import TypeVar, TypeVarTuple
+from collections.abc import Callable, Container, Iterable
+from typing import Any, TypeVar, TypeVarTuple
 
 _Node = TypeVar("_Node")
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
 def post_order(roots: Iterable[_Node], children: Callable[[_Node], Iterable[_Node]]) -> list[_Node]: ...
+def set_origins(root: _Node, origin: object, older: Container[_Node] = ()) -> None: ...
+def frame_outside(folder: str, label: object) -> tuple[Any, ...] | None: ...
 def without_collection(work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result: ...

@@ -49,9 +49,12 @@ def _about(path: Path) -> Iterator[None]:
 
 
 def _read(path: Path) -> HloModule:
+    def parse_file(data: bytes) -> HloModule:
+        return parse_program(data, str(path))
+
     progress.report(progress.Activity.READING)
     with _about(path):
-        return read_text(Store(), parse_program, path.read_bytes())
+        return read_text(Store(), parse_file, path.read_bytes())
 
 
 def _read_runnable(path: Path) -> HloModule:

@@ -7,6 +7,8 @@ from typing import Any, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 
+from xlacore._ext.graphs import set_origins
+from xlacore.client.callers import caller
 from xlacore.client.computation import Computation
 from xlacore.client.numpy_advice import refusal
 from xlacore.errors import InvalidArgumentError
@@ -114,6 +116,8 @@ class ComputationBuilder:
         """Appends an instruction over this builder's ops. `xlacore.ops` is written with this and `unwrap`."""
         if instruction.definition.internal:  # These trust their attributes, so they could reach any memory.
             raise InvalidArgumentError(f"{instruction.opcode}: only the compiler may use this operation")
+        if instruction.origin is None:
+            set_origins(instruction, caller())
         self._tracked.append(instruction)
         self._last = instruction
         return Op(self, instruction)
@@ -139,6 +143,7 @@ class ComputationBuilder:
 
     def add_statement(self, instruction: Instruction) -> Op:
         """Appends an effect that has no value, and so does not take the place of the default root."""
+        set_origins(instruction, caller())
         self._tracked.append(instruction)
         nothing = make("tuple")
         self._last = self._last or nothing

@@ -11,7 +11,7 @@ from xlacore.hlo.ir import HloModule
 _MLIR_START = token(r'module\b|builtin\.|func\.|sdy\.|["#!]')
 
 
-def parse_program(data: bytes) -> HloModule:
+def parse_program(data: bytes, path: str | None = None) -> HloModule:
     """Reads StableHLO text, HLO text, a snapshot, or the snapshot in a saved executable. The contents tell which."""
     if data.startswith(EXECUTABLE_MAGIC[:4]):
         from xlacore.formats.snapshot import saved_executable
@@ -25,7 +25,7 @@ def parse_program(data: bytes) -> HloModule:
     if _MLIR_START.match(text):
         from xlacore.formats.stablehlo import parse_stablehlo
 
-        return parse_stablehlo(text)
+        return parse_stablehlo(text, path=path)
     from xlacore.formats.hlo_text import parse_hlo
 
-    return parse_hlo(text)
+    return parse_hlo(text, path)

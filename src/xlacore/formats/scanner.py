@@ -132,6 +132,7 @@ class Scanner:
         position = self.position if position is None else position
         line, column = self.text.count("\n", 0, position) + 1, position - self.text.rfind("\n", 0, position)
         self._located = kind(f"line {line}, column {column}: {message:.1000}")
+        self._located.names_source = True
         raise self._located from None
 
     def reraise(self, error: XlaError, position: int, context: str = "") -> NoReturn:

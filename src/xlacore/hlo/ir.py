@@ -2,22 +2,25 @@
 
 Instructions form a graph through their operands, and belong to no particular computation, so a
 rewrite shares whatever it leaves unchanged. Their shapes are row-major: layouts exist only at a
-program's boundary.
+program's boundary. Only an instruction's `origin` is set late, by whoever has just made it.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from xlacore._ext.graphs import post_order as post_order
+from xlacore._ext.graphs import set_origins
 from xlacore.cancelling import check_cancelled
 from xlacore.element_type import ElementType
-from xlacore.errors import InvalidArgumentError
+from xlacore.errors import InvalidArgumentError, XlaError
 from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.definition import Attributes, Kind, OpDefinition
+from xlacore.hlo.locations import Location, Origin, blame, resolve
 from xlacore.limits import check_region_depth
 from xlacore.shape import ProgramShape, Shape
 
@@ -28,16 +31,22 @@ if TYPE_CHECKING:
 class Instruction:
     """One application of an operation; `hlo.ops.make` makes checked ones. `instruction["name"]` is an attribute."""
 
-    __slots__ = ("attributes", "called", "definition", "has_effect", "opcode", "operands", "shape")
+    __slots__ = ("attributes", "called", "definition", "has_effect", "opcode", "operands", "origin", "shape")
 
     def __init__(
-        self, definition: OpDefinition, operands: tuple[Instruction, ...], attributes: Attributes, shape: Shape
+        self,
+        definition: OpDefinition,
+        operands: tuple[Instruction, ...],
+        attributes: Attributes,
+        shape: Shape,
+        origin: Origin | None = None,
     ) -> None:
         self.definition = definition
         self.opcode = definition.name
         self.operands = operands
         self.attributes = attributes
         self.shape = shape
+        self.origin = origin
         self.called: tuple[HloComputation, ...] = ()
         self.has_effect: bool = definition.effectful
         if attributes:
@@ -52,17 +61,25 @@ class Instruction:
 
     __iter__ = None
 
+    @property
+    def location(self) -> Location | None:
+        """The line of the user's source that it came from. A fusion has several: see `locations_of`."""
+        return next(iter(resolve(self.origin)), None)
+
     def with_operands(self, operands: Iterable[Instruction]) -> Instruction:
         """This instruction over other operands of the same shapes."""
         check_cancelled()  # Nearly every pass comes here for each instruction.
         operands = tuple(operands)
         if operands == self.operands:
             return self
-        return Instruction(self.definition, operands, self.attributes, self.shape)
+        return Instruction(self.definition, operands, self.attributes, self.shape, self.origin)
 
     def remapped(self, new: Mapping[Instruction, Instruction]) -> Instruction:
-        """This instruction over what each of its operands has become."""
-        return self.with_operands([new[operand] for operand in self.operands])
+        """This instruction over what each of its operands has become. One that is not in `new` stays."""
+        return self.with_operands(map(new.get, self.operands, self.operands))
+
+    def with_origin(self, origin: Origin | None) -> Instruction:
+        return Instruction(self.definition, self.operands, self.attributes, self.shape, origin)
 
     def with_called(self, rewrite: Callable[[HloComputation], HloComputation]) -> Instruction:
         """This instruction calling other computations of the same signatures."""
@@ -72,10 +89,47 @@ class Instruction:
                 attributes[name] = rewrite(attributes[name])
             elif attribute.kind is Kind.COMPUTATIONS:
                 attributes[name] = tuple(map(rewrite, attributes[name]))
-        return Instruction(self.definition, self.operands, attributes, self.shape)
+        return Instruction(self.definition, self.operands, attributes, self.shape, self.origin)
 
     def __repr__(self) -> str:
         return f"<{self.shape} {self.opcode}>"
+
+
+# Takes an instruction, and the same over its new operands. Gives what is to stand in its place, or None to keep it.
+Replace = Callable[[Instruction, Instruction], Instruction | None]
+
+
+def remap(
+    instructions: Iterable[Instruction], new: dict[Instruction, Instruction], replace: Replace | None = None
+) -> dict[Instruction, Instruction]:
+    """Rebuilds each instruction over what its operands have become, and enters it in `new`, which it returns.
+
+    The instructions come operands first. Those that are in `new` already are passed over. What `replace` makes
+    inherits the origin of the instruction that it replaces, and so does an error that it raises.
+    """
+    if replace is None:
+        for old in instructions:
+            if old not in new:
+                new[old] = old.remapped(new)
+        return new
+    placed, differs = set(new.values()), bool(new)
+    for old in instructions:
+        if old in new:
+            continue
+        result = old.remapped(new) if differs else old
+        try:
+            replacement = replace(old, result)
+        except XlaError as error:
+            blame(error, old.origin)
+            raise
+        if replacement is not None and replacement is not result:
+            if old.origin is not None:
+                placed.update(result.operands)
+                set_origins(replacement, old.origin, placed)
+            result, differs = replacement, True
+        new[old] = result
+        placed.add(result)
+    return new
 
 
 class HloComputation:
@@ -129,6 +183,14 @@ class HloComputation:
         """The numbers of the parameters that are marked as donated."""
         return tuple(number for number, parameter in enumerate(self.parameters) if parameter["donated"])
 
+    def rewritten(self, replace: Replace, new: dict[Instruction, Instruction] | None = None) -> HloComputation:
+        """After `remap`, and without what is then unused. If nothing changes, it is this computation."""
+        new = remap(self.instructions, {} if new is None else new, replace)
+        if all(map(operator.is_, new, new.values())):
+            return self
+        parameters, effects = ([new[old] for old in olds] for olds in (self.parameters, self.effects))
+        return HloComputation.reaching(self.name, parameters, new[self.root], effects)
+
     def users(self) -> dict[Instruction, list[Instruction]]:
         """The distinct users of each instruction, in order."""
         users: dict[Instruction, list[Instruction]] = {instruction: [] for instruction in self.instructions}
@@ -166,14 +228,19 @@ class HloModule:
         for computation in self.computations:
             yield from computation.instructions
 
-    def rewritten(self, replace: Callable[[Instruction], Instruction]) -> HloModule:
-        """With each instruction replaced by one of the same shape. `replace` gets it over its new operands."""
+    def rewritten(
+        self,
+        replace: Callable[[Instruction], Instruction] = lambda instruction: instruction,
+        kept: Callable[[HloComputation], Iterable[Instruction]] = lambda computation: computation.instructions,
+    ) -> HloModule:
+        """With each `kept` instruction replaced by one of the same shape. `replace` gets it over its new operands."""
         done: dict[HloComputation, HloComputation] = {}
+
+        def relink(old: Instruction, rebuilt: Instruction) -> Instruction:
+            return replace(rebuilt).with_called(done.__getitem__) if old.called else replace(rebuilt)
+
         for computation in self.computations:
-            new: dict[Instruction, Instruction] = {}
-            for old in computation.instructions:
-                current = replace(old.remapped(new))
-                new[old] = current.with_called(done.__getitem__) if old.called else current
+            new = remap(kept(computation), {}, relink)
             root = new[computation.root]
             done[computation] = HloComputation(computation.name, new.values(), root, computation.result_layout)
         return HloModule(self.name, done[self.entry], self.config)

@@ -96,4 +96,4 @@ def viewed(array: NDArray[Any], views: Sequence[str]) -> NDArray[Any]:
 
 
 def _with_literal(constant: Instruction, literal: object, shape: Shape) -> Instruction:
-    return Instruction(constant.definition, (), {"literal": literal}, shape)
+    return Instruction(constant.definition, (), {"literal": literal}, shape, constant.origin)

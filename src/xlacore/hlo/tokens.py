@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import HloComputation, Instruction, remap
 from xlacore.shape import Shape
 
 
@@ -38,9 +38,7 @@ def without_tokens(entry: HloComputation) -> HloComputation:
         changes = {"number": len(parameters), "shape": shape_without_tokens(old["shape"])}
         parameters.append(make("parameter", **{**old.attributes, **changes}))
         replaced[old] = _restore_tokens(parameters[-1], old.shape)
-    for old in entry.instructions:
-        if old not in replaced:
-            replaced[old] = old.remapped(replaced)
+    remap(entry.instructions, replaced)
     root = _strip_tokens(replaced[entry.root])
     return HloComputation.reaching(entry.name, parameters, root, [replaced[effect] for effect in entry.effects])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import HloComputation, Instruction, remap
 
 
 def compare_after_maximum(computation: HloComputation) -> HloComputation:
@@ -19,14 +19,13 @@ def compare_after_maximum(computation: HloComputation) -> HloComputation:
     if not maxima:
         return computation
     new: dict[Instruction, Instruction] = {}
-    for old in computation.instructions:
-        if old in maxima:
-            maximum = maxima[old]
-            new.setdefault(maximum, maximum.remapped(new))
-            new[old] = old.with_operands([new[maximum], new[old.operands[1]]])
-        elif old not in new:
-            new[old] = old.remapped(new)
-    return HloComputation(computation.name, new.values(), new[computation.root])
+
+    def test_maximum(old: Instruction, rebuilt: Instruction) -> Instruction | None:
+        if (maximum := maxima.get(old)) is None:
+            return None
+        return rebuilt.with_operands([remap([maximum], new)[maximum], rebuilt.operands[1]])  # It may come later.
+
+    return computation.rewritten(test_maximum, new)
 
 
 def _is_greater(instruction: Instruction) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import HloComputation, Instruction, remap
+from xlacore.hlo.locations import fused
 from xlacore.hlo.ops import make
 from xlacore.hlo.reducers import reducer_opcode
 
@@ -21,20 +22,21 @@ def combine_all_reduces(computation: HloComputation) -> HloComputation:
         return computation
     new: dict[Instruction, Instruction] = {}
     effects: list[Instruction] = []
+
+    def join(old: Instruction, rebuilt: Instruction) -> Instruction | None:
+        if old not in joined:
+            if old.has_effect:
+                effects.append(rebuilt)
+            return None
+        batch = joined[old]
+        effects.append(make("all-reduce", *(new[x] for member in batch for x in member.operands), **old.attributes))
+        effects[-1].origin = fused(batch)
+        results = iter(compose.arrays_of(effects[-1]))
+        new.update({member: compose.variadic([next(results) for _ in member.operands]) for member in batch})
+        return new[old]
+
     # A round's all-reduces depend only on earlier rounds, so all their operands exist when the first is reached.
-    for old in sorted(computation.instructions, key=rounds.__getitem__):
-        if old in new:
-            continue
-        if old in joined:
-            batch = joined[old]
-            effect = make("all-reduce", *(new[x] for member in batch for x in member.operands), **old.attributes)
-            results = iter(compose.arrays_of(effect))
-            for member in batch:
-                new[member] = compose.variadic([next(results) for _ in member.operands])
-        else:
-            effect = new[old] = old.remapped(new)
-        if old.has_effect:
-            effects.append(effect)
+    remap(sorted(computation.instructions, key=rounds.__getitem__), new, join)
     return HloComputation.reaching(computation.name, computation.parameters, new[computation.root], effects)
 
 

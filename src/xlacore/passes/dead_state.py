@@ -17,18 +17,15 @@ def drop_dead_state(computation: HloComputation) -> HloComputation:
     kept = {loop: live for loop in used if len(live := _live_operands(loop, used[loop])) < len(loop.operands)}
     if not kept:
         return computation
-    new: dict[Instruction, Instruction] = {}
-    for instruction in computation.instructions:
-        operands = [new[operand] for operand in instruction.operands]
-        if instruction in kept:
-            new[instruction] = _narrowed(instruction, operands, kept[instruction])
-        elif instruction.opcode == "get-tuple-element" and instruction.operands[0] in kept:
-            index = kept[instruction.operands[0]].index(instruction["index"])
-            new[instruction] = make("get-tuple-element", *operands, index=index)
-        else:
-            new[instruction] = instruction.with_operands(operands)
-    effects = [new[effect] for effect in computation.effects]
-    return HloComputation.reaching(computation.name, computation.parameters, new[computation.root], effects)
+
+    def narrow(old: Instruction, rebuilt: Instruction) -> Instruction | None:
+        if old in kept:
+            return _narrowed(rebuilt, kept[old])
+        if old.opcode == "get-tuple-element" and old.operands[0] in kept:
+            return make("get-tuple-element", *rebuilt.operands, index=kept[old.operands[0]].index(old["index"]))
+        return None
+
+    return computation.rewritten(narrow)
 
 
 def _live_operands(loop: Instruction, results: set[int]) -> list[int]:
@@ -41,7 +38,7 @@ def _live_operands(loop: Instruction, results: set[int]) -> list[int]:
     return sorted(instruction["number"] for instruction in live if instruction.opcode == "parameter")
 
 
-def _narrowed(loop: Instruction, operands: list[Instruction], kept: list[int]) -> Instruction:
+def _narrowed(loop: Instruction, kept: list[int]) -> Instruction:
     def narrowed(region: HloComputation, root: Instruction) -> HloComputation:
         inputs = [region.parameters[number] for number in kept]
         return over_parameters(region.name, inputs, post_order([*region.effects, root], operands_of), root)
@@ -49,4 +46,6 @@ def _narrowed(loop: Instruction, operands: list[Instruction], kept: list[int]) -
     results = [loop["body"].root.operands[number] for number in kept if number < loop["carried"]]
     condition = narrowed(loop["condition"], loop["condition"].root)
     body = narrowed(loop["body"], make("tuple", *results))
-    return make("loop", *[operands[number] for number in kept], condition=condition, body=body, carried=len(results))
+    return make(
+        "loop", *[loop.operands[number] for number in kept], condition=condition, body=body, carried=len(results)
+    )

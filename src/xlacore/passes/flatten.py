@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from xlacore.errors import ResourceExhaustedError
+from xlacore._ext.graphs import set_origins
+from xlacore.errors import ResourceExhaustedError, XlaError
 from xlacore.hlo import compose
 from xlacore.hlo.calls import Activation, run_calls
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
+from xlacore.hlo.locations import Origin, blame, inlined
 from xlacore.hlo.ops import make
 from xlacore.hlo.values import from_leaves, leaves_of
 from xlacore.limits import MAX_INSTRUCTIONS
@@ -82,21 +84,28 @@ def _empty(shape: Shape) -> Instruction:
 class _Body:
     """One lowered computation in the making."""
 
-    def __init__(self, applied: dict[HloComputation, HloComputation]) -> None:
+    def __init__(self, applied: dict[HloComputation, HloComputation], site: Origin | None = None) -> None:
         self.effects: list[Instruction] = []
         self._applied = applied
+        self._site = site  # Of the call, loop or conditional that is being inlined.
 
     def inline(self, computation: HloComputation, arguments: Sequence[_Tree]) -> _Tree:
         return run_calls(self._lower_all, computation, arguments)
 
     def _lower_all(self, computation: HloComputation, arguments: Sequence[_Tree]) -> Activation:
-        trees = dict(zip(computation.parameters, arguments, strict=True))
+        trees, site = dict(zip(computation.parameters, arguments, strict=True)), self._site
         for instruction in computation.instructions:
             operands = [trees[operand] for operand in instruction.operands]
             if instruction.opcode == "call":
+                self._site = inlined(instruction.origin, site)
                 trees[instruction] = yield instruction["to_apply"], operands
+                self._site = site
             elif instruction not in trees:
-                trees[instruction] = self._lower(instruction, operands)
+                try:
+                    trees[instruction] = self._lower(instruction, operands)
+                except XlaError as error:
+                    blame(error, inlined(instruction.origin, site))
+                    raise
         return trees[computation.root]
 
     def _lower(self, instruction: Instruction, operands: list[_Tree]) -> _Tree:
@@ -112,14 +121,18 @@ class _Body:
         if opcode == "after-all":
             return None
         if opcode == "call":  # From an expansion.
-            return self.inline(instruction["to_apply"], operands)
+            return self._inside(instruction, self.effects).inline(instruction["to_apply"], operands)
         if opcode == "while":
             return self._while(instruction, operands[0])
         if opcode == "conditional":
             return self._conditional(instruction, operands[0], operands[1:])
         if not instruction.has_effect and not shape.nbytes:
             return from_leaves(shape, map(_empty, shape.leaves()))
-        instruction = instruction.with_operands(map(_pack, operands))
+        original, instruction = instruction, instruction.with_operands(map(_pack, operands))
+        if opcode == "iota":  # A copy, so that it and what is computed from it can take each call's line.
+            instruction = instruction.with_origin(original.origin)
+        if self._site is not None and instruction is not original:
+            instruction.origin = inlined(original.origin, self._site)
         replacement = None
         if 0 in [operand.shape.size for operand in instruction.operands]:
             replacement = without_empty_operands(instruction)
@@ -127,10 +140,17 @@ class _Body:
         if replacement is None:
             return self._emit(instruction.with_called(self._lower_applied) if instruction.called else instruction)
         trees = dict(zip(instruction.operands, operands, strict=True))
+        if (origin := instruction.origin or self._site) is not None:
+            set_origins(replacement, origin, trees)
         for new in post_order([replacement], lambda i: () if i in trees else i.operands):
             if new not in trees:
                 trees[new] = self._lower(new, [trees[operand] for operand in new.operands])
         return trees[replacement]
+
+    def _inside(self, caller: Instruction, effects: list[Instruction]) -> _Body:
+        body = _Body(self._applied, inlined(caller.origin, self._site))
+        body.effects = effects
+        return body
 
     def _emit(self, instruction: Instruction) -> _Tree:
         if instruction.has_effect:
@@ -145,16 +165,17 @@ class _Body:
         return self._applied[computation]
 
     def _region(
-        self, computation: HloComputation, operands: Sequence[Instruction], bare: bool = False
+        self, control: Instruction, computation: HloComputation, operands: Sequence[Instruction], bare: bool = False
     ) -> HloComputation:
         """The computation with a parameter for each operand, in place of its one parameter that they make up."""
         parameters = [compose.parameter(number, operand.shape) for number, operand in enumerate(operands)]
-        body = _Body(self._applied)
+        body = self._inside(control, [])
         result = body.inline(computation, [from_leaves(computation.parameters[0].shape, iter(parameters))])
         root = result if bare else make("tuple", *leaves_of(result))
         return HloComputation.reaching(computation.name, parameters, root, body.effects)
 
     def _results(self, original: Instruction, lowered: Instruction) -> _Tree:
+        lowered.origin = inlined(original.origin, self._site)
         return from_leaves(original.shape, iter(self._emit(lowered)))
 
     def _barrier(self, instruction: Instruction, operand: _Tree) -> _Tree:
@@ -164,11 +185,12 @@ class _Body:
 
     def _while(self, instruction: Instruction, initial: _Tree) -> _Tree:
         state = list(leaves_of(initial))
-        condition = self._region(instruction["condition"], state, bare=True)
-        body = self._region(instruction["body"], state)
+        condition = self._region(instruction, instruction["condition"], state, bare=True)
+        body = self._region(instruction, instruction["body"], state)
         return self._results(instruction, make("loop", *state, condition=condition, body=body, carried=len(state)))
 
     def _conditional(self, instruction: Instruction, selector: Instruction, arguments: Sequence[_Tree]) -> _Tree:
         passed = [list(leaves_of(argument)) for argument in arguments]
-        branches = [self._region(branch, own) for branch, own in zip(instruction["branches"], passed, strict=True)]
+        pairs = zip(instruction["branches"], passed, strict=True)
+        branches = [self._region(instruction, branch, own) for branch, own in pairs]
         return self._results(instruction, make("switch", selector, *itertools.chain(*passed), branches=branches))

@@ -11,7 +11,7 @@ import heapq
 import math
 from collections.abc import Iterable
 
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import HloComputation, Instruction, remap
 from xlacore.passes.buffers import element_leaves
 from xlacore.passes.fusion.rules import VIEWS
 
@@ -43,13 +43,14 @@ def without_barriers(computation: HloComputation) -> HloComputation:
     """Once the order is fixed they have done their work."""
     if all(instruction.opcode != "barrier" for instruction in computation.instructions):
         return computation
-    new: dict[Instruction, Instruction] = {}
-    for instruction in computation.instructions:
-        if instruction.opcode == "get-tuple-element" and instruction.operands[0].opcode == "barrier":
-            new[instruction] = new[instruction.operands[0].operands[instruction["index"]]]
-        elif instruction.opcode != "barrier":
-            new[instruction] = instruction.remapped(new)
-    return HloComputation(computation.name, dict.fromkeys(new.values()), new[computation.root])
+
+    def see_through(old: Instruction, rebuilt: Instruction) -> Instruction | None:
+        is_held = old.opcode == "get-tuple-element" and old.operands[0].opcode == "barrier"
+        return rebuilt.operands[0].operands[old["index"]] if is_held else None
+
+    new = remap(computation.instructions, {}, see_through)
+    order = dict.fromkeys(instruction for instruction in new.values() if instruction.opcode != "barrier")
+    return HloComputation(computation.name, order, new[computation.root])
 
 
 class _Arrays:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import HloComputation, Instruction, remap
 from xlacore.hlo.ops import make
 from xlacore.hlo.structure import Interner
 from xlacore.passes.fusion.rules import operation_cost
@@ -57,16 +57,13 @@ def cut_straight_lines(computation: HloComputation, is_small: Callable[[Instruct
     order: list[Instruction] = []
     for run, size in _stretches(computation.instructions, is_small):
         if size < _SHORTEST:
-            for instruction in run:
-                new[instruction] = instruction.remapped(new)
-                order.append(new[instruction])
+            order += map(remap(run, new).__getitem__, run)
             continue
         inside = set(run)
         clones = {operand: operand for i in run for operand in i.operands if operand not in inside}
         inputs = [operand for operand in clones if operand.opcode != "constant"]
         clones.update({operand: compose.parameter(number, operand.shape) for number, operand in enumerate(inputs)})
-        for instruction in run:
-            clones[instruction] = instruction.remapped(clones)
+        remap(run, clones)
         outputs = [i for i in run if i is computation.root or not inside.issuperset(users[i])]
         root = make("tuple", *[clones[output] for output in outputs])
         callee = intern(HloComputation("straight_line", [*clones.values(), root], root))

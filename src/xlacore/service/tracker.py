@@ -162,7 +162,7 @@ class ComputationTracker:
         handle, version = versioned_handle
         computation = self.resolve(handle)
         module = HloModule(computation.name, computation.at(version), config or HloModuleConfig())
-        return module if include_unreachable_instructions else _reachable_part(module)
+        return module if include_unreachable_instructions else module.rewritten(kept=_reachable)
 
     def snapshot_computation(self, handle: int) -> SessionModule:
         """The latest version, with everything that it calls."""
@@ -192,17 +192,7 @@ class ComputationTracker:
         return "\n".join([f"ComputationTracker: {len(live)} computations", *(f"  {each!r}" for each in live)])
 
 
-def _reachable_part(module: HloModule) -> HloModule:
-    """Keeps, in every computation, only the parameters, the effects, the root and what these use."""
-    pruned: dict[HloComputation, HloComputation] = {}
-    for computation in module.computations:
-        live = set(post_order([*computation.parameters, *computation.effects, computation.root], operands_of))
-        new: dict[Instruction, Instruction] = {}
-        for old in computation.instructions:
-            if old in live:
-                rebuilt = old.remapped(new)
-                new[old] = rebuilt.with_called(pruned.__getitem__) if old.called else rebuilt
-        pruned[computation] = HloComputation(
-            computation.name, new.values(), new[computation.root], computation.result_layout
-        )
-    return HloModule(module.name, pruned[module.entry], module.config)
+def _reachable(computation: HloComputation) -> list[Instruction]:
+    """The parameters, the effects, the root and what these use, in their order."""
+    live = set(post_order([*computation.parameters, *computation.effects, computation.root], operands_of))
+    return [instruction for instruction in computation.instructions if instruction in live]

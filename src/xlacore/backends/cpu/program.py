@@ -24,13 +24,11 @@ from xlacore.codegen.registers import Small, fits_registers, needs_memory
 from xlacore.codegen.values import Value
 from xlacore.element_type import S32, S64, U8, U32, U64
 from xlacore.errors import UnimplementedError
-from xlacore.hlo import compose
 from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
-from xlacore.hlo.ops import make
 from xlacore.hlo.ops.lowered import host_op
 from xlacore.passes.buffers import Planner
-from xlacore.passes.rewrite import CONTROL_FLOW
+from xlacore.passes.rewrite import CONTROL_FLOW, as_fusion
 from xlacore.shape import Shape
 
 _POLL_CYCLES = 2_000_000
@@ -116,7 +114,7 @@ class _Shared:
         key = tuple(instruction.attributes.values())
         if key not in self._kernels:
             if instruction.opcode != "fusion":  # It calls a library, at an address of this process.
-                self._kernels[key] = self._emit_here(_as_fusion(instruction))
+                self._kernels[key] = self._emit_here(as_fusion(instruction, instruction.opcode))
             else:
                 self._kernels[key] = (self._separately or self._emit_here)(instruction)
         return self._kernels[key]
@@ -328,10 +326,3 @@ class _CpuProgramEmitter(ProgramEmitter):
 
 def _read(pointer: Pointer, shape: Shape) -> Held:
     return Small.load(pointer, shape) if fits_registers(shape) else pointer
-
-
-def _as_fusion(instruction: Instruction) -> Instruction:
-    """A kernel of one instruction, with nothing fused into it."""
-    parameters = [compose.parameter(number, operand.shape) for number, operand in enumerate(instruction.operands)]
-    computation = HloComputation.reaching(instruction.opcode, parameters, instruction.with_operands(parameters))
-    return make("fusion", *instruction.operands, computation=computation, kind=instruction.opcode)

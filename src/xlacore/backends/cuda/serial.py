@@ -16,10 +16,12 @@ from xlacore.codegen.registers import fits_registers, runs_in_registers
 from xlacore.codegen.target import Target
 from xlacore.element_type import S32
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, Instruction, post_order
+from xlacore.hlo.ir import HloComputation, Instruction, post_order, remap
+from xlacore.hlo.locations import fused
 from xlacore.hlo.ops import make
 from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes.fusion.rules import VIEWS, operation_cost, updated_operands
+from xlacore.passes.rewrite import as_fusion
 from xlacore.passes.simplify.control import trip_count
 
 # A block gets through this many elements in about the time of a launch.
@@ -43,28 +45,23 @@ def _is_small_step(instruction: Instruction) -> bool:
     return opcode in _RUN_STATE or runs_in_registers(instruction, lambda _: True)
 
 
-def _fused(
+def _outlined(
     kind: str, members: Sequence[Instruction], inputs: Sequence[Instruction], root: Instruction
 ) -> HloComputation:
     """A computation of the members, with a parameter for each input. Other operands, the constants, are taken in."""
     parameters = [compose.parameter(number, x.shape) for number, x in enumerate(inputs)]
-    clones = dict(zip(inputs, parameters, strict=True))
-    for member in dict.fromkeys([*members, root]):
-        clones[member] = member.with_operands([clones.get(operand, operand) for operand in member.operands])
+    clones = remap([*members, root], dict(zip(inputs, parameters, strict=True)))
     return HloComputation(kind, post_order([*parameters, *clones.values()], lambda i: i.operands), clones[root])
-
-
-def _alone(instruction: Instruction, kind: str) -> Instruction:
-    """A fusion of one instruction, with a parameter for each of its operands."""
-    parameters = [compose.parameter(number, x.shape) for number, x in enumerate(instruction.operands)]
-    computation = HloComputation.reaching(kind, parameters, instruction.with_operands(parameters))
-    return make("fusion", *instruction.operands, computation=computation, kind=kind)
 
 
 def _with(instruction: Instruction, **attributes: object) -> Instruction:
     """With other attributes, which may be notes for `planning` that the op does not define."""
     return Instruction(
-        instruction.definition, instruction.operands, {**instruction.attributes, **attributes}, instruction.shape
+        instruction.definition,
+        instruction.operands,
+        {**instruction.attributes, **attributes},
+        instruction.shape,
+        instruction.origin,
     )
 
 
@@ -154,10 +151,10 @@ class _Outliner:
         if control.opcode == "switch":
             if seconds > KERNEL_SECONDS:
                 return control.with_called(self.region)
-            return _with(_alone(control, "program"), seconds=seconds)
+            return _with(as_fusion(control, "program"), seconds=seconds)
         trips = trip_count(control, control.operands)
         if trips is not None and max(trips, 1) * seconds <= KERNEL_SECONDS:
-            return _with(_alone(control, "loop"), seconds=trips * seconds)
+            return _with(as_fusion(control, "loop"), seconds=trips * seconds)
         if seconds <= KERNEL_SECONDS and not control["condition"].has_effect:
             steps = min(int(KERNEL_SECONDS / seconds), 2**30)
             body, trips = _stretch(control, steps), trips and ceil_div(trips, steps)
@@ -180,16 +177,17 @@ class _Outliner:
         order = []
         for item in post_order(items, needs):
             if isinstance(item, Instruction):
-                result = item.with_operands([new[operand] for operand in item.operands])
+                result = item.remapped(new)
                 if item.opcode in ("loop", "switch"):
                     result = self._control(result, [item] if item is region.root else users[item])
                 elif item.opcode == "dynamic-update-slice":
-                    result = _alone(result, item.opcode)
+                    result = as_fusion(result, item.opcode)
                 order.append(new.setdefault(item, result))
                 continue
             wanted = [m for m in item.members if m is region.root or any(segments.get(u) is not item for u in users[m])]
-            computation = _fused("scalars", item.members, list(item.inputs), make("tuple", *wanted))
+            computation = _outlined("scalars", item.members, list(item.inputs), make("tuple", *wanted))
             fusion = make("fusion", *[new[x] for x in item.inputs], computation=computation, kind="program")
+            fusion.origin = fused(item.members)
             new.update({member: make("get-tuple-element", fusion, index=k) for k, member in enumerate(wanted)})
             order += [fusion, *(new[member] for member in wanted)]
         self._regions[region] = HloComputation(region.name, order, new[region.root])
@@ -261,9 +259,7 @@ def _stretch(loop: Instruction, steps: int) -> HloComputation:
         """The region with a count of steps after its state."""
         count = compose.parameter(carried, zero.shape)
         new = {p: compose.parameter(k + (k >= carried), p.shape) for k, p in enumerate(region.parameters)}
-        for old in region.instructions:
-            if old not in new and not (is_body and old is region.root):
-                new[old] = old.with_operands([new[operand] for operand in old.operands])
+        remap([old for old in region.instructions if not (is_body and old is region.root)], new)
         if is_body:
             root = make("tuple", *[new[x] for x in region.root.operands], make("add", count, compose.scalar(1, S32)))
         else:
@@ -279,4 +275,5 @@ def _stretch(loop: Instruction, steps: int) -> HloComputation:
     regions = {"condition": counted(loop["condition"], False), "body": counted(loop["body"], True)}
     inner = make("loop", *parameters[:carried], zero, *parameters[carried:], carried=carried + 1, **regions)
     fusion = make("fusion", *parameters, computation=state_of(inner, "loop"), kind="loop")
+    fusion.origin = loop.origin
     return state_of(_with(fusion, seconds=KERNEL_SECONDS), "stretch")

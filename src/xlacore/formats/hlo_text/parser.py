@@ -6,14 +6,18 @@ import dataclasses
 import re
 from collections.abc import Mapping
 
+from xlacore._ext.graphs import set_origins
 from xlacore.errors import InvalidArgumentError, UnimplementedError, XlaError
 from xlacore.formats.hlo_text.bitcast import bitcast
 from xlacore.formats.hlo_text.fields import Line
 from xlacore.formats.hlo_text.literals import read_literal
+from xlacore.formats.hlo_text.metadata import DebugTables, has_source_lines
 from xlacore.formats.hlo_text.translate import translate
+from xlacore.formats.locations import FileLines
 from xlacore.formats.scanner import STRING, Scanner, as_text, token, unquote
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, post_order
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, post_order, remap
+from xlacore.hlo.locations import Origin, blame
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import require
 from xlacore.hlo.tokens import shape_without_tokens, without_tokens
@@ -47,9 +51,9 @@ _CALLEE_KEYS = frozenset({
 _CALLEE_LIST_KEYS = frozenset({"branch_computations", "called_computations"})
 
 
-def parse_hlo(text: str | bytes) -> HloModule:
-    """The module's entry, with all that it calls."""
-    return _Parser(as_text(text)).read_module()
+def parse_hlo(text: str | bytes, path: str | None = None) -> HloModule:
+    """The module's entry, with all that it calls. If its metadata names no lines, ops get their own, in `path`."""
+    return _Parser(as_text(text), path).read_module()
 
 
 @dataclasses.dataclass
@@ -59,13 +63,16 @@ class _Scope:
     values: dict[str, Instruction] = dataclasses.field(default_factory=dict)
     shape_positions: dict[str, int] = dataclasses.field(default_factory=dict)  # Only the text has their layouts.
     transfers: dict[str, Line] = dataclasses.field(default_factory=dict)  # Each send and recv, for its "-done".
+    fields: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Of the latest instruction.
 
 
 class _Parser(Scanner):
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, path: str | None) -> None:
         super().__init__(text)
         self._computations: dict[str, HloComputation] = {}
         self._module_fields: Mapping[str, str] = {}
+        self._tables = DebugTables() if has_source_lines(text) else None
+        self._lines = None if path is None or self._tables else FileLines(path, text)
         self._count = 0
         self._depth = 0
 
@@ -76,7 +83,10 @@ class _Parser(Scanner):
             self._module_fields = self._read_fields()
         entry = last = None
         while self.peek() or last is None:
-            if not self.accept(_DEBUG_TABLE):
+            if table := self.accept(_DEBUG_TABLE):
+                if self._tables:
+                    self._tables.texts.append(table[0])
+            else:
                 start = self.expect(_COMPUTATION, "a computation")
                 if start[2] in self._computations or (start[1] and entry):
                     self.fail(f"{'ENTRY' if start[1] and entry else start[2]} is defined twice", start.start(2))
@@ -106,9 +116,7 @@ class _Parser(Scanner):
             if shape != old["shape"] or old["number"] in donated
         }
         if replaced:
-            for old in entry.instructions:
-                if old not in replaced:
-                    replaced[old] = old.remapped(replaced)
+            remap(entry.instructions, replaced)
             entry = HloComputation(entry.name, [replaced[old] for old in entry.instructions], replaced[entry.root])
         entry = without_tokens(entry)
         if not result.is_row_major:
@@ -134,15 +142,24 @@ class _Parser(Scanner):
             scope.shape_positions[result] = self.position
             shape = self._read_shape()
             opcode = self.expect(_OPCODE, "an opcode and '('")
+            scope.fields = {}
             try:
                 last = values[result] = self._read_instruction(result, opcode[1], shape, scope)
             except XlaError as error:
+                blame(error, self._origin(scope))
                 self.reraise(error, opcode.start(1), "" if str(error).startswith(opcode[1]) else f"{opcode[1]}: ")
+            if self._tables:
+                set_origins(last, self._origin(scope))
+            elif self._lines:
+                set_origins(last, (self._lines.at, opcode.start(1)))
             root = last if is_root else root
         try:
             return HloComputation(name, post_order(values.values(), operands_of), root or last)
         except XlaError as error:
             self.reraise(error, self.position - 1)
+
+    def _origin(self, scope: _Scope) -> Origin | None:
+        return (self._tables.read, scope.fields.get("metadata", "")) if self._tables else None
 
     def _read_shape(self) -> Shape:
         self.peek()
@@ -160,11 +177,12 @@ class _Parser(Scanner):
             return compose.parameter(number, shape, unquote(given[1]) if given else stem * (stem != "parameter"))
         if opcode == "constant":
             constant = self._read_constant(shape.row_major())
-            self._read_fields()
+            scope.fields = self._read_fields()
             return constant
         names = self._read_operands()
         operands = [scope.values.get(operand) or _element(operand, scope.values) for operand in names]
-        line = Line(opcode, shape.row_major(), operands, self._read_fields(), self._computations, self._module_fields)
+        fields = scope.fields = self._read_fields()
+        line = Line(opcode, shape.row_major(), operands, fields, self._computations, self._module_fields)
         if opcode in ("send", "recv"):
             if line.fields.get("is_host_transfer") == "true":
                 raise UnimplementedError("transfers to and from the host are not supported; use infeed and outfeed")

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from xlacore.errors import UnimplementedError, XlaError
+from xlacore.formats.mlir.locations import LocationTable
 from xlacore.formats.mlir.values import Dictionary, Elements, Layouts, Symbol, tensor_shape
 from xlacore.formats.scanner import STRING, Scanner, token, unquote
 from xlacore.limits import MAX_TUPLE_NESTING
@@ -28,7 +29,7 @@ _VALUE = token(
 )
 _STRUCT = token(r"< (?=\w++ =)")
 _DENSE_END = token("> :")
-_LOCATION = token(r"loc (?:(\(\#\w++\))|(?=\())")
+_LOCATION = token(r"loc (?:\((\#\w++)\)|(?=\())")
 _FUTURE = re.compile(r"!stablehlo\.future<(.*)>")
 _INTEGER = re.compile(r"-?\d++")
 
@@ -41,6 +42,8 @@ class AttributeReader(Scanner):
         self._type_aliases: dict[str, str] = {}
         self._attribute_aliases: dict[str, Any] = {}
         self.resources: dict[str, str] = {}
+        self.locations = LocationTable()
+        self.has_locations = False
 
     def read_type(self, depth: int = 0) -> Shape:
         found = self.accept(_PLAIN_TENSOR)
@@ -76,14 +79,20 @@ class AttributeReader(Scanner):
         self._type_aliases[name] = self._type_text()
 
     def read_attribute_alias(self, name: str) -> None:
-        """Aliases inside it stay names: they are only ever locations, and expanding them has no bound."""
+        """Aliases inside it stay names: expanding them has no bound."""
+        if location := self.read_location():
+            self.locations.others[name] = location
+            return
         known, self._attribute_aliases = self._attribute_aliases, {}
         known[name] = self.read_attribute()
         self._attribute_aliases = known
 
-    def skip_location(self) -> None:
-        if (found := self.accept(_LOCATION)) and not found[1]:
-            self.skip_group()
+    def read_location(self) -> str:
+        """The text of the location that comes next, if any, for `locations` to read."""
+        if not (found := self.accept(_LOCATION)):
+            return ""
+        self.has_locations = True
+        return found[1] or self.skip_group()
 
     def read_dictionary(self, closing: str = "}", depth: int = 0) -> Dictionary:
         """Reads `name = value` pairs, from just after the opening bracket."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from xlacore.errors import XlaError
+from xlacore.formats.mlir import locations
 from xlacore.formats.mlir.attributes import SYMBOL, WORD, AttributeReader, read_symbol
 from xlacore.formats.mlir.values import Dictionary, Elements
 from xlacore.formats.scanner import STRING, token, unquote
@@ -19,7 +20,7 @@ _USE = rf"{_NAME}(?:#\d++)?"
 _REST = r"[^%\n#]{0,400}+"
 # An operation on one line, with one run of operands. What surrounds the run repeats often, and is read only once.
 _LINE = re.compile(
-    rf"\s*+(?:({_NAME}) = )?({_REST})((?:{_USE}(?:, {_USE})*+)?)({_REST})(?:#loc\d*+\)\r?)?(?=\n\s*+[%a-z}}\"])",
+    rf"\s*+(?:({_NAME}) = )?({_REST})((?:{_USE}(?:, {_USE})*+)?)({_REST})(?:(#loc\d*+)\)\r?)?(?=\n\s*+[%a-z}}\"])",
     re.ASCII,
 )
 _RESULT = token(rf"({_NAME})(?: : (\d{{1,9}}))? ([,=])")
@@ -60,6 +61,7 @@ class Operation(NamedTuple):
     operands: Sequence[str]
     regions: Sequence[Region]
     position: int
+    location: str
 
 
 class Region:
@@ -83,7 +85,7 @@ class Region:
 class Reader(AttributeReader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self._forms: dict[tuple[str, str, bool], Form] = {}
+        self._lines: dict[tuple[str, str, bool], Operation] = {}  # The first that had the same text around its values.
         self._depth = 0
         self._count = 0
 
@@ -94,7 +96,9 @@ class Reader(AttributeReader):
             self.refuse_size()
         operations = []
         while self.peek():
-            if alias := self.accept(_ALIAS):
+            if definitions := self.accept(locations.DEFINITIONS):
+                self.locations.blocks.append(definitions[0])
+            elif alias := self.accept(_ALIAS):
                 if alias[1][0] == "!":
                     self.read_type_alias(alias[1])
                 else:
@@ -118,21 +122,22 @@ class Reader(AttributeReader):
             arguments = self._read_arguments()[0] if self.peek() == "(" else {}
             self.require(":")
         operations: list[Operation] = []
-        text, forms = self.text, self._forms
+        text, lines = self.text, self._lines
         while True:
             if line := _LINE.match(text, self.position):
-                result, before, uses, after = line.groups()
+                result, before, uses, after, alias = line.groups()
                 operands = [use.removesuffix("#0") for use in uses.split(", ")] if uses else []
                 key = (before, after, result is None)
-            if line and (form := forms.get(key)):
-                operations.append(Operation(form, (result,) if result else (), operands, (), line.start(2)))
+            if line and (first := lines.get(key)):
+                results = (result,) if result else ()
+                operations.append(Operation(first.form, results, operands, (), line.start(2), alias or first.location))
                 self.position = line.end()
             elif self.take("}"):
                 break
             else:
                 operations.append(operation := self._read_operation())
                 if line and not operation.regions and operation.operands == operands and self._is_at(line.end()):
-                    forms[key] = operation.form
+                    lines[key] = operation
             self._count += 1
             if self._count > MAX_INSTRUCTIONS:
                 self.refuse_size()
@@ -154,7 +159,7 @@ class Reader(AttributeReader):
                 self.fail(f"{name} is defined twice")
             arguments[name] = self.read_type()
             attributes.append(self._optional_dictionary())
-            self.skip_location()
+            self.read_location()
         return arguments, attributes
 
     def _optional_dictionary(self) -> Dictionary:
@@ -176,14 +181,14 @@ class Reader(AttributeReader):
             form = self._read_generic(generic, operands, regions)
         else:
             form = self._read_pretty(pretty, count, operands, regions)
-        self.skip_location()
+        location = self.read_location()
         if count and count != len(form.result_types):
             self.fail(f"{form.name} has {len(form.result_types)} result types, but {count} results", position)
         for key in _NESTED:
             if isinstance(nested := form.attributes.get(key), Dictionary):
                 form.attributes.update(nested)
         results = [f"{name}#{k}" if k else name for name, size in groups for k in range(size)]
-        return Operation(form, results, [use.removesuffix("#0") for use in operands], regions, position)
+        return Operation(form, results, [use.removesuffix("#0") for use in operands], regions, position, location)
 
     def _read_operands(self) -> list[str]:
         operands: list[str] = []

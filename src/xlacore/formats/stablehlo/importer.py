@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xlacore._ext.graphs import without_collection
+from xlacore._ext.graphs import set_origins, without_collection
 from xlacore.errors import InvalidArgumentError, UnimplementedError, XlaError
 from xlacore.formats import closed_over
 from xlacore.formats.foreign import Meanings
@@ -15,9 +15,11 @@ from xlacore.formats.mlir.values import Dictionary
 from xlacore.formats.scanner import as_text
 from xlacore.formats.stablehlo import arrays, collectives, custom_call, effects, elementwise, linear, manual, regions
 from xlacore.formats.stablehlo.application import Application, Outline, Spread
+from xlacore.formats.stablehlo.origins import Reprint, origin_finder
 from xlacore.formats.stablehlo.sharding import MAX_PARTITIONS
 from xlacore.hlo.compose import unpack, variadic
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
+from xlacore.hlo.locations import blame
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import bare_or_tuple, require
 from xlacore.hlo.tokens import shape_without_tokens, without_tokens
@@ -47,27 +49,36 @@ class Imported(NamedTuple):
     results: Sequence[Declared]
 
 
-def parse_stablehlo(text: str | bytes, custom_calls: Meanings | None = None) -> HloModule:
+def parse_stablehlo(text: str | bytes, custom_calls: Meanings | None = None, path: str | None = None) -> HloModule:
     """The module's `@main`, or else its only public function, with all that it calls.
 
-    `custom_calls` gives the meaning of targets that only the caller knows.
+    `custom_calls` gives the meaning of targets that only the caller knows. If the text has no locations, its ops
+    get their own lines in the file at `path`.
     """
-    return import_stablehlo(text, custom_calls).module
+    return import_stablehlo(text, custom_calls, path=path).module
 
 
 def import_stablehlo(
-    text: str | bytes, custom_calls: Meanings | None = None, outline: Outline | None = None
+    text: str | bytes,
+    custom_calls: Meanings | None = None,
+    outline: Outline | None = None,
+    *,
+    path: str | None = None,
+    reprint: Reprint | None = None,
 ) -> Imported:
     """`parse_stablehlo`, for a caller that needs what the text says about the signature, or has `Spread.outline`."""
     reader = Reader(as_text(text))
-    return without_collection(lambda: _Module(reader, reader.read_file(), custom_calls or {}, outline).build())
+    return without_collection(lambda: _Module(reader, custom_calls or {}, outline, path, reprint).build())
 
 
 class _Module:
     def __init__(
-        self, reader: Reader, operations: Sequence[Operation], custom_calls: Meanings, outline: Outline | None
+        self, reader: Reader, custom_calls: Meanings, outline: Outline | None, path: str | None, reprint: Reprint | None
     ) -> None:
         self.reader = reader
+        operations: Sequence[Operation] = reader.read_file()
+        self.origin_of = origin_finder(reader, path, reprint)
+        self.has_other_source = reader.has_locations or reprint is not None  # Errors name the text's own line anyway.
         self.custom_calls = custom_calls
         self.attributes = Dictionary()
         while len(operations) == 1 and operations[0].form.name == "builtin.module" and operations[0].regions:
@@ -216,6 +227,8 @@ class _Block:
         except XlaError as error:
             name = operation.form.name
             repeated = str(error).startswith(f"{name.rpartition('.')[2].replace('_', '-')}: ")
+            if module.origin_of and module.has_other_source:
+                blame(error, module.origin_of(operation))
             module.reader.reraise(error, operation.position, "" if repeated else f"{name}: ")
         module.depth -= 1
         return results, block.effects
@@ -230,18 +243,24 @@ class _Block:
         form, operands = operation.form, self._operands(operation)
         shapes = [operand.shape for operand in operands]
         key = id(form), self.spread.is_manual
-        known = self._module.translated.get(key)
+        known, origin_of = self._module.translated.get(key), self._module.origin_of
         if known and known[0] == shapes and len(operation.results) == 1:
             results: Sequence[Instruction] = (known[1].with_operands(operands) if operands else known[1],)
+            if origin_of and results[0] is not known[1]:
+                results[0].origin = origin_of(operation)
         else:
             dialect, _, name = form.name.rpartition(".")
             if name not in _TRANSLATIONS or (dialect not in _DIALECTS and form.name != "arith.constant"):
                 raise UnimplementedError("this operation is not supported")
             if form.operand_types is not None:
                 _check_types("the operands are", operands, form.operand_types)
+            effect_count = len(self.effects)
             result = _TRANSLATIONS[name](Application(name, operation, operands, self))
             results = unpack(result, len(form.result_types))
             _check_types("the result is", results, form.result_types)
+            if origin_of:
+                for value in (result, *results, *self.effects[effect_count:]):
+                    set_origins(value, origin_of(operation))
             if result.has_effect:
                 self.effects.append(result)
             elif len(results) == 1 and not operation.regions and (result.operands == operands or not operands):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlacore.hlo.evaluator import Evaluator
-from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order
+from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order, remap
 from xlacore.hlo.scalar_functions import is_elementwise
 from xlacore.hlo.structure import attributes_key
 
@@ -99,9 +99,7 @@ def _canonicalised(expression: Instruction) -> Instruction | None:
         return None
     samples = np.array([0.0, -0.0, np.nan, -np.nan, 1.0, -1.0], expression.shape.dtype)
     renumbered = Instruction(parameters[0].definition, (), {**parameters[0].attributes, "number": 0}, expression.shape)
-    clones = {parameters[0]: renumbered}
-    for step in steps:
-        clones.setdefault(step, step.remapped(clones))
+    clones = remap(steps, {parameters[0]: renumbered})
     (values,) = Evaluator().map(HloComputation("key", clones.values(), clones[expression]), [samples])
     zero, nan = (samples[0], samples[2])
     wanted = np.array([zero, zero, nan, nan, *samples[4:]], samples.dtype)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from xlacore.errors import InternalError
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, Instruction, callees_first, post_order
+from xlacore.hlo.ir import HloComputation, Instruction, callees_first, post_order, remap
 from xlacore.hlo.large_constants import view_constant
 from xlacore.hlo.ops import make
 from xlacore.hlo.term import Term
@@ -102,9 +102,7 @@ class _Splitter:
     ) -> HloComputation:
         new = dict(zip(computation.parameters, arguments, strict=True))
         effects: list[Instruction] = []
-        for instruction in computation.instructions:
-            if instruction not in new:
-                new[instruction] = self._split(instruction.remapped(new), effects)
+        remap(computation.instructions, new, lambda _, rebuilt: self._split(rebuilt, effects))
         return HloComputation.reaching(computation.name, parameters, finish(new[computation.root]), effects)
 
     def _leaves(self, x: Instruction) -> Sequence[Instruction]:
@@ -182,10 +180,8 @@ class _Splitter:
             return value.instruction
         if opcode in REWRITES and (replacement := REWRITES[opcode](instruction)):
             new = {operand: operand for operand in operands}
-            for old in post_order([replacement], lambda i: () if i in new else i.operands):
-                if old not in new:
-                    new[old] = self._split(old.remapped(new), effects)
-            return new[replacement]
+            added = post_order([replacement], lambda i: () if i in new else i.operands)
+            return remap(added, new, lambda _, rebuilt: self._split(rebuilt, effects))[replacement]
         if not instruction.called and opcode != "barrier":
             raise InternalError(f"{opcode} has no rule for complex numbers")
         return self._split_variadic(instruction, effects)

@@ -7,7 +7,7 @@ import math
 from xlacore.element_type import S64
 from xlacore.hlo import compose
 from xlacore.hlo.associativity import is_associative
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import HloComputation, Instruction, remap
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import accumulator_type
@@ -85,8 +85,7 @@ def _selector(select: HloComputation) -> HloComputation:
     first, second = is_ordered.select(x, y), is_ordered.select(y, x)
     earlier, later = i.apply("minimum", j), i.apply("maximum", j)
     new = dict(zip(select.parameters, (first.instruction, second.instruction), strict=True))
-    for old in select.instructions:
-        new.setdefault(old, old.remapped(new))
+    remap(select.instructions, new)
     keep = Term(new[select.root]) & (earlier >= 0)
     root = make("tuple", keep.select(first, second).instruction, keep.select(earlier, later).instruction)
     return HloComputation.reaching(select.name, parameters, root)

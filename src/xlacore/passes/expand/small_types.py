@@ -17,7 +17,7 @@ import numpy as np
 from xlacore.element_type import F32, F64, S8, S32, S64, U8, ElementType
 from xlacore.hlo import compose
 from xlacore.hlo.indexing import reduced_sizes
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import HloComputation, Instruction, remap
 from xlacore.hlo.large_constants import view_constant
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS, in_working_type
@@ -26,6 +26,7 @@ from xlacore.hlo.reducers import monoids
 from xlacore.hlo.term import Term
 from xlacore.passes.expand import small_floats
 from xlacore.passes.expand.small_floats import FORMATS
+from xlacore.passes.rewrite import alone
 from xlacore.shape import Shape
 
 # The ops whose results are among their operands, or no small values at all: they round nothing.
@@ -140,22 +141,21 @@ def _may_stay_decoded(old: Instruction) -> bool:
 
 
 def _in_working_types(function: HloComputation) -> HloComputation:
-    new: dict[Instruction, Instruction] = {}
-    for old in function.instructions:
+    def widened(old: Instruction, rebuilt: Instruction) -> Instruction | None:
         if not _has_small_type(old):
-            new[old] = old.remapped(new)
-        elif old.opcode == "parameter":
-            new[old] = compose.parameter(old["number"], _retyped(old.shape, lambda own: own.working))
-        elif old.opcode == "constant":
-            new[old] = compose.constant(in_working_type(old["literal"]))
-        else:
-            new[old] = make(old.opcode, *(new[x] for x in old.operands), **old.attributes)
+            return None
+        if old.opcode == "parameter":
+            return compose.parameter(old["number"], _retyped(old.shape, lambda own: own.working))
+        if old.opcode == "constant":
+            return compose.constant(in_working_type(old["literal"]))
+        return make(old.opcode, *rebuilt.operands, **old.attributes)
+
+    new = remap(function.instructions, {}, widened)
     return HloComputation(function.name, new.values(), new[function.root])
 
 
 def _on_bytes(old: Instruction, operands: Sequence[Instruction]) -> Instruction:
-    parameters = [compose.parameter(number, x.shape) for number, x in enumerate(old.operands)]
-    computation = HloComputation.reaching(old.opcode.replace("-", "_"), parameters, old.with_operands(parameters))
+    computation = alone(old.opcode.replace("-", "_"), old)
     return make("on-bytes", *operands, computation=computation, shape=_stored(old.shape))
 
 
@@ -173,19 +173,13 @@ class _Rewriter:
 
     def rewrite(self, computation: HloComputation) -> HloComputation:
         if computation not in self._done:
-            new: dict[Instruction, Instruction] = {}
-            for old in computation.instructions:
-                if _has_small_type(old):
-                    new[old] = self._lower(old, [new[operand] for operand in old.operands])
-                elif old.called and not old.definition.on_host:
-                    new[old] = old.remapped(new).with_called(self.rewrite)
-                else:
-                    new[old] = old.remapped(new)
-            parameters, effects = ([new[x] for x in xs] for xs in (computation.parameters, computation.effects))
-            self._done[computation] = HloComputation.reaching(
-                computation.name, parameters, new[computation.root], effects
-            )
+            self._done[computation] = computation.rewritten(self._replace)
         return self._done[computation]
+
+    def _replace(self, old: Instruction, rebuilt: Instruction) -> Instruction | None:
+        if _has_small_type(old):
+            return self._lower(old, list(rebuilt.operands))
+        return rebuilt.with_called(self.rewrite) if old.called and not old.definition.on_host else None
 
     def _lower(self, old: Instruction, operands: list[Instruction]) -> Instruction:
         opcode, shape = old.opcode, old.shape

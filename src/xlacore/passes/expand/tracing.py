@@ -8,7 +8,7 @@ from typing import Any
 
 from xlacore.element_type import S32, S64
 from xlacore.hlo import compose
-from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order
+from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order, remap
 from xlacore.hlo.ops import make
 from xlacore.hlo.term import Term
 from xlacore.shape import Shape
@@ -58,9 +58,7 @@ def repeat(count: int, step: Callable[..., Sequence[Term]], *state: Term) -> lis
     start = make("tuple", *(term.instruction for term in initial), *captured)
     carried = Term(compose.parameter(0, start.shape))
     inside = {old: carried[n].instruction for n, old in enumerate([*(t.instruction for t in stand_ins), *captured])}
-    for old in order:
-        if old in varying and old not in inside:
-            inside[old] = old.with_operands(inside.get(operand, operand) for operand in old.operands)
+    remap(filter(varying.__contains__, order), inside)
     following = make("tuple", *(inside.get(old, old) for old in (*results, *captured)))
     condition = HloComputation.reaching("condition", [carried.instruction], (carried[0] < count).instruction)
     body = HloComputation.reaching("body", [carried.instruction], following)

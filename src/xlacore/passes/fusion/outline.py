@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction, operands_of, post_order
+from xlacore.hlo.locations import fused
 from xlacore.hlo.ops import make
 from xlacore.hlo.structure import Interner
 from xlacore.passes.fusion.groups import Group
@@ -59,7 +60,7 @@ def _fusion(
     order = post_order([*parameters, *members, root], operands_of)
     positions = {instruction: position for position, instruction in enumerate(order)}
     name = "_".join(list(dict.fromkeys(stage.opcode for stage in group.stages))[-3:])
-    return make(
+    fusion = make(
         "fusion",
         *[new[source] for source in inputs],
         computation=intern(HloComputation(name if kind in ("loops", name) else f"{kind}_{name}", order, root)),
@@ -67,3 +68,5 @@ def _fusion(
         stages=sorted(positions[member] for member in members),
         shared_rank=len(group.shared),
     )
+    fusion.origin = fused(group.body)
+    return fusion

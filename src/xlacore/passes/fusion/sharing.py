@@ -36,6 +36,7 @@ def share_sliced_kernels(computation: HloComputation) -> HloComputation:
             order += constants.values()
             attributes = {**instruction.attributes, "computation": form, "stages": [len(form.instructions) - 1]}
             new[instruction] = make("fusion", *operands, *map(constants.__getitem__, starts), **attributes)
+            new[instruction].origin = instruction.origin
         else:
             new[instruction] = instruction.with_operands(operands)
         order.append(new[instruction])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from xlacore.hlo import compose
-from xlacore.hlo.ir import Instruction, post_order
+from xlacore.hlo.ir import Instruction, post_order, remap
 from xlacore.hlo.ops import make
 
 if TYPE_CHECKING:
@@ -30,7 +30,5 @@ def narrowed(graph: Graph, barrier: Instruction) -> Instruction | None:
     if held and held == barrier.operands:
         return None
     new = dict(zip(held, compose.arrays_of(make("barrier", *held)), strict=True))
-    for value in order:
-        if value not in new:
-            new[value] = value.remapped(new) if moves_after(value) else value
-    return make("tuple", *[new[operand] for operand in barrier.operands])
+    remap(filter(moves_after, order), new)
+    return make("tuple", *[new.get(operand, operand) for operand in barrier.operands])

@@ -62,7 +62,7 @@ def _close(
     orders = [post_order([*r.effects, r.root], lambda i: () if is_outside(i) else i.operands) for r in regions]
     inputs = list(dict.fromkeys([*given, *(i for order in orders for i in order if is_outside(i))]))
     computations = [
-        graph.intern(over_parameters(region.name, inputs, order, region.root))
+        graph.intern_region(over_parameters(region.name, inputs, order, region.root))
         for region, order in zip(regions, orders, strict=True)
     ]
     return computations, inputs[len(given) :]
@@ -158,9 +158,10 @@ def add_loop(graph: Graph, loop: Instruction, operands: Sequence[Instruction]) -
     (condition, body), invariants = _close(graph, [test, step], [arguments[k] for k in changing], hoist=True)
     graph.level -= 1
     # Pinned, since it might never end, and so must not leave a loop that runs no step.
-    loop = graph.pin(make("loop", *initial, *invariants, condition=condition, body=body, carried=len(changing)))
+    result = graph.pin(make("loop", *initial, *invariants, condition=condition, body=body, carried=len(changing)))
+    result.origin = loop.origin
     for index, k in enumerate(changing):
-        state[k] = make("get-tuple-element", loop, index=index)
+        state[k] = make("get-tuple-element", result, index=index)
     return graph.add_all(make("tuple", *state))
 
 
@@ -211,4 +212,6 @@ def add_switch(graph: Graph, switch: Instruction, operands: Sequence[Instruction
         simplified += computations
         arguments += [outer[stand_in] for stand_in in used]
     graph.level -= 1
-    return graph.pin(make("switch", selector, *arguments, branches=simplified))
+    result = make("switch", selector, *arguments, branches=simplified)
+    result.origin = switch.origin
+    return graph.pin(result)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from xlacore._ext.graphs import set_origins
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
+from xlacore.hlo.locations import Fused
 from xlacore.hlo.structure import Interner, attributes_key
 from xlacore.passes.simplify import arithmetic, barriers, control, movement
 from xlacore.passes.simplify.folding import fold
@@ -30,6 +32,7 @@ class Graph:
         self.effects: list[Instruction] = []
         self._open_rewrites = 0
         self._known: dict[Hashable, Instruction] = {}
+        self._regions: set[HloComputation] = set()
         self._applied: dict[HloComputation, HloComputation] = {}
 
     def simplified(self, computation: HloComputation) -> HloComputation:
@@ -42,6 +45,18 @@ class Graph:
         if instruction.has_effect:
             self.effects.append(instruction)
         return instruction
+
+    def intern_region(self, region: HloComputation) -> HloComputation:
+        """Equal bodies are compiled once, so the one that is kept takes on the source lines of the others."""
+        kept = self.intern(region)
+        if kept is region:
+            self._regions.add(kept)
+        elif kept in self._regions:
+            for ours, theirs in zip(kept.instructions, region.instructions, strict=True):
+                # What is in the graph may be the caller's own instruction, and not a copy that was made for the region.
+                if theirs.origin is not None and theirs.origin is not ours.origin and ours not in self.levels:
+                    ours.origin = Fused([ours.origin, theirs.origin])
+        return kept
 
     def inline(self, computation: HloComputation, arguments: Sequence[Instruction]) -> Instruction:
         added = dict(zip(computation.parameters, arguments, strict=True))
@@ -68,12 +83,15 @@ class Graph:
             instruction = instruction.with_called(self._simplified_applied)
         if instruction.has_effect:
             # A new object, since an effect may be inlined twice over the same operands.
-            return self.pin(Instruction(instruction.definition, operands, instruction.attributes, instruction.shape))
+            attributes, shape, origin = instruction.attributes, instruction.shape, instruction.origin
+            return self.pin(Instruction(instruction.definition, operands, attributes, shape, origin))
         key = (opcode, operands, attributes_key(instruction))
         result = self._known.get(key)
         if result is None:
             result = instruction.with_operands(operands)
             if self._open_rewrites < _MAX_OPEN_REWRITES and (simpler := self._simpler(result)):
+                if result.origin is not None:
+                    set_origins(simpler, result.origin, self.levels)
                 self._open_rewrites += 1
                 result = self.add_all(simpler)
                 self._open_rewrites -= 1
