@@ -23,10 +23,11 @@ from xlacore.passes.algorithms.scalars import over_arrays
 
 Arrays = Sequence[Instruction]  # One for each input.
 
-# A window is summed term by term up to this size, unless it covers each element more often than this.
-_MOST_TAPS = 256
-_LONGEST_STEP = 8
+_MOST_TAPS = 256  # A larger window is never summed term by term.
+_LONGEST_STEP = 8  # Lanes that lie further apart are gathered one by one.
 _FEW_PLACES = 8  # So few windows, each on its own, cost no more than the scans would.
+# Scans are faster than a window that covers each element more often than this. Along one dimension the kernel
+# holds out longer, by doubling, if it knows the reducer to be associative.
 _MOST_OVERLAP, _MOST_OVERLAP_ALONG_ONE = 16, 40
 
 
@@ -57,7 +58,7 @@ def rewrite_window(instruction: Instruction, fast_math: bool) -> Instruction | N
         size == 1 or (dilation == 1 and (places == 1 or stride >= size)) for places, size, stride, dilation in steps
     ):
         return _disjoint(inputs, initials, reducer, window)
-    if is_short or _suits_taps(window, inputs[0].shape.dimensions):
+    if is_short or _suits_taps(window, inputs[0].shape.dimensions, not fast_math or is_associative(reducer)):
         return None
     if (fast_math and not opcodes) or _may_regroup(reducer, initials):
         return variadic(_Slider(reducer, initials).all_dimensions(inputs, window))
@@ -163,7 +164,7 @@ def _leaps(window: Window) -> bool:
     )
 
 
-def _suits_taps(window: Window, sizes: Sequence[int]) -> bool:
+def _suits_taps(window: Window, sizes: Sequence[int], may_double: bool) -> bool:
     if _leaps(window):
         return False
     spanned = [d for d, size in enumerate(window.sizes) if size > 1]
@@ -171,7 +172,9 @@ def _suits_taps(window: Window, sizes: Sequence[int]) -> bool:
     overlap = math.prod(window.sizes[d] * counts[d] / max(sizes[d], counts[d]) for d in spanned)
     if len(spanned) == 1 and window.direction(sizes, spanned[0]):
         return False
-    return taps <= _MOST_TAPS and overlap <= (_MOST_OVERLAP if len(spanned) > 1 else _MOST_OVERLAP_ALONG_ONE)
+    return taps <= _MOST_TAPS and overlap <= (
+        _MOST_OVERLAP_ALONG_ONE if len(spanned) == 1 and may_double else _MOST_OVERLAP
+    )
 
 
 def _short_scan(inputs: Arrays, initials: Arrays, reducer: HloComputation, window: Window) -> Instruction | None:
@@ -245,7 +248,7 @@ class _Slider:
     def _slide(self, arrays: Arrays, window: Window, dimension: int) -> Arrays:
         sizes = arrays[0].shape.dimensions
         size, stride, low, _, base_dilation, dilation = (field[dimension] for field in window)
-        if size <= MAX_ORDERED_TERMS or _suits_taps(window, sizes):
+        if size <= MAX_ORDERED_TERMS or _suits_taps(window, sizes, is_associative(self._reducer)):
             return arrays_of(_reduce_window(arrays, self._initials, self._reducer, window))
         span = (window.counts(sizes)[dimension] - 1) * stride + 1  # From the first window's start to the last's.
         direction = window.direction(sizes, dimension)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlacore.backends.cpu.fourier.schedule import Step
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
@@ -15,9 +16,6 @@ from xlacore.codegen.transposing import store_transposed
 from xlacore.codegen.values import Operand, Value, multiply_add, select
 from xlacore.element_type import S64
 from xlacore.hlo.fourier import MAX_RADIX, roots_of_unity
-
-# A larger radix is a loop, in one routine for all.
-_MAX_UNROLLED_RADIX = 8
 
 
 class _Complex(NamedTuple):
@@ -65,13 +63,13 @@ def _butterfly(terms: Sequence[_Complex]) -> list[_Complex]:
 
 def _odd_butterfly(terms: Sequence[_Complex]) -> list[_Complex]:
     """Terms at opposite places meet the same cosine and opposite sines, and so do results."""
-    count, steps = len(terms), range(1, len(terms) // 2 + 1)
-    sums, differences = [terms[j].plus(terms[-j]) for j in steps], [terms[j].minus(terms[-j]) for j in steps]
+    count, pairs = len(terms), range(1, len(terms) // 2 + 1)
+    sums, differences = [terms[j].plus(terms[-j]) for j in pairs], [terms[j].minus(terms[-j]) for j in pairs]
     results = [terms[0]] * count
-    for k in steps:
+    for k in pairs:
         results[0] = results[0].plus(sums[k - 1])
         cosines, sines = terms[0], None
-        for total, difference, root in zip(sums, differences, roots_of_unity(np.array(steps) * k, count), strict=True):
+        for total, difference, root in zip(sums, differences, roots_of_unity(np.array(pairs) * k, count), strict=True):
             cosines, sines = total.scaled(root.real, cosines), difference.scaled(-root.imag, sines)
         assert sines is not None
         results[k], results[-k] = cosines.plus(sines.over_i()), cosines.minus(sines.over_i())
@@ -83,9 +81,9 @@ def _looped_butterfly(
     finish: Callable[[Value, _Complex], None],
     count: Value,
     roots: Pointer,
-    step: Value,
+    spacing: Value,
 ) -> None:
-    """`_odd_butterfly` as loops. The roots of this order lie `step` apart."""
+    """`_odd_butterfly` as loops. The roots of this order lie `spacing` apart."""
     function, first, end = count.function, term(count.like(0)), (count >> 1) + 1
     lanes = first.real.lanes
     folded, zero = function.stack(roots.type, 2 * lanes * (MAX_RADIX + 1)), function.constant(0, roots.type, lanes)
@@ -95,7 +93,7 @@ def _looped_butterfly(
     with function.loop(0, end, at_least_once=True) as k:
         totals, power = [Variable(start) for start in (*first, zero, zero)], Variable(k)
         with function.loop(1, end, at_least_once=True) as j:
-            cosine, sine = _Complex.load(roots + power.get() * step, 1)
+            cosine, sine = _Complex.load(roots + power.get() * spacing, 1)
             for part, (total, factor) in enumerate(zip(totals, (cosine, cosine, -sine, -sine), strict=True)):
                 total.set(multiply_add((folded + j * (4 * lanes) + part * lanes).load(lanes), factor, total.get()))
             power.set(power.get() + select(power.get() + k < count, k, k - count))
@@ -105,20 +103,20 @@ def _looped_butterfly(
             finish(count - k, cosines.minus(sines.over_i()))
 
 
-def call_stage(buffer: Pointer, roots: Pointer, radix: int, length: int, span: int) -> None:
-    """Splits each transform of `span` elements, among `length` in all, into `radix` shorter ones."""
-    caller, element_type = buffer.function, buffer.type
-    form = (radix, span > radix) if radix <= _MAX_UNROLLED_RADIX else (None, True)
+def call_step(buffer: Pointer, roots: Pointer, step: Step, length: int) -> None:
+    """Takes a step on all of a buffer's `length` elements."""
+    caller, element_type, (radix, span, is_unrolled) = buffer.function, buffer.type, step
+    form = (radix, span > radix) if is_unrolled else (None, True)
     name = f"xlacore.fft.{element_type}.{form[0]}.{form[1]}".lower()
 
     def define(module: Module, linkage: str) -> None:
-        _define_stage(module.function(name, [PointerTo(element_type)] * 2 + [S64] * 3, prefix=linkage), *form)
+        _define_step(module.function(name, [PointerTo(element_type)] * 2 + [S64] * 3, prefix=linkage), *form)
 
     require_routine(caller.module, name, define)
     caller.call(name, buffer, roots, *(caller.constant(n, S64) for n in (radix, length // span, span // radix)))
 
 
-def _define_stage(function: Function, unrolled_radix: int | None, has_twiddles: bool) -> None:
+def _define_step(function: Function, unrolled_radix: int | None, has_twiddles: bool) -> None:
     buffer, roots, radix, transforms, distance = function.parameters
     lanes = function.target.lanes(buffer.type)
     with (
@@ -139,14 +137,14 @@ def _define_stage(function: Function, unrolled_radix: int | None, has_twiddles: 
         if unrolled_radix is None:
             _looped_butterfly(term, finish, radix, roots, transforms * distance * 2)
             return
-        steps = [radix.like(k) for k in range(unrolled_radix)]
-        for k, result in zip(steps, _butterfly([term(k) for k in steps]), strict=True):
+        places = [radix.like(k) for k in range(unrolled_radix)]
+        for k, result in zip(places, _butterfly([term(k) for k in places]), strict=True):
             finish(k, result)
 
 
-def call_transpose(square: Pointer, pitch: int) -> None:
-    """Transposes a square of whole vectors in place."""
-    caller, element_type = square.function, square.type
+def call_transpose(tile: Pointer, pitch: int) -> None:
+    """Transposes in place a register tile of as many vectors as lanes."""
+    caller, element_type = tile.function, tile.type
     name, lanes = f"xlacore.transpose.{element_type}.{pitch}", caller.target.lanes(element_type)
 
     def define(module: Module, linkage: str) -> None:
@@ -154,4 +152,4 @@ def call_transpose(square: Pointer, pitch: int) -> None:
         store_transposed([(corner + row * pitch).load(lanes) for row in range(lanes)], corner, pitch)
 
     require_routine(caller.module, name, define)
-    caller.call(name, square)
+    caller.call(name, tile)

@@ -10,18 +10,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xlacore.backends.cpu.kernel import Kernel, piece_start
-from xlacore.backends.cpu.movement.masks import lowest_bit, mask_bits
-from xlacore.backends.cpu.movement.networks import greatest
-from xlacore.backends.cpu.schedule import Section
+from xlacore.backends.cpu.masks import lowest_bit, mask_bits
+from xlacore.backends.cpu.sorting.networks import greatest
+from xlacore.backends.cpu.sorting.schedule import SelectionSchedule
 from xlacore.codegen.addressing import advance, counted, evaluate
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, maximum, minimum, select
-from xlacore.element_type import PRED, S32, S64
+from xlacore.element_type import PRED, S32
 from xlacore.hlo.index import Index, lane_index
-from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two
-
-_TILE = 64
+from xlacore.integer_math import ceil_div
 
 
 def _folded(vector: Value, lanes: int, combine: Callable[[Value, Value], Value]) -> Value:
@@ -30,13 +28,11 @@ def _folded(vector: Value, lanes: int, combine: Callable[[Value, Value], Value])
     return vector
 
 
-def emit_selection(kernel: Kernel) -> None:
-    hero = kernel.hero
+def emit_selection(kernel: Kernel, schedule: SelectionSchedule) -> None:
+    hero, word, size, classes, slots = kernel.hero, schedule.word, schedule.tile, schedule.classes, schedule.slots
     rows, count, key = Rows(hero), hero["count"], hero.operands[0]
-    word = S64 if key.shape.element_type.bits == 64 else S32
-    size = min(_TILE, floor_power_of_two(rows.length))
-    tiles, classes, most = ceil_div(rows.length, size), ceil_power_of_two(count), greatest(word)
-    with kernel.tasks(Section(rows.count, rows.count * (rows.length // 4 + 40 * count))) as row:
+    tiles, most = ceil_div(rows.length, size), greatest(word)
+    with kernel.tasks(schedule.sections[0]) as row:
         function, elements = kernel.function, kernel.elements()
 
         def keys_of(tile: Index) -> tuple[Value, Value]:
@@ -53,7 +49,6 @@ def emit_selection(kernel: Kernel) -> None:
             # A tile that overlaps the one before would put an element in two classes.
             least.set(select(start & size - 1 == 0, minimum(before, by_class), before))
         limit = Variable(_folded(least.get(), 1, maximum))
-        slots = max(classes, 4)
         best, places = Variable(function.constant(most, word, slots)), Variable(function.constant(-1, S32, slots))
         held = function.stack(word, size)
         with counted(function, tiles) as tile, function.when(advance(minima, tile).load() <= limit.get()):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlacore.backends.cpu.abi import Status, poll
-from xlacore.backends.cpu.movement.masks import compressed, mask_bits
-from xlacore.backends.cpu.movement.networks import bitonic_sort, greatest, leaf_size, movable_lanes
+from xlacore.backends.cpu.masks import compressed, mask_bits
 from xlacore.backends.cpu.polling import PollingFunction
+from xlacore.backends.cpu.sorting.networks import bitonic_sort, greatest, leaf_size, movable_lanes
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer

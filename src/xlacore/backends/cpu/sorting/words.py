@@ -7,6 +7,7 @@ import functools
 import operator
 
 from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.sorting.schedule import WordFormat
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.conversion import widen
 from xlacore.codegen.elements import Elements
@@ -15,27 +16,19 @@ from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.rows import Rows
 from xlacore.codegen.values import Value, select
-from xlacore.element_type import PRED, S32, S64, ElementType
+from xlacore.element_type import PRED, S64
 from xlacore.hlo.index import Index, Point
-from xlacore.integer_math import ceil_div
-
-# With more bits of position than this, so few of a 32-bit word are left for the key that ties would be common.
-_MOST_NARROW_POSITION_BITS = 11
 
 
 class Coding(abc.ABC):
-    """Elements compare by their word at level 0, then at level 1, and so on."""
+    """Elements compare by the word of their first digit, then by that of the next, and so on."""
 
-    word: ElementType
-    levels = 1
-    position_bits = 0  # The low bits of a word, which are not part of the key.
-    may_lose = False  # Whether equal words can stand for different elements.
-
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, words: WordFormat) -> None:
         self.kernel, self.hero, self.rows = kernel, kernel.hero, Rows(kernel.hero)
+        self.word, self.digits, self.position_bits, self.may_lose = words
 
     @abc.abstractmethod
-    def encode(self, elements: Elements, point: Point, level: int = 0, lost: Pointer | None = None) -> Value:
+    def encode(self, elements: Elements, point: Point, digit: int = 0, lost: Pointer | None = None) -> Value:
         """The word at a point. Sets `lost` if decoding would not give the element back."""
 
     @abc.abstractmethod
@@ -48,27 +41,19 @@ class Coding(abc.ABC):
 class Positions(Coding):
     """For `order`. The keys, end to end, are cut into digits, and a word is a digit above the element's position."""
 
-    def __init__(self, kernel: Kernel, breaks_ties_lazily: bool) -> None:
-        super().__init__(kernel)
-        self.position_bits = max(self.rows.length - 1, 1).bit_length()
-        key_bits = sum(key.shape.element_type.bits for key in self.hero.operands)
-        nearly_fits = breaks_ties_lazily and key_bits <= 32 and self.position_bits <= _MOST_NARROW_POSITION_BITS
-        self.word = S32 if key_bits + self.position_bits <= 32 or nearly_fits else S64
-        self._digit_bits = self.word.bits - self.position_bits
-        self.levels = ceil_div(key_bits, self._digit_bits)
-
-    def encode(self, elements: Elements, point: Point, level: int = 0, lost: Pointer | None = None) -> Value:
-        parts, start = [], -level * self._digit_bits  # Where each key begins, from the top of the word.
+    def encode(self, elements: Elements, point: Point, digit: int = 0, lost: Pointer | None = None) -> Value:
+        digit_bits = self.word.bits - self.position_bits
+        parts, start = [], -digit * digit_bits  # Where each key begins, from the top of the word.
         for key in self.hero.operands:
             bits = key.shape.element_type.bits
-            if -bits < start < self._digit_bits:
+            if -bits < start < digit_bits:
                 value, shift = elements.at(key, point), self.word.bits - start - bits
                 value = (value >> -shift if shift < 0 else value).cast(self.word)
                 parts.append(value << shift if shift > 0 else value)
             start += bits
-        digit = functools.reduce(operator.or_, parts) & -1 << self.position_bits
+        leading = functools.reduce(operator.or_, parts) & -1 << self.position_bits
         position = evaluate(elements.function, point[self.rows.dimension], self.word)
-        word: Value = digit ^ (position ^ -1 << self.word.bits - 1)
+        word: Value = leading ^ (position ^ -1 << self.word.bits - 1)
         return word
 
     def decode(self, word: Value) -> Value:
@@ -78,11 +63,9 @@ class Positions(Coding):
 class Values(Coding):
     """For `sort-values`: a word is the element itself, with its bits turned so as to compare as an integer."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__(kernel)
+    def __init__(self, kernel: Kernel, words: WordFormat) -> None:
+        super().__init__(kernel, words)
         self.type = self.hero.shape.element_type
-        self.word = S64 if self.type.bits == 64 else S32
-        self.may_lose = self.hero["canonical"]
 
     def _turned(self, bits: Value) -> Value:
         """Its own inverse."""
@@ -90,7 +73,7 @@ class Values(Coding):
             return total_order_key(bits)
         return bits ^ -1 << self.type.bits - 1 if self.type.kind == "u" else bits
 
-    def encode(self, elements: Elements, point: Point, level: int = 0, lost: Pointer | None = None) -> Value:
+    def encode(self, elements: Elements, point: Point, digit: int = 0, lost: Pointer | None = None) -> Value:
         value = elements.at(self.hero.operands[0], point)
         bits = value.cast(self.type.signed) if self.type is PRED else value.bitcast(self.type.signed)
         if lost is not None:

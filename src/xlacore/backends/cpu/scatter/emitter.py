@@ -1,107 +1,80 @@
-"""Scatter, in place and in index order.
-
-Indices become flat offsets a block at a time, in vectors; the windows are then applied one after another. Threads
-share the work only in ways that keep the order of each element's updates, or where that order cannot matter.
-"""
+"""Emits a scatter: lists a block of windows in vectors, then applies them one after another."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.cpu.movement.masks import compressed, mask_bits
-from xlacore.backends.cpu.movement.strips import nested, strips, work
-from xlacore.backends.cpu.schedule import Section
+from xlacore.backends.cpu.masks import compressed, mask_bits
+from xlacore.backends.cpu.scatter.schedule import ScatterGroups, ScatterSchedule, Sharing
+from xlacore.backends.cpu.strips import nested, strips
 from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.scatters import ScatterGeometry
 from xlacore.codegen.values import Value, intrinsic, minimum
 from xlacore.element_type import S32, S64
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ops.rules import pick
-from xlacore.hlo.reducers import identity, is_order_free, monoids
-from xlacore.integer_math import ceil_div, floor_power_of_two, round_up
+from xlacore.hlo.reducers import identity, monoids
+from xlacore.integer_math import round_up
 
-_BLOCK = 384  # Windows whose offsets are worked out together.
-_UNROLLED = 4
-_PREFETCH_DISTANCE = 12
-_CACHED_BYTES = 512 * 1024  # A larger target is worth prefetching.
-_ENOUGH_ROWS = 4
-_LIGHT_WORK = 16
-_MOST_PARTS = 16
+_COPY_ALIGNMENT = 2 * LINE_BYTES  # In elements of any type. It keeps threads off one another's cache lines.
 
 
-def emit_scatter(kernel: Kernel) -> None:
-    _Scatter(kernel).emit()
+def emit_scatter(kernel: Kernel, schedule: ScatterSchedule) -> None:
+    _Scatter(kernel, schedule).emit()
 
 
-class _Scatter(ScatterGeometry):
-    """The updates' dimensions fall into three groups: independent `rows`, the `batch` of windows, and the `window`."""
-
-    def __init__(self, kernel: Kernel) -> None:
+class _Scatter(ScatterGroups):
+    def __init__(self, kernel: Kernel, schedule: ScatterSchedule) -> None:
         super().__init__(kernel.hero)
-        self.kernel = kernel
-        first_indexed = min(self.indexed, default=0)
-        self.rows = [u for u, d in sorted(self.runs_along.items()) if u not in self.spanned or d < first_indexed]
-        self.batch = [u for u in self.scattered if u not in self.rows]
-        self.window = [u for u in self.spanned if u not in self.rows and self.sizes[u] > 1]
-        self.count, self.window_size = (math.prod(pick(self.sizes, group)) for group in (self.batch, self.window))
-        self.itemsize = max(update.shape.element_type.itemsize for update in self.updates)
-        widest = max(self.offset_type.itemsize, 1 if self.window else self.itemsize)
-        self.lanes = min(kernel.target.vector_bytes // widest, floor_power_of_two(self.count))
+        self.kernel, self.schedule = kernel, schedule
 
     def emit(self) -> None:
-        kernel, rows = self.kernel, math.prod(pick(self.sizes, self.rows))
-        vectors = ceil_div(self.window_size * self.itemsize, kernel.target.vector_bytes)
-        # Single elements have their indices and updates computed in vectors, so only a heavy kernel adds to their cost.
-        cycles = rows * self.count * (2 + (vectors * work(kernel) if self.window else work(kernel) // _LIGHT_WORK))
-        is_narrow = rows < _ENOUGH_ROWS
-        copies = min(self.updates[0].shape.size // (8 * self.shape.size), self.count // _BLOCK, _MOST_PARTS)
-        # Every owner reads all the indices, which is cheap beside a wide window, or with an instruction to list them.
-        owners = max(self.window_size * self.itemsize // (2 * LINE_BYTES), 1 + kernel.target.has_avx512)
-        owners = min(owners, self.shape.size * self.itemsize // 1024, _MOST_PARTS) if cycles > 100_000 else 1
-        if is_narrow and copies > 1 and cycles > 100_000 and is_order_free(self.hero["to_apply"]):
-            self._emit_with_copies(copies, cycles)
-        elif is_narrow and self.hero["unique_indices"]:
-            parts = ceil_div(self.count, (share := max(_BLOCK // vectors, self.lanes)))
-            with kernel.tasks(Section(rows * parts, cycles)) as item:
-                row, part = divmod(item, parts)
-                self._apply(self._results(), row, *self._share(part, share))
-        elif rows == 1 and owners > 1 and all(extent == 1 for extent in self.indexed.values()):
-            # Windows either coincide or are disjoint, so each thread can take those that start in its own range.
-            with kernel.task_ranges(Section(owners, cycles)) as (begin, end):
-                span = ceil_div(self.shape.size, owners * 64) * 64
-                owned = (minimum(begin * span, self.shape.size), minimum(end * span, self.shape.size))
+        kernel, sharing, share, section = (
+            self.kernel,
+            self.schedule.sharing,
+            self.schedule.share,
+            self.schedule.sections[0],
+        )
+        if sharing is Sharing.COPIES:
+            self._emit_with_copies()
+        elif sharing is Sharing.UNIQUE:
+            with kernel.tasks(section) as task:
+                row, part = divmod(task, section.tasks // self.row_count)
+                self._apply(self._results(), row, *self._share(part))
+        elif sharing is Sharing.OWNERS:
+            with kernel.task_ranges(section) as (begin, end):
+                owned = (minimum(begin * share, self.shape.size), minimum(end * share, self.shape.size))
                 self._apply(self._results(), ZERO, 0, self.count, owned)
         else:
-            with kernel.tasks(Section(rows, cycles)) as row:
+            with kernel.tasks(section) as row:
                 self._apply(self._results(), row, 0, self.count)
 
     def _results(self) -> list[Pointer]:
         return [self.kernel.result(number).pointer for number in range(len(self.updates))]
 
-    def _share(self, part: Index, share: int) -> tuple[Value, Value]:
-        first = evaluate(self.kernel.function, part * share)
-        return first, minimum(first + share, self.count)
+    def _share(self, part: Index) -> tuple[Value, Value]:
+        """The first window of a part of the batch, and its end."""
+        first = evaluate(self.kernel.function, part * self.schedule.share)
+        return first, minimum(first + self.schedule.share, self.count)
 
-    def _emit_with_copies(self, copies: int, cycles: float) -> None:
+    def _emit_with_copies(self) -> None:
         """Each part of the batch goes into a blank copy of the result, and the copies are combined."""
         kernel, size, reducer = self.kernel, self.shape.size, self.hero["to_apply"]
-        stride = round_up(size, 128)  # Keeps threads off one another's cache lines.
+        section, lanes = self.schedule.sections[0], self.schedule.window_lanes
+        copies, stride = section.tasks, round_up(size, _COPY_ALIGNMENT)
         tables = [kernel.temporary(update.shape.element_type, copies * stride) for update in self.updates]
-        lanes = kernel.target.vector_bytes // self.itemsize
-        with kernel.tasks(Section(copies, cycles)) as part:
+        with kernel.tasks(section) as part:
             function = kernel.function
             own = [advance(kernel.here(table), part * stride) for table in tables]
             with function.loop(0, stride, lanes) as position:
                 for table, opcode in zip(own, monoids(reducer) or (), strict=True):
                     (table + position).store(function.constant(identity(opcode, table.type), table.type, lanes))
-            with nested(function, [math.prod(pick(self.sizes, self.rows))]) as (row,):
-                self._apply(own, row, *self._share(part, ceil_div(self.count, copies)))
+            with nested(function, [self.row_count]) as (row,):
+                self._apply(own, row, *self._share(part))
         function = kernel.function
         with function.loop(0, copies * stride, stride) as start:
             for first, width in strips(function, size, lanes):
@@ -129,13 +102,14 @@ class _Scatter(ScatterGeometry):
         owned: tuple[Value, Value] | None = None,
     ) -> None:
         """Applies the windows `first..last` of a row: all, or those whose offset is within the owned bounds."""
-        function, elements, lanes = self.kernel.function, self.kernel.elements(), self.lanes
+        function, elements, lanes = self.kernel.function, self.kernel.elements(), self.schedule.index_lanes
+        block, unrolled = self.schedule.block, self.schedule.unrolled
         targets = [advance(result, self.displacement(self._point(row, ZERO), self.rows)) for result in results]
         # A block's list has each window's offset, and its number in the block or else its one update.
         types = [self.offset_type, *([S32] if self.window else [u.shape.element_type for u in self.updates])]
-        columns = [function.stack(t, min(self.count, _BLOCK) + lanes + _PREFETCH_DISTANCE) for t in types]
-        with function.loop(first, last, _BLOCK) as begin:
-            length, listed = minimum(last - begin, _BLOCK), Variable(begin.like(0))
+        columns = [function.stack(t, min(self.count, block) + lanes + self.schedule.prefetch_distance) for t in types]
+        with function.loop(first, last, block) as begin:
+            length, listed = minimum(last - begin, block), Variable(begin.like(0))
             with function.loop(0, length, lanes, at_least_once=True) as done:
                 start = minimum(begin + done, self.count - lanes)
                 point = self._point(row, bound(start, 0, self.count - lanes) + lane_index(lanes))
@@ -147,10 +121,10 @@ class _Scatter(ScatterGeometry):
                 entries = [numbers] if self.window else [elements.at(update, point) for update in self.updates]
                 _append(columns, [value.spread(lanes) for value in (offset, *entries)], keep, listed)
             length = listed.get()
-            whole = length & -_UNROLLED if not self.window and self.count > _BLOCK else length.like(0)
-            if whole.constant is None:
-                with function.loop(0, whole, _UNROLLED) as slot:
-                    for step in range(_UNROLLED):
+            whole = length & -unrolled if unrolled > 1 else length.like(0)
+            if unrolled > 1:
+                with function.loop(0, whole, unrolled) as slot:
+                    for step in range(unrolled):
                         self._apply_one(elements, targets, row, begin, [column + slot + step for column in columns])
             with function.loop(whole, length) as slot:
                 self._apply_one(elements, targets, row, begin, [column + slot for column in columns])
@@ -163,10 +137,12 @@ class _Scatter(ScatterGeometry):
         if not self.window:
             self._combine([target + offset for target in targets], values)
             return
-        if self.shape.size // math.prod(pick(self.sizes, self.rows)) * self.itemsize > _CACHED_BYTES:
-            ahead = (entry[0] + _PREFETCH_DISTANCE).load()
+        if self.schedule.prefetched_bytes:
+            ahead = (entry[0] + self.schedule.prefetch_distance).load()
             for target in targets:
-                for line in range(0, min(self.window_size * target.type.itemsize, 8 * LINE_BYTES), LINE_BYTES):
+                for line in range(
+                    0, min(self.window_size * target.type.itemsize, self.schedule.prefetched_bytes), LINE_BYTES
+                ):
                     (target + ahead + line // target.type.itemsize).prefetch(for_writing=True)
         # The last dimensions of a window make one run, as far as they are contiguous in the result.
         split, run = len(self.window), 1
@@ -175,7 +151,7 @@ class _Scatter(ScatterGeometry):
             run *= self.sizes[self.window[split]]
         extents, position = pick(self.sizes, self.window), bound(begin + values[0].cast(S64), 0, self.count - 1)
         with nested(function, extents[:split]) as outer:
-            for start, lanes in strips(function, run, self.kernel.target.vector_bytes // self.itemsize):
+            for start, lanes in strips(function, run, self.schedule.window_lanes):
                 point = self._point(row, position, (*outer, *unflatten(start + lane_index(lanes), extents[split:])))
                 inside = self.displacement(point, self.window[:split]) + start
                 terms = [elements.at(update, point).spread(lanes) for update in self.updates]

@@ -1,1 +1,0 @@
-"""Kernels that reorder data or slide over it: scatters, windows, scans and sorts."""

@@ -1,0 +1,1 @@
+"""Scans, in time linear in their length."""

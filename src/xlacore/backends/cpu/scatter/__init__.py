@@ -1,0 +1,1 @@
+"""Scatters, in place and in index order."""

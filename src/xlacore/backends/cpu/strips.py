@@ -1,0 +1,117 @@
+"""Loops that cover arrays with whole vectors, and need no masks. A strip is one vector of neighbouring positions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from xlacore.backends.cpu.kernel import Kernel, piece_start
+from xlacore.backends.cpu.machine import Machine
+from xlacore.backends.cpu.schedule import Section
+from xlacore.codegen.addressing import counted
+from xlacore.codegen.function import Function
+from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
+from xlacore.integer_math import ceil_div, floor_power_of_two
+
+# With this many equal tasks for each core, the cores that finish first wait for an eighth of the time at most.
+_TASKS_FOR_EACH_CORE = 8
+# Even two cores get this many, so that a client with more threads than were expected can use them.
+_LEAST_TASKS = 64
+
+
+def strips(function: Function, size: int, lanes: int) -> Iterator[tuple[Index, int]]:
+    """Covers each of `range(size)` once. Yields a vector's start and lanes inside a loop, then shorter ones."""
+    whole, rest = divmod(size, lanes)
+    if whole:
+        with counted(function, whole) as strip:
+            yield strip * lanes, lanes
+    while rest:
+        lanes = floor_power_of_two(rest)
+        yield Index.of(size - rest), lanes
+        rest -= lanes
+
+
+class VectorTiling(NamedTuple):
+    """Tiles of one vector each. A tile has `step` positions of one dimension, and the whole of the later ones.
+
+    With 16 lanes, the tiles of a [100, 7, 3] are [1, 5, 3]: 15 lanes, and `counts` of (100, 2).
+    """
+
+    sizes: tuple[int, ...]
+    dimension: int
+    step: int
+
+    @staticmethod
+    def of(sizes: Sequence[int], most_lanes: int) -> VectorTiling:
+        """Takes last dimensions whole, as long as two of them fit."""
+        if not sizes:
+            return VectorTiling((), 0, 1)
+        dimension = len(sizes) - 1
+        while dimension and 2 * math.prod(sizes[dimension:]) <= most_lanes:
+            dimension -= 1
+        block = math.prod(sizes[dimension + 1 :])
+        step = min(most_lanes // block, sizes[dimension])
+        is_whole = step == sizes[dimension]
+        return VectorTiling(tuple(sizes), dimension, step if is_whole or block > 1 else floor_power_of_two(step))
+
+    @property
+    def extent(self) -> int:
+        """Of the dimension that is cut."""
+        return self.sizes[self.dimension] if self.sizes else 1
+
+    @property
+    def block(self) -> int:
+        """The lanes of each position in that dimension."""
+        return math.prod(self.sizes[self.dimension + 1 :])
+
+    @property
+    def lanes(self) -> int:
+        return self.step * self.block
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The tiles along each dimension, up to the one that is cut."""
+        return (*self.sizes[: self.dimension], ceil_div(self.extent, self.step))
+
+    def start(self, function: Function, tile: Point) -> Index:
+        """A tile's first position along the dimension that is cut. The last tile overlaps the one before it."""
+        return piece_start(function, tile[-1], self.step, self.extent)
+
+    def point(self, tile: Point, start: Index) -> Point:
+        first, *rest = unflatten(lane_index(self.lanes), (self.step, *self.sizes[self.dimension + 1 :]))
+        return (*tile[:-1], start + first, *rest)[: len(self.sizes)]
+
+    def __str__(self) -> str:
+        tile = [*[1] * self.dimension, self.step, *self.sizes[self.dimension + 1 :]][: len(self.sizes)]
+        return f"vectors of {self.lanes} lanes, each a tile {tile} of {list(self.sizes)}"
+
+
+def enough_tasks(machine: Machine) -> int:
+    """More equal tasks than this balance the cores no better."""
+    return max(_TASKS_FOR_EACH_CORE * machine.cores, _LEAST_TASKS)
+
+
+def outer_loops(counts: Sequence[int], cycles: float, machine: Machine) -> Section:
+    """The section of a loop nest. Outer loops join it, at the price of a division each, until it has enough tasks."""
+    tasks = 1
+    for count in counts:
+        if tasks < enough_tasks(machine):
+            tasks *= count
+    return Section(tasks, cycles)
+
+
+@contextmanager
+def nested(function: Function, counts: Sequence[int]) -> Iterator[Point]:
+    """A loop for each count."""
+    with ExitStack() as loops:
+        yield tuple([loops.enter_context(counted(function, count)) if count > 1 else ZERO for count in counts])
+
+
+@contextmanager
+def parallel_nest(kernel: Kernel, counts: Sequence[int], section: Section) -> Iterator[Point]:
+    """`nested`, whose outer loops are the tasks of a section from `outer_loops`."""
+    shared = next(d for d in range(1, len(counts) + 1) if math.prod(counts[:d]) == section.tasks)
+    with kernel.tasks(section) as task, nested(kernel.function, counts[shared:]) as inner:
+        yield (*unflatten(task, counts[:shared]), *inner)
