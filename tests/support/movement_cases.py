@@ -5,14 +5,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from support.arrays import assert_matches, random_array, types_of
-from support.lanes import TARGETS
 from support.platforms import build, client_for, interpret
 
 import xlacore as xc
 from xlacore import ElementType, ops
+from xlacore.backends.cpu.targets import X86_LEVELS
+from xlacore.codegen.llvm import host_target
 
-CPUS = ["native" if name == "host" else name for name in TARGETS]
+# Each has instructions of its own in these kernels. A case is skipped for one that this processor cannot run.
+CPUS = ["x86-64-v4", "x86-64", "x86-64-v3", *([] if host_target().is_x86 else ["native"])]
+on_each_cpu = pytest.mark.parametrize("cpu", CPUS)
 F32, F64, S32, U32 = (ElementType.of(name) for name in ("f32", "f64", "s32", "u32"))
 REAL_TYPES = types_of("biuf")
 
@@ -24,15 +28,16 @@ class Case(NamedTuple):
     expected: object = None  # The interpreter's result, unless one is given.
     ulps: float = 0
 
-    def compile(self, platform="cpu", **options):
+    def compile(self, **options):
         computation = build(self.function, *map(xc.Shape.of, self.arguments))
-        return client_for(platform).compile(computation, debug_options=xc.DebugOptions(**options))
+        return client_for("cpu").compile(computation, debug_options=xc.DebugOptions(**options))
 
-    def check(self, platform="cpu", cpus=CPUS):
+    def check(self, cpu="native"):
+        if cpu != "native" and not (host_target().is_x86 and X86_LEVELS[cpu] <= host_target().features):
+            pytest.skip(f"this processor cannot run code for {cpu}")
         expected = interpret(self.function, *self.arguments) if self.expected is None else self.expected
-        for cpu in cpus:
-            actual = self.compile(platform, cpu=cpu, verify_passes=True)(*self.arguments)
-            assert_matches(actual, expected, self.ulps, name=f"{self.name} for {cpu}")
+        actual = self.compile(cpu=cpu, verify_passes=True)(*self.arguments)
+        assert_matches(actual, expected, self.ulps, name=f"{self.name} for {cpu}")
 
 
 def scalar_function(function, *types):

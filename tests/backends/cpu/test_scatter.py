@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.movement_cases import CPUS, F64, S32, Case, random_scatter_case, scalar_function, scatter_case
+from support.movement_cases import CPUS, F64, S32, Case, on_each_cpu, random_scatter_case, scalar_function, scatter_case
 
 from xlacore import ElementType, ops
 
@@ -22,27 +22,30 @@ ELEMENTS, ROWS = ([], [0], [0], 1), ([1], [0], [0], 1)
         ((31, 500), 1001, (31, 1001), ([0], [1], [1], 1), {}),
     ],
 )
-def test_large_scatters(rng, sizes, count, update_sizes, numbers, options):
+@on_each_cpu
+def test_large_scatters(cpu, rng, sizes, count, update_sizes, numbers, options):
     indices = rng.integers(-2, sizes[numbers[2][0]] + 2, count, np.int32)
-    scatter_case(rng, sizes, indices, update_sizes, numbers, **options).check()
+    scatter_case(rng, sizes, indices, update_sizes, numbers, **options).check(cpu)
 
 
-def test_unique_indices(rng):
-    scatter_case(rng, (9001, 9), rng.permutation(9011)[:7001], (7001, 9), ROWS, unique=True).check()
+@on_each_cpu
+def test_unique_indices(cpu, rng):
+    scatter_case(rng, (9001, 9), rng.permutation(9011)[:7001], (7001, 9), ROWS, unique=True).check(cpu)
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_scatters(seed):
-    random_scatter_case(np.random.default_rng(seed)).check(cpus=[CPUS[seed % len(CPUS)]])
+    random_scatter_case(np.random.default_rng(seed)).check(CPUS[seed % len(CPUS)])
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32, np.int64, np.uint64])
 def test_no_index_wraps_into_range(rng, dtype):
     wild = [0, 1, 127, 128, 199, 200, 255, -1, -128, 2**30, 2**31, 2**32 + 1, 2**62, -(2**63), -(2**32) + 1]
-    scatter_case(rng, (200, 4), np.array(wild).astype(dtype), (len(wild), 4), ROWS).check(cpus=CPUS[:1])
+    scatter_case(rng, (200, 4), np.array(wild).astype(dtype), (len(wild), 4), ROWS).check()
 
 
-def test_several_inputs_update_together(rng):
+@on_each_cpu
+def test_several_inputs_update_together(cpu, rng):
     def keep_larger(best, tag, value, new_tag):
         return [ops.max(best, value), ops.select(value > best, new_tag, tag)]
 
@@ -52,4 +55,4 @@ def test_several_inputs_update_together(rng):
         return ops.scatter([best, tags], indices, [values, new_tags], combine, ops.ScatterDimensionNumbers(*ELEMENTS))
 
     updates = (rng.integers(-1, 41, 999), rng.random(999), rng.integers(1, 99, 999, np.int8))
-    Case("argmax", function, (np.zeros(40), np.zeros(40, np.int8), *updates)).check()
+    Case("argmax", function, (np.zeros(40), np.zeros(40, np.int8), *updates)).check(cpu)

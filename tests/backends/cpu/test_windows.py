@@ -10,6 +10,7 @@ from support.movement_cases import (
     Case,
     binary,
     cumulative_case,
+    on_each_cpu,
     random_select_and_scatter_case,
     random_window_case,
     select_and_scatter_case,
@@ -38,8 +39,9 @@ def cumulative(x, reducer=ops.add, initial=0.0, axis=0):
         ((5, 300), 1, {"reducer": "max", "dtype": ElementType.PRED}),
     ],
 )
-def test_scans(rng, sizes, axis, options):
-    cumulative_case(rng, sizes, axis, **options).check()
+@on_each_cpu
+def test_scans(cpu, rng, sizes, axis, options):
+    cumulative_case(rng, sizes, axis, **options).check(cpu)
 
 
 @pytest.mark.parametrize(
@@ -63,32 +65,35 @@ def test_scans(rng, sizes, axis, options):
         ((), (), {}),
     ],
 )
-def test_windows(rng, sizes, window, options):
-    window_case(rng, sizes, window, **options).check()
+@on_each_cpu
+def test_windows(cpu, rng, sizes, window, options):
+    window_case(rng, sizes, window, **options).check(cpu)
 
 
 @pytest.mark.parametrize(
     ("window", "interior"), [((2, 3, 1), (1, 2, 0)), ((1, 2, 2), (0, 1, 1)), ((3, 3, 1), (1, 1, 0))]
 )
-def test_gradients_of_average_pools(rng, window, interior):
+@on_each_cpu
+def test_gradients_of_average_pools(cpu, rng, window, interior):
     def spread(x):
         zero = x.builder.constant(np.float32(0))
         padded = ops.pad(x, zero, [(n - 1, n, gap) for n, gap in zip(window, interior, strict=True)])
         return ops.reduce_window(padded, zero, binary(ops.add, "f32"), window)
 
     x = rng.standard_normal((5, 6, 19), np.float32)
-    Case("spread", spread, (np.where(x > 1, np.float32(-0.0), x),)).check()
+    Case("spread", spread, (np.where(x > 1, np.float32(-0.0), x),)).check(cpu)
 
 
-def test_max_pool_gradients(rng):
-    select_and_scatter_case(rng, (9, 19, 37), (1, 3, 3), (1, 2, 2), [(0, 0), (1, 1), (1, 1)]).check()
-    select_and_scatter_case(rng, (3, 9, 9, 21), (1, 2, 2, 1), (1, 1, 1, 1), [(0, 0)] * 4).check()
+@on_each_cpu
+def test_max_pool_gradients(cpu, rng):
+    select_and_scatter_case(rng, (9, 19, 37), (1, 3, 3), (1, 2, 2), [(0, 0), (1, 1), (1, 1)]).check(cpu)
+    select_and_scatter_case(rng, (3, 9, 9, 21), (1, 2, 2, 1), (1, 1, 1, 1), [(0, 0)] * 4).check(cpu)
 
 
 @pytest.mark.parametrize("seed", range(30))
 @pytest.mark.parametrize("make_case", [random_window_case, random_select_and_scatter_case])
 def test_random_windows(make_case, seed):
-    make_case(np.random.default_rng(seed)).check(cpus=[CPUS[seed % len(CPUS)]])
+    make_case(np.random.default_rng(seed)).check(CPUS[seed % len(CPUS)])
 
 
 @pytest.mark.parametrize(
@@ -97,27 +102,28 @@ def test_random_windows(make_case, seed):
 def test_the_error_of_a_long_sum_does_not_grow(dtype, sizes):
     x = np.full(sizes, 0.1, dtype)
     steps = np.arange(1, sizes[0] + 1, dtype=np.longdouble).reshape(-1, *[1] * (x.ndim - 1))
-    Case("tenths", cumulative, (x,), (x * steps).astype(dtype), ulps=4).check(cpus=CPUS[:1])
+    Case("tenths", cumulative, (x,), (x * steps).astype(dtype), ulps=4).check()
 
 
 def test_halves_accumulate_in_f32():
     x = np.ones(3001, ml_dtypes.bfloat16)
-    Case("ones", cumulative, (x,), np.arange(1, 3002).astype(x.dtype)).check(cpus=CPUS[:1])
+    Case("ones", cumulative, (x,), np.arange(1, 3002).astype(x.dtype)).check()
 
 
 def test_infinities_and_negative_zeros_survive():
     x = np.ones(200_003, np.float32)
     x[[1000, 150_000]] = np.inf, -np.inf
     with np.errstate(invalid="ignore"):
-        Case("infinite", cumulative, (x,), np.cumsum(x)).check(cpus=CPUS[:1])
+        Case("infinite", cumulative, (x,), np.cumsum(x)).check()
     zeros = np.full(1001, -0.0, np.float32)
-    Case("zeros", lambda x: cumulative(x, initial=-0.0), (zeros,), zeros).check(cpus=CPUS[:1])
+    Case("zeros", lambda x: cumulative(x, initial=-0.0), (zeros,), zeros).check()
 
 
-def test_a_scan_fuses_with_its_neighbours_and_takes_any_reducer(rng):
+@on_each_cpu
+def test_a_scan_fuses_with_its_neighbours_and_takes_any_reducer(cpu, rng):
     def log_add_exp(a, b):
         return ops.max(a, b) + ops.log1p(ops.exp(-abs(ops.select(a == b, 0.0, a - b))))
 
     x = rng.random((3, 1001), np.float32)
     expected = (np.logaddexp.accumulate(np.exp(x.astype(float)), 1) + x).astype(np.float32)
-    Case("logs", lambda x: cumulative(ops.exp(x), log_add_exp, -np.inf, 1) + x, (x,), expected, ulps=24).check()
+    Case("logs", lambda x: cumulative(ops.exp(x), log_add_exp, -np.inf, 1) + x, (x,), expected, ulps=24).check(cpu)

@@ -24,20 +24,19 @@ _KINDS = {
     "dynamic-update-slice": ("loops.scheduler.schedule_update", "loops.emitter.emit_update"),
     "dot": ("dense.scheduler.schedule_dense", "dense.emitter.emit_dense"),
     "convolution": ("dense.scheduler.schedule_dense", "dense.emitter.emit_dense"),
-    # Next.
-    "dft": ("fourier.schedule.schedule_dft", "fourier.emitter.emit_dft"),
+    "dft": ("fourier.scheduler.schedule_dft", "fourier.emitter.emit_dft"),
     "lapack": ("lapack.schedule_lapack", "lapack.emit_lapack"),
-    "scatter": ("scatter.schedule.schedule_scatter", "scatter.emitter.emit_scatter"),
-    "reduce-window": ("windows.schedule.schedule_reduce_window", "windows.reduce_window.emit_reduce_window"),
+    "scatter": ("scatter.scheduler.schedule_scatter", "scatter.emitter.emit_scatter"),
+    "reduce-window": ("windows.scheduler.schedule_reduce_window", "windows.reduce_window.emit_reduce_window"),
     "select-and-scatter": (
-        "windows.schedule.schedule_select_and_scatter",
+        "windows.scheduler.schedule_select_and_scatter",
         "windows.select_and_scatter.emit_select_and_scatter",
     ),
-    "scan": ("scan.schedule.schedule_scan", "scan.emitter.emit_scan"),
+    "scan": ("scan.scheduler.schedule_scan", "scan.emitter.emit_scan"),
     "segment-sums": ("segment_sums.schedule_segment_sums", "segment_sums.emit_segment_sums"),
     "sort": ("sorting.merge.schedule_sort", "sorting.merge.emit_sort"),
-    "order": ("sorting.schedule.schedule_keyed_sort", "sorting.keyed.emit_keyed_sort"),
-    "sort-values": ("sorting.schedule.schedule_keyed_sort", "sorting.keyed.emit_keyed_sort"),
+    "order": ("sorting.scheduler.schedule_keyed_sort", "sorting.keyed.emit_keyed_sort"),
+    "sort-values": ("sorting.scheduler.schedule_keyed_sort", "sorting.keyed.emit_keyed_sort"),
 }
 
 

@@ -49,8 +49,6 @@ def schedule_lapack(fusion: Instruction, machine: Machine) -> Iterator[Schedule]
     work_bytes = sum(x.nbytes for x in call.arguments if isinstance(x, Shape))
     is_small = max(sides) <= _MOST_SMALL_SIZE and work_bytes < _MOST_WORK_BYTES
     yield LapackSchedule((Section(batch, cycles, is_serial=not is_small),), call.routine, is_small)
-    if is_small and batch > 1:  # Some builds of the library take a lock in every call.
-        yield LapackSchedule((Section(batch, cycles, is_serial=True),), call.routine, True)
 
 
 def emit_lapack(kernel: Kernel, schedule: LapackSchedule) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlacore.backends.cpu.fourier.schedule import Step
+from xlacore.backends.cpu.fourier.scheduler import Step
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from xlacore.backends.cpu.fourier.butterflies import call_step, call_transpose
-from xlacore.backends.cpu.fourier.schedule import DftSchedule
+from xlacore.backends.cpu.fourier.scheduler import DftSchedule
 from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
 from xlacore.codegen import values
 from xlacore.codegen.addressing import advance, bound, counted

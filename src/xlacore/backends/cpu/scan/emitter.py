@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from xlacore.backends.cpu.heroes import store_results
 from xlacore.backends.cpu.kernel import Kernel, piece_start
-from xlacore.backends.cpu.scan.schedule import ScanSchedule
+from xlacore.backends.cpu.scan.scheduler import ScanSchedule
 from xlacore.codegen.addressing import bound, counted, evaluate
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import apply_computation

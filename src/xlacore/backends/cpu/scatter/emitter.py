@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.masks import compressed, mask_bits
-from xlacore.backends.cpu.scatter.schedule import ScatterGroups, ScatterSchedule, Sharing
+from xlacore.backends.cpu.scatter.scheduler import ScatterGroups, ScatterSchedule, Sharing
 from xlacore.backends.cpu.strips import nested, strips
 from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate
 from xlacore.codegen.elements import Elements

@@ -1,1 +1,1 @@
-"""Sorts: `keyed` for integer keys, as `schedule` decides, and `merge` for any comparator."""
+"""Sorts: `keyed` for integer keys, as `scheduler` decides, and `merge` for any comparator."""

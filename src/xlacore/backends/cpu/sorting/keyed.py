@@ -8,7 +8,7 @@ from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
 from xlacore.backends.cpu.masks import lowest_bit, mask_bits
 from xlacore.backends.cpu.sorting.networks import comparisons
 from xlacore.backends.cpu.sorting.quicksort import Quicksort, Range
-from xlacore.backends.cpu.sorting.schedule import (
+from xlacore.backends.cpu.sorting.scheduler import (
     NetworkSchedule,
     QuicksortSchedule,
     RangesSchedule,

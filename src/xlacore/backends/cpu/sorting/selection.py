@@ -12,7 +12,7 @@ from collections.abc import Callable
 from xlacore.backends.cpu.kernel import Kernel, piece_start
 from xlacore.backends.cpu.masks import lowest_bit, mask_bits
 from xlacore.backends.cpu.sorting.networks import greatest
-from xlacore.backends.cpu.sorting.schedule import SelectionSchedule
+from xlacore.backends.cpu.sorting.scheduler import SelectionSchedule
 from xlacore.codegen.addressing import advance, counted, evaluate
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.rows import Rows

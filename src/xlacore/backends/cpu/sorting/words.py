@@ -7,7 +7,7 @@ import functools
 import operator
 
 from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.cpu.sorting.schedule import WordFormat
+from xlacore.backends.cpu.sorting.scheduler import WordFormat
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.conversion import widen
 from xlacore.codegen.elements import Elements

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from xlacore.backends.cpu.heroes import store_results
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.strips import parallel_nest
-from xlacore.backends.cpu.windows.schedule import Doubling, ReduceWindowSchedule
+from xlacore.backends.cpu.windows.scheduler import Doubling, ReduceWindowSchedule
 from xlacore.backends.cpu.windows.taps import State, fold_taps
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.elements import Elements

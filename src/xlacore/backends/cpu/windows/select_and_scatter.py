@@ -6,7 +6,7 @@ import math
 
 from xlacore.backends.cpu.kernel import Kernel, piece_start
 from xlacore.backends.cpu.strips import nested
-from xlacore.backends.cpu.windows.schedule import SelectAndScatterSchedule
+from xlacore.backends.cpu.windows.scheduler import SelectAndScatterSchedule
 from xlacore.backends.cpu.windows.taps import fold_taps
 from xlacore.codegen.addressing import Array, evaluate
 from xlacore.codegen.elementwise import apply_computation

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from xlacore.backends.cpu.strips import nested
-from xlacore.backends.cpu.windows.schedule import Taps
+from xlacore.backends.cpu.windows.scheduler import Taps
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.codegen.values import Value

@@ -93,7 +93,7 @@ def schedule_scan(fusion: Instruction, machine: Machine) -> Iterator[Schedule]:
         streams=machine.should_stream(2 * fusion.shape.nbytes),
     )
     yield default
-    if machine.target.is_x86 and fusion.shape.nbytes > machine.caches.second:
+    if machine.can_stream and fusion.shape.nbytes > machine.caches.second:
         yield replace(default, streams=not default.streams)
 
 
