@@ -30,7 +30,7 @@ def riffled(x, rows, times):
 @pytest.mark.parametrize(("size", "rows", "times"), [(60_000, 300, 8), (52, 2, 26), (52, 2, 45)])
 def test_chains_of_transposes(platform, is_cut, size, rows, times, monkeypatch):
     if not is_cut:  # Storing values on the way is only for speed.
-        monkeypatch.setattr(stages, "_MAX_REGROUPINGS", 1000)
+        monkeypatch.setattr(stages, "_MAX_DIVISIONS", 1000)
     x = np.arange(size, dtype=np.int32)
     results = run(platform, lambda x: [riffled(y, rows, times) for y in (x, ops.iota(x.builder, x.shape))], x)
     np.testing.assert_equal(results, [riffled(x, rows, times)] * 2)

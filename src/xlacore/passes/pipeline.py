@@ -78,7 +78,7 @@ def block_reductions(block_terms: Callable[[Instruction, Sequence[int], str], in
     return Pass("block-reductions", on_each_instruction(lambda reduce: split_reduction(reduce, block_terms)))
 
 
-def fuse(policy: fusion.Policy) -> Pass:
+def fuse(policy: fusion.FusionPolicy) -> Pass:
     """Disabled, it still gives every op a kernel of its own."""
     return Pass(
         "fuse",

@@ -50,7 +50,7 @@ class CpuCompiler(Compiler):
     platform_id = "cpu"
 
     def run_hlo_passes(self, module: HloModule) -> HloModule:
-        return run_passes(module, cpu_passes())
+        return run_passes(module, cpu_passes(jit_machine(module.config.debug_options.cpu)))
 
     def run_backend(self, module: HloModule) -> CpuExecutable:
         return CpuExecutable(module, self.generate_code(module))

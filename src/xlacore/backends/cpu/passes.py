@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.hlo.ir import Instruction
 from xlacore.passes import pipeline
-from xlacore.passes.fusion import Policy
+from xlacore.passes.fusion import FusionPolicy
 from xlacore.passes.pass_manager import Pass, on_each_instruction
 from xlacore.passes.reductions import cpu_block_terms
 
 
-def cpu_passes(standalone: bool = False) -> list[Pass]:
-    """A `standalone` program, as in an object file, calls no library."""
+def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = False) -> list[Pass]:
+    """A `standalone` program, as in an object file, calls no library. Fusion `explains` itself only for reading."""
+    policy = FusionPolicy(
+        runs_directly=runs_in_registers,
+        row_bytes=machine.tile_buffer_bytes,
+        far_bytes=machine.far_bytes,
+        explains=explains,
+    )
     return [
         *([] if standalone else [pipeline.LAPACK]),
         pipeline.FLATTEN,
@@ -26,7 +33,7 @@ def cpu_passes(standalone: bool = False) -> list[Pass]:
         pipeline.REGROUP,
         pipeline.block_reductions(cpu_block_terms),
         pipeline.CONCATENATE,
-        pipeline.fuse(Policy(runs_directly=runs_in_registers)),
+        pipeline.fuse(policy),
         pipeline.SHARE_SLICES,
         pipeline.LIVE_RANGES,
         pipeline.DROP_BARRIERS,

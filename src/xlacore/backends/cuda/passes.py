@@ -21,7 +21,7 @@ from xlacore.hlo.term import Term
 from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes import pipeline
 from xlacore.passes.algorithms.sorts import values_by_order
-from xlacore.passes.fusion.rules import HeroRule, Policy
+from xlacore.passes.fusion.rules import FusionPolicy, HeroRule
 from xlacore.passes.pass_manager import Pass, on_each_instruction
 
 _HEROES = {
@@ -44,11 +44,11 @@ HasLibrary = Callable[[str], bool]
 def cuda_passes(has_library: HasLibrary, standalone: bool = False) -> list[Pass]:
     """For one compile. A `standalone` program, as in a file of PTX, calls nothing on the host."""
     has_cublas = functools.partial(has_library, "cublas")
-    policy = Policy(
+    policy = FusionPolicy(
         runs_directly=functools.partial(_runs_serially, set()),
         heroes=_HEROES,
-        slice_bytes=33 * 1024,
-        parallel_slices=_ENOUGH_BLOCKS // 2,
+        row_bytes=33 * 1024,
+        parallel_rows=_ENOUGH_BLOCKS // 2,
         serial_elements=1 << 17,
     )
     return [

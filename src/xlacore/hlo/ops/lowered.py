@@ -107,6 +107,7 @@ DEFINITIONS = (
     # `stages` are the positions of the instructions that are stored rather than recomputed where they are used.
     # A stage reads the stages before it only at its own position along the first `shared_rank` dimensions.
     # `backend_config` says which of the backend's schedules it takes; 0 is the default.
+    # `reasons` has a line for each stage, saying why it was not fused, if fusion was asked to explain itself.
     OpDefinition(
         "fusion",
         lambda shapes, attributes: result_of_call(attributes["computation"], shapes),
@@ -117,6 +118,7 @@ DEFINITIONS = (
             "stages": OPTIONAL_INTS,
             "shared_rank": Attribute(Kind.INT, 0),
             "backend_config": Attribute(Kind.INT, 0),
+            "reasons": Attribute(Kind.STRING, ""),
         },
         internal=True,
     ),

@@ -1,7 +1,13 @@
 """Gathers stages into kernels, so that one hands its values to the next while they are in cache.
 
-A group is open until something outside it uses one of its stages. Only open groups grow, and a group runs
-where its last stage stood, so no cycle can form.
+Stages can share a kernel along their leading dimensions, if each reads the others only at its own position along
+those: in its own *row*. The four stages of a softmax over f32[4096,256] share the first dimension, so they are one
+kernel, which does all four for a few rows at a time. Had the sum been over the first dimension, the quotient would
+need every row of it, and would be a second kernel.
+
+Stages are taken in order, and each joins the groups that it reads where it can. A group is open until something
+outside it uses one of its stages. Only open groups grow, and a group runs where its last stage stood, so no cycle can
+form.
 """
 
 from __future__ import annotations
@@ -12,12 +18,17 @@ from dataclasses import dataclass
 from xlacore.cancelling import check_cancelled
 from xlacore.hlo.indexing import Read, Trace, free_point, reduced_point, reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
-from xlacore.passes.fusion.rules import Policy, is_long_reduce, is_pointwise, is_small_part, updated_operands
-from xlacore.passes.fusion.stages import MAX_STAGE_SIZE, Stages
+from xlacore.passes.fusion.reasons import Apart
+from xlacore.passes.fusion.rules import (
+    MAX_FUSED_OPERATIONS,
+    FusionPolicy,
+    is_long_reduce,
+    is_pointwise,
+    is_small_part,
+    updated_operands,
+)
+from xlacore.passes.fusion.stages import Stages
 from xlacore.shape import Dimensions
-
-# Stages with no other link share a kernel if they read the same array of at least this size.
-_SHARED_INPUT_BYTES = 256 * 1024
 
 
 @dataclass(eq=False)
@@ -34,7 +45,7 @@ def stage_dimensions(stage: Instruction) -> Dimensions:
     return next(stage.shape.leaves()).dimensions
 
 
-def group_stages(computation: HloComputation, stages: Stages, policy: Policy) -> dict[Instruction, Group]:
+def group_stages(computation: HloComputation, stages: Stages, policy: FusionPolicy) -> dict[Instruction, Group]:
     """The group of each stage."""
     groups: dict[Instruction, Group] = {}
     readers: dict[Instruction, list[Instruction]] = {}
@@ -52,19 +63,19 @@ def group_stages(computation: HloComputation, stages: Stages, policy: Policy) ->
             group = _alone(instruction, stages, policy)
             inputs = list(group.inputs)
             if group.is_open:
-                group = _join(instruction, group, groups, readers, policy)
+                group = _join(group, _links(group, groups, readers, policy), stages, policy)
+            groups.update(dict.fromkeys(group.stages, group))
             for source in inputs:
                 readers.setdefault(source, []).append(instruction)
                 if groups.get(source) is not group:
                     close(source)
-            groups.update(dict.fromkeys(group.stages, group))
         elif instruction in stages.direct:
             for operand in instruction.operands:
                 close(operand)
     return groups
 
 
-def _alone(stage: Instruction, stages: Stages, policy: Policy) -> Group:
+def _alone(stage: Instruction, stages: Stages, policy: FusionPolicy) -> Group:
     updated = updated_operands(stage)
     # The starts of an update are passed in even when they are constants.
     passed = {*updated, *stage.operands[2:]} if stage.opcode == "dynamic-update-slice" else set(updated)
@@ -116,41 +127,47 @@ def _common_rank(first: Dimensions, second: Dimensions) -> int:
     return next((d for d in range(rank) if first[d] != second[d]), rank)
 
 
-def _join(
-    stage: Instruction,
-    group: Group,
-    groups: dict[Instruction, Group],
-    readers: dict[Instruction, list[Instruction]],
-    policy: Policy,
-) -> Group:
-    """Merges a new stage's group with each open group that it can share a loop with."""
+def _links(
+    group: Group, groups: dict[Instruction, Group], readers: dict[Instruction, list[Instruction]], policy: FusionPolicy
+) -> dict[Group, list[Instruction]]:
+    """The groups that a new stage would gain from joining, each with the arrays that the two have in common."""
     links: dict[Group, list[Instruction]] = {}
     for source in group.inputs:
         if source in groups:
             links.setdefault(groups[source], []).append(source)
     for source in group.inputs:
-        if source.shape.nbytes >= _SHARED_INPUT_BYTES and source in readers:
-            sibling = groups[readers[source][-1]]
-            if source.shape.size <= _domain_size(stage) and source.shape.size <= _domain_size(readers[source][-1]):
-                links.setdefault(sibling, [source])
-    alignment = None
+        if source.shape.nbytes >= policy.far_bytes and source in readers:
+            sibling = readers[source][-1]
+            if source.shape.size <= min(_domain_size(group.stages[0]), _domain_size(sibling)):  # Both read all of it.
+                links.setdefault(groups[sibling], [source])
+    return links
+
+
+def _join(group: Group, links: dict[Group, list[Instruction]], stages: Stages, policy: FusionPolicy) -> Group:
+    """Merges a new stage's group with each of the linked ones that it can share a kernel with."""
+    (stage,), alignment = group.stages, None
     for other, sources in links.items():
-        if not other.is_open or len(other.body) + len(group.body) > MAX_STAGE_SIZE:
-            continue
-        alignment = alignment or _Alignment(stage, group)
-        rank = min(_common_rank(group.shared, other.shared), *map(alignment.rank, sources))
-        one_loop = (
-            group.is_pointwise
-            and other.is_pointwise
-            and stage.shape.dimensions == other.stages[0].shape.dimensions
-            and alignment.moved.isdisjoint(sources)
-        )
-        members = other.stages + group.stages
-        if one_loop or _is_tileable(members, group.shared[:rank], policy):
-            body = other.body | group.body
-            inputs = {source: None for source in other.inputs | group.inputs if source not in body}
-            group = Group(members, body, inputs, group.shared[:rank], True, one_loop)
-            groups.update(dict.fromkeys(members, group))
+        reason = None
+        if not other.is_open:
+            reason = Apart.NEEDED_EARLIER if stages.kinds[other.stages[0]] == "loops" else None
+        elif len(other.body) + len(group.body) > MAX_FUSED_OPERATIONS:
+            reason = Apart.TOO_LARGE
+        else:
+            alignment = alignment or _Alignment(stage, group)
+            shared = group.shared[: min(_common_rank(group.shared, other.shared), *map(alignment.rank, sources))]
+            is_one_loop = (
+                group.is_pointwise
+                and other.is_pointwise
+                and stage.shape.dimensions == other.stages[0].shape.dimensions
+                and alignment.moved.isdisjoint(sources)
+            )
+            members = other.stages + group.stages
+            if is_one_loop or not (reason := _reason_against_tiles(members, shared, policy)):
+                body = other.body | group.body
+                inputs = {source: None for source in other.inputs | group.inputs if source not in body}
+                group = Group(members, body, inputs, shared, True, is_one_loop)
+        if reason:
+            stages.why_apart.update({source: reason for source in sources if source in other.body})
     return group
 
 
@@ -158,8 +175,12 @@ def _domain_size(stage: Instruction) -> int:
     return stage.operands[0].shape.size if stage.opcode == "reduce" else stage.shape.size
 
 
-def _is_tileable(stages: list[Instruction], shared: Dimensions, policy: Policy) -> bool:
-    slices = math.prod(shared)
-    if slices == 1 or sum(stage.shape.nbytes for stage in stages) > policy.slice_bytes * slices:
-        return False
-    return slices >= policy.parallel_slices or max(map(_domain_size, stages)) <= policy.serial_elements
+def _reason_against_tiles(stages: list[Instruction], shared: Dimensions, policy: FusionPolicy) -> Apart | None:
+    rows = math.prod(shared)
+    if rows == 1:
+        return Apart.READ_ELSEWHERE
+    if sum(stage.shape.nbytes for stage in stages) > policy.row_bytes * rows:
+        return Apart.ROWS_TOO_LONG
+    if rows < policy.parallel_rows and max(map(_domain_size, stages)) > policy.serial_elements:
+        return Apart.TOO_FEW_ROWS
+    return None

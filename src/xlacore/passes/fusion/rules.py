@@ -10,8 +10,11 @@ from xlacore.hlo.indexing import MOVEMENT, reduced_sizes
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.windows import Window
 
-_INLINED_TERMS = 4
-_POOLED_TERMS = 16
+MAX_FUSED_OPERATIONS = 600  # In a kernel. LLVM's time grows faster than a function's length.
+_INLINED_TERMS = 4  # A reduction of so few terms, like x, y and z, is cheaper as an expression than as a loop.
+_POOLED_TERMS = 16  # A convolution keeps a tile of sums for each term of its pooling.
+_SMALL_PART = 8  # Storing an eighth of an array, and loading it, costs a quarter of copying the whole.
+_DIVISION_COST, _TRANSCENDENTAL_COST = 6, 20  # A divider takes a vector every few cycles; a polynomial has many terms.
 # The ops whose result can be their operand's memory.
 VIEWS = frozenset({"reshape", "bitcast-convert"})
 
@@ -48,19 +51,24 @@ HEROES: dict[str, HeroRule] = {
 
 
 @dataclass(frozen=True)
-class Policy:
+class FusionPolicy:
     """What a backend asks of fusion."""
 
     # The instructions that it runs by itself, outside any kernel, given which ones are in memory anyway.
     runs_directly: Callable[[Instruction, Callable[[Instruction], bool]], bool] = lambda _, __: False
     heroes: Mapping[str, HeroRule] = field(default_factory=lambda: HEROES)
-    # What the stages of one kernel may hand each other, for one position along their shared dimensions.
-    slice_bytes: int = 128 * 1024
-    # A kernel over more elements than `serial_elements` must keep this many slices to share among threads.
-    parallel_slices: int = 8
+    # A row is one position along the dimensions that a kernel's stages share. They may hand each other this much of it.
+    row_bytes: int = 128 * 1024
+    # A kernel over more elements than `serial_elements` must keep this many rows to share among threads. It is no
+    # machine's number of cores, since fusion can change the order of a sum.
+    parallel_rows: int = 8
     serial_elements: int = 1 << 16
+    # Stages with no other link share a kernel if they read the same array of this size, which the cache would not keep.
+    far_bytes: int = 256 * 1024
     # False gives every op a kernel of its own.
     enabled: bool = True
+    # Whether fusions get their `reasons`. Those would keep equal kernels apart, so that is only for reading.
+    explains: bool = False
 
 
 def is_short_reduce(instruction: Instruction) -> bool:
@@ -87,7 +95,7 @@ def can_pool(convolution: Instruction, pooling: Instruction) -> bool:
 
 def is_small_part(part: Instruction, whole: Instruction) -> bool:
     """Whether storing it costs little beside a copy of the whole."""
-    return part.shape.size * 8 <= whole.shape.size
+    return part.shape.size * _SMALL_PART <= whole.shape.size
 
 
 def is_long_reduce(instruction: Instruction) -> bool:
@@ -129,9 +137,9 @@ def operation_cost(instruction: Instruction) -> int:
     """Roughly the vector instructions that one element takes, beyond its operands."""
     opcode = instruction.opcode
     if opcode in _DIVISIONS:
-        return 6
+        return _DIVISION_COST
     if instruction.definition.transcendental:
-        return 20
+        return _TRANSCENDENTAL_COST
     if opcode == "convert":
         return int(instruction.shape.element_type.bits < instruction.operands[0].shape.element_type.bits)
     if opcode == "reduce":

@@ -27,7 +27,7 @@ def compile_object(module: HloModule, machine: Machine) -> AotCompilationResult:
     for instruction in module.instructions():  # Before a pass can rename or remove one.
         if instruction.definition.effectful:
             _require_standalone(module.name, instruction)
-    optimized = run_passes(module, cpu_passes(standalone=True))
+    optimized = run_passes(module, cpu_passes(machine, standalone=True))
     for instruction in optimized.instructions():
         _require_standalone(module.name, instruction)
     target, program = machine.target, generate(optimized, machine, ".run", standalone=True)

@@ -14,8 +14,8 @@ from xlacore.passes.fusion.rules import updated_operands
 from xlacore.passes.fusion.stages import Stages
 
 
-def outline(
-    computation: HloComputation, stages: Stages, groups: dict[Instruction, Group], intern: Interner
+def make_fusions(
+    computation: HloComputation, stages: Stages, groups: dict[Instruction, Group], intern: Interner, explains: bool
 ) -> HloComputation:
     wanted = {computation.root}
     for instruction in stages.direct:
@@ -30,7 +30,7 @@ def outline(
             if instruction is not group.stages[-1]:
                 continue
             outputs = [stage for stage in group.stages if stage in wanted]
-            order.append(fusion := _fusion(group, stages.kinds[instruction], outputs, new, intern))
+            order.append(fusion := _fusion(group, stages, outputs, new, intern, explains))
             for index, output in enumerate(outputs):
                 new[output] = fusion if len(outputs) == 1 else make("get-tuple-element", fusion, index=index)
             order += [new[output] for output in outputs if len(outputs) > 1]
@@ -41,9 +41,15 @@ def outline(
 
 
 def _fusion(
-    group: Group, kind: str, outputs: Sequence[Instruction], new: dict[Instruction, Instruction], intern: Interner
+    group: Group,
+    stages: Stages,
+    outputs: Sequence[Instruction],
+    new: dict[Instruction, Instruction],
+    intern: Interner,
+    explains: bool,
 ) -> Instruction:
     last = group.stages[-1]
+    kind = stages.kinds[last]
     # What is updated in place comes first, with parameters of its own: other reads of it must see the old values.
     updated = list(updated_operands(last))
     read = {o for i in group.body for o in i.operands[len(updated) if i is last else 0 :]}
@@ -56,7 +62,7 @@ def _fusion(
             operands[: len(updated)] = parameters[: len(updated)]
         clones[instruction] = instruction.with_operands(operands)
     root = compose.variadic([clones[output] for output in outputs])
-    members = [clones[stage] for stage in group.stages]
+    members = {clones[stage]: stage for stage in group.stages}
     order = post_order([*parameters, *members, root], operands_of)
     positions = {instruction: position for position, instruction in enumerate(order)}
     name = "_".join(list(dict.fromkeys(stage.opcode for stage in group.stages))[-3:])
@@ -67,6 +73,12 @@ def _fusion(
         kind=kind,
         stages=sorted(positions[member] for member in members),
         shared_rank=len(group.shared),
+        reasons="\n".join(_why(members[i], stages) for i in order if i in members) if explains else "",
     )
     fusion.origin = fused(group.body)
     return fusion
+
+
+def _why(stage: Instruction, stages: Stages) -> str:
+    apart = stages.why_apart.get(stage)
+    return stages.why_stored[stage].value + (f"; it leaves the kernel because {apart.value}" if apart else "")
