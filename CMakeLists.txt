@@ -41,7 +41,7 @@ function(add_kernels width)
 endfunction()
 
 foreach(name IN ITEMS monitor interrupts pool memory boxes layout copying handles transfer dlpack native call library pivots
-    code_generator graphs)
+    code_generator graphs gathering)
   add_extension(${name} ${name})
 endforeach()
 foreach(name IN ITEMS table devices shapes buffers executables execution ffi_runtime ffi)

@@ -1,3 +1,7 @@
+import functools
+import itertools
+import time
+
 import numpy as np
 import pytest
 from support.collective_cases import REPLICAS, check_collectives, counted_loop, reducer
@@ -25,6 +29,26 @@ def test_many_more_replicas_than_cores_and_long_sums_of_halves(make_client):
     program = b.build(ops.tuple(loop(b.constant(np.uint32(0))), ops.cross_replica_sum(b.parameter(0, "f16[]"))))
     halves = client.transfer_to_replicas([np.float16(2048)] + [np.float16(1)] * 32)
     assert client.transfer(client.execute(program, [halves]), replica_id=32) == (5 * sum(range(33)), 2080)
+
+
+def test_replicas_meet_however_long_they_keep_one_another_waiting(make_client):
+    """Delays on either side of the time after which a replica leaves the gathering for the rendezvous."""
+    client, delays = make_client(number_of_replicas=4), itertools.cycle([0] * 7 + [0.0018, 0, 0, 0.0022, 0.005])
+
+    def dawdle(x):
+        time.sleep(next(delays))
+        return x
+
+    def step(b, x):
+        late = ops.custom_call("dawdle", [x + ops.replica_id(b)], "u32[]")
+        return ops.cross_replica_sum(ops.cross_replica_sum(late, [[0, 1], [2, 3]]) * 3, [[0, 2], [1, 3]])
+
+    xc.register_custom_call("dawdle", dawdle)
+    b = xc.ComputationBuilder(client, "uneven")
+    data = client.execute(b.build(counted_loop(client, 100, "u32[]", step)(b.constant(np.uint32(1)))))
+    xc.unregister_custom_call("dawdle")
+    expected = functools.reduce(lambda x, _: (4 * x + 6) * 3 % 2**32, range(100), 1)
+    assert [client.transfer(data, replica_id=replica) for replica in range(4)] == [expected] * 4
 
 
 def test_concurrent_executions_do_not_mix(make_client):

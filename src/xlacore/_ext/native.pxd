@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from xlacore._ext.context cimport xla_entry
+from xlacore._ext.gathering cimport Member
 from xlacore._ext.pool cimport ThreadPool
 
 
@@ -27,5 +28,5 @@ cdef class NativeProgram:
 
     cdef int launch(
         self, void **arguments, void **results, void *scratch, ThreadPool pool, Cancellation cancellation,
-        uint64_t seed, uint64_t replica_id, object host, object memory, int64_t *kernel_times,
+        uint64_t seed, uint64_t replica_id, object host, object memory, int64_t *kernel_times, Member member=*,
     ) except -1

@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xlacore._ext.gathering import Member
 from xlacore._ext.monitor import Bell
 from xlacore._ext.pool import ThreadPool
 from xlacore.shape import ProgramShape
@@ -35,4 +36,5 @@ class NativeProgram:
         pool: ThreadPool,
         host: Callable[[Any, list[NDArray[Any]], list[NDArray[Any]]], None],
         kernel_times: NDArray[np.int64] | None,
+        member: Member | None,
     ) -> list[NDArray[Any]]: ...

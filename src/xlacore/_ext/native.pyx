@@ -11,6 +11,7 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 
 from xlacore._ext.context cimport XLA_CANCELLED, XLA_CUSTOM_CALL_FAILED, XLA_HOST_CALL_FAILED, XLA_OK, xla_context
+from xlacore._ext.gathering cimport SERVED, SERVING, Buffers, Member, State
 from xlacore._ext.machine cimport (
     atomic_load, atomic_store, current_thread, enter_default_mode, nanoseconds, restore_mode, xla_float_mode,
 )
@@ -88,6 +89,7 @@ cdef struct Run:
     PyObject *cancellation
     PyObject *host
     PyObject *memory
+    PyObject *member  # Of a gathering, or None.
     PyObject *error  # Owned.
     int64_t failed  # Tells the pool's threads that there is an error.
     int64_t last_signal_check
@@ -158,28 +160,61 @@ cdef list views(tuple types, const void *const *addresses, int flags, memory):
     return arrays
 
 
+cdef tuple site_views(NativeProgram program, int64_t site, Buffers buffers):
+    """The operands and the results."""
+    if site not in program.site_types:
+        instruction = program.code.sites[site]
+        program.site_types[site] = (
+            leaf_types([operand.shape for operand in instruction.operands]), leaf_types([instruction.shape])
+        )
+    operand_types, result_types = program.site_types[site]
+    return (
+        views(operand_types, buffers.operands, 0, <object>buffers.owner),
+        views(result_types, <const void *const *>buffers.results, cnp.NPY_ARRAY_WRITEABLE, <object>buffers.owner),
+    )
+
+
 cdef int32_t host_call(
     xla_context *context, int64_t site, const void *const *operands, void *const *results
-) noexcept with gil:
+) noexcept nogil:
     cdef Run *run = <Run *>context
+    cdef Buffers buffers = Buffers(operands, results, run.memory)
+    if <Member>run.member is None or not (<Member>run.member).meets(site, (<Member>run.member).replica):
+        return call_python(run, site, &buffers)
+    if poll(context):
+        return XLA_CANCELLED
+    cdef State state = (<Member>run.member).arrive(site, buffers)
+    if state != SERVING:
+        return XLA_OK if state == SERVED else call_python(run, site, &buffers)
+    cdef int32_t status = call_python(run, site, NULL)
+    (<Member>run.member).dismiss(site, status == XLA_OK)
+    return status
+
+
+cdef int32_t call_python(Run *run, int64_t site, const Buffers *buffers) noexcept with gil:
+    """Without buffers, it serves the group that has gathered."""
     cdef NativeProgram program = <NativeProgram>run.program
     try:
-        instruction = program.code.sites[site]
-        if site not in program.site_types:
-            program.site_types[site] = (
-                leaf_types([operand.shape for operand in instruction.operands]), leaf_types([instruction.shape])
-            )
-        operand_types, result_types = program.site_types[site]
-        (<object>run.host)(
-            instruction,
-            views(operand_types, operands, 0, <object>run.memory),
-            views(result_types, <const void *const *>results, cnp.NPY_ARRAY_WRITEABLE, <object>run.memory),
-        )
+        if buffers:
+            operands, results = site_views(program, site, buffers[0])
+            (<object>run.host)(program.code.sites[site], operands, results)
+        else:
+            serve_group(program, site, <Member>run.member)
     except BaseException as error:
         keep_error(run, error)
         return XLA_HOST_CALL_FAILED
     enter_default_mode()
     return XLA_OK
+
+
+cdef int serve_group(NativeProgram program, int64_t site, Member member) except -1:
+    cdef dict buffers = {}
+    cdef Py_ssize_t replica
+    for replica in range(member.gathering.count):
+        if member.meets(site, replica):
+            buffers[replica] = site_views(program, site, member.gathering.seats[replica].buffers)
+    member.serve(program.code.sites[site], buffers)
+    return 0
 
 
 cdef tuple leaf_types(shapes):
@@ -224,7 +259,9 @@ cdef class NativeProgram:
     def __dealloc__(self):
         PyMem_Free(self.constants)
 
-    def execute(self, list arguments not None, run, ThreadPool pool not None, host, cnp.ndarray kernel_times):
+    def execute(
+        self, list arguments not None, run, ThreadPool pool not None, host, cnp.ndarray kernel_times, Member member
+    ):
         """Runs over argument leaves in their compiled layouts, and returns the result leaves.
 
         `host(instruction, operand_views, result_views)` does the work of a host site.
@@ -249,19 +286,21 @@ cdef class NativeProgram:
         self.launch(
             addresses, addresses + count, scratch.data, pool, <Cancellation?>run.cancellation, run.seed, run.replica_id,
             host, (self, scratch, buffers), NULL if kernel_times is None else <int64_t *>cnp.PyArray_DATA(kernel_times),
+            member,
         )
         return results
 
     cdef int launch(
         self, void **arguments, void **results, void *scratch, ThreadPool pool, Cancellation cancellation,
-        uint64_t seed, uint64_t replica_id, object host, object memory, int64_t *kernel_times,
+        uint64_t seed, uint64_t replica_id, object host, object memory, int64_t *kernel_times, Member member=None,
     ) except -1:
         cdef Run run = Run(
             xla_context(
                 poll, parallel_for, pool.state, host_call, self.constants, kernel_times, nanoseconds,
                 seed, 0, replica_id, 0,
             ),
-            <PyObject *>self, <PyObject *>cancellation, <PyObject *>host, <PyObject *>memory, NULL, False, 0,
+            <PyObject *>self, <PyObject *>cancellation, <PyObject *>host, <PyObject *>memory, <PyObject *>member,
+            NULL, False, 0,
         )
         cdef Call call
         call.entry, call.arguments, call.results = self.entry, <const void *const *>arguments, results
@@ -272,7 +311,7 @@ cdef class NativeProgram:
         if is_main:
             main_context = &run.context
         try:
-            with_stack(make_call, &call, self.keeps_gil)
+            with_stack(make_call, &call, self.keeps_gil and member is None)
         finally:
             if is_main:
                 main_context = interrupted

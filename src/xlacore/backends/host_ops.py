@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from xlacore._ext.copying import copy_array
@@ -22,6 +24,10 @@ def run_on_host(
         value = instruction.definition.evaluate(evaluator, instruction, values)
     finally:
         evaluator.environment.destinations = None
+    store(value, results, pool)
+
+
+def store(value: Any, results: list[Array], pool: ThreadPool) -> None:
     for destination, leaf in zip(results, leaves_of(value), strict=True):
         if leaf is not destination:
             copy_array(destination, np.asarray(leaf), pool)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, NoReturn, Self
 
+from xlacore._ext.gathering import Gathering
 from xlacore.errors import FailedPreconditionError
 from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import Instruction
@@ -44,6 +45,7 @@ class RunEnvironment:
     # An op may fill and return these very arrays, to save the copy.
     destinations: Sequence[Any] | None = None
     user_data: Any = None  # What the front door that started the run has for its own custom calls.
+    gathering: Gathering | None = None  # Where generated code may meet the other replicas, if they are in this process.
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed

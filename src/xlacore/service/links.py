@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, Protocol
 
+from xlacore._ext.gathering import Gathering
 from xlacore._ext.native import Cancellation
 from xlacore.errors import CancelledError, FailedPreconditionError, InvalidArgumentError
 from xlacore.hlo.environment import Collective, RunEnvironment
@@ -60,9 +61,12 @@ class Links:
     ) -> list[ReplicaEnvironment]:
         """One for each of `replica_ids`. Call it in the order in which executions start, and enter every one."""
         peers: Peers = Rendezvous() if self._job is None else self._job.start(module)
-        return [
-            ReplicaEnvironment(self, peers, device, replica_id, seed, cancellation) for replica_id in self.replica_ids
-        ]
+        environments = [ReplicaEnvironment(self, peers, device, each, seed, cancellation) for each in self.replica_ids]
+        if len(environments) > 1:
+            gathering = Gathering(len(environments))
+            for environment in environments:
+                environment.gathering = gathering
+        return environments
 
     def check_can_run_in_background(self, module: HloModule) -> None:
         """Raises if the program cannot run on a thread of its own while its caller goes on."""

@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 
 import numpy as np
+from numpy.typing import NDArray
 
+from xlacore._ext.gathering import Member
 from xlacore._ext.native import NativeProgram
+from xlacore._ext.pool import ThreadPool
 from xlacore.backends.cpu.linking import link
 from xlacore.backends.cpu.machine_code import AddressSlot, MachineCode
 from xlacore.backends.devices import Buffer
@@ -29,18 +32,31 @@ class CpuExecutable(Executable):
         ]
         self.size_in_bytes = library.nbytes + sum(constant.nbytes for constant in constants)
         self.uses_seed = machine_code.uses_seed
-        self._program = NativeProgram(machine_code, library, constants, self.program_shape, custom_call_failure)
+        self.program = NativeProgram(machine_code, library, constants, self.program_shape, custom_call_failure)
         if not (machine_code.sites or module.config.profile_kernels):
-            self.native = self._program
+            self.native = self.program
+        self._group_tables: dict[int, NDArray[np.int32]] = {}  # By the number of replicas.
 
     def execute(self, arguments: list[Buffer], run: Run) -> list[Buffer]:
         names, pool = self.machine_code.kernel_names, run.devices.pool
         times = np.zeros(2 * len(names), np.int64) if self.module.config.profile_kernels else None
-        host = functools.partial(run_on_host, Evaluator(run.environment), pool)
-        results = self._program.execute(arguments, run, pool, host, times)
+        evaluator = Evaluator(run.environment)
+        host = functools.partial(run_on_host, evaluator, pool)
+        results = self.program.execute(arguments, run, pool, host, times, self._member(evaluator, pool))
         if times is not None:
             run.kernel_times = list(map(KernelTime, names, times[1::2].tolist(), times[::2].tolist()))
         return results
+
+    def _member(self, evaluator: Evaluator, pool: ThreadPool) -> Member | None:
+        environment, sites = evaluator.environment, self.machine_code.sites
+        if environment.gathering is None or not sites:
+            return None
+        from xlacore.backends.cpu import collectives  # A program without host sites needs none of the ops.
+
+        if (count := environment.replica_count) not in self._group_tables:
+            self._group_tables[count] = collectives.group_table(sites, count)
+        serve = functools.partial(collectives.run_for_group, evaluator, pool)
+        return Member(environment.gathering, environment.replica_id, self._group_tables[count], serve)
 
     def assembly(self) -> str:
         from xlacore.backends.cpu.compiler import assembly

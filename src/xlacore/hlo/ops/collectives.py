@@ -177,6 +177,18 @@ def _broadcast(call: Collective, members: Members) -> list[Any]:
     return [source.copy() if not named or call.group in named else np.zeros_like(source)] * len(members)
 
 
+_meanings: dict[str, Callable[[Collective, Members], list[Any]]] = {}
+
+
+def part_in(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Any]) -> Collective:
+    """That of the evaluator's replica."""
+    environment = evaluator.environment
+    groups = groups_of(instruction, environment.replica_count)
+    group = groups[0] if len(groups) == 1 else next(each for each in groups if environment.replica_id in each)
+    fold = functools.partial(_fold, evaluator, instruction)
+    return Collective(instruction, groups, group, operands, _meanings[instruction.opcode], fold)
+
+
 def _collective(
     name: str,
     infer: Callable[[Sequence[Shape], Attributes], Shape],
@@ -184,12 +196,10 @@ def _collective(
     arity: int | None = 1,
     **attributes: Attribute,
 ) -> OpDefinition:
+    _meanings[name] = meaning
+
     def evaluate(evaluator: Evaluator, instruction: Instruction, operands: Sequence[Any]) -> Any:
-        environment = evaluator.environment
-        groups = groups_of(instruction, environment.replica_count)
-        group = groups[0] if len(groups) == 1 else next(each for each in groups if environment.replica_id in each)
-        fold = functools.partial(_fold, evaluator, instruction)
-        return environment.collective(Collective(instruction, groups, group, operands, meaning, fold))
+        return evaluator.environment.collective(part_in(evaluator, instruction, operands))
 
     def cost(instruction: Instruction) -> Cost:
         return Cost(flops=sum(operand.shape.size for operand in instruction.operands) if instruction.called else 0)
