@@ -44,7 +44,7 @@ foreach(name IN ITEMS monitor interrupts pool memory boxes layout copying handle
     code_generator graphs gathering)
   add_extension(${name} ${name})
 endforeach()
-foreach(name IN ITEMS table devices shapes buffers executables execution ffi_runtime ffi)
+foreach(name IN ITEMS table devices shapes buffers executables callbacks execution ffi_runtime ffi)
   add_extension(${name} pjrt/${name})
 endforeach()
 add_kernels(16)

@@ -9,6 +9,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 
@@ -117,7 +118,10 @@ def main():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     command, rounds = [sys.executable, __file__, "--worker"], ([], [])
     with (
-        subprocess.Popen(command, env={**os.environ, "JAX_PLATFORMS": "xlacore"}, **pipes) as ours,
+        tempfile.TemporaryDirectory() as cache,  # So that first calls find nothing of an earlier run.
+        subprocess.Popen(
+            command, env={**os.environ, "JAX_PLATFORMS": "xlacore", "XLACORE_CACHE_DIR": cache}, **pipes
+        ) as ours,
         subprocess.Popen(command, env={**os.environ, "JAX_PLATFORMS": "cpu"}, **pipes) as theirs,
     ):
         for _ in range(ROUNDS + 1):

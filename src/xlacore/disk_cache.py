@@ -14,7 +14,7 @@ import re
 import stat
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -102,8 +102,12 @@ def get(key: bytes) -> bytes | None:
 
 def put(key: bytes, data: bytes) -> bool:
     """Whether the data was stored. No failure of the system's is an error."""
-    blocks = _blocks(_HEADER.size + len(data))
-    if (path := folder()) is None or blocks * _BLOCK_BYTES > capacity():
+    return put_all({key: data})
+
+
+def put_all(entries: Mapping[bytes, bytes]) -> bool:
+    blocks = sum(_blocks(_HEADER.size + len(data)) for data in entries.values())
+    if not entries or (path := folder()) is None or blocks * _BLOCK_BYTES > capacity():
         return False
     if not installation.is_unchanged():
         log.info("xlacore's files have changed since it was imported, so nothing is stored on disk")
@@ -111,7 +115,8 @@ def put(key: bytes, data: bytes) -> bool:
     try:
         os.makedirs(path, 0o700, exist_ok=True)
         with _opened(path) as directory:
-            _write(directory, _name(key), data)
+            for key, data in entries.items():
+                _write(directory, _name(key), data)
             if not _has_room(directory, blocks):
                 _trim(directory)
     except OSError as error:

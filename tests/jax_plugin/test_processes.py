@@ -80,6 +80,34 @@ def test_jaxs_persistent_cache_spares_a_second_process_the_compiler(tmp_path):
     assert outputs == ["[1 2 4] True\n", "[1 2 4] False\n"]
 
 
+def test_a_second_process_neither_reads_nor_compiles_what_the_first_ran(tmp_path):
+    source = """
+        import os, sys, jax
+        from xlacore.jax.plugin import bytecode
+
+        def read(*arguments, original=bytecode.read):
+            reads.append(arguments)
+            return original(*arguments)
+
+        reads, bytecode.read = [], read
+        table, spec, sums = np.arange(2000) * int(os.environ["SCALE"]), jax.P("i"), []
+        total = jax.shard_map(lambda x: jax.lax.psum(x, "i") + x, mesh=jax.make_mesh((2,), ("i",)), out_specs=spec)
+        noting = jax.jit(lambda x: jax.debug.callback(sums.append, (x * table).sum(), ordered=True))
+        noting(jax.numpy.ones(2000, int))
+        with jax.set_mesh(jax.make_mesh((2,), ("i",))):
+            result = jax.jit(lambda x: total(x * 2))(jax.device_put(np.arange(2), spec))
+        print(int(sums[0]), result, bool(reads), "xlacore.passes.pipeline" in sys.modules)
+        print(noting.lower(table).compile().cost_analysis()["flops"] > 0)
+    """
+    options = {"JAX_PLATFORMS": "xlacore", "JAX_NUM_CPU_DEVICES": "2", "XLACORE_COLD_COMPILES": ""}
+    outputs = [run_python(source, XLACORE_CACHE_DIR=str(tmp_path), SCALE=each, **options).stdout for each in "112"]
+    assert outputs == [
+        "1999000 [2 4] True True\nTrue\n",
+        "1999000 [2 4] False False\nTrue\n",
+        "3998000 [2 4] True False\nTrue\n",
+    ]
+
+
 @pytest.mark.resources
 def test_ctrl_c_ends_a_compile_and_not_only_the_wait_for_it():
     source = """

@@ -18,6 +18,7 @@ cdef class ArrayType:
     cpdef cnp.ndarray empty(self)
     cdef cnp.ndarray reuse(self, cnp.ndarray donor)
     cdef cnp.ndarray over(self, void *data, int flags)
+    cdef cnp.ndarray strided_over(self, void *data, cnp.npy_intp *strides, int flags)
     cdef bint has_values_like(self, cnp.ndarray array) noexcept
     cdef bint has_layout_of(self, cnp.ndarray array) noexcept
 

@@ -368,9 +368,13 @@ cdef class ArrayType:
 
     cdef cnp.ndarray over(self, void *data, int flags):
         """An array that borrows the memory."""
+        return self.strided_over(data, self.strides, flags)
+
+    cdef cnp.ndarray strided_over(self, void *data, cnp.npy_intp *strides, int flags):
+        """The same with other strides, in bytes. Without any, it is row-major."""
         Py_INCREF(self.dtype)
         return <cnp.ndarray>PyArray_NewFromDescr(
-            &PyArray_Type, self.dtype, self.rank, self.dimensions, self.strides, data, flags, NULL
+            &PyArray_Type, self.dtype, self.rank, self.dimensions, strides, data, flags, NULL
         )
 
     cdef bint has_values_like(self, cnp.ndarray array) noexcept:

@@ -29,6 +29,8 @@ class NativeProgram:
         program_shape: ProgramShape,
         site_failure: Callable[[Any], Exception],
     ) -> None: ...
+    @property
+    def sites(self) -> tuple[Any, ...]: ...
     def execute(
         self,
         arguments: list[NDArray[Any]],

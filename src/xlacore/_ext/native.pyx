@@ -259,6 +259,10 @@ cdef class NativeProgram:
     def __dealloc__(self):
         PyMem_Free(self.constants)
 
+    @property
+    def sites(self):
+        return self.code.sites
+
     def execute(
         self, list arguments not None, run, ThreadPool pool not None, host, cnp.ndarray kernel_times, Member member
     ):

@@ -58,7 +58,8 @@ class Executable(abc.ABC):
     scratch_size = 0  # Of one run.
     aliases: Mapping[int, int] = {}  # Result leaf to the donated argument leaf whose memory it may take.
     uses_seed = True
-    native: NativeProgram | None = None  # Host code that needs no environment, which the call path runs directly.
+    host_code: NativeProgram | None = None
+    native: NativeProgram | None = None  # The host code if it needs no environment, which the call path runs directly.
 
     def __init__(self, module: HloModule) -> None:
         self.module = module

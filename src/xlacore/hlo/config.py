@@ -72,4 +72,5 @@ class HloModuleConfig:
     fast_math: bool = False
     replica_count: int = 1
     profile_kernels: bool = False
+    call_cycles: int = 1000  # What a caller spends around each run. Code that is quick beside that is not optimised.
     debug_options: DebugOptions = field(default_factory=DebugOptions)

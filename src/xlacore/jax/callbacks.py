@@ -47,6 +47,10 @@ def meanings(functions: Sequence[Callable[..., Any]] | None) -> Meanings:
     return dict.fromkeys(_JAX_TARGETS, translate)
 
 
+def is_callback(instruction: Instruction) -> bool:
+    return instruction.opcode == "custom-call" and instruction["target"] == _TARGET
+
+
 def _call(environment: RunEnvironment, instruction: Instruction, operands: Sequence[Any]) -> Any:
     config = instruction["backend_config"]
     if isinstance(config, _Bound):

@@ -51,7 +51,7 @@ class Execution:
         self.user_data: object = None  # For each replica's environment.
         self.crew: Crew | None = None  # Lends the threads. Without one, they end with the execution.
         self.created_ns = self._started_ns = self._finished_ns = time.perf_counter_ns()
-        self._arguments = arguments
+        self.arguments = arguments
         self._allocations = allocations
         self._links = links
         self._seed = seed or (fresh_seed() if program.executable.uses_seed else 0)
@@ -148,7 +148,7 @@ class Execution:
         self._threads[-1].start()
 
     def _run_replica(self, index: int, environment: RunEnvironment, wait: bool) -> None:
-        arguments, allocations = self._arguments, self._allocations
+        arguments, allocations = self.arguments, self._allocations
         consume = functools.partial(discard_all, allocations.handles, arguments.donated_handles)
         try:
             with environment:

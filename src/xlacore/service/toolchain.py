@@ -32,7 +32,7 @@ class Toolchain:
 
     def __init__(self, platform: Platform, store: Store) -> None:
         self.platform = platform
-        self._store = store
+        self.store = store
         with no_fork():
             self.loader = loader_for(platform.id)
         if self.loader is None:
@@ -46,7 +46,7 @@ class Toolchain:
         """Of all that the module's code depends on; None if the code is not to be looked up."""
         options = module.config.debug_options
         watches_compiler = options.dump_to is not None or options.verify_passes
-        if not self._store.is_on or watches_compiler or (loader := self.loader) is None:
+        if not self.store.is_on or watches_compiler or (loader := self.loader) is None:
             return None
         with no_fork():
             circumstances = (self.platform.name, loader.target(options), loader.tuning(), module.config, _has_scipy())
@@ -63,7 +63,7 @@ class Toolchain:
         start = time.perf_counter()
         with no_fork(), DefaultFloatMode():  # Constants are folded on this thread.
             self._check_custom_calls(module)
-            found = None if key is None else self._store.get(key)
+            found = None if key is None else self.store.get(key)
             if found is not None and (program := self.load(module, found.data)):
                 log.info("%s: cache hit %s, loaded in %.3f s", module.name, found.place, time.perf_counter() - start)
                 return program, True
@@ -75,7 +75,7 @@ class Toolchain:
             elif read_constants:
                 outcome = "not cached, since its code holds a large constant"
             else:
-                outcome = f"cache miss, kept {self._store.put(key, program.code, seconds >= _LEAST_SECONDS_FOR_DISK)}"
+                outcome = f"cache miss, kept {self.store.put(key, program.code, seconds >= _LEAST_SECONDS_FOR_DISK)}"
         log.info("%s: compiled in %.3f s; %s", module.name, seconds, outcome)
         return program, False
 

@@ -72,3 +72,13 @@ def test_checkify_reports_the_failed_check():
 @pytest.mark.parametrize("x", [np.arange(100, dtype=np.float32), np.complex64([1, 2j])])
 def test_an_ordered_callback_returns_arrays_too_large_for_registers(x):
     np.testing.assert_array_equal(jax.jit(lambda a: io_callback(lambda v: v + v, a, a, ordered=True))(x), x + x)
+
+
+def test_a_callback_takes_and_gives_empty_arrays_and_other_layouts():
+    def flip(nothing, matrix):
+        return matrix.T, nothing, np.int32(nothing.size)
+
+    empty, matrix = np.zeros((0, 2), np.float32), np.arange(6, dtype=np.float32).reshape(2, 3)
+    results = jax.jit(lambda *xs: io_callback(flip, flip(empty, matrix), *xs, ordered=True))(empty, matrix)
+    for result, expected in zip(results, flip(empty, matrix), strict=True):
+        np.testing.assert_array_equal(result, expected, strict=True)

@@ -1,4 +1,5 @@
 import concurrent.futures
+import gc
 import os
 import signal
 import sys
@@ -129,3 +130,13 @@ def test_a_signals_exception_stops_a_loop_and_comes_out_as_itself(f, shape, rais
         signal.signal(signal.SIGUSR1, before)
     np.testing.assert_array_equal(f(zero), zero)
     jax.effects_barrier()
+
+
+def test_a_compile_leaves_no_cycles_for_the_collector():
+    def compile_one(size):
+        jax.jit(lambda a: (a @ a).sum(0))(np.ones((size, size), np.float32))
+
+    compile_one(29)
+    gc.collect()
+    compile_one(30)
+    assert gc.collect() == 0

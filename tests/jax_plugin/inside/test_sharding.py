@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.experimental import io_callback
+from jax.experimental import colocated_python, io_callback
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -164,6 +164,65 @@ def test_donation_deletes_a_sharded_array_and_leaves_its_tiles_views_alone(mesh)
     view = np.asarray(y.addressable_data(1))
     step(tile)
     np.testing.assert_array_equal(view, X[2:4] + 2)
+
+
+def addresses(array):
+    return [shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards]
+
+
+def stepper(mesh, spec, is_manual, calls_back=False):
+    def step(a):
+        if calls_back:
+            jax.debug.callback(lambda: None)
+        return a + 1
+
+    return jax.jit(
+        jax.shard_map(step, mesh=mesh, in_specs=spec, out_specs=spec) if is_manual else step, donate_argnums=0
+    )
+
+
+@pytest.mark.parametrize("calls_back", [False, True])
+@pytest.mark.parametrize("is_manual", [False, True])
+@pytest.mark.parametrize("spec", [P(), P("x"), P(("x", "y"))])
+def test_donation_reuses_the_memory_of_several_devices(mesh, spec, is_manual, calls_back):
+    step = stepper(mesh, spec, is_manual, calls_back)
+    x = step(jax.device_put(X, NamedSharding(mesh, spec)))
+    for _ in range(3):
+        before, x = addresses(x), step(x)
+        assert addresses(x) == before
+    assert_every_shard_equals(x, X + 4)
+
+
+@pytest.mark.parametrize("is_manual", [False, True])
+@pytest.mark.parametrize("spec", [P(), P(("x", "y")), P(None, "x")])
+def test_donation_over_several_devices_spares_what_numpy_views_or_lends(mesh, spec, is_manual):
+    step, memory = stepper(mesh, spec, is_manual), np.zeros(256 * 256 + 16, np.float32)
+    lent = memory[-memory.ctypes.data % 64 // 4 :][: 256 * 256].reshape(256, 256)
+    x = step(jax.device_put(lent, NamedSharding(mesh, spec)))
+    view = np.asarray(x.addressable_data(1))
+    assert_every_shard_equals(step(step(x)), lent + 3)
+    assert (view == 1).all()
+    assert not lent.any()
+
+
+def test_a_sharded_jit_runs_without_shardy_and_a_shard_map_says_that_it_needs_it(mesh):
+    rows, columns = NamedSharding(mesh, P("x")), NamedSharding(mesh, P(None, ("y", "x")))
+    jax.config.update("jax_use_shardy_partitioner", False)
+    try:
+        f = jax.jit(lambda a: (lax.with_sharding_constraint(a.T, rows) @ a, a + 1), out_shardings=(columns, None))
+        product, total = f(jax.device_put(X, rows))
+        with pytest.raises(jax.errors.JaxRuntimeError, match="need Shardy"):
+            jax.jit(jax.shard_map(lambda a: lax.psum(a, "x"), mesh=mesh, in_specs=P(), out_specs=P()))(X)
+    finally:
+        jax.config.update("jax_use_shardy_partitioner", True)
+    assert product.sharding == columns
+    assert_every_shard_equals(product, X.T @ X)
+    assert_every_shard_equals(total, X + 1)
+
+
+def test_colocated_python_runs_on_these_devices(mesh):
+    x = jax.device_put(X, NamedSharding(colocated_python.colocated_cpu_devices(mesh), P("x")))
+    assert_every_shard_equals(colocated_python.colocated_python(lambda a: a + 1)(x), X + 1)
 
 
 def test_debugging_functions_see_the_propagated_sharding(mesh):

@@ -13,7 +13,7 @@ cdef class Buffer:
     cdef Memory *memory
     cdef void *data
     cdef bint is_deleted
-    cdef bint is_exclusive  # The memory is neither borrowed nor shared with another buffer.
+    cdef bint is_exclusive  # The memory is neither borrowed nor shared with another buffer: the array is writeable.
     cdef Py_ssize_t views  # NumPy's and DLPack's.
     cdef int64_t next_destroyed
     # Where the latest call that donates anything met it first.
@@ -25,8 +25,6 @@ cdef class Buffer:
 
 
 # The handle of a new buffer. Without an array, it is deleted from the start.
-cdef void *new_buffer(
-    cnp.ndarray array, BufferType type, Memory *memory, ThreadPool pool, bint is_exclusive
-) except NULL
+cdef void *new_buffer(cnp.ndarray array, BufferType type, Memory *memory, ThreadPool pool) except NULL
 # Frees what `Buffer_Destroy` has put aside. Call it before allocating.
 cdef void free_destroyed() noexcept

@@ -1,7 +1,7 @@
 """PJRT's buffers. Each holds an ndarray, as the service's do, and is ready from the start."""
 
 cimport cython
-from cpython.ref cimport Py_DECREF, Py_INCREF, PyTypeObject
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport uintptr_t
 from libc.string cimport memset
 
@@ -10,10 +10,10 @@ from xlacore._ext.machine cimport atomic_load, atomic_replace
 from xlacore._ext.memory cimport ALIGNMENT, guarded
 from xlacore._ext.pjrt cimport abi
 from xlacore._ext.pjrt.devices cimport Client, Device
-from xlacore._ext.pjrt.table cimport (
-    INVALID_ARGUMENT, Event, destructor, handle_destructor, new_error, new_handle, provide, ready_event, with_gil,
-)
 from xlacore._ext.pjrt.shapes cimport type_for
+from xlacore._ext.pjrt.table cimport (
+    INVALID_ARGUMENT, Door, Event, destructor, handle_destructor, new_error, new_handle, provide, ready_event, with_gil,
+)
 
 from xlacore._ext.memory import statistics
 from xlacore.errors import InvalidArgumentError
@@ -21,18 +21,10 @@ from xlacore.errors import InvalidArgumentError
 cnp.import_array()
 
 
-cdef extern from "numpy/arrayobject.h":
-    PyTypeObject PyArray_Type
-    object PyArray_NewFromDescr(
-        PyTypeObject *, cnp.dtype, int rank, cnp.npy_intp *dimensions, cnp.npy_intp *strides, void *data, int flags,
-        void *parent,
-    )
-
 cdef enum:
     # Under this size, copying costs less than keeping track of a loan, and memory may wait to be freed.
     SMALL_BYTES = 16 << 10
 
-ctypedef void *(*Door)(void *args) noexcept nogil
 ctypedef void (*ViewDeleter)(void *data, void *user_arg) noexcept nogil
 
 
@@ -46,12 +38,10 @@ cdef class Buffer:
             self.array = None
 
 
-cdef void *new_buffer(
-    cnp.ndarray array, BufferType type, Memory *memory, ThreadPool pool, bint is_exclusive
-) except NULL:
+cdef void *new_buffer(cnp.ndarray array, BufferType type, Memory *memory, ThreadPool pool) except NULL:
     cdef Buffer buffer = Buffer.__new__(Buffer)
     buffer.array, buffer.type, buffer.memory, buffer.pool = array, type, memory, pool
-    buffer.is_deleted, buffer.is_exclusive = array is None, is_exclusive
+    buffer.is_deleted, buffer.is_exclusive = array is None, array is not None and cnp.PyArray_ISWRITEABLE(array)
     buffer.data = NULL if array is None else cnp.PyArray_DATA(array)
     return new_handle(buffer)
 
@@ -118,14 +108,10 @@ cdef int from_host(abi.FromHostArgs *args) except -1:
         copy_bytes(cnp.PyArray_BYTES(array), <const char *>args.data, type.nbytes, pool)
     else:
         array = type.empty()
-        Py_INCREF(type.dtype)
-        source = PyArray_NewFromDescr(
-            &PyArray_Type, type.dtype, type.rank, type.dimensions,
-            <cnp.npy_intp *>args.byte_strides if args.num_byte_strides else NULL, <void *>args.data, 0, NULL,
-        )
-        copy_array(array, source, pool)
+        strides = <cnp.npy_intp *>args.byte_strides if args.num_byte_strides else NULL
+        copy_array(array, type.strided_over(<void *>args.data, strides, 0), pool)
     args.done_with_host_buffer = ready_event() if loan is None else &loan.returned
-    args.buffer = new_buffer(array, type, memory_for(args.memory, args.device), pool, loan is None)
+    args.buffer = new_buffer(array, type, memory_for(args.memory, args.device), pool)
     return 0
 
 
@@ -135,7 +121,7 @@ cdef int create_view(abi.ViewArgs *args) except -1:
     if <uintptr_t>args.data % type.itemsize:
         type = BufferType(type.shape)  # No parameter has this very type, so a call looks closer, and copies.
     array = borrowed(type, args.data, loan)
-    args.buffer = new_buffer(array, type, memory_for(args.memory, args.device), (<Client>args.client).pool, False)
+    args.buffer = new_buffer(array, type, memory_for(args.memory, args.device), (<Client>args.client).pool)
     loan.deleter, loan.data, loan.deleter_arg = <ViewDeleter>args.on_delete, args.data, args.on_delete_arg
     return 0
 
@@ -143,7 +129,7 @@ cdef int create_view(abi.ViewArgs *args) except -1:
 cdef int create_uninitialized(abi.UninitializedArgs *args) except -1:
     cdef BufferType type = type_for(args.type, args.dims, args.num_dims, args.layout)
     free_destroyed()
-    args.buffer = new_buffer(type.empty(), type, memory_for(args.memory, args.device), (<Client>args.client).pool, True)
+    args.buffer = new_buffer(type.empty(), type, memory_for(args.memory, args.device), (<Client>args.client).pool)
     return 0
 
 
@@ -151,7 +137,7 @@ cdef void *copy_of(Buffer buffer, Memory *memory) except NULL:
     free_destroyed()
     source, array = contents(buffer), buffer.type.empty()
     copy_bytes(cnp.PyArray_BYTES(array), cnp.PyArray_BYTES(source), buffer.type.nbytes, buffer.pool)
-    return new_buffer(array, buffer.type, memory, buffer.pool, True)
+    return new_buffer(array, buffer.type, memory, buffer.pool)
 
 
 cdef int copy_to_memory(abi.CopyArgs *args) except -1:
@@ -258,7 +244,7 @@ cdef void *is_deleted(abi.FlagArgs *args) noexcept nogil:
 
 
 cdef int64_t destroyed = 0  # The address of the first in a list, which any thread adds to and the GIL's holder empties.
-cdef Door destroy_now = <Door>handle_destructor()
+cdef Door destroy_now = handle_destructor()
 
 
 cdef void *buffer_destroy(abi.HandleArgs *args) noexcept nogil:

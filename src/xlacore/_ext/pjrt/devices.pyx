@@ -208,7 +208,7 @@ cdef int fill_table() except -1:
 
     provide(abi.Plugin_Attributes, <void *>plugin_attributes)
     provide(abi.Client_Create, with_gil(<void *>client_create))
-    provide(abi.Client_Destroy, handle_destructor())
+    provide(abi.Client_Destroy, <void *>handle_destructor())
     provide(abi.Client_PlatformName, <void *>platform_name)
     provide(abi.Client_PlatformVersion, <void *>platform_version)
     provide(abi.Client_ProcessIndex, <void *>process_index)

@@ -16,6 +16,7 @@ cdef class Executable:
     cdef tuple parameters, results
     cdef size_t result_count, device_count, replica_count
     cdef bint donates
+    cdef bint calls_back  # Of the native code.
     cdef bint is_deleted
     cdef Device **devices
     cdef NativeProgram native

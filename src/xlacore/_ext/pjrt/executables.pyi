@@ -1,4 +1,4 @@
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -26,13 +26,12 @@ class Executable:
     name: str
     options: Any  # With the bytes `serialized` and `device_assignment`.
     def run(
-        self,
-        arguments: list[list[NDArray[Any]]],
-        reusable: Collection[int],
-        consume: Callable[[], None],
-        callbacks: Sequence[Callable[..., Any]],
+        self, arguments: list[list[NDArray[Any]]], callbacks: Sequence[Callable[..., Any]]
     ) -> list[list[NDArray[Any]]]:
-        """From each device's argument leaves to its result leaves. A result that others share must be read-only."""
+        """From each device's argument leaves to its result leaves. A result that others share must be read-only.
+
+        The lists are its own, and donated buffers have let go of their arrays.
+        """
     def fingerprint(self) -> str: ...
     def readable_program(self) -> bytes: ...
     def cost_analysis(self) -> dict[str, float]: ...

@@ -8,7 +8,7 @@ from xlacore._ext.memory cimport MAX_RANK
 from xlacore._ext.pjrt cimport abi
 from xlacore._ext.pjrt.buffers cimport Buffer
 from xlacore._ext.pjrt.table cimport (
-    INVALID_ARGUMENT, extend, handle_destructor, new_error, new_handle, provide, succeed, with_gil,
+    INVALID_ARGUMENT, Door, extend, handle_destructor, new_error, new_handle, provide, succeed, with_gil,
 )
 from xlacore._ext.pjrt.shapes cimport type_of_shape
 
@@ -16,8 +16,6 @@ from array import array
 
 from xlacore._ext.pjrt.devices import MEMORY_KINDS
 from xlacore.errors import InvalidArgumentError, UnimplementedError
-
-ctypedef void *(*Door)(void *args) noexcept nogil
 
 
 @cython.final
@@ -41,6 +39,7 @@ cdef class Executable:
         self.results = tuple([<Port?>port for port in results])
         self.result_count, self.device_count, self.replica_count = len(results), len(device_ids), replica_count
         self.donates = any([(<Port>port).donated for port in parameters])
+        self.calls_back = native is not None and len(native.sites) > 0
         self.answers = {}
         self.devices = <Device **>kept(self, "devices", "Q", [<uintptr_t>client.device(id) for id in device_ids])
 
@@ -69,7 +68,7 @@ cdef int give_text(abi.SpanArgs *args, str text) except -1:
     return 0
 
 
-cdef Door drop_handle = <Door>handle_destructor()
+cdef Door drop_handle = handle_destructor()
 
 
 cdef void drop_bytes(void *owner) noexcept nogil:
@@ -313,7 +312,7 @@ add_shardings()
 provide(abi.Client_Compile, with_gil(<void *>client_compile))
 provide(abi.Executable_DeserializeAndLoad, with_gil(<void *>deserialize))
 provide(abi.Executable_Serialize, with_gil(<void *>serialize))
-provide(abi.Executable_Destroy, handle_destructor())
+provide(abi.Executable_Destroy, <void *>handle_destructor())
 provide(abi.Executable_Name, with_gil(<void *>name))
 provide(abi.Executable_Fingerprint, with_gil(<void *>fingerprint))
 provide(abi.Executable_GetCompileOptions, with_gil(<void *>compile_options))
@@ -328,7 +327,7 @@ provide(abi.Executable_OutputElementTypes, with_gil(<void *>result_types))
 provide(abi.Executable_OutputDimensions, with_gil(<void *>result_dimensions))
 provide(abi.Executable_OutputMemoryKinds, with_gil(<void *>result_memory_kinds))
 provide(abi.Executable_ParameterMemoryKinds, with_gil(<void *>parameter_memory_kinds))
-provide(abi.LoadedExecutable_Destroy, handle_destructor())
+provide(abi.LoadedExecutable_Destroy, <void *>handle_destructor())
 provide(abi.LoadedExecutable_GetExecutable, with_gil(<void *>get_executable))
 provide(abi.LoadedExecutable_Delete, <void *>executable_delete)
 provide(abi.LoadedExecutable_IsDeleted, <void *>is_deleted)

@@ -1,1 +1,5 @@
-# Importing this module completes the table.
+from typing import Any
+
+from numpy.typing import NDArray
+
+def unshared(arrays: list[NDArray[Any]]) -> set[int]: ...

@@ -1,22 +1,19 @@
-"""PJRT's `Execute`. It returns when the work is done, and enters no Python for a program that never calls the host."""
-
-from functools import partial
+"""PJRT's `Execute`. It returns when the work is done, and on one device enters no Python but JAX's callbacks."""
 
 cimport numpy as cnp
+from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
-from libc.stdlib cimport calloc, free
 
 from xlacore._ext.copying cimport copy_array
 from xlacore._ext.memory cimport ALIGNMENT, ArrayType, allocate, release
 from xlacore._ext.native cimport NativeProgram
 from xlacore._ext.pjrt cimport abi
 from xlacore._ext.pjrt.buffers cimport Buffer, free_destroyed, new_buffer
+from xlacore._ext.pjrt.callbacks cimport CallbackHost, host_callbacks
 from xlacore._ext.pjrt.devices cimport Device
 from xlacore._ext.pjrt.executables cimport Executable, Port
-from xlacore._ext.pjrt.table cimport (
-    INTERNAL, UNIMPLEMENTED, extend, new_error, provide, raise_on_return, ready_event, with_gil,
-)
+from xlacore._ext.pjrt.table cimport provide, raise_on_return, ready_event, with_gil
 
 from xlacore._ext.call import fresh_seed
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError, XlaError
@@ -50,10 +47,11 @@ cdef int execute(abi.ExecuteArgs *args) except -1:
     cdef dict donated = donations(executable, args) if executable.donates else None
     try:
         if executable.native is not None:
-            results = [launch(executable, <list>arguments[0], donated)]
+            host = CallbackHost(host_callbacks(args.options), executable.client.pool) if executable.calls_back else None
+            results = [launch(executable, <list>arguments[0], donated, host)]
         else:
-            reusable = {leaf for leaf, buffer in (donated or {}).items() if can_overwrite(<Buffer>buffer)}
-            results = executable.run(arguments, reusable, partial(delete_all, donated), host_callbacks(args.options))
+            delete_all(donated)
+            results = executable.run(arguments, host_callbacks(args.options))
     except (XlaError, MemoryError):
         raise
     except BaseException as exception:
@@ -138,14 +136,19 @@ cdef str clash(Buffer buffer, size_t number, bint is_donated):
     return f"Attempt to {attempt} Execute(): the flattened arguments {buffer.position} and {number} are one array"
 
 
-cdef inline bint can_overwrite(Buffer buffer) noexcept:
-    """Whether only the buffer and this call's list refer to the array, and so no call on another thread reads it."""
-    return buffer.is_exclusive and reference_count(<PyObject *>buffer.array) == 2 and (
-        not cnp.PyArray_BASE(buffer.array) or reference_count(cnp.PyArray_BASE(buffer.array)) == 1
-    )
+cdef inline bint can_overwrite(PyObject *array, Py_ssize_t holders) noexcept:
+    """Whether only so many refer to its memory, and so no call on another thread reads it. A loan is read-only."""
+    if reference_count(array) != holders or not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>array):
+        return False
+    return not cnp.PyArray_BASE(<cnp.ndarray>array) or reference_count(cnp.PyArray_BASE(<cnp.ndarray>array)) == 1
 
 
-cpdef delete_all(dict donated):
+def unshared(list arrays not None):
+    """The positions of the arrays that nothing but the list refers to."""
+    return {index for index in range(len(arrays)) if can_overwrite(PyList_GET_ITEM(arrays, index), 1)}
+
+
+cdef void delete_all(dict donated) noexcept:
     if donated is not None:
         for buffer in donated.values():
             (<Buffer>buffer).delete()
@@ -153,7 +156,7 @@ cpdef delete_all(dict donated):
 
 # Running
 
-cdef list launch(Executable executable, list arguments, dict donated):
+cdef list launch(Executable executable, list arguments, dict donated, CallbackHost host):
     cdef NativeProgram program = executable.native
     cdef Py_ssize_t index, first = len(arguments), count = first + len(program.result_types)
     cdef list results = []
@@ -161,7 +164,8 @@ cdef list launch(Executable executable, list arguments, dict donated):
     for index in range(len(program.result_types)):
         type, alias = <ArrayType>program.result_types[index], program.aliases[index]
         donor = donated.get(alias) if donated else None
-        if donor is not None and (<Buffer>donor).array is arguments[alias] and can_overwrite(<Buffer>donor):
+        is_donated = donor is not None and (<Buffer>donor).array is arguments[alias]
+        if is_donated and can_overwrite(<PyObject *>(<Buffer>donor).array, 2):  # The buffer and the list.
             results.append(type.reuse((<Buffer>donor).array))
         else:
             results.append(type.empty())
@@ -178,7 +182,7 @@ cdef list launch(Executable executable, list arguments, dict donated):
         delete_all(donated)  # Only now, so that a failed allocation loses nothing.
         program.launch(
             addresses, addresses + first, scratch, executable.client.pool, executable.cancellation,
-            fresh_seed() if program.uses_seed else 0, 0, None, None, NULL,
+            fresh_seed() if program.uses_seed else 0, 0, host, None, NULL,
         )
     finally:
         if scratch:
@@ -201,54 +205,11 @@ cdef int give_results(Executable executable, list arrays, abi.ExecuteArgs *args,
         else:
             array = None if arrays is None else <cnp.ndarray?>arrays[leaf]
             leaf += 1
-        args.output_lists[device][number] = new_buffer(
-            array, port.type, place.memories[port.memory_kind], executable.client.pool,
-            array is not None and cnp.PyArray_ISWRITEABLE(array),
-        )
+        memory = place.memories[port.memory_kind]
+        args.output_lists[device][number] = new_buffer(array, port.type, memory, executable.client.pool)
     if args.device_complete_events:
         args.device_complete_events[device] = ready_event()
     return 0
 
 
-# JAX's Python callbacks come with each call, as the user data of its context.
-
-cdef struct Context:
-    abi.HostCallbacks *callbacks
-
-
-cdef void *create_context(abi.HandleArgs *args) noexcept nogil:
-    args.handle = calloc(1, sizeof(Context))
-    return NULL if args.handle else new_error(INTERNAL, "out of memory")
-
-
-cdef void *destroy_context(abi.HandleArgs *args) noexcept nogil:
-    free(args.handle)
-    return NULL
-
-
-cdef void *add_user_data(abi.UserDataArgs *args) noexcept nogil:
-    if (<Context *>args.context).callbacks:
-        return new_error(UNIMPLEMENTED, "a call takes no user data but JAX's callbacks")
-    (<Context *>args.context).callbacks = <abi.HostCallbacks *>args.data
-    return NULL
-
-
-cdef void *refuse_registration(void *args) noexcept nogil:
-    return new_error(UNIMPLEMENTED, "register handlers and their types through jax.ffi, for the platform cpu")
-
-
-cdef list host_callbacks(abi.ExecuteOptions *options):
-    cdef abi.HostCallbacks *table = (<Context *>options.context).callbacks if options.context else NULL
-    return [<object>table.callbacks[index] for index in range(table.count)] if table else []
-
-
-cdef int add_ffi() except -1:
-    cdef void *functions[3]
-    functions[:] = [<void *>refuse_registration, <void *>add_user_data, <void *>refuse_registration]
-    return extend(abi.Extension_Type_FFI, functions, 3)
-
-
-add_ffi()
-provide(abi.ExecuteContext_Create, <void *>create_context)
-provide(abi.ExecuteContext_Destroy, <void *>destroy_context)
 provide(abi.LoadedExecutable_Execute, with_gil(<void *>execute))

@@ -19,6 +19,7 @@ cdef struct Error:
     int code
     char *message
 
+ctypedef void *(*Door)(void *args) noexcept nogil  # A function of the table.
 ctypedef void (*ReadyCallback)(void *error, void *user_arg) noexcept nogil
 
 cdef struct Event:
@@ -43,4 +44,4 @@ cdef void *succeed(void *args) noexcept nogil
 cdef Event *ready_event() noexcept nogil
 # The handle that keeps an object alive, and the destructor that takes one.
 cdef void *new_handle(object value) noexcept
-cdef void *handle_destructor() noexcept
+cdef Door handle_destructor() noexcept

@@ -170,8 +170,8 @@ cdef int drop_handle(abi.HandleArgs *args) except -1:
 cdef void *drops_handle
 
 
-cdef void *handle_destructor() noexcept:
-    return drops_handle
+cdef Door handle_destructor() noexcept:
+    return <Door>drops_handle
 
 
 # Errors

@@ -40,7 +40,7 @@ def _generate(module: HloModule) -> tuple[GeneratedProgram, list[bytes]]:
             kernels = {i["computation"] for i in module.instructions() if i.opcode == "fusion"}
             progress.report(progress.Activity.GENERATING_CODE, lambda: builder.share_done(len(kernels)))
         program = generate(module, machine, separately=builder.kernel)
-        objects = builder.finish(program.module, program.cycles)
+        objects = builder.finish(program.module, program.cycles, module.config.call_cycles)
         if not was_read(module):
             builder.store()
         return program, objects

@@ -32,9 +32,11 @@ class CpuExecutable(Executable):
         ]
         self.size_in_bytes = library.nbytes + sum(constant.nbytes for constant in constants)
         self.uses_seed = machine_code.uses_seed
-        self.program = NativeProgram(machine_code, library, constants, self.program_shape, custom_call_failure)
+        self.host_code: NativeProgram = NativeProgram(
+            machine_code, library, constants, self.program_shape, custom_call_failure
+        )
         if not (machine_code.sites or module.config.profile_kernels):
-            self.native = self.program
+            self.native = self.host_code
         self._group_tables: dict[int, NDArray[np.int32]] = {}  # By the number of replicas.
 
     def execute(self, arguments: list[Buffer], run: Run) -> list[Buffer]:
@@ -42,7 +44,7 @@ class CpuExecutable(Executable):
         times = np.zeros(2 * len(names), np.int64) if self.module.config.profile_kernels else None
         evaluator = Evaluator(run.environment)
         host = functools.partial(run_on_host, evaluator, pool)
-        results = self.program.execute(arguments, run, pool, host, times, self._member(evaluator, pool))
+        results = self.host_code.execute(arguments, run, pool, host, times, self._member(evaluator, pool))
         if times is not None:
             run.kernel_times = list(map(KernelTime, names, times[1::2].tolist(), times[::2].tolist()))
         return results

@@ -29,9 +29,9 @@ from xlacore.jobs import Jobs
 # In units of `Function.effort`, of about 40 µs. A batch repays LLVM's start at the least, and batches grow with the
 # program. LLVM cannot be stopped within one, and each is linked whole, so they stay short.
 _LEAST_BATCH, _MOST_BATCH, _BATCH_SHARE = 60, 1000, 3
-# A program of so few cycles, with an entry of so few instructions, is not optimised. That halves its compile, and adds
-# at most a twentieth to the time of a call.
-_TINY_CYCLES, _TINY_SIZE = 200, 100
+# A program of this share of a call's own cycles, with an entry of so few instructions, is not optimised. That halves
+# its compile, and seldom adds more than a twentieth to the time of a call.
+_TINY_SHARE, _TINY_SIZE = 0.2, 100
 _REMEMBERED_UNITS = 2048  # About 4 MB: several large programs.
 _LEAST_STORED_EFFORT = 2500  # A tenth of a second, of which storing the units takes a fiftieth.
 _LINKAGE = "weak_odr hidden"
@@ -96,11 +96,11 @@ class ObjectBuilder:
         assert call is not None
         return call
 
-    def finish(self, program: Module, cycles: float) -> list[bytes]:
+    def finish(self, program: Module, cycles: float, call_cycles: int) -> list[bytes]:
         """The objects of the module, whose entry runs for so many cycles, and of every unit that it needs."""
         self._require(program)
         if (
-            cycles <= _TINY_CYCLES
+            cycles <= _TINY_SHARE * call_cycles
             and not self._started
             and sum(f.size for f in program.functions.values()) <= _TINY_SIZE
         ):

@@ -13,7 +13,7 @@ from xlacore.formats.mlir.values import tensor_shape
 from xlacore.jax import constants
 from xlacore.jax.plugin import internals
 from xlacore.jax.plugin.options import Options, messages
-from xlacore.jax.plugin.propagation import Shardings, operations, propagate
+from xlacore.jax.plugin.propagation import Shardings, operations, propagate, read_gspmd
 from xlacore.literal import Array
 
 # Making a context takes a sixth of a small program's compile, but one keeps every type and constant that it has seen.
@@ -27,13 +27,16 @@ class Text(NamedTuple):
     shardings: Shardings
 
 
-def read(bytecode: bytes, partition_count: int, is_fresh: bool) -> Text:
+def read(bytecode: bytes, options: Options, is_fresh: bool) -> Text:
     with _context_for(bytecode) as context, ir.Location.unknown():
         module = deserialize_portable_artifact(bytecode, context)
         arrays = _extract_constants(module) if len(bytecode) >= constants.LARGE_BYTES else []
         text = module.operation.get_asm(enable_debug_info=False, assume_verified=True)
-        shardings = propagate(module, partition_count, is_fresh) if partition_count > 1 else Shardings({}, {}, {}, {})
-        return Text(text, arrays, shardings)
+        if options.partition_count == 1:
+            return Text(text, arrays, Shardings({}, {}, {}, {}))
+        if not options.uses_shardy:
+            return Text(text, arrays, read_gspmd(module, options.partition_count))
+        return Text(text, arrays, propagate(module, options.partition_count, is_fresh))
 
 
 @contextlib.contextmanager

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import gc
+
 import xlacore
+from xlacore._ext.graphs import without_collection
 from xlacore._ext.pjrt.devices import Client
 from xlacore.cancelling import run_cancellable
 from xlacore.jax.plugin import saving
@@ -10,7 +14,7 @@ from xlacore.jax.plugin.abandonment import poll_for_callers
 from xlacore.jax.plugin.executable import PluginExecutable
 from xlacore.jax.plugin.options import Options
 from xlacore.jax.plugin.services import compile_module, service_for
-from xlacore.jax.plugin.translation import translate
+from xlacore.jax.plugin.summaries import translate_once
 
 
 class PluginClient(Client):
@@ -18,20 +22,25 @@ class PluginClient(Client):
         super().__init__(device_count, service_for(1).pool, f"xlacore {xlacore.__version__}")
 
     def compile(self, bytecode: bytes, serialized_options: bytes) -> PluginExecutable:
-        return run_cancellable(lambda: self._compile(bytecode, Options(serialized_options)), poll_for_callers())
+        work = functools.partial(without_collection, self._compile, bytecode, serialized_options)
+        executable = run_cancellable(work, poll_for_callers())
+        if gc.isenabled():
+            gc.collect(0)  # The compiler's graphs have cycles, and are all young. JAX promises that a call leaves none.
+        return executable
 
-    def _compile(self, bytecode: bytes, options: Options) -> PluginExecutable:
-        translation = translate(bytecode, options, is_fresh=True)
-        programs = [compile_module(*each, options.fast_math) for each in translation.modules]
+    def _compile(self, bytecode: bytes, serialized_options: bytes) -> PluginExecutable:
+        options = Options(serialized_options)
+        translation = translate_once(bytecode, options, is_fresh=True)
+        programs = [compile_module(part, options.fast_math) for part in translation.parts]
         return PluginExecutable(self, bytecode, options, translation, programs)
 
     def deserialize(self, data: bytes, serialized_options: bytes | None) -> PluginExecutable:
         saved = saving.read(data)
         options = Options(saved.options, placed_as=serialized_options)
-        translation = translate(saved.bytecode, options, is_fresh=False)
+        translation = translate_once(saved.bytecode, options, is_fresh=False)
         if saved.programs is None:
-            programs = [compile_module(*each, options.fast_math) for each in translation.modules]
+            programs = [compile_module(part, options.fast_math) for part in translation.parts]
         else:
-            pairs = zip(translation.modules, saved.programs, strict=True)
-            programs = [service_for(replica_count).load_program(each) for (_, replica_count), each in pairs]
+            pairs = zip(translation.parts, saved.programs, strict=True)
+            programs = [service_for(part.replica_count).load_program(each) for part, each in pairs]
         return PluginExecutable(self, saved.bytecode, options, translation, programs)

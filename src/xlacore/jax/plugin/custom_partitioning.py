@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jax.extend.mlir import ir
 
-from xlacore.errors import UnimplementedError
-from xlacore.formats.stablehlo.sharding import Mesh, Sharding
+from xlacore.formats.stablehlo.sharding import Sharding
 from xlacore.jax.plugin import internals
-from xlacore.jax.plugin.tiles import op_sharding
+from xlacore.jax.plugin.tiles import from_hlo, op_sharding
 from xlacore.shape import Shape
 
 TARGET = "CustomSPMDPartitioning"
@@ -38,16 +37,5 @@ def partition(
     module = ir.Module.parse(bytecode)
     module.operation.attributes["mhlo.num_partitions"] = ir.Attribute.parse(f"{partition_count} : i32")
     chosen = [*operands, *(result.tuple_elements() if is_tuple else [result])]
-    ours = [_as_sharding(each, shape.rank, partition_count) for each, shape in zip(chosen, shapes, strict=True)]
+    ours = [from_hlo(each, shape.rank, partition_count) for each, shape in zip(chosen, shapes, strict=True)]
     return Partitioned(module.operation.get_asm(), ours[:operand_count], ours[operand_count:])
-
-
-def _as_sharding(hlo_sharding: Any, rank: int, partition_count: int) -> Sharding:
-    """On a mesh with an axis for each dimension, and perhaps a last one for the copies."""
-    if hlo_sharding.is_replicated():
-        return Sharding.replicated(rank, partition_count)
-    if not hlo_sharding.is_tiled() or hlo_sharding.subgroup_types():
-        raise UnimplementedError(f"a partitioning rule must tile or replicate an array; got {hlo_sharding}")
-    sizes = tuple((str(axis), size) for axis, size in enumerate(hlo_sharding.tile_assignment_dimensions()))
-    mesh = Mesh(sizes, tuple(hlo_sharding.tile_assignment_devices()))
-    return Sharding(mesh, tuple((mesh.axis(name),) for name, _ in sizes[:rank]))

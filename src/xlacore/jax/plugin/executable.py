@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
-import traceback
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xlacore._ext.call import fresh_seed
-from xlacore._ext.native import Cancellation
+from xlacore._ext.native import Cancellation, NativeProgram
 from xlacore._ext.pjrt.devices import Client
 from xlacore._ext.pjrt.executables import Executable, Port
+from xlacore._ext.pjrt.execution import unshared
 from xlacore.backends.executable import Run
-from xlacore.errors import InternalError
 from xlacore.hlo.environment import RunEnvironment
+from xlacore.jax.callbacks import is_callback
 from xlacore.jax.plugin import analysis, ffi, saving
 from xlacore.jax.plugin.bytecode import as_hlo
 from xlacore.jax.plugin.manual import Manual, run_replicas
@@ -36,7 +35,7 @@ class UserData(NamedTuple):
 
 
 class PluginExecutable(Executable):
-    """`programs` are the translation's modules, compiled."""
+    """`programs` are the translation's parts, compiled."""
 
     def __init__(
         self, client: Client, bytecode: bytes, options: Options, translation: Translation, programs: Sequence[Program]
@@ -45,34 +44,26 @@ class PluginExecutable(Executable):
         parameters, results = (
             [_port(v, is_sharded) for v in each] for each in (translation.parameters, translation.results)
         )
-        native = programs[0].executable.native if len(options.device_ids) == 1 else None
+        native = _native(programs[0]) if len(options.device_ids) == 1 else None
         super().__init__(client, options.device_ids, options.replica_count, parameters, results, native)
         self.name, self.options = translation.name, options
         self._bytecode, self._translation, self._programs = bytecode, translation, programs
         self._manuals = [(m, service_of(p), p) for m, p in zip(translation.manuals, programs[1:], strict=True)]
 
-    def run(
-        self,
-        arguments: list[list[Array]],
-        reusable: Collection[int],
-        consume: Callable[[], None],
-        callbacks: Sequence[Callable[..., Any]],
-    ) -> list[list[Array]]:
-        reporting = [functools.partial(_reporting, callback) for callback in callbacks]
-        user_data = UserData(reporting, self._manuals, self._translation.ffi_calls)
+    def run(self, arguments: list[list[Array]], callbacks: Sequence[Callable[..., Any]]) -> list[list[Array]]:
+        user_data = UserData(callbacks, self._manuals, self._translation.ffi_calls)
         main = self._programs[0]
         service = service_of(main)
         if len(arguments) == 1:
-            return [_run_here(service, main, arguments[0], user_data, reusable, consume)]
+            return [_run_here(service, main, arguments[0], user_data)]
         # As on jaxlib, callbacks of several devices must not see the caller's mesh, which belongs to its thread.
         if service.links.replica_count > 1:
-            results = run_replicas(service, main, arguments, user_data, apart=bool(callbacks))
-        elif callbacks:
-            results = self._split(*run_replicas(service, main, [self._join(arguments)], user_data, apart=True))
-        else:
-            results = self._split(_run_here(service, main, self._join(arguments), user_data, (), consume))
-        consume()
-        return results
+            return run_replicas(service, main, arguments, user_data, apart=bool(callbacks))
+        wholes = self._join(arguments)
+        arguments.clear()  # A donated array can be reused only once its tiles have gone.
+        if callbacks:
+            return self._split(*run_replicas(service, main, [wholes], user_data, apart=True))
+        return self._split(_run_here(service, main, wholes, user_data))
 
     def _join(self, arguments: Sequence[Sequence[Array]]) -> list[Array]:
         tiles = [value.tiles for value in self._translation.parameters if value.tiles]
@@ -99,29 +90,20 @@ class PluginExecutable(Executable):
         return saving.write(self._bytecode, self.options.serialized, self._programs)
 
 
-def _run_here(
-    service: LocalService,
-    program: Program,
-    arguments: list[Array],
-    user_data: UserData,
-    reusable: Collection[int],
-    consume: Callable[[], None],
-) -> list[Array]:
+def _run_here(service: LocalService, program: Program, arguments: list[Array], user_data: UserData) -> list[Array]:
     """One replica that meets no other needs no `Execution`."""
     environment = RunEnvironment(fresh_seed() if program.executable.uses_seed else 0)
     environment.user_data = user_data
-    run = Run(service.devices, 0, environment, Cancellation(), reusable, consume, True)
+    run = Run(service.devices, 0, environment, Cancellation(), unshared(arguments), lambda: None, True)
     return program.executable.execute(arguments, run)
+
+
+def _native(program: Program) -> NativeProgram | None:
+    """Its code, if that asks nothing of the host but to call back."""
+    code = program.executable.host_code
+    return code if code and all(map(is_callback, code.sites)) else None
 
 
 def _port(value: Value, is_sharded: bool) -> Port:
     sharding = op_sharding(value.tiles.sharding) if value.tiles else b"" if is_sharded else None
     return Port(value.shape, value.memory_kind, sharding, value.donated)
-
-
-def _reporting(callback: Callable[..., Any], *operands: Any) -> Any:
-    """A callback's exception comes back as jaxlib's would: a `JaxRuntimeError` that holds the traceback."""
-    try:
-        return callback(*operands)
-    except Exception:
-        raise InternalError(f"CpuCallback error calling callback: {traceback.format_exc()}") from None

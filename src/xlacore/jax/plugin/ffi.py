@@ -51,6 +51,10 @@ def receive_registrations() -> None:
     internals.receive_ffi_types("cpu", add_type)
 
 
+def targets() -> list[str]:
+    return sorted(_handlers)
+
+
 class Call(NamedTuple):
     function: Function
     aliases: list[tuple[int, int]]  # Each result that starts as a copy of an operand, and that operand.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from xlacore._ext.pjrt.execution import unshared
 from xlacore.formats.stablehlo.sharding import Sharding
 from xlacore.hlo.compose import arrays_of
 from xlacore.hlo.custom_calls import register_host_call
@@ -27,9 +28,8 @@ _crew = Crew()
 
 
 class Manual(NamedTuple):
-    """A manual computation. Its body and its tiles leave out the tokens."""
+    """How a manual computation's arrays are cut. These leave out the tokens, as its body does."""
 
-    body: HloModule
     operands: list[Tiles]
     results: list[Tiles]
 
@@ -39,6 +39,7 @@ class Outliner:
 
     def __init__(self) -> None:
         self.manuals: list[Manual] = []
+        self.bodies: list[HloModule] = []
 
     def __call__(
         self,
@@ -50,7 +51,8 @@ class Outliner:
     ) -> Instruction:
         module = HloModule("shard_map", without_tokens(body))
         operand_tiles = _tiles([operand.shape for operand in operands], operand_shardings)
-        self.manuals.append(Manual(module, operand_tiles, _tiles(results, result_shardings)))
+        self.manuals.append(Manual(operand_tiles, _tiles(results, result_shardings)))
+        self.bodies.append(module)
         return make(
             "custom-call",
             *operands,
@@ -86,17 +88,21 @@ def only_calls_one(entry: HloComputation) -> bool:
 def run_replicas(
     service: LocalService,
     program: Program,
-    arguments: Sequence[Sequence[Array]],
+    arguments: Sequence[list[Array]],
     user_data: object,
     apart: bool = False,
 ) -> list[list[Array]]:
-    """From each replica's argument leaves to its result leaves. The first runs on this thread, unless `apart`."""
+    """From each replica's argument leaves to its result leaves. The first runs on this thread, unless `apart`.
+
+    A leaf that nothing but its list refers to may be overwritten.
+    """
+    reusable = list(map(unshared, arguments))
     data = [
         service.handles.add(shape, 0, tuple(leaves[number] for leaves in arguments))
         for number, shape in enumerate(program.signature.parameters)
     ]
     execution = service.prepare(program, data, 0, 0, donate=False, borrow=True)
-    execution.user_data, execution.crew = user_data, _crew
+    execution.user_data, execution.crew, execution.arguments.reusable = user_data, _crew, reusable
     if apart:
         execution.start()
         execution.wait(None)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jax.extend.mlir import ir, passmanager
@@ -18,9 +18,12 @@ from xlacore.formats.stablehlo.sharding import Sharding, read_shardings
 from xlacore.jax import callbacks
 from xlacore.jax.plugin import custom_partitioning, internals
 from xlacore.jax.plugin.custom_partitioning import Partitioned, partition
-from xlacore.jax.plugin.tiles import op_sharding
+from xlacore.jax.plugin.tiles import from_hlo, op_sharding
 
 INSPECTION = "InspectSharding"
+CALL_BACK_WHEN_COMPILED = (INSPECTION, custom_partitioning.TARGET)
+_OBSERVERS = (*CALL_BACK_WHEN_COMPILED, callbacks.PARTITIONED)  # Their meaning depends on their operands' shardings.
+_GSPMD_MANUAL = ("SPMDFullToShardShape", "SPMDShardToFullShape")
 _PROBE = "stablehlo.optimization_barrier"  # Propagation marks it with its operands' shardings, and never folds it.
 
 
@@ -35,7 +38,7 @@ class Shardings(NamedTuple):
 
 def propagate(module: Any, partition_count: int, is_fresh: bool) -> Shardings:
     """Rewrites the module, in the current context. If it is fresh, the user's functions that it names are called."""
-    for call in _observers(module):
+    for call in _calls(module, _OBSERVERS):
         types, operands = [operand.type for operand in call.operands], list(call.operands)
         probe = ir.Operation.create(_PROBE, types, operands, ip=ir.InsertionPoint(call))
         for number, result in enumerate(probe.results):
@@ -49,8 +52,7 @@ def propagate(module: Any, partition_count: int, is_fresh: bool) -> Shardings:
         return read_shardings(text, meshes, partition_count)
 
     def signature(key: str) -> dict[int, Sharding]:
-        listed = symbols["main"][key] if key in symbols["main"] else ()  # noqa: SIM401  It is no dict.
-        return {number: sharding for number, each in enumerate(listed) for sharding in read(each)}
+        return {number: sharding for number, each in _each(symbols["main"], key) for sharding in read(each)}
 
     def spread(attributes: Any, values: Sequence[Any]) -> list[Sharding]:
         """Of the values that these attributes mark, or do not."""
@@ -58,7 +60,7 @@ def propagate(module: Any, partition_count: int, is_fresh: bool) -> Shardings:
         return read(attributes) or [Sharding.replicated(rank, partition_count) for rank in ranks]
 
     found = Shardings(signature("arg_attrs"), signature("res_attrs"), {}, {})
-    for call in _observers(module):
+    for call in _calls(module, _OBSERVERS):
         target, operands = call.attributes["call_target_name"].value, list(call.operands)
         shardings = spread(operands[0].owner.attributes, operands) if operands else []
         if target == callbacks.PARTITIONED:
@@ -77,6 +79,27 @@ def propagate(module: Any, partition_count: int, is_fresh: bool) -> Shardings:
     return found
 
 
+def read_gspmd(module: Any, partition_count: int) -> Shardings:
+    """Of a program that was lowered for XLA's older partitioner. Nothing is propagated."""
+    if _calls(module, _OBSERVERS + _GSPMD_MANUAL):
+        raise UnimplementedError(
+            "over several devices, shard_map, pmap and functions that see a sharding need Shardy: "
+            "leave jax_use_shardy_partitioner on"
+        )
+    main = ir.SymbolTable(module.operation)["main"]
+
+    def signature(key: str, types: Sequence[Any]) -> dict[int, Sharding]:
+        return {
+            number: from_hlo(
+                internals.HloSharding.from_string(each["mhlo.sharding"].value), types[number].rank, partition_count
+            )
+            for number, each in _each(main.attributes, key)
+            if "mhlo.sharding" in each and isinstance(types[number], ir.ShapedType)
+        }
+
+    return Shardings(signature("arg_attrs", main.type.inputs), signature("res_attrs", main.type.results), {}, {})
+
+
 def operations(module: Any, name: str) -> list[Any]:
     """Those of one kind, at any depth."""
     found = []
@@ -90,13 +113,14 @@ def operations(module: Any, name: str) -> list[Any]:
     return found
 
 
-def _observers(module: Any) -> list[Any]:
-    """The custom calls whose meaning depends on how their operands are sharded."""
-    return [
-        call
-        for call in operations(module, "stablehlo.custom_call")
-        if call.attributes["call_target_name"].value in (INSPECTION, callbacks.PARTITIONED, custom_partitioning.TARGET)
-    ]
+def _calls(module: Any, targets: Sequence[str]) -> list[Any]:
+    calls = operations(module, "stablehlo.custom_call")
+    return [call for call in calls if call.attributes["call_target_name"].value in targets]
+
+
+def _each(function: Any, key: str) -> Iterator[tuple[int, Any]]:
+    """The number and attributes of each parameter or result, from a function's attributes."""
+    return enumerate(function[key] if key in function else ())  # noqa: SIM401  It is no dict.
 
 
 def _cut_evenly(operands: Sequence[Any], shardings: Sequence[Sharding]) -> bool:

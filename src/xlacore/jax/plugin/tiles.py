@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from xlacore._ext.copying import copy_array
-from xlacore.formats.stablehlo.sharding import Sharding
+from xlacore.errors import UnimplementedError
+from xlacore.formats.stablehlo.sharding import Mesh, Sharding
 from xlacore.jax.plugin.options import messages
 from xlacore.literal import Array, array_type, copy_as, default_pool
 from xlacore.shape import Shape
@@ -48,10 +49,10 @@ class Tiles:
     def join(self, tiles: Sequence[Array], whole: Array | None = None) -> Array:
         """The array, in `whole` if that is given. Otherwise it may be in the tiles' own memory."""
         if whole is None:
-            if len(self._parts) == 1:
-                return tiles[0]
             if self._are_views(tiles, origin := tiles[0].base):
                 return origin  # type: ignore[return-value]
+            if len(self._parts) == 1:
+                return tiles[0]
             whole = array_type(self.whole).empty()
         for term, index, holders in self._parts:
             if term:
@@ -65,7 +66,7 @@ class Tiles:
         """Whether they are just what `split` made of that array, as when one call's result goes to the next."""
         if not (isinstance(origin, np.ndarray) and array_type(self.whole).can_read_in_place(origin)):
             return False
-        return all(
+        return len(self._parts) == 1 or all(
             not term and tiles[holders[0]].__array_interface__ == _read_only(origin[index]).__array_interface__
             for term, index, holders in self._parts
         )
@@ -86,6 +87,17 @@ def op_sharding(sharding: Sharding) -> bytes:
     indices = [sharding.mesh.indices(axes) for axes in (*sharding.dimensions, sharding.unreduced)]
     message.tile_devices.extend(sorted(sharding.mesh.partitions, key=lambda p: [each[p] for each in indices]))
     return bytes(message.SerializeToString())
+
+
+def from_hlo(hlo_sharding: Any, rank: int, partition_count: int) -> Sharding:
+    """One of jaxlib's, on a mesh with an axis for each dimension, and perhaps a last one for the copies."""
+    if hlo_sharding.is_replicated():
+        return Sharding.replicated(rank, partition_count)
+    if not hlo_sharding.is_tiled() or hlo_sharding.subgroup_types():
+        raise UnimplementedError(f"a sharding must tile or replicate an array; got {hlo_sharding}")
+    sizes = tuple((str(axis), size) for axis, size in enumerate(hlo_sharding.tile_assignment_dimensions()))
+    mesh = Mesh(sizes, tuple(hlo_sharding.tile_assignment_devices()))
+    return Sharding(mesh, tuple((mesh.axis(name),) for name, _ in sizes[:rank]))
 
 
 def _read_only(view: Array) -> Array:

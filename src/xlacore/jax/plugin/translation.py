@@ -34,13 +34,21 @@ class Value(NamedTuple):
     tiles: Tiles | None  # Only an array in a program with several partitions has them.
 
 
+class Part(NamedTuple):
+    """A module to compile."""
+
+    module: HloModule
+    replica_count: int
+    donated: tuple[int, ...] = ()  # Parameter numbers.
+
+
 class Translation(NamedTuple):
     name: str
     parameters: list[Value]
     results: list[Value]
-    # The main module and then the body of each manual computation, with the number of replicas that run it.
-    # The main one runs on a replica for each device, or else once, over whole arrays.
-    modules: list[tuple[HloModule, int]]
+    # The main module and then the body of each manual computation. The main one runs on a replica for each device, or
+    # else once, over whole arrays.
+    parts: list[Part]
     manuals: list[Manual]
     ffi_calls: list[ffi.Call]
 
@@ -48,16 +56,9 @@ class Translation(NamedTuple):
 def translate(code: bytes, options: Options, *, is_fresh: bool) -> Translation:
     """A program is fresh when JAX has just lowered it, and so the objects that it names by address are alive."""
     with no_fork(), DefaultFloatMode():
-        _check_supported(options)
-        return _translate(bytecode.read(code, options.partition_count, is_fresh), options)
-
-
-def _check_supported(options: Options) -> None:
-    is_partitioned = options.partition_count > 1
-    if is_partitioned and not options.uses_shardy:
-        raise UnimplementedError("programs over several devices need Shardy: leave jax_use_shardy_partitioner on")
-    if is_partitioned and options.replica_count > 1:
-        raise UnimplementedError("a program can have several replicas or several partitions, but not both")
+        if options.partition_count > 1 and options.replica_count > 1:
+            raise UnimplementedError("a program can have several replicas or several partitions, but not both")
+        return _translate(bytecode.read(code, options, is_fresh), options)
 
 
 def _translate(text: bytecode.Text, options: Options) -> Translation:
@@ -73,11 +74,14 @@ def _translate(text: bytecode.Text, options: Options) -> Translation:
     results = _values(declared_results, text.shardings.results, options)
     _spare_useless_donors(parameters, declared_parameters, results)
     manuals = outliner.manuals
-    modules = [(main, options.replica_count), *((manual.body, options.partition_count) for manual in manuals)]
+    donated = main.entry.donated
+    parts = [Part(main, options.replica_count, donated)]
+    parts += [Part(body, options.partition_count) for body in outliner.bodies]
     is_wrapper = len(manuals) == 1 and only_calls_one(main.entry)
     if is_wrapper and _agree(parameters, manuals[0].operands) and _agree(results, manuals[0].results):
-        modules, manuals = modules[1:], []  # The body takes the devices' own tiles, and nothing is copied.
-    return Translation(main.name, parameters, results, modules, manuals, ffi_calls.calls)
+        # The body takes the devices' own tiles, and nothing is copied.
+        parts, manuals = [parts[1]._replace(donated=donated)], []
+    return Translation(main.name, parameters, results, parts, manuals, ffi_calls.calls)
 
 
 def _for_each_device(
