@@ -10,7 +10,7 @@ from xlacore.backends.cpu.kinds import schedules
 from xlacore.backends.cpu.machine import Machine, named_machine
 from xlacore.backends.cpu.targets import X86_LEVELS, jit_machine
 from xlacore.codegen.target import Target
-from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.ir import HloModule
 from xlacore.host import KIB, MIB, Caches
 
 _X86 = "x86_64-unknown-linux-gnu"
@@ -50,8 +50,7 @@ def run_on(machine, computation, arguments, backend_config=0):
         if instruction.opcode != "fusion":
             return instruction
         number = min(backend_config, len(list(schedules(instruction, machine))) - 1)
-        attributes = {**instruction.attributes, "backend_config": number}
-        return Instruction(instruction.definition, instruction.operands, attributes, instruction.shape)
+        return instruction.with_attributes(backend_config=number)
 
     run_passes = compiler.CpuCompiler.run_hlo_passes
     with (

@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
 from xlacore._ext.boxes cimport BUFFER_BYTES, Axis, Box, Way, divide_up
-from xlacore._ext.layout cimport BEYOND_CACHE_BYTES, BOUNCE_BYTES, Plan, make_plan, simplify
+from xlacore._ext.layout cimport BOUNCE_BYTES, Plan, is_beyond_caches, make_plan, simplify
 from xlacore._ext.machine cimport vector_bytes
 from xlacore._ext.moves cimport CACHE_LINE, Kernels, Neighbours, Offsets
 from xlacore._ext.pool cimport ThreadPool, parallel_for, with_stack
@@ -51,7 +51,7 @@ cdef struct Job:
 cdef void copy_pages(void *closure, int64_t begin, int64_t end) noexcept nogil:
     cdef Job *job = <Job *>closure
     cdef ptrdiff_t start = begin * PAGE, size = min(end * PAGE, job.size) - start
-    if job.size >= BEYOND_CACHE_BYTES:
+    if is_beyond_caches(job.size):
         choices[0].stream(job.target + start, job.source + start, size)
     else:
         memcpy(job.target + start, job.source + start, size)

@@ -7,7 +7,9 @@ from xlacore._ext.moves cimport Bounce, Kernels
 
 cdef enum:
     BOUNCE_BYTES = 288 << 10
-    BEYOND_CACHE_BYTES = 8 << 20  # From this size on, a copy is bound by memory.
+
+
+cdef bint is_beyond_caches(ptrdiff_t size) noexcept nogil
 
 
 cdef class Plan:

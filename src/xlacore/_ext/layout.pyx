@@ -14,14 +14,26 @@ from xlacore._ext.boxes cimport (
 )
 from xlacore._ext.moves cimport CACHE_LINE, LANE, Kernels, Runs
 
+from xlacore import host
+from xlacore.integer_math import floor_power_of_two
+
 cnp.import_array()
 
 cdef enum:
     LARGE_ELEMENT = 512
-    SMALL_BOX_BYTES = 32 << 10
-    BOX_BYTES = 128 << 10
-    NEAR_CACHE_BYTES = 3 << 19  # Up to this size, the second-level cache makes up for conflicts in the first.
+    MOST_BOX_BYTES = 128 << 10  # A box, with its rows padded, must fit the bounce buffer.
     CACHE_WAY_BYTES = 4096
+
+cdef ptrdiff_t first_level, second_level, last_level
+first_level, second_level, last_level = host.caches() or host.Caches()
+# A box and its copy stay well within the second level. An array that fits there whole takes boxes for the first.
+cdef ptrdiff_t large_box_bytes = min(second_level // 4, MOST_BOX_BYTES)
+cdef ptrdiff_t small_box_bytes = min(floor_power_of_two(first_level), large_box_bytes)
+
+
+cdef bint is_beyond_caches(ptrdiff_t size) noexcept nogil:
+    """Whether a copy is bound by memory: its source and its target would take half of a cache that others use too."""
+    return 4 * size >= last_level
 
 
 cdef bint simplify(Box *box, cnp.ndarray target, cnp.ndarray source) noexcept:
@@ -73,13 +85,14 @@ cdef Plan make_plan(const Box *whole, const Kernels **choices):
             place -= 1
         box.by_source[place] = index
     cdef ptrdiff_t total = box.axes[box.rank - 1].target * box.axes[box.rank - 1].size
-    cdef bint is_large = total >= BEYOND_CACHE_BYTES
+    cdef bint is_large = is_beyond_caches(total)
     # In the cache short writes cost more than short reads. Beyond it, the bounce buffer joins them.
-    plan.choose_box(BOX_BYTES if total > 6 * BOX_BYTES else SMALL_BOX_BYTES, 0.5 if is_large else 2)
+    plan.choose_box(large_box_bytes if 4 * total > 3 * second_level else small_box_bytes, 0.5 if is_large else 2)
     plan.way = cheapest_way(box, choices)
     cdef bint is_crowded = plan.crowds_cache_sets()
     if box.size < LARGE_ELEMENT and plan.box_count > 1:
-        if is_large or (is_crowded and (total > NEAR_CACHE_BYTES or plan.way.store_bytes < CACHE_LINE)):
+        # While most of the array is in the second level, that makes up for conflicts in the first.
+        if is_large or (is_crowded and (2 * total > 3 * second_level or plan.way.store_bytes < CACHE_LINE)):
             plan.use_bounce_buffer(is_large)
     plan.way.last.pattern.follows_target = is_crowded and not plan.bounce.runs.count
     plan.way.build()

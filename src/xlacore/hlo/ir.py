@@ -78,6 +78,10 @@ class Instruction:
         """This instruction over what each of its operands has become. One that is not in `new` stays."""
         return self.with_operands(map(new.get, self.operands, self.operands))
 
+    def with_attributes(self, **changes: Any) -> Instruction:
+        """This instruction with other values of some attributes, which do not change its shape."""
+        return Instruction(self.definition, self.operands, {**self.attributes, **changes}, self.shape, self.origin)
+
     def with_origin(self, origin: Origin | None) -> Instruction:
         return Instruction(self.definition, self.operands, self.attributes, self.shape, origin)
 

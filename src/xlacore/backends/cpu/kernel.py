@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 
 from xlacore.backends.cpu.abi import Field, parallel_for, slot, words
 from xlacore.backends.cpu.frame_buffers import FrameBuffers, area
-from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.polling import PollingFunction
 from xlacore.backends.cpu.schedule import STRETCH_CYCLES, Section
 from xlacore.codegen.addressing import Array, bound, counted, evaluate
@@ -50,8 +49,6 @@ class Kernel:
     one memory for an operand and a result where `passes.buffers` sees that it reads each element just before
     writing it.
     """
-
-    machine: Machine
 
     def __init__(
         self, module: Module, fusion: Instruction, standalone: bool = False, linkage: str = "internal"

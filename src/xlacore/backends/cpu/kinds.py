@@ -66,10 +66,6 @@ def chosen_schedule(fusion: Instruction, machine: Machine) -> Schedule:
 
 def emit_kernel(kernel: Kernel, machine: Machine) -> None:
     kernel.function.module.far_bytes = machine.far_bytes
-    scheduler, emitter = _functions(kernel.fusion)
-    if scheduler:
-        _imported(emitter)(kernel, chosen_schedule(kernel.fusion, machine))
-    else:
-        kernel.machine = machine
-        _imported(emitter)(kernel)
+    _, emitter = _functions(kernel.fusion)
+    _imported(emitter)(kernel, chosen_schedule(kernel.fusion, machine))
     kernel.finish()

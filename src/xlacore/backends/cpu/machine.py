@@ -62,6 +62,11 @@ class Machine(NamedTuple):
         """Whether a kernel pushes its own results out of every cache, so that its stores had better bypass them."""
         return self.can_stream and bytes_moved > self.caches.last
 
+    @property
+    def identity(self) -> str:
+        """For keys on disk. Unlike the hash, it is the same in every process."""
+        return f"{self.target.triple} {self.target.feature_string} {self}"
+
     def __str__(self) -> str:
         first, second, last = (f"{n // MIB} MiB" if n % MIB == 0 else f"{n // KIB} KiB" for n in self.caches)
         vectors = f"{self.vector_registers} registers of {self.vector_bytes} bytes"

@@ -25,5 +25,4 @@ def store_units(program_name: str, machine: Machine, units: dict[str, Any], earl
 
 
 def _key(program_name: str, machine: Machine) -> bytes:
-    target = machine.target  # Not its set of features, whose order changes with the process.
-    return ascii(("units", program_name, target.triple, target.feature_string, str(machine), VERSION)).encode()
+    return ascii(("units", program_name, machine.identity, VERSION)).encode()

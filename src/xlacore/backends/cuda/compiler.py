@@ -67,7 +67,7 @@ class CudaCompiler(Compiler):
         if options.autotune and has_device():
             from xlacore.backends.cuda.tuning import fastest_schedule
 
-            schedule = functools.partial(fastest_schedule, self, target, module.config.fast_math)
+            schedule = functools.partial(fastest_schedule, self, target, module.config)
         code, plan = generate(module, target, has_library, schedule)
         ptx = emit_ptx(code)
         if options.dump_to is not None:

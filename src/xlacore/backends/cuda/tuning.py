@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.cuda.kernels.kernel import Schedule
 from xlacore.backends.cuda.planning import generate
 from xlacore.backends.cuda.ptx import emit_ptx
 from xlacore.backends.cuda.runtime.driver import open_gpu
 from xlacore.backends.cuda.runtime.executable import CudaExecutable
+from xlacore.backends.trials import fastest, trial_module
 from xlacore.codegen.target import Target
 from xlacore.errors import ResourceExhaustedError
-from xlacore.hlo import compose
 from xlacore.hlo.config import HloModuleConfig
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction
-from xlacore.hlo.ops import make
+from xlacore.hlo.ir import HloModule, Instruction
 
 _RUNS = 8
-_CLEAR_GAIN = 0.97  # Anything less is noise, and the default stays.
 
 
-def fastest_schedule(compiler: Compiler, target: Target, fast_math: bool, fusion: Instruction) -> Schedule:
-    parameters = [compose.parameter(number, operand.shape) for number, operand in enumerate(fusion.operands)]
-    alone = fusion.with_operands(parameters)
-    entry = HloComputation.reaching("trial", parameters, alone if alone.shape.is_tuple else make("tuple", alone))
-    seconds = functools.partial(_seconds, HloModule("trial", entry, HloModuleConfig(fast_math=fast_math)), target)
-    schedules: list[Schedule] = compiler.compute_backend_configs(fusion)
-    times = [seconds(schedule) for schedule in schedules]
-    times[0] *= _CLEAR_GAIN
-    return schedules[times.index(min(times))]
+def fastest_schedule(compiler: Compiler, target: Target, config: HloModuleConfig, fusion: Instruction) -> Schedule:
+    module, schedules = trial_module(fusion, config), list[Schedule](compiler.compute_backend_configs(fusion))
+    return schedules[fastest([_seconds(module, target, schedule) for schedule in schedules])]
 
 
 def _seconds(module: HloModule, target: Target, schedule: Schedule) -> float:
