@@ -1,11 +1,17 @@
 /* The calling convention of generated code, for the JIT and for object files alike.
- * backends/cpu/abi.py describes the same layout to the code generator. */
+ * The code generator has its layout from the C compiler, through CONTEXT_WORDS in native.pyx. */
 #ifndef XLACORE_CONTEXT_H
 #define XLACORE_CONTEXT_H
 
 #include <stdint.h>
 
-enum { XLA_OK = 0, XLA_CANCELLED = 1, XLA_HOST_CALL_FAILED = 2, XLA_CUSTOM_CALL_FAILED = 3 };
+enum {
+    XLA_OK = 0,
+    XLA_CANCELLED = 1,
+    XLA_HOST_CALL_FAILED = 2,
+    XLA_CUSTOM_CALL_FAILED = 3,
+    XLA_BAD_SCRATCH = 4, /* Only from an object's entry points. */
+};
 
 /* Runs the items [begin, end) of a kernel. Items are independent, and may use 512 KiB of stack. */
 typedef void (*xla_task)(void *closure, int64_t begin, int64_t end);
@@ -20,9 +26,9 @@ typedef struct xla_context {
     /* Runs the instruction at a host site over its array leaves; non-zero ends the run with it. */
     int32_t (*host_call)(struct xla_context *, int64_t site, const void *const *operands, void *const *results);
     const void *const *constants;
-    /* Only profiled code uses these two: nanoseconds and calls of each kernel in turn, and the clock to read. */
-    int64_t *kernel_times;
+    /* Only profiled code uses these two: it reads the clock before each kernel, and records the call after it. */
     int64_t (*clock)(void);
+    void (*record)(struct xla_context *, int64_t kernel, int64_t began);
     uint64_t seed;
     uint64_t draws; /* Stateful random ops run so far; starts at 0. */
     uint64_t replica_id;

@@ -7,6 +7,7 @@ cdef extern from "context.h" nogil:
         XLA_CANCELLED
         XLA_HOST_CALL_FAILED
         XLA_CUSTOM_CALL_FAILED
+        XLA_BAD_SCRATCH
 
     ctypedef void (*xla_task)(void *closure, int64_t begin, int64_t end) noexcept nogil
 
@@ -16,8 +17,8 @@ cdef extern from "context.h" nogil:
         void *pool
         int32_t (*host_call)(xla_context *, int64_t, const void *const *, void *const *) noexcept nogil
         const void *const *constants
-        int64_t *kernel_times
         int64_t (*clock)() noexcept nogil
+        void (*record)(xla_context *, int64_t kernel, int64_t began) noexcept nogil
         uint64_t seed
         uint64_t draws
         uint64_t replica_id

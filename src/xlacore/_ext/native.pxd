@@ -12,6 +12,12 @@ cdef class Cancellation:
     cdef set bells
 
 
+cdef struct Timings:
+    int64_t *totals  # For each kernel, its calls and their nanoseconds.
+    int64_t *timeline  # For each call, its kernel, its start and its nanoseconds.
+    int64_t recorded, capacity  # Of the timeline.
+
+
 cdef class NativeProgram:
     cdef object code
     cdef object owners  # Of the memory of the code and the constants.
@@ -28,5 +34,5 @@ cdef class NativeProgram:
 
     cdef int launch(
         self, void **arguments, void **results, void *scratch, ThreadPool pool, Cancellation cancellation,
-        uint64_t seed, uint64_t replica_id, object host, object memory, int64_t *kernel_times, Member member=*,
+        uint64_t seed, uint64_t replica_id, object host, object memory, Timings *timings, Member member=*,
     ) except -1

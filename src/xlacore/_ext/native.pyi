@@ -9,6 +9,9 @@ from xlacore._ext.monitor import Bell
 from xlacore._ext.pool import ThreadPool
 from xlacore.shape import ProgramShape
 
+CONTEXT_WORDS: dict[str, int]
+STATUSES: dict[str, int]
+
 class Cancellation:
     @property
     def parent(self) -> Cancellation | None: ...
@@ -37,6 +40,7 @@ class NativeProgram:
         run: Any,
         pool: ThreadPool,
         host: Callable[[Any, list[NDArray[Any]], list[NDArray[Any]]], None],
-        kernel_times: NDArray[np.int64] | None,
         member: Member | None,
+        totals: NDArray[np.int64] | None = None,
+        timeline: NDArray[np.int64] | None = None,
     ) -> list[NDArray[Any]]: ...

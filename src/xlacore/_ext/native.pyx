@@ -10,7 +10,9 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 
-from xlacore._ext.context cimport XLA_CANCELLED, XLA_CUSTOM_CALL_FAILED, XLA_HOST_CALL_FAILED, XLA_OK, xla_context
+from xlacore._ext.context cimport (
+    XLA_BAD_SCRATCH, XLA_CANCELLED, XLA_CUSTOM_CALL_FAILED, XLA_HOST_CALL_FAILED, XLA_OK, xla_context,
+)
 from xlacore._ext.gathering cimport SERVED, SERVING, Buffers, Member, State
 from xlacore._ext.machine cimport (
     atomic_load, atomic_store, current_thread, enter_default_mode, nanoseconds, restore_mode, xla_float_mode,
@@ -29,6 +31,36 @@ cdef enum:
 
 cdef unsigned long main_thread = threading.main_thread().ident
 cdef xla_context *main_context = NULL  # Of the run that the main thread is in.
+
+
+cdef dict context_words():
+    cdef xla_context c
+    fields = {
+        "POLL": <uintptr_t>&c.poll,
+        "PARALLEL_FOR": <uintptr_t>&c.parallel_for,
+        "POOL": <uintptr_t>&c.pool,
+        "HOST_CALL": <uintptr_t>&c.host_call,
+        "CONSTANTS": <uintptr_t>&c.constants,
+        "CLOCK": <uintptr_t>&c.clock,
+        "RECORD": <uintptr_t>&c.record,
+        "SEED": <uintptr_t>&c.seed,
+        "DRAWS": <uintptr_t>&c.draws,
+        "REPLICA_ID": <uintptr_t>&c.replica_id,
+        "FAILED_SITE": <uintptr_t>&c.failed_site,
+    }
+    assert len(fields) * sizeof(int64_t) == sizeof(c), "a field of xla_context is missing, or is not eight bytes wide"
+    return {name: (address - <uintptr_t>&c) // sizeof(int64_t) for name, address in fields.items()}
+
+
+# For the code generator: where the C compiler has put each field of the context, and each status.
+CONTEXT_WORDS = context_words()
+STATUSES = {
+    "OK": XLA_OK,
+    "CANCELLED": XLA_CANCELLED,
+    "HOST_CALL_FAILED": XLA_HOST_CALL_FAILED,
+    "CUSTOM_CALL_FAILED": XLA_CUSTOM_CALL_FAILED,
+    "BAD_SCRATCH": XLA_BAD_SCRATCH,
+}
 
 
 def _note_main_thread():
@@ -90,6 +122,7 @@ cdef struct Run:
     PyObject *host
     PyObject *memory
     PyObject *member  # Of a gathering, or None.
+    Timings *timings
     PyObject *error  # Owned.
     int64_t failed  # Tells the pool's threads that there is an error.
     int64_t last_signal_check
@@ -148,6 +181,17 @@ cdef int32_t handle_signals(Run *run) noexcept with gil:
         return XLA_CANCELLED
     run.last_signal_check = nanoseconds()
     return XLA_OK
+
+
+cdef void record(xla_context *context, int64_t kernel, int64_t began) noexcept nogil:
+    cdef int64_t elapsed = nanoseconds() - began
+    cdef Timings *timings = (<Run *>context).timings
+    cdef int64_t *row = timings.timeline + 3 * timings.recorded
+    timings.totals[2 * kernel] += 1
+    timings.totals[2 * kernel + 1] += elapsed
+    if timings.recorded < timings.capacity:
+        row[0], row[1], row[2] = kernel, began, elapsed
+        timings.recorded += 1
 
 
 cdef list views(tuple types, const void *const *addresses, int flags, memory):
@@ -221,6 +265,10 @@ cdef tuple leaf_types(shapes):
     return tuple([ArrayType(leaf) for shape in shapes for leaf in shape.leaves()])
 
 
+cdef int64_t *words(cnp.ndarray array) noexcept:
+    return <int64_t *>cnp.PyArray_DATA(array)
+
+
 cdef class Scratch:
     cdef void *data
 
@@ -264,12 +312,16 @@ cdef class NativeProgram:
         return self.code.sites
 
     def execute(
-        self, list arguments not None, run, ThreadPool pool not None, host, cnp.ndarray kernel_times, Member member
+        self, list arguments not None, run, ThreadPool pool not None, host, Member member, totals=None, timeline=None
     ):
         """Runs over argument leaves in their compiled layouts, and returns the result leaves.
 
-        `host(instruction, operand_views, result_views)` does the work of a host site.
+        `host(instruction, operand_views, result_views)` does the work of a host site. Profiled code fills the
+        `totals` and the `timeline`, which are arrays as in `Timings`.
         """
+        cdef Timings timings
+        if totals is not None:
+            timings = Timings(words(totals), words(timeline), 0, len(timeline))
         cdef Py_ssize_t index, count = len(self.argument_types)
         cdef ArrayType leaf
         if len(arguments) != count:
@@ -289,22 +341,21 @@ cdef class NativeProgram:
         run.consume_donated()
         self.launch(
             addresses, addresses + count, scratch.data, pool, <Cancellation?>run.cancellation, run.seed, run.replica_id,
-            host, (self, scratch, buffers), NULL if kernel_times is None else <int64_t *>cnp.PyArray_DATA(kernel_times),
-            member,
+            host, (self, scratch, buffers), NULL if totals is None else &timings, member,
         )
         return results
 
     cdef int launch(
         self, void **arguments, void **results, void *scratch, ThreadPool pool, Cancellation cancellation,
-        uint64_t seed, uint64_t replica_id, object host, object memory, int64_t *kernel_times, Member member=None,
+        uint64_t seed, uint64_t replica_id, object host, object memory, Timings *timings, Member member=None,
     ) except -1:
         cdef Run run = Run(
             xla_context(
-                poll, parallel_for, pool.state, host_call, self.constants, kernel_times, nanoseconds,
+                poll, parallel_for, pool.state, host_call, self.constants, nanoseconds, record,
                 seed, 0, replica_id, 0,
             ),
             <PyObject *>self, <PyObject *>cancellation, <PyObject *>host, <PyObject *>memory, <PyObject *>member,
-            NULL, False, 0,
+            timings, NULL, False, 0,
         )
         cdef Call call
         call.entry, call.arguments, call.results = self.entry, <const void *const *>arguments, results

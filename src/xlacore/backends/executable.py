@@ -3,22 +3,53 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from xlacore._ext.native import Cancellation, NativeProgram
 from xlacore.backends.devices import Buffer, Devices
 from xlacore.errors import UnimplementedError
 from xlacore.hlo.environment import RunEnvironment
-from xlacore.hlo.ir import HloModule
+from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.locations import Location, Origin, resolve
 from xlacore.shape import ProgramShape
+
+MOST_TIMED_CALLS = 100_000  # In a timeline. Its trace is then about 15 MB, which a browser opens at once.
+
+# A row for each call of a kernel, in order: the kernel's number, its start and its time, in nanoseconds.
+Timeline: TypeAlias = NDArray[np.int64]
 
 
 class KernelTime(NamedTuple):
     name: str
     calls: int
     time_ns: int
+    locations: tuple[Location, ...] = ()  # In the user's source.
+
+
+@dataclass(frozen=True)
+class KernelLabel:
+    """What profiled code keeps of each kernel that it times."""
+
+    name: str
+    origin: Origin | None
+
+    @staticmethod
+    def of(instruction: Instruction, number: int) -> KernelLabel:
+        name = instruction["computation"].name if instruction.opcode == "fusion" else instruction.opcode
+        return KernelLabel(f"{name}.{number} {instruction.shape}", instruction.origin)
+
+    def timed(self, calls: int, time_ns: int) -> KernelTime:
+        return KernelTime(self.name, calls, time_ns, self.locations)
+
+    @functools.cached_property
+    def locations(self) -> tuple[Location, ...]:
+        return resolve(self.origin)
 
 
 @dataclass(slots=True)
@@ -34,6 +65,7 @@ class Run:
     consume_donated: Callable[[], None]
     wait: bool  # If false, the work may be left queued; reading its results then waits, or raises its error.
     kernel_times: list[KernelTime] | None = None  # To be set when the module's config has `profile_kernels`.
+    timeline: Timeline | None = None  # Then also this, if the platform can: the first `MOST_TIMED_CALLS`.
 
     @property
     def seed(self) -> int:

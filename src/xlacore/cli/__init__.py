@@ -51,6 +51,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
             "--random", action="store_true", default=subparser is bench, help="make up the arguments that are not given"
         )
         add("--seed", type=int, default=0, metavar="N", help="for --random and the program's own random numbers")
+        add("--trace", type=Path, metavar="OUT.json", help="save each call of a kernel, as a trace that Perfetto opens")
     run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the results instead of printing them")
     run.add_argument("--profile", action="store_true", help="print the time of each kernel to standard error")
     add = command("show", commands.show, "print a program at one stage of its compilation").add_argument

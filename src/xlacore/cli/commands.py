@@ -18,7 +18,7 @@ from xlacore.backends.aot import AotCompilationOptions
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.platform import Platform
 from xlacore.cli.arrays import read_arguments, write_results
-from xlacore.cli.outputs import check_object, check_results
+from xlacore.cli.outputs import check_object, check_results, check_trace
 from xlacore.client.compile_only import AotComputationInstance
 from xlacore.client.library import ClientLibrary
 from xlacore.errors import InvalidArgumentError, XlaError
@@ -74,7 +74,9 @@ def run(options: argparse.Namespace) -> None:
     arguments = read_arguments(signature, options.arguments, options.random, options.seed)
     if options.output:
         check_results(options.output, len(list(signature.result.leaves())), [options.program, *options.arguments])
-    profile = ExecutionProfile(per_kernel=True) if options.profile else None
+    if options.trace:
+        check_trace(options.trace, [options.program, *options.arguments])
+    profile = ExecutionProfile(per_kernel=True) if options.profile or options.trace else None
     with _about(options.program):
         results = list(
             leaves_of(client.execute_and_transfer(computation, arguments, seed=options.seed, profile=profile))
@@ -85,11 +87,15 @@ def run(options: argparse.Namespace) -> None:
         for number, result in enumerate(results):
             print(f"result {number}: {Shape.of(result)}")
             print(np.array2string(np.asarray(result), separator=", ", floatmode="unique"))
-    if profile:
+    if options.profile:
         print(profile, file=sys.stderr)
+    if profile and options.trace:
+        profile.save_trace(options.trace)
 
 
 def bench(options: argparse.Namespace) -> None:
+    if options.trace:
+        check_trace(options.trace, [options.program, *options.arguments])
     client = ClientLibrary.get_or_create_local_client(options.platform)
     Compiler.get_for_platform(client.platform)  # Its imports are no part of compiling.
     start, compilations = time.perf_counter(), client.stub.compile_cache.compilations
@@ -118,6 +124,8 @@ def bench(options: argparse.Namespace) -> None:
     print(f"run: median {_duration(median)}, best {_duration(min(times))} of {len(times)}, {rate:.3g} GFLOP/s")
     if profile.kernels:
         print(profile.kernel_table())
+    if options.trace:
+        profile.save_trace(options.trace)
 
 
 def _duration(seconds: float) -> str:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+
 from xlacore.formats.hlo_text.literals import write_literal
 from xlacore.formats.hlo_text.printer import native_fields
 from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.locations import Location, locations_of, summarize
 
 _MAX_LINE = 80
 _MAX_SHOWN_ELEMENTS = 8
@@ -13,6 +16,8 @@ _MAX_SHOWN_ELEMENTS = 8
 def print_graph(module: HloModule) -> str:
     lines = [f"digraph {_label(module.name)} {{", 'node [shape=box, style="rounded,filled", fontname=Helvetica];']
     roots = {}
+    # Equal kernels share these, so only each fusion itself knows its lines.
+    shared = {instruction["computation"] for instruction in module.instructions() if instruction.opcode == "fusion"}
     for number, computation in enumerate(module.computations):
         # Computations may share instructions, so each has its own nodes.
         nodes = {instruction: f"n{number}_{k}" for k, instruction in enumerate(computation.instructions)}
@@ -20,9 +25,8 @@ def print_graph(module: HloModule) -> str:
         lines.append(f"subgraph cluster_{number} {{ label={_label(computation.name)};")
         for instruction, node in nodes.items():
             border = ", penwidth=3" if instruction is computation.root else ""
-            lines.append(
-                f"  {node} [label={_label(*_describe(instruction))}, fillcolor={_color(instruction)}{border}];"
-            )
+            label = _label(*_describe(instruction), *(() if computation in shared else _source(instruction)))
+            lines.append(f"  {node} [label={label}, fillcolor={_color(instruction)}{border}];")
         lines.append("}")
         for instruction, node in nodes.items():
             for k, operand in enumerate(instruction.operands):
@@ -40,6 +44,12 @@ def _describe(instruction: Instruction) -> list[str]:
     else:
         details = [f"{key}={text}" for key, text in native_fields(instruction, lambda callee: callee.name).items()]
     return [instruction.opcode, str(instruction.shape), *details]
+
+
+def _source(instruction: Instruction) -> list[str]:
+    """Without folders, which would fill the box."""
+    locations = [Location(os.path.basename(file), line) for file, line in locations_of(instruction)]
+    return [summarize(locations)] if locations else []
 
 
 def _color(instruction: Instruction) -> str:

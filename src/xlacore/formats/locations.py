@@ -1,15 +1,27 @@
-"""The lines of a program's own file, which stand in for locations where its text has none."""
+"""What the formats share about source locations."""
 
 from __future__ import annotations
 
 import bisect
 import functools
 import re
+from typing import Any
 
 from xlacore.hlo.locations import Location
 
 
+def location_fields(location: Location) -> dict[str, Any]:
+    """As a protocol buffer has it. A file's name need not be Unicode, which its strings must be."""
+    return {"file": location.file.encode(errors="backslashreplace").decode(), "line": location.line}
+
+
+def location_from(message: Any) -> Location:
+    return Location(message.file, message.line)
+
+
 class FileLines:
+    """The lines of a program's own file, which stand in for locations where its text has none."""
+
     def __init__(self, path: str, text: str) -> None:
         self._path, self._text = path, text
 

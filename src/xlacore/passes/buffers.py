@@ -14,7 +14,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from xlacore.cancelling import check_cancelled
+from xlacore.errors import XlaError
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.locations import blame
 from xlacore.hlo.ops.lowered import by_branch
 from xlacore.hlo.reducers import results_of
 from xlacore.passes.fusion.rules import VIEWS, is_long_reduce, is_pointwise, updated_operands
@@ -111,7 +113,11 @@ class Planner:
         values = self._lifetimes(computation)
         for position, instruction in enumerate(computation.instructions):
             check_cancelled()
-            self._assign(plan, instruction, values, 2 * position + 1)
+            try:
+                self._assign(plan, instruction, values, 2 * position + 1)
+            except XlaError as error:  # A backend emits a kernel to learn its workspace.
+                blame(error, instruction.origin)
+                raise
         plan.parameters = [values[parameter][0].buffer for parameter in computation.parameters]
         end = 2 * len(computation.instructions)
         results = zip(values[computation.root], computation.root.shape.leaves(), strict=True)

@@ -8,8 +8,11 @@ import ipaddress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from xlacore import errors
 from xlacore.backends.executable import KernelTime
+from xlacore.formats.locations import location_fields, location_from
 from xlacore.formats.protobuf import load_messages
 from xlacore.service.profile import ExecutionProfile
 
@@ -80,11 +83,13 @@ def error_from(message: Any) -> Exception:
 
 def profile_message(profile: ExecutionProfile) -> Any:
     fields = {name: getattr(profile, name) for name in _PROFILE_FIELDS}
-    return messages.Profile(kernels=[kernel._asdict() for kernel in profile.kernels], **fields)
+    kernels = [{**k._asdict(), "locations": list(map(location_fields, k.locations))} for k in profile.kernels]
+    return messages.Profile(kernels=kernels, timeline=profile.timeline.ravel().tolist(), **fields)
 
 
 def fill_profile(profile: ExecutionProfile, message: Any) -> None:
     for name in _PROFILE_FIELDS:
         setattr(profile, name, getattr(message, name))
     profile.flop_count = int(profile.flop_count)
-    profile.kernels = [KernelTime(k.name, k.calls, k.time_ns) for k in message.kernels if profile.per_kernel]
+    kernels = [KernelTime(k.name, k.calls, k.time_ns, tuple(map(location_from, k.locations))) for k in message.kernels]
+    profile.set_kernels(kernels, np.array(message.timeline, np.int64).reshape(-1, 3))

@@ -12,7 +12,7 @@ from xlacore._ext.call import discard_all, fresh_seed
 from xlacore._ext.monitor import Bell
 from xlacore._ext.native import Cancellation
 from xlacore.backends.devices import Buffer
-from xlacore.backends.executable import KernelTime, Run
+from xlacore.backends.executable import KernelTime, Run, Timeline
 from xlacore.errors import CancelledError, ResourceExhaustedError
 from xlacore.forking import renew_after_fork
 from xlacore.hlo.environment import RunEnvironment
@@ -58,6 +58,7 @@ class Execution:
         self._results: list[list[Buffer]] = [[]] * len(device.ordinals)
         self._errors: list[BaseException] = []
         self._kernel_times: list[KernelTime] | None = None
+        self._timeline: Timeline | None = None
         self._unfinished = set(range(len(device.ordinals)))
         self._watchers: list[Bell] = []
         self._threads: list[threading.Thread] = []
@@ -118,7 +119,7 @@ class Execution:
         profile.flop_count = self.program.flop_count
         # A program that has no timed parts is one kernel.
         kernels = self._kernel_times or [KernelTime(self.program.module.name, 1, profile.compute_time_ns)]
-        profile.kernels = sorted(kernels, key=lambda kernel: -kernel.time_ns) if profile.per_kernel else []
+        profile.set_kernels(kernels, self._timeline)
 
     def abandon(self) -> None:
         """Ends it in a forked child, which has none of its threads."""
@@ -160,7 +161,7 @@ class Execution:
                 self._results[index] = self.program.executable.execute(arguments.leaves[index], run)
             consume()
             if index == 0:
-                self._kernel_times = run.kernel_times
+                self._kernel_times, self._timeline = run.kernel_times, run.timeline
         except MemoryError as error:
             self._fail(error if isinstance(error, ResourceExhaustedError) else ResourceExhaustedError(str(error)))
         except BaseException as error:

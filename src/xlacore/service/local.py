@@ -98,12 +98,12 @@ class LocalService(ServiceInterface):
         module = make_module(user.name, user.at(computation.version), replica_count=self.links.replica_count, **choices)
         return self.compile_cache.get(user, computation.version, module, self.poll)
 
-    def save_program(self, program: Program) -> list[Any]:
+    def save_program(self, program: Program, with_locations: bool = True) -> list[Any]:
         """The bytes of a saved executable, in pieces."""
         with no_fork():
             from xlacore.service.saving import save
 
-            return save(self.toolchain, program)
+            return save(self.toolchain, program, with_locations)
 
     def load_program(self, source: str | os.PathLike[str] | bytes) -> Program:
         """From a saved executable's path or bytes. No call of a remote client leads here."""

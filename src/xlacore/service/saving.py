@@ -39,13 +39,13 @@ class _Code(NamedTuple):
     packed: bytes
 
 
-def save(toolchain: Toolchain, program: Program) -> list[Any]:
+def save(toolchain: Toolchain, program: Program, with_locations: bool) -> list[Any]:
     """The file, in pieces. Large constants are only in its snapshot, where the code finds them."""
     if program.saved is None:
         module, loader, code = program.module, toolchain.loader, b""
         if isinstance(module.entry, DeferredComputation):
             module = dataclasses.replace(module, entry=module.entry.built())
-        snapshot = list(SessionModule(module).pieces())
+        snapshot = list(SessionModule(module).pieces(with_locations))
         if loader is not None and program.code is not None and installation.is_unchanged():
             options = dataclasses.replace(module.config.debug_options, dump_to=None)
             config = dataclasses.replace(module.config, debug_options=options)

@@ -13,13 +13,15 @@ from xlacore._ext.pool import DefaultFloatMode
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.loader import loader_for
 from xlacore.backends.platform import Platform
+from xlacore.errors import UnimplementedError
 from xlacore.forking import no_fork
 from xlacore.hlo.custom_calls import find_custom_call
 from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.hlo.large_constants import withhold
+from xlacore.hlo.locations import blame
 from xlacore.hlo.outline import DeferredComputation, outline_of
 from xlacore.limits import check_region_depth
-from xlacore.service.packing import pack, unpack
+from xlacore.service.packing import pack, unpack, with_numbered_origins
 from xlacore.service.program import Program
 from xlacore.service.store import Store, digest
 from xlacore.shape import ProgramShape
@@ -84,7 +86,7 @@ class Toolchain:
         with no_fork():
             self._check_custom_calls(module)
             loader = self.loader
-            signature, nesting, generated = unpack(code, outline_of(module.entry))
+            signature, nesting, generated = unpack(code, module)
             if loader is None or not loader.fits(generated):
                 return None
             check_region_depth(nesting)
@@ -99,13 +101,14 @@ class Toolchain:
         if isinstance(module.entry, DeferredComputation):
             source = HloModule(module.name, module.entry.built(), module.config)
         outline, reads = outline_of(source.entry), set[int]()
-        optimized = compiler.run_hlo_passes(withhold(source, outline.constants, reads) if outline.constants else source)
+        shown = withhold(source, outline.constants, reads) if outline.constants else source
+        optimized = compiler.run_hlo_passes(with_numbered_origins(shown) if module.config.profile_kernels else shown)
         signature = optimized.entry.program_shape
         code = pack((signature, optimized.entry.nesting, compiler.generate_code(optimized)), outline)
         if outline.constants:
             optimized = self._deferred_passes(module, signature)
         # From the bytes, which puts the constants back, and gives just what another process would get.
-        return Program(module, loader.load(optimized, unpack(code, outline)[-1]), code), bool(reads)
+        return Program(module, loader.load(optimized, unpack(code, source)[-1]), code), bool(reads)
 
     def _deferred_passes(self, module: HloModule, signature: ProgramShape) -> HloModule:
         """The optimised module, which is wanted only for reading."""
@@ -114,7 +117,11 @@ class Toolchain:
 
     def _check_custom_calls(self, module: HloModule) -> None:
         for target in outline_of(module.entry).custom_calls:
-            find_custom_call(target, self.platform.name)
+            try:
+                find_custom_call(target, self.platform.name)
+            except UnimplementedError as error:
+                calls = (i for i in module.instructions() if i.opcode == "custom-call" and i["target"] == target)
+                raise blame(error, next(calls).origin) from None
 
 
 def _run_passes(platform: Platform, module: HloModule) -> HloComputation:

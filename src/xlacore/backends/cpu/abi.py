@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 
+from xlacore._ext.native import CONTEXT_WORDS, STATUSES
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
@@ -12,27 +13,27 @@ from xlacore.element_type import S32, S64
 
 
 class Status(enum.IntEnum):
-    OK = 0
-    CANCELLED = 1
-    HOST_CALL_FAILED = 2
-    CUSTOM_CALL_FAILED = 3
-    BAD_SCRATCH = 4  # Only from an object's entry points.
+    OK = STATUSES["OK"]
+    CANCELLED = STATUSES["CANCELLED"]
+    HOST_CALL_FAILED = STATUSES["HOST_CALL_FAILED"]
+    CUSTOM_CALL_FAILED = STATUSES["CUSTOM_CALL_FAILED"]
+    BAD_SCRATCH = STATUSES["BAD_SCRATCH"]
 
 
 class Field(enum.IntEnum):
-    """The context's fields, in order. Each is eight bytes wide."""
+    """The context's fields, by their place among its eight-byte words."""
 
-    POLL = 0
-    PARALLEL_FOR = 1
-    POOL = 2
-    HOST_CALL = 3
-    CONSTANTS = 4
-    KERNEL_TIMES = 5
-    CLOCK = 6
-    SEED = 7
-    DRAWS = 8
-    REPLICA_ID = 9
-    FAILED_SITE = 10
+    POLL = CONTEXT_WORDS["POLL"]
+    PARALLEL_FOR = CONTEXT_WORDS["PARALLEL_FOR"]
+    POOL = CONTEXT_WORDS["POOL"]
+    HOST_CALL = CONTEXT_WORDS["HOST_CALL"]
+    CONSTANTS = CONTEXT_WORDS["CONSTANTS"]
+    CLOCK = CONTEXT_WORDS["CLOCK"]
+    RECORD = CONTEXT_WORDS["RECORD"]
+    SEED = CONTEXT_WORDS["SEED"]
+    DRAWS = CONTEXT_WORDS["DRAWS"]
+    REPLICA_ID = CONTEXT_WORDS["REPLICA_ID"]
+    FAILED_SITE = CONTEXT_WORDS["FAILED_SITE"]
 
 
 def slot(table: Pointer, number: int) -> Pointer:

@@ -71,7 +71,7 @@ class CpuCompiler(Compiler):
             constants=tuple(slots.get(id(constant), constant) for constant in program.constants),
             aliases=program.aliases,
             sites=tuple(program.sites),
-            kernel_names=tuple(program.kernel_names),
+            kernel_labels=tuple(program.kernel_labels),
             work=program.cycles,
             uses_seed=program.uses_seed,
         )

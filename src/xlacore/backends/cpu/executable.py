@@ -13,7 +13,7 @@ from xlacore._ext.pool import ThreadPool
 from xlacore.backends.cpu.linking import link
 from xlacore.backends.cpu.machine_code import AddressSlot, MachineCode
 from xlacore.backends.devices import Buffer
-from xlacore.backends.executable import Executable, KernelTime, Run
+from xlacore.backends.executable import MOST_TIMED_CALLS, Executable, Run
 from xlacore.backends.host_ops import run_on_host
 from xlacore.hlo.custom_calls import custom_call_failure, find_custom_call
 from xlacore.hlo.evaluator import Evaluator
@@ -40,13 +40,14 @@ class CpuExecutable(Executable):
         self._group_tables: dict[int, NDArray[np.int32]] = {}  # By the number of replicas.
 
     def execute(self, arguments: list[Buffer], run: Run) -> list[Buffer]:
-        names, pool = self.machine_code.kernel_names, run.devices.pool
-        times = np.zeros(2 * len(names), np.int64) if self.module.config.profile_kernels else None
-        evaluator = Evaluator(run.environment)
-        host = functools.partial(run_on_host, evaluator, pool)
-        results = self.host_code.execute(arguments, run, pool, host, times, self._member(evaluator, pool))
-        if times is not None:
-            run.kernel_times = list(map(KernelTime, names, times[1::2].tolist(), times[::2].tolist()))
+        labels, pool, evaluator = self.machine_code.kernel_labels, run.devices.pool, Evaluator(run.environment)
+        host, member = functools.partial(run_on_host, evaluator, pool), self._member(evaluator, pool)
+        if not labels:
+            return self.host_code.execute(arguments, run, pool, host, member)
+        totals, timeline = np.zeros((len(labels), 2), np.int64), np.empty((MOST_TIMED_CALLS, 3), np.int64)
+        results = self.host_code.execute(arguments, run, pool, host, member, totals, timeline)
+        run.kernel_times = [label.timed(*total) for label, total in zip(labels, totals.tolist(), strict=True)]
+        run.timeline = timeline[: totals[:, 0].sum()]
         return results
 
     def _member(self, evaluator: Evaluator, pool: ThreadPool) -> Member | None:

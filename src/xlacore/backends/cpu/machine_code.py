@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from xlacore.backends.executable import KernelLabel
 from xlacore.hlo.ir import Instruction
 
 
@@ -30,6 +31,6 @@ class MachineCode:
     # Result leaf to the donated argument leaf whose memory it may be given. The code is right either way.
     aliases: Mapping[int, int]
     sites: tuple[Instruction, ...]  # Indexed by `host_call`'s site and by `failed_site`.
-    kernel_names: tuple[str, ...]  # The rows of `kernel_times`.
+    kernel_labels: tuple[KernelLabel, ...]  # Only in profiled code: by the number that it gives to `record`.
     work: float  # A rough count of cycles per run; infinite when a loop's length or a host call makes it unknown.
     uses_seed: bool

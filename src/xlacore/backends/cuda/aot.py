@@ -30,6 +30,7 @@ from xlacore.backends.cuda.ptx import TRIPLE, emit_ptx, target_for
 from xlacore.element_type import PRED
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from xlacore.hlo.ir import HloModule
+from xlacore.hlo.locations import blame
 from xlacore.integer_math import round_up
 from xlacore.passes.pass_manager import dump, run_passes
 from xlacore.shape import Shape
@@ -115,7 +116,10 @@ def compile_ptx(module: HloModule, options: AotCompilationOptions) -> PtxCompila
             what = (
                 f"custom-call {instruction['target']!r}" if instruction.opcode == "custom-call" else instruction.opcode
             )
-            raise UnimplementedError(f"{module.name}: {what} needs the host, so it cannot be compiled ahead of time")
+            refusal = UnimplementedError(
+                f"{module.name}: {what} needs the host, so it cannot be compiled ahead of time"
+            )
+            raise blame(refusal, instruction.origin)
     code, plan = generate(optimized, target, _no_library)
     slots = FIRST_ARGUMENT + len(optimized.entry.parameters) + len(optimized.entry.root.shape.elements)
     writers = {

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from xlacore.backends.executable import KernelLabel
 from xlacore.element_type import ElementType
 from xlacore.hlo.ir import Instruction
 from xlacore.integer_math import round_up
@@ -168,6 +169,7 @@ class LaunchPlan:
     # Result leaf to the donated argument leaf whose memory it may be given. The steps are right either way.
     aliases: dict[int, int]
     uses_seed: bool
+    labels: tuple[KernelLabel, ...]  # Only if it is profiled: the source of each step that has the name.
 
 
 def joined(steps: Sequence[Step]) -> tuple[Step, ...]:

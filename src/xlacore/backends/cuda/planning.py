@@ -36,6 +36,7 @@ from xlacore.backends.cuda.plan import (
 )
 from xlacore.backends.cuda.serial import outline_serial
 from xlacore.backends.cuda.transforms import fft_of
+from xlacore.backends.executable import KernelLabel
 from xlacore.codegen.function import Module
 from xlacore.codegen.target import Target
 from xlacore.errors import UnimplementedError
@@ -76,7 +77,7 @@ def generate(
     module = Module(target, hlo.config.fast_math)
     uses_seed = any(instruction.opcode == "rng-state" for instruction in hlo.instructions())
     planning = _Planning(module, has_library, schedule or (lambda _: Schedule()))
-    return module, planning.plan_entry(outline_serial(hlo.entry, target), uses_seed)
+    return module, planning.plan_entry(outline_serial(hlo.entry, target), uses_seed, hlo.config.profile_kernels)
 
 
 class _Planning:
@@ -88,13 +89,13 @@ class _Planning:
         self._constants = Constants()
         self._codes: dict[Hashable, _Code] = {}
         self._copiers: dict[int, Entry] = {}
-        self._labels: dict[Instruction, str] = {}
+        self._labels: dict[Instruction, KernelLabel] = {}
         self._same_slot: dict[int, int] = {}  # A result's slot, and that of the argument that it may lie on.
         self._scratch_size = 0
         self._steps: list[Step] = []
         self._copies: list[_Copy] = []
 
-    def plan_entry(self, entry: HloComputation, uses_seed: bool) -> LaunchPlan:
+    def plan_entry(self, entry: HloComputation, uses_seed: bool, profiles: bool) -> LaunchPlan:
         plan, first_result = self._planner.plan(entry), FIRST_ARGUMENT + len(entry.parameters)
         aliases = plan.donations()
         self._same_slot = {first_result + result: FIRST_ARGUMENT + number for result, number in aliases.items()}
@@ -109,7 +110,8 @@ class _Planning:
             self._emit(entry, arguments, results, Place(SCRATCH, reserved))
 
         steps = self._collect(whole)
-        return LaunchPlan(steps, self._scratch_size, self._constants, aliases, uses_seed)
+        labels = tuple(self._labels.values()) if profiles else ()
+        return LaunchPlan(steps, self._scratch_size, self._constants, aliases, uses_seed, labels)
 
     # Steps
 
@@ -149,8 +151,7 @@ class _Planning:
         return is_same and first.offset < second.offset + second_size and second.offset < first.offset + first_size
 
     def _label(self, instruction: Instruction) -> str:
-        name = instruction["computation"].name if instruction.opcode == "fusion" else instruction.opcode
-        return self._labels.setdefault(instruction, f"{name}.{len(self._labels)} {instruction.shape}")
+        return self._labels.setdefault(instruction, KernelLabel.of(instruction, len(self._labels))).name
 
     # Instructions
 

@@ -13,6 +13,7 @@ from xlacore.formats.hlo_text.literals import write_literal
 from xlacore.formats.hlo_text.spellings import ALWAYS_WRITTEN, OWN_PREFIX, SPELLINGS, is_native
 from xlacore.hlo.definition import Kind
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.locations import locations_of, summarize
 from xlacore.shape import Shape
 
 # XLA's lexer reads these as something other than a name, unless a "%" comes first.
@@ -76,6 +77,8 @@ def _lines(
             yield f"{started} = ({data}, u32[], token[]) {opcode}({inside}){suffix}"
             stem = opcode = f"{opcode}-done"
             inside = started
+        if opcode == "fusion" and (source := summarize(locations_of(instruction))):
+            suffix += f"  // {source}"
         name = names[instruction] = f"%{stem}.{next(numbers)}"
         yield f"{'ROOT ' * (instruction is computation.root)}{name} = {shape} {opcode}({inside}){suffix}"
 

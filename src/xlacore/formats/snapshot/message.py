@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from xlacore.element_type import PRED
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError, XlaError
+from xlacore.formats.locations import location_fields, location_from
 from xlacore.formats.protobuf import load_messages
 from xlacore.hlo.definition import Kind
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.locations import Location, known, locations_of
 from xlacore.hlo.ops import DEFINITIONS, make
 from xlacore.limits import MAX_INSTRUCTIONS
 from xlacore.shape import Shape
@@ -26,10 +28,10 @@ Bytes = NDArray[np.uint8]
 Entry = TypeVar("Entry")
 
 
-def encode(module: HloModule) -> tuple[bytes, list[Bytes]]:
+def encode(module: HloModule, with_locations: bool) -> tuple[bytes, list[Bytes]]:
     """The message, and the raw blocks that follow it."""
     try:
-        writer = _Writer(module)
+        writer = _Writer(module, with_locations)
     except ValueError as error:  # A string that is not Unicode.
         raise InvalidArgumentError(f"{module.name!r} cannot be written as a snapshot: {error}") from None
     return writer.message.SerializeToString(), writer.blocks
@@ -55,20 +57,25 @@ def decode(
     count = sum(len(computation.instructions) for computation in message.computations)
     if count > max_instructions:
         raise ResourceExhaustedError(f"a program has at most {max_instructions} instructions; this one has {count}")
-    reader = _Reader([_read_literal(literal, next_block) for literal in message.literals])
+    literals = [_read_literal(literal, next_block) for literal in message.literals]
+    reader = _Reader(literals, list(map(location_from, message.locations)))
     for computation in message.computations:
         reader.computations.append(reader.read_computation(computation))
     return HloModule(message.name, reader.computations[-1])
 
 
 class _Writer:
-    def __init__(self, module: HloModule) -> None:
+    def __init__(self, module: HloModule, with_locations: bool) -> None:
         self.message = load_messages(PROTO).SessionModule(format_version=FORMAT_VERSION, name=module.name)
         self.blocks: list[Bytes] = []
         self._computations = {computation: i for i, computation in enumerate(module.computations)}
         self._literals: dict[int, int] = {}
+        self._with_locations = with_locations
+        self._locations: dict[Location, int] = {}
         for computation in module.computations:
             self._write_computation(computation)
+        for location in self._locations:
+            self.message.locations.add(**location_fields(location))
 
     def _write_computation(self, computation: HloComputation) -> None:
         positions = {instruction: i for i, instruction in enumerate(computation.instructions)}
@@ -77,6 +84,8 @@ class _Writer:
         add = self.message.computations.add(name=computation.name, root=root, result_layout=layout).instructions.add
         for instruction in computation.instructions:
             stored = add(opcode=instruction.opcode, operands=[positions[operand] for operand in instruction.operands])
+            for location in locations_of(instruction) if self._with_locations else ():
+                stored.locations.append(self._locations.setdefault(location, len(self._locations)))
             # Defaults are written too, so that a file keeps its meaning if one changes.
             for name, (kind, _) in instruction.definition.attributes.items():
                 stored.attributes.add(name=name, **{kind.name.lower(): self._field(kind, instruction[name])})
@@ -110,9 +119,9 @@ class _Writer:
 
 
 class _Reader:
-    def __init__(self, literals: Sequence[NDArray[Any]]) -> None:
+    def __init__(self, literals: Sequence[NDArray[Any]], locations: Sequence[Location]) -> None:
         self.computations: list[HloComputation] = []
-        self._literals = literals
+        self._literals, self._locations = literals, locations
 
     def read_computation(self, stored: Any) -> HloComputation:
         instructions: list[Instruction] = []
@@ -130,7 +139,10 @@ class _Reader:
         if stored.opcode in DEFINITIONS and DEFINITIONS[stored.opcode].internal:
             raise InvalidArgumentError(f"{stored.opcode} is internal to the compiler")
         operands = [_entry(earlier, position, "instruction") for position in stored.operands]
-        return make(stored.opcode, *operands, **{each.name: self._attribute(each) for each in stored.attributes})
+        instruction = make(stored.opcode, *operands, **{each.name: self._attribute(each) for each in stored.attributes})
+        if self._locations:
+            instruction.origin = known([_entry(self._locations, position, "location") for position in stored.locations])
+        return instruction
 
     def _attribute(self, stored: Any) -> Any:
         field = stored.WhichOneof("value")

@@ -24,9 +24,9 @@ class SessionModule:
     def name(self) -> str:
         return self.hlo_module.name
 
-    def pieces(self) -> Iterator[Any]:
+    def pieces(self, with_locations: bool = True) -> Iterator[Any]:
         """The bytes of `to_bytes` as a series of buffers, without a copy of the large constants."""
-        return seal(*encode(self.hlo_module))
+        return seal(*encode(self.hlo_module, with_locations))
 
     def to_bytes(self) -> bytes:
         return b"".join(self.pieces())

@@ -24,7 +24,9 @@ class Saved(NamedTuple):
 def write(bytecode: bytes, options: bytes, programs: Sequence[Program]) -> bytes:
     members = {"program.mlirbc": bytecode, "options.binpb": options}
     for number, program in enumerate(programs):
-        members[f"{installation.digest()}/{number}.xlaexe"] = b"".join(service_of(program).save_program(program))
+        # JAX's cache gives these bytes to an equal program from any other line.
+        pieces = service_of(program).save_program(program, with_locations=False)
+        members[f"{installation.digest()}/{number}.xlaexe"] = b"".join(pieces)
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for name, contents in members.items():

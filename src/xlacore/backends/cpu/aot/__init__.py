@@ -15,6 +15,7 @@ from xlacore.codegen import llvm
 from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.hlo.custom_calls import is_python_target
 from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.locations import blame
 from xlacore.passes.pass_manager import dump, run_passes
 
 _LIBRARY_PREFIXES = ("lapack_", "blas_", "cusolver_", "cu_", "ducc_")
@@ -68,4 +69,5 @@ def _require_standalone(name: str, instruction: Instruction) -> None:
             if target in (name, f"{name}_parallel"):
                 raise InvalidArgumentError(f"the custom call {target!r} has the name of an entry point")
             return
-    raise UnimplementedError(f"{name}: {what} needs {need}, so it cannot be compiled ahead of time")
+    refusal = UnimplementedError(f"{name}: {what} needs {need}, so it cannot be compiled ahead of time")
+    raise blame(refusal, instruction.origin)

@@ -80,7 +80,7 @@ def _define_shared(program: GeneratedProgram, interface: Interface, constants: s
 
     poll = module.function("never_cancel", [_POINTER], S32)
     poll.return_(poll.constant(Status.OK, S32))
-    fields: dict[Field, Value | Pointer] = dict.fromkeys(Field, function.constant(0, S64))
+    fields: dict[Field, Value | Pointer] = dict.fromkeys(sorted(Field), function.constant(0, S64))
     fields[Field.POLL] = function.symbol(poll.name)
     fields[Field.PARALLEL_FOR] = function.symbol(parallel_for.name)
     pool = words(function, [callers_loop, callers_pool])

@@ -8,13 +8,15 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Sequence
 
+import numpy as np
+
 from xlacore.backends.cuda.plan import FIRST_ARGUMENT, Batch, HostCall, LaunchPlan, Parts, Place, Repeat, Step, While
 from xlacore.backends.cuda.runtime.driver import Gpu, open_gpu
 from xlacore.backends.cuda.runtime.memory import DeviceBuffer
 from xlacore.backends.cuda.runtime.program import LoadedProgram
 from xlacore.backends.cuda.runtime.transfers import download, upload
 from xlacore.backends.devices import Buffer, Devices
-from xlacore.backends.executable import Executable, KernelTime, Launcher, Run
+from xlacore.backends.executable import MOST_TIMED_CALLS, Executable, KernelLabel, Launcher, Run
 from xlacore.backends.host_ops import run_on_host
 from xlacore.element_type import PRED, ElementType
 from xlacore.hlo.evaluator import Evaluator
@@ -88,7 +90,9 @@ class CudaExecutable(Executable):
                         program.launch(batch, words)  # type: ignore[arg-type]
             else:
                 assert run is not None
-                _Walk(program, words, run, self.module.config.profile_kernels).run_all(plan.steps)
+                _Walk(program, words, run, _Timer(plan) if self.module.config.profile_kernels else None).run_all(
+                    plan.steps
+                )
             if wait:
                 gpu.stream.synchronize()
         return results
@@ -106,18 +110,44 @@ class CudaExecutable(Executable):
             return self._loaded[gpu]
 
 
+class _Timer:
+    """The times of one profiled run, in which the host waits for each step."""
+
+    def __init__(self, plan: LaunchPlan) -> None:
+        self._labels = {label.name: label for label in plan.labels}
+        self._totals: dict[str, list[int]] = {}  # Each name's number, its calls and their nanoseconds.
+        self._timeline: list[tuple[int, int, int]] = []
+        self._latest_end = 0
+
+    def note(self, name: str, seconds: float) -> None:
+        """The step has just ended."""
+        total, elapsed = self._totals.setdefault(name, [len(self._totals), 0, 0]), round(seconds * 1e9)
+        total[1:] = total[1] + 1, total[2] + elapsed
+        start = max(time.perf_counter_ns() - elapsed, self._latest_end + 1)  # The device has a clock of its own.
+        self._latest_end = start + elapsed
+        if len(self._timeline) < MOST_TIMED_CALLS:
+            self._timeline.append((total[0], start, elapsed))
+
+    def report(self, run: Run) -> None:
+        run.kernel_times = [
+            (self._labels.get(name) or KernelLabel(name, None)).timed(calls, time_ns)
+            for name, (_, calls, time_ns) in self._totals.items()
+        ]
+        run.timeline = np.array(self._timeline, np.int64).reshape(-1, 3)
+
+
 class _Walk:
     """One run through the steps of a plan in which the host has a part."""
 
-    def __init__(self, program: LoadedProgram, words: list[int], run: Run, profiles: bool) -> None:
+    def __init__(self, program: LoadedProgram, words: list[int], run: Run, timer: _Timer | None) -> None:
         self._program, self._gpu, self._words, self._run = program, program.gpu, words, run
-        self._times: dict[str, KernelTime] | None = {} if profiles else None
+        self._timer = timer
         self._queued_seconds = 0.0
 
     def run_all(self, steps: Sequence[Step]) -> None:
         self._steps(steps)
-        if self._times is not None:
-            self._run.kernel_times = list(self._times.values())
+        if self._timer is not None:
+            self._timer.report(self._run)
 
     def _steps(self, steps: Sequence[Step]) -> None:
         self._run.environment.poll()
@@ -131,7 +161,8 @@ class _Walk:
             elif isinstance(step, HostCall):
                 start = time.perf_counter()
                 self._call_host(step)
-                self._note(step.label, time.perf_counter() - start)
+                if self._timer is not None:
+                    self._timer.note(step.label, time.perf_counter() - start)
             elif isinstance(step, Repeat):
                 for _ in range(step.count):
                     self._steps(step.body)
@@ -150,21 +181,16 @@ class _Walk:
             self._run.environment.poll()
         self._queued_seconds += batch.seconds
         with gpu.lock:
-            if is_graph and self._times is None:
+            if is_graph and self._timer is None:
                 program.launch(batch, self._words)
                 return
             program.set_table(self._words)
             for step in batch.steps:
                 issue = functools.partial(program.issue, step, self._words, gpu.stream)
-                if self._times is None:
+                if self._timer is None:
                     issue()
                 else:
-                    self._note(step.label, gpu.time(issue))
-
-    def _note(self, label: str, seconds: float) -> None:
-        if self._times is not None:
-            _, calls, total = self._times.get(label, (label, 0, 0))
-            self._times[label] = KernelTime(label, calls + 1, total + round(seconds * 1e9))
+                    self._timer.note(step.label, gpu.time(issue))
 
     def _read(self, place: Place, shape: Shape) -> Array:
         array = array_type(shape).empty()
