@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import pickle
 import pty
@@ -239,3 +240,14 @@ def test_a_file_that_lacks_its_constants_says_how_to_export_them(command, folder
             error = command(line.format(program), 1).err
             assert "lacks its constants" in error and "f32[2,3]" in error and "jax.export.export(" in error
     assert "-1.5" in command("run model.mlir x.npy n.npy").out
+
+
+@pytest.mark.parametrize("line", ["run model.mlir --random --profile", "bench model.mlir"])
+def test_kernels_have_their_lines_in_the_file_and_a_trace_is_saved(command, folder, line):
+    (folder / "model.mlir").write_text(PROGRAM.replace("2x3", "20x30"))
+    assert "model.mlir:3\n" in "".join(command(f"{line} --trace trace.json"))
+    events = json.loads((folder / "trace.json").read_text())["traceEvents"]
+    assert [event["args"] for event in events if event["ph"] == "X"] == [{"source": "model.mlir:3"}]
+    assert "must end in .json" in command(f"{line} --trace trace.txt", 1).err
+    os.symlink("model.mlir", "model.json")
+    assert "would replace the input" in command(f"{line} --trace model.json", 1).err

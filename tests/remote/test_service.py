@@ -470,3 +470,12 @@ def test_a_port_without_a_server_is_unavailable(monkeypatch, listening):
         with pytest.raises(xc.UnavailableError):
             xc.connect(f"127.0.0.1:{silent.getsockname()[1]}", TOKEN)
     eventually(lambda: threading.active_count() <= threads)
+
+
+def test_a_profile_has_the_clients_lines_and_a_timeline(client):
+    computation = program(client, lambda b: ops.exp(b.parameter(0, "f32[100]")))
+    profile = xc.ExecutionProfile(per_kernel=True)
+    client.execute(computation, [np.ones(100, np.float32)], profile=profile)
+    (kernel,) = profile.kernels
+    assert kernel.locations == (computation.hlo.root.location,) and kernel.locations[0].file == __file__
+    assert profile.timeline.tolist() == [[0, 0, kernel.time_ns]]

@@ -48,11 +48,9 @@ def _is_lanewise(instruction: Instruction) -> bool:
 
 def apply_computation(computation: HloComputation, arguments: Sequence[Value]) -> list[Value]:
     """The results of a scalar computation, applied in each lane. All have the lanes of the widest argument."""
-    if not all(map(_is_lanewise, computation.instructions)):
-        from xlacore.codegen.subroutines import call_in_each_lane  # It builds on this module.
-
-        return call_in_each_lane(computation, arguments)
     function = arguments[0].function
+    if not all(map(_is_lanewise, computation.instructions)):
+        return function.module.call_in_each_lane(computation, arguments)
     values: dict[Instruction, list[Value]] = {}
     for instruction in computation.instructions:
         opcode = instruction.opcode

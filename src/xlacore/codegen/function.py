@@ -21,6 +21,8 @@ from xlacore.codegen.memory import Pointer
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, constant_text, llvm_type
 from xlacore.element_type import S32, S64, U8, ElementType
+from xlacore.errors import InternalError
+from xlacore.hlo.ir import HloComputation
 
 _MAX_VECTOR_BYTES = 2048
 # LLVM's strength reduction can take ten times as long as all else on a loop of more instructions, and gains nothing
@@ -82,6 +84,10 @@ class Module:
             name = self.unique(name)
         self.functions[name] = Function(self, name, parameters, result, prefix)
         return self.functions[name]
+
+    def call_in_each_lane(self, computation: HloComputation, arguments: Sequence[Value]) -> list[Value]:
+        """The results of a reducer that loops or branches. That takes a whole program's emitter: see `subroutines`."""
+        raise InternalError(f"only a SubroutineModule can hold the computation {computation.name}")
 
     def unique(self, name: str) -> str:
         """A name for the next internal function."""

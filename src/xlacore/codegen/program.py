@@ -12,27 +12,27 @@ from xlacore.codegen.elements import clamped_index
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.plan_walker import Memory, PlanWalker
 from xlacore.codegen.registers import REGISTER_ELEMENTS, Small, SmallVariable, fits_registers
 from xlacore.element_type import PRED, S64, U8
 from xlacore.hlo.index import Index, Point
 from xlacore.hlo.indexing import window_origin
-from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.lowered import by_branch
-from xlacore.passes.buffers import Planner, element_leaves
+from xlacore.passes.buffers import Planner
 from xlacore.passes.fusion.rules import VIEWS, operation_cost, updated_operands
-from xlacore.passes.packing import Buffer
 from xlacore.shape import Shape
 
 # An array while the program runs: in registers, or in memory.
 Held = Small | Pointer
 
 
-class ProgramEmitter(abc.ABC):
+class ProgramEmitter(PlanWalker[Pointer, Held]):
     """A backend adds how kernels and host ops run. `cycles` estimates the work emitted so far."""
 
     def __init__(self, function: Function, planner: Planner) -> None:
+        super().__init__(planner)
         self.function = function
-        self.planner = planner
         self.cycles = 0.0
         self._slots: list[Pointer] = []
         self._slots_taken = 0
@@ -69,42 +69,8 @@ class ProgramEmitter(abc.ABC):
         self._slots_taken += 1
         return self._slots[self._slots_taken - 1]
 
-    def emit(
-        self, computation: HloComputation, arguments: Sequence[Held], results: Sequence[Held | None], scratch: Pointer
-    ) -> list[Held]:
-        """The computation's array leaves. Those in memory are written where `results` says."""
-        plan = self.planner.plan(computation)
-        held: dict[Instruction, list[Held]] = {}
-
-        def place(buffer: Buffer) -> Pointer:
-            number = buffer.lender if buffer.result is None else buffer.result
-            memory = scratch if number is None else results[number]
-            assert isinstance(memory, Pointer)
-            return memory.to(U8) + buffer.offset
-
-        for instruction in computation.instructions:
-            opcode, shape = instruction.opcode, instruction.shape
-            if opcode == "get-tuple-element":
-                held[instruction] = element_leaves(instruction, held[instruction.operands[0]])
-                continue
-            operands = [leaf for operand in instruction.operands for leaf in held[operand]]
-            if opcode == "parameter":
-                held[instruction] = [arguments[instruction["number"]]]
-            elif instruction not in plan.outputs:  # A tuple, or a view of memory.
-                held[instruction] = operands
-            elif opcode == "constant" and not fits_registers(shape):
-                held[instruction] = [self.constant(instruction)]
-            else:
-                places = [None if buffer is None else place(buffer) for buffer in plan.outputs[instruction]]
-                workspace = place(plan.workspaces[instruction]) if instruction in plan.workspaces else scratch
-                spares = {number: place(spare) for number, spare in plan.spares.get(instruction, {}).items()}
-                held[instruction] = self._step(instruction, operands, places, workspace, spares)
-        leaves = list(held[computation.root])
-        for number, buffer in enumerate(plan.results):
-            if buffer is not None:
-                self._copy(place(buffer), leaves[number], buffer.size)
-                leaves[number] = place(buffer)
-        return leaves
+    def offset(self, base: Pointer, size: int) -> Pointer:
+        return base.to(U8) + size
 
     def _memory(self, value: Held) -> Pointer:
         if isinstance(value, Pointer):
@@ -112,7 +78,7 @@ class ProgramEmitter(abc.ABC):
         value.store(slot := self._slot())
         return slot.to(value.shape.element_type)
 
-    def _copy(self, destination: Pointer, source: Held, size: int) -> None:
+    def copy(self, destination: Pointer, source: Held, size: int) -> None:
         if isinstance(source, Small):
             with self.writing():
                 source.store(destination)
@@ -123,15 +89,10 @@ class ProgramEmitter(abc.ABC):
         with self.function.when(source.address() != destination.address()):
             self.copy_bytes(destination, source, size)
 
-    def _step(
-        self,
-        instruction: Instruction,
-        operands: list[Held],
-        places: list[Pointer | None],
-        workspace: Pointer,
-        spares: dict[int, Pointer],
-    ) -> list[Held]:
-        opcode, shapes = instruction.opcode, list(instruction.shape.leaves())
+    def step(self, instruction: Instruction, operands: list[Held], memory: Memory[Pointer]) -> list[Held]:
+        opcode, shapes, (places, workspace, spares) = instruction.opcode, list(instruction.shape.leaves()), memory
+        if opcode == "constant" and not fits_registers(instruction.shape):
+            return [self.constant(instruction)]
         if opcode == "loop":
             return self.loop(instruction, operands, places, workspace, spares)
         if opcode == "switch":
@@ -150,7 +111,7 @@ class ProgramEmitter(abc.ABC):
         ]
         is_alias = opcode in VIEWS
         for number in range(1 if is_alias else len(updated_operands(instruction))):
-            self._copy(results[number], operands[number], shapes[number].nbytes)
+            self.copy(results[number], operands[number], shapes[number].nbytes)
             operands[number] = results[number]
         if opcode == "dynamic-update-slice":
             update, *starts = after_array
@@ -228,7 +189,7 @@ class ProgramEmitter(abc.ABC):
             variable.set(small)
         for value, place, shape in zip(values, places, shapes, strict=False):
             if place is not None:
-                self._copy(place, value, shape.nbytes)
+                self.copy(place, value, shape.nbytes)
 
     def _switch(
         self, switch: Instruction, operands: list[Held], places: list[Pointer | None], workspace: Pointer

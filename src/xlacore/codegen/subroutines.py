@@ -77,13 +77,15 @@ def call(function: Function, computation: HloComputation, pointers: Sequence[Poi
     return callee
 
 
-def call_in_each_lane(computation: HloComputation, arguments: Sequence[Value]) -> list[Value]:
-    """The results of a computation over scalars."""
-    function, lanes = arguments[0].function, max(argument.lanes for argument in arguments)
-    operands = [function.stack(argument.type, lanes) for argument in arguments]
-    results = [function.stack(shape.element_type, lanes) for shape in computation.root.shape.leaves()]
-    for operand, argument in zip(operands, arguments, strict=True):
-        operand.store(argument.spread(lanes))
-    with function.loop(0, lanes) as lane:
-        call(function, computation, [pointer + lane for pointer in operands + results])
-    return [result.load(lanes) for result in results]
+class SubroutineModule(Module):
+    """A module for a program or its kernels, whose reducers may be any small program in their turn."""
+
+    def call_in_each_lane(self, computation: HloComputation, arguments: Sequence[Value]) -> list[Value]:
+        function, lanes = arguments[0].function, max(argument.lanes for argument in arguments)
+        operands = [function.stack(argument.type, lanes) for argument in arguments]
+        results = [function.stack(shape.element_type, lanes) for shape in computation.root.shape.leaves()]
+        for operand, argument in zip(operands, arguments, strict=True):
+            operand.store(argument.spread(lanes))
+        with function.loop(0, lanes) as lane:
+            call(function, computation, [pointer + lane for pointer in operands + results])
+        return [result.load(lanes) for result in results]

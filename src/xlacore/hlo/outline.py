@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from xlacore.cancelling import check_cancelled
-from xlacore.element_type import ElementType
-from xlacore.hlo.definition import Kind, OpDefinition
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.definition import Attributes
+from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.large_constants import is_large
+from xlacore.hlo.structure import Hasher
 from xlacore.shape import ProgramShape
-
-_INSTRUCTIONS_PER_STEP = 4096  # About ten milliseconds, between two looks for a cancel.
-_HELD_BY_REFERENCE = (Kind.LITERAL, Kind.COMPUTATION, Kind.COMPUTATIONS)
 
 
 class Outline(NamedTuple):
@@ -36,71 +31,37 @@ def outline_of(entry: HloComputation) -> Outline:
     return entry.outline
 
 
-class _Survey:
-    def __init__(self) -> None:
-        import hashlib
+class _Survey(Hasher):
+    """Collects the large constants and the closures, and hashes only their numbers."""
 
-        self._structure, self._values = hashlib.sha256(), hashlib.sha256()
-        self._computations: dict[HloComputation, int] = {}
+    def __init__(self) -> None:
+        super().__init__()
         self._constants: dict[int, tuple[int, NDArray[Any]]] = {}
         self._closures: dict[str, int] = {}
         self._custom_calls: dict[str, None] = {}
 
     def run(self, entry: HloComputation) -> Outline:
-        opcodes, count = set(), 0
-        for computation in HloModule(entry.name, entry).computations:
-            instructions = computation.instructions
-            positions = {instruction: position for position, instruction in enumerate(instructions)}
-            for start in range(0, len(instructions), _INSTRUCTIONS_PER_STEP):
-                rows = [
-                    (i.opcode, [positions[operand] for operand in i.operands], i.attributes and self._attributes(i))
-                    for i in instructions[start : start + _INSTRUCTIONS_PER_STEP]
-                ]
-                self._structure.update(repr(rows).encode())
-                opcodes.update([row[0] for row in rows])
-                before, count = count, count + len(rows)
-                if count // _INSTRUCTIONS_PER_STEP > before // _INSTRUCTIONS_PER_STEP:
-                    check_cancelled()
-            self._structure.update(f"root {positions[computation.root]}".encode())
-            self._computations[computation] = len(self._computations)
+        self.add(entry)
         return Outline(
-            self._structure.digest() + self._values.digest(),
+            self.digest(),
             tuple(array for _, array in self._constants.values()),
             tuple(self._closures),
             tuple(self._custom_calls),
-            frozenset(opcodes),
-            count,
+            frozenset({i.opcode for computation in self._computations for i in computation.instructions}),
+            self.instruction_count,
         )
 
-    def _attributes(self, instruction: Instruction) -> object:
-        """In a form whose `repr` says all that matters of them."""
+    def custom_call(self, instruction: Instruction) -> Attributes:
         attributes = instruction.attributes
-        for name, kind in _references(instruction.definition):
-            value = attributes[name]
-            if kind is Kind.LITERAL:
-                value = self._literal(value, instruction.opcode == "constant" and is_large(instruction.shape))
-            elif kind is Kind.COMPUTATION:
-                value = self._computations[value]
-            else:
-                value = [self._computations[each] for each in value]
-            attributes = {**attributes, name: value}
-        if instruction.opcode == "custom-call":
-            self._custom_calls[str(attributes["target"])] = None
-            if type(config := attributes["backend_config"]) is not str:
-                attributes = {**attributes, "backend_config": self._closures.setdefault(config, len(self._closures))}
+        self._custom_calls[str(attributes["target"])] = None
+        if type(config := attributes["backend_config"]) is not str:
+            attributes = {**attributes, "backend_config": self._closures.setdefault(config, len(self._closures))}
         return attributes
 
-    def _literal(self, array: NDArray[Any], is_withheld: bool) -> object:
-        if is_withheld:
-            number, _ = self._constants.setdefault(id(array), (len(self._constants), array))
-            return ElementType.of(array.dtype), array.shape, number
-        self._values.update(array.tobytes())
-        return ElementType.of(array.dtype), array.shape
-
-
-@functools.cache
-def _references(definition: OpDefinition) -> list[tuple[str, Kind]]:
-    return [(name, kind) for name, (kind, _) in definition.attributes.items() if kind in _HELD_BY_REFERENCE]
+    def literal(self, array: NDArray[Any], holder: Instruction) -> object:
+        if holder.opcode == "constant" and is_large(holder.shape):
+            return self._constants.setdefault(id(array), (len(self._constants), array))[0]
+        return super().literal(array, holder)
 
 
 class DeferredComputation(HloComputation):

@@ -45,6 +45,7 @@ class Lowering(NamedTuple):
     text: str
     kept_leaves: list[int]  # JAX leaves out the arguments that are not used.
     callbacks: Sequence[Callable[..., Any]]
+    reprint: Callable[[bool], str]  # The text, with its locations or without.
 
 
 def lower(traced: Any) -> Lowering:
@@ -54,7 +55,11 @@ def lower(traced: Any) -> Lowering:
     details = lowered._lowering.compile_args
     if details.get("mut"):
         raise UnimplementedError("mutable array references (jax.Ref) cannot cross xlacore.jax.jit; pass arrays")
-    return Lowering(lowered.as_text(), sorted(details["kept_var_idx"]), details["host_callbacks"])
+
+    def reprint(with_locations: bool) -> str:
+        return str(lowered.as_text(debug_info=with_locations))
+
+    return Lowering(reprint(False), sorted(details["kept_var_idx"]), details["host_callbacks"], reprint)
 
 
 def key_data(key: Any) -> Any:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
+from jax.extend import source_info_util
 from jax.extend.core import jaxpr_as_fun
 
 from xlacore.errors import UnimplementedError
@@ -13,6 +15,8 @@ from xlacore.formats.stablehlo import import_stablehlo
 from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.hlo.ops import make
 from xlacore.jax import callbacks, constants, internals, leaves
+
+source_info_util.register_exclusion(os.path.dirname(__file__) + os.sep)  # So that no op's line is one of ours.
 
 
 class Lowered(NamedTuple):
@@ -33,9 +37,10 @@ def lower(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lowered
         function = jaxpr_as_fun(jaxpr)
         function.__name__ = traced.fun_name
         traced = jax.jit(function, donate_argnums=donated).trace(*jaxpr.in_avals)
-    text, kept_leaves, functions = internals.lower(traced)
+    text, kept_leaves, functions, reprint = internals.lower(traced)
     meanings = {**constants.meanings(extractor.arrays), **callbacks.meanings(functions)}
-    return Lowered(import_stablehlo(text, meanings, _refuse_manual).module, kept_leaves, result_types, result_tree)
+    module = import_stablehlo(text, meanings, _refuse_manual, reprint=reprint).module
+    return Lowered(module, kept_leaves, result_types, result_tree)
 
 
 def _refuse_manual(*_: object) -> NoReturn:

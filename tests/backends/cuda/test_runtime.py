@@ -266,3 +266,16 @@ main(["show", "program.hlo", "--platform", "cuda", "--stage", "asm"])
     finished = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert "pycuda is not installed; install xlacore[cuda]" in finished.stdout, finished.stderr
     assert ".target sm_90" in finished.stdout
+
+
+def test_a_profile_has_source_lines_and_a_timeline(client):
+    b = xc.ComputationBuilder(client, "lines")
+    y = xc.ops.exp(b.parameter(0, "f32[1000]"))
+    z = xc.ops.sort(y)
+    profile = xc.ExecutionProfile(per_kernel=True)
+    client.execute(b.build(z), [np.ones(1000, np.float32)], profile=profile)
+    lines = {location for kernel in profile.kernels for location in kernel.locations}
+    assert lines == {y.instruction.location, z.instruction.location}
+    numbers, starts, times = profile.timeline.T
+    assert np.bincount(numbers).tolist() == [kernel.calls for kernel in profile.kernels]
+    assert (starts[:-1] + times[:-1] <= starts[1:]).all()

@@ -140,3 +140,11 @@ def test_a_compile_leaves_no_cycles_for_the_collector():
     gc.collect()
     compile_one(30)
     assert gc.collect() == 0
+
+
+def test_a_compile_error_names_the_users_line():
+    def unknown(x):
+        return jax.ffi.ffi_call("nobody's", x)(x * np.arange(100_000, dtype=np.float32))
+
+    with pytest.raises(jax.errors.JaxRuntimeError, match=rf"\(at .*:{unknown.__code__.co_firstlineno + 1}\)"):
+        jax.jit(unknown)(jnp.ones(100_000))

@@ -21,6 +21,7 @@ from xlacore.backends.cpu.stored_units import load_units, store_units
 from xlacore.codegen import llvm
 from xlacore.codegen.function import Module
 from xlacore.codegen.parts import Part, split
+from xlacore.codegen.subroutines import SubroutineModule
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.structure import fingerprint
 from xlacore.host import default_threads
@@ -88,7 +89,7 @@ class ObjectBuilder:
     def kernel(self, fusion: Instruction) -> KernelCall:
         name = f"{fusion['kind'].replace('-', '_')}.{fingerprint(fusion)}{'.fast' * self._fast_math}"
         if name not in self._present and not (self._reuses_kernels and self._reuse(name)):
-            module = Module(self._target, self._fast_math, links_routines=True, namespace=name)
+            module = SubroutineModule(self._target, self._fast_math, links_routines=True, namespace=name)
             emit_kernel(kernel := Kernel(module, fusion, linkage=_LINKAGE), self._machine)
             polls = any(subroutine.has_loop for subroutine in module.subroutines.values())
             self._add(name, module, kernel.call()._replace(may_leave=kernel.function.may_leave or polls))

@@ -22,6 +22,7 @@ from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.program import Held, ProgramEmitter
 from xlacore.codegen.registers import Small, fits_registers, needs_memory
+from xlacore.codegen.subroutines import SubroutineModule
 from xlacore.codegen.values import Value
 from xlacore.element_type import S32, S64, U8, U32, U64
 from xlacore.errors import UnimplementedError
@@ -74,7 +75,7 @@ def generate(
     A `standalone` program has an internal entry, and calls the targets of its custom calls as external symbols.
     If each fusion is compiled `separately`, the module only declares those, and its routines.
     """
-    module = Module(machine.target, hlo.config.fast_math, links_routines=separately is not None)
+    module = SubroutineModule(machine.target, hlo.config.fast_math, links_routines=separately is not None)
     program = GeneratedProgram(
         module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else "")
     )

@@ -38,14 +38,15 @@ from xlacore.backends.cuda.serial import outline_serial
 from xlacore.backends.cuda.transforms import fft_of
 from xlacore.backends.executable import KernelLabel
 from xlacore.codegen.function import Module
+from xlacore.codegen.plan_walker import Memory, PlanWalker
+from xlacore.codegen.subroutines import SubroutineModule
 from xlacore.codegen.target import Target
 from xlacore.errors import UnimplementedError
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
 from xlacore.hlo.ops.lowered import by_branch
 from xlacore.integer_math import ceil_div
-from xlacore.passes.buffers import Planner, element_leaves
+from xlacore.passes.buffers import Planner
 from xlacore.passes.fusion.rules import updated_operands
-from xlacore.passes.packing import Buffer
 
 _COPY_THREADS, _MOST_COPIES = 256, 8
 _LIBRARY_ALIGNMENT = 256
@@ -74,18 +75,18 @@ def fusion_key(fusion: Instruction) -> Hashable:
 def generate(
     hlo: HloModule, target: Target, has_library: HasLibrary, schedule: Callable[[Instruction], Schedule] | None = None
 ) -> tuple[Module, LaunchPlan]:
-    module = Module(target, hlo.config.fast_math)
+    module = SubroutineModule(target, hlo.config.fast_math)
     uses_seed = any(instruction.opcode == "rng-state" for instruction in hlo.instructions())
     planning = _Planning(module, has_library, schedule or (lambda _: Schedule()))
     return module, planning.plan_entry(outline_serial(hlo.entry, target), uses_seed, hlo.config.profile_kernels)
 
 
-class _Planning:
+class _Planning(PlanWalker[Place, Place]):
     """Every array is in memory here, however small."""
 
     def __init__(self, module: Module, has_library: HasLibrary, schedule: Callable[[Instruction], Schedule]) -> None:
+        super().__init__(Planner(lambda _: True, self._workspace_bytes))
         self._module, self._has_library, self._schedule = module, has_library, schedule
-        self._planner = Planner(lambda _: True, self._workspace_bytes)
         self._constants = Constants()
         self._codes: dict[Hashable, _Code] = {}
         self._copiers: dict[int, Entry] = {}
@@ -96,7 +97,7 @@ class _Planning:
         self._copies: list[_Copy] = []
 
     def plan_entry(self, entry: HloComputation, uses_seed: bool, profiles: bool) -> LaunchPlan:
-        plan, first_result = self._planner.plan(entry), FIRST_ARGUMENT + len(entry.parameters)
+        plan, first_result = self.planner.plan(entry), FIRST_ARGUMENT + len(entry.parameters)
         aliases = plan.donations()
         self._same_slot = {first_result + result: FIRST_ARGUMENT + number for result, number in aliases.items()}
         arguments = [Place(FIRST_ARGUMENT + number) for number in range(len(entry.parameters))]
@@ -106,8 +107,8 @@ class _Planning:
 
         def whole() -> None:
             if uses_seed:
-                self._copy(Place(SCRATCH), self._constants.place(np.zeros(1, np.uint64)), 8)
-            self._emit(entry, arguments, results, Place(SCRATCH, reserved))
+                self.copy(Place(SCRATCH), self._constants.place(np.zeros(1, np.uint64)), 8)
+            self.emit(entry, arguments, results, Place(SCRATCH, reserved))
 
         steps = self._collect(whole)
         labels = tuple(self._labels.values()) if profiles else ()
@@ -135,7 +136,7 @@ class _Planning:
             self._copies = []
         self._steps += steps
 
-    def _copy(self, destination: Place, source: Place, size: int) -> None:
+    def copy(self, destination: Place, source: Place, size: int) -> None:
         if not size or destination == source:
             return
         if len(self._copies) == _MOST_COPIES or any(
@@ -180,45 +181,23 @@ class _Planning:
             return 0
         return sum(_bounce_room(x.shape.nbytes) for x in (*instruction.operands, instruction))
 
-    def _emit(
-        self, computation: HloComputation, arguments: Sequence[Place], results: Sequence[Place], scratch: Place
-    ) -> None:
-        plan = self._planner.plan(computation)
-        held: dict[Instruction, list[Place]] = {}
+    def offset(self, base: Place, size: int) -> Place:
+        return base.at(size)
 
-        def place(buffer: Buffer | None) -> Place:
-            assert buffer is not None
-            return scratch.at(buffer.offset) if buffer.result is None else results[buffer.result]
+    def step(self, instruction: Instruction, operands: list[Place], memory: Memory[Place]) -> list[Place]:
+        if instruction.opcode == "constant":
+            return [self._constants.place(instruction["literal"])]
+        places = [place for place in memory.outputs if place is not None]
+        for number, updated in enumerate(updated_operands(instruction)):
+            self.copy(places[number], operands[number], updated.shape.nbytes)
+            operands[number] = places[number]
+        if instruction.opcode == "loop":
+            self._loop(instruction, operands, memory.workspace, memory.spares)
+        elif instruction.opcode not in ("undefined", "after-all"):
+            self._run(instruction, operands, places, memory.workspace)
+        return places
 
-        for instruction in computation.instructions:
-            opcode = instruction.opcode
-            if opcode == "get-tuple-element":
-                held[instruction] = element_leaves(instruction, held[instruction.operands[0]])
-            elif opcode == "parameter":
-                held[instruction] = [arguments[instruction["number"]]]
-            elif opcode == "constant":
-                held[instruction] = [self._constants.place(instruction["literal"])]
-            else:
-                operands = [leaf for operand in instruction.operands for leaf in held[operand]]
-                if instruction not in plan.outputs:  # A tuple, or a view.
-                    held[instruction] = operands
-                    continue
-                places = held[instruction] = [place(buffer) for buffer in plan.outputs[instruction]]
-                workspace = place(plan.workspaces[instruction]) if instruction in plan.workspaces else scratch
-                for number, updated in enumerate(updated_operands(instruction)):
-                    self._copy(places[number], operands[number], updated.shape.nbytes)
-                    operands[number] = places[number]
-                if opcode == "loop":
-                    spares = {number: place(spare) for number, spare in plan.spares[instruction].items()}
-                    self._loop(instruction, operands, workspace, spares)
-                elif opcode not in ("undefined", "after-all"):
-                    self._step(instruction, operands, places, workspace)
-        for leaf, buffer, shape in zip(
-            held[computation.root], plan.results, computation.root.shape.leaves(), strict=True
-        ):
-            self._copy(place(buffer), leaf, shape.nbytes)
-
-    def _step(self, instruction: Instruction, operands: list[Place], results: list[Place], workspace: Place) -> None:
+    def _run(self, instruction: Instruction, operands: list[Place], results: list[Place], workspace: Place) -> None:
         if instruction.opcode == "fusion":
             code, words = self._code(instruction), tuple([place.word for place in (*operands, *results, workspace)])
             label = self._label(instruction)
@@ -244,7 +223,7 @@ class _Planning:
                 used[number] = workspace.at(-workspace.offset % _LIBRARY_ALIGNMENT)
                 workspace = workspace.at(_bounce_room(size))
         for bounced, place, size in zip(used[:-1], places, sizes, strict=False):
-            self._copy(bounced, place, size)
+            self.copy(bounced, place, size)
         label, moving = self._label(instruction), sum(sizes) * SECONDS_PER_BYTE
         if isinstance(call, Fft):
             self._add(Batch((LibraryCall(label, LAUNCH_SECONDS + moving, call, tuple(used)),)))
@@ -252,12 +231,12 @@ class _Planning:
             for part, offsets in gemm_in_parts(call, int(KERNEL_SECONDS / SECONDS_PER_PRODUCT)):
                 seconds = LAUNCH_SECONDS + part.products * (SECONDS_PER_PRODUCT + moving / call.products)
                 self._add(Batch((LibraryCall(label, seconds, part, tuple(map(Place.at, used, offsets))),)))
-        self._copy(places[-1], used[-1], sizes[-1])
+        self.copy(places[-1], used[-1], sizes[-1])
 
     def _region(
         self, region: HloComputation, arguments: Sequence[Place], results: Sequence[Place], scratch: Place
     ) -> tuple[Step, ...]:
-        return self._collect(lambda: self._emit(region, arguments, results, scratch))
+        return self._collect(lambda: self.emit(region, arguments, results, scratch))
 
     def _loop(self, loop: Instruction, operands: list[Place], workspace: Place, spares: dict[int, Place]) -> None:
         """What the body cannot update in place goes to a spare, and comes back in the next step or by a copy."""
@@ -265,13 +244,13 @@ class _Planning:
         flipped = [spares.get(number, place) for number, place in enumerate(operands)]
 
         def step() -> None:
-            self._emit(body, operands, flipped[:count], workspace)
+            self.emit(body, operands, flipped[:count], workspace)
             for number, spare in spares.items():
-                self._copy(operands[number], spare, loop.shape.elements[number].nbytes)
+                self.copy(operands[number], spare, loop.shape.elements[number].nbytes)
 
         def two_steps() -> None:
-            self._emit(body, operands, flipped[:count], workspace)
-            self._emit(body, flipped, operands[:count], workspace)
+            self.emit(body, operands, flipped[:count], workspace)
+            self.emit(body, flipped, operands[:count], workspace)
 
         if trips is None:
             predicate = Place(SCRATCH, self._scratch_size)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,18 +26,30 @@ class Text(NamedTuple):
     stablehlo: str
     constants: list[Array]  # Those that are too large to go through text, for `constants.meanings`.
     shardings: Shardings
+    reprint: Callable[[bool], str]  # The text, with its locations or without.
 
 
 def read(bytecode: bytes, options: Options, is_fresh: bool) -> Text:
     with _context_for(bytecode) as context, ir.Location.unknown():
-        module = deserialize_portable_artifact(bytecode, context)
-        arrays = _extract_constants(module) if len(bytecode) >= constants.LARGE_BYTES else []
-        text = module.operation.get_asm(enable_debug_info=False, assume_verified=True)
+        module, arrays, text = _printed(bytecode, context, with_locations=False)
         if options.partition_count == 1:
-            return Text(text, arrays, Shardings({}, {}, {}, {}))
-        if not options.uses_shardy:
-            return Text(text, arrays, read_gspmd(module, options.partition_count))
-        return Text(text, arrays, propagate(module, options.partition_count, is_fresh))
+            shardings = Shardings({}, {}, {}, {})
+        elif options.uses_shardy:
+            shardings = propagate(module, options.partition_count, is_fresh)
+        else:
+            shardings = read_gspmd(module, options.partition_count)
+        return Text(text, arrays, shardings, functools.partial(_reprint, bytecode))
+
+
+def _reprint(bytecode: bytes, with_locations: bool) -> str:
+    with _context_for(bytecode) as context, ir.Location.unknown():
+        return _printed(bytecode, context, with_locations)[-1]
+
+
+def _printed(bytecode: bytes, context: Any, with_locations: bool) -> tuple[Any, list[Array], str]:
+    module = deserialize_portable_artifact(bytecode, context)
+    arrays = _extract_constants(module) if len(bytecode) >= constants.LARGE_BYTES else []
+    return module, arrays, module.operation.get_asm(enable_debug_info=with_locations, assume_verified=True)
 
 
 @contextlib.contextmanager

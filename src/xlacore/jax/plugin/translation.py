@@ -69,7 +69,9 @@ def _translate(text: bytecode.Text, options: Options) -> Translation:
         _for_each_device, meanings[callbacks.PARTITIONED], text.shardings.callbacks, outliner
     )
     meanings[custom_partitioning.TARGET] = functools.partial(_by_rule, {**meanings}, text.shardings.functions, outliner)
-    main, declared_parameters, declared_results = import_stablehlo(text.stablehlo, meanings, outliner)
+    main, declared_parameters, declared_results = import_stablehlo(
+        text.stablehlo, meanings, outliner, reprint=text.reprint
+    )
     parameters = _values(declared_parameters, text.shardings.parameters, options)
     results = _values(declared_results, text.shardings.results, options)
     _spare_useless_donors(parameters, declared_parameters, results)

@@ -19,6 +19,7 @@ from xlacore.codegen.function import Module
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.program import Held, ProgramEmitter
 from xlacore.codegen.registers import Small, fits_registers, needs_memory
+from xlacore.codegen.subroutines import SubroutineModule
 from xlacore.codegen.target import Target
 from xlacore.element_type import U8, U32, U64
 from xlacore.hlo.ir import HloModule, Instruction
@@ -33,7 +34,7 @@ FUSION_SHARED_BYTES, SMALL_SHARED_BYTES, _SCRATCH_SHARED_BYTES = 32 * 1024, 4 * 
 
 def trial_kernel(target: Target, fusion: Instruction) -> GridKernel:
     """A fusion's code in a module of its own, to see what it needs."""
-    kernel = GridKernel(Module(target), fusion, Schedule())
+    kernel = GridKernel(SubroutineModule(target), fusion, Schedule())
     EMITTERS[fusion["kind"]](kernel)
     return kernel
 
