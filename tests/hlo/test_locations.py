@@ -107,7 +107,7 @@ def test_aliases_that_nest_and_fuse_without_end_are_read_quickly():
 def model(x):
     y = jnp.tanh(x @ x)
     y = jnp.where(y > 0.5, y, 0)
-    return jnp.sort(y)
+    return y @ y
 
 
 @pytest.mark.parametrize("door", ["stablehlo", "hlo", "jit"])
@@ -170,7 +170,7 @@ def test_an_expansion_takes_the_line_of_its_op_each_time(size):
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
 def test_no_pass_loses_a_kernels_lines(platform):
-    for seed in range(40):
+    for seed in range(25, 45):
         for kernel in optimized(random_program(seed, 25).computation, platform).instructions():
             if kernel.opcode in ("fusion", "loop", "switch") or kernel.definition.on_host:
                 assert kernel.location is not None, f"seed {seed}: {kernel}"

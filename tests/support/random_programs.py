@@ -9,10 +9,11 @@ from support.program_pool import STEPS, Pool, preferred_types, random_step
 import xlacore as xc
 from xlacore import ops
 from xlacore.backends.cpu.passes import cpu_passes
+from xlacore.backends.cpu.targets import jit_machine
 from xlacore.hlo.ir import operands_of, post_order
 from xlacore.passes.pass_manager import optional_names
 
-OPTIONAL_PASSES = optional_names(cpu_passes())
+OPTIONAL_PASSES = optional_names(cpu_passes(jit_machine(None)))
 
 
 def _pool(seed, types, limit, **options):

@@ -44,12 +44,19 @@ def flatten(module: HloModule) -> HloModule:
             stored = leaf.with_dimensions(leaf.dimensions[d] for d in order)
             parameters.append(make("parameter", number=len(parameters), shape=stored, donated=number in config.donate))
             leaves.append(compose.transpose(parameters[-1], map(order.index, range(leaf.rank))))
+            parameters[-1].origin = leaves[-1].origin = entry.parameters[number].origin
         arguments.append(from_leaves(layout, iter(leaves)))
     body = _Body({})
     results = zip(leaves_of(body.inline(entry, arguments)), result_layout.leaves(), strict=True)
-    root = make("tuple", *(compose.transpose(result, leaf.minor_to_major[::-1]) for result, leaf in results))
+    root = make("tuple", *itertools.starmap(_as_stored, results))
     config = dataclasses.replace(config, argument_layouts=tuple(layouts), result_layout=result_layout)
     return HloModule(module.name, HloComputation.reaching(entry.name, parameters, root, body.effects), config)
+
+
+def _as_stored(result: Instruction, layout: Shape) -> Instruction:
+    stored = compose.transpose(result, layout.minor_to_major[::-1])
+    set_origins(stored, result.origin, [result])
+    return stored
 
 
 def _check_inlined_size(module: HloModule) -> None:
@@ -129,7 +136,8 @@ class _Body:
         if not instruction.has_effect and not shape.nbytes:
             return from_leaves(shape, map(_empty, shape.leaves()))
         original, instruction = instruction, instruction.with_operands(map(_pack, operands))
-        if opcode == "iota":  # A copy, so that it and what is computed from it can take each call's line.
+        if instruction is original and opcode in ("iota", "broadcast"):
+            # It is the same in every call. A copy, and so all that is computed from it, can take this call's line.
             instruction = instruction.with_origin(original.origin)
         if self._site is not None and instruction is not original:
             instruction.origin = inlined(original.origin, self._site)

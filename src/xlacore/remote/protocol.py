@@ -30,7 +30,9 @@ _WINDOW_BYTES = 8 << 20  # A stream's bytes in flight: more than Linux lets TCP 
 _STALLED_SEND_SECONDS = 60  # TCP's user timeout, which a slow tunnel's closed window also runs down.
 
 _LONGEST_ERROR = 1 << 16
-_PROFILE_FIELDS = [field.name for field in messages.Profile.DESCRIPTOR.fields if field.name != "kernels"]
+_PROFILE_FIELDS = [
+    field.name for field in messages.Profile.DESCRIPTOR.fields if field.name not in ("kernels", "timeline")
+]
 
 
 def transport_options(quiet_seconds: int, answer_seconds: int) -> dict[str, int]:

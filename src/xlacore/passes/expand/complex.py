@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
+from xlacore._ext.graphs import set_origins
 from xlacore.errors import InternalError
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction, callees_first, post_order, remap
@@ -67,7 +68,9 @@ def _whole(x: Instruction) -> Instruction:
         return x
     columns = (compose.reshape(part, (*x.shape.dimensions, 1)) for part in x.operands)
     pairs = make("concatenate", *columns, dimension=x.shape.rank)
-    return make("bitcast-convert", pairs, element_type=x.shape.element_type)
+    whole = make("bitcast-convert", pairs, element_type=x.shape.element_type)
+    set_origins(whole, x.origin, x.operands)
+    return whole
 
 
 def _regroup(shapes: Iterable[Shape], leaves: Iterable[Instruction]) -> list[Instruction]:
