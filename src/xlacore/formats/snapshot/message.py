@@ -28,7 +28,7 @@ Bytes = NDArray[np.uint8]
 Entry = TypeVar("Entry")
 
 
-def encode(module: HloModule, with_locations: bool) -> tuple[bytes, list[Bytes]]:
+def encode(module: HloModule, with_locations: bool = True) -> tuple[bytes, list[Bytes]]:
     """The message, and the raw blocks that follow it."""
     try:
         writer = _Writer(module, with_locations)
