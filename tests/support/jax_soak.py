@@ -49,9 +49,15 @@ def compiles():
     return step
 
 
+def known_compiles():
+    """The same, from the stored code."""
+    os.environ["XLACORE_COLD_COMPILES"] = ""
+    return compiles()
+
+
 if __name__ == "__main__":
     os.environ.update(XLACORE_CACHE_DIR="", XLACORE_COLD_COMPILES="1")
     jax.config.update("jax_num_cpu_devices", 2)
     logging.getLogger("jax._src.callback").disabled = True
-    steps = {calls: 1_000_000, callbacks: 50_000, sharded_calls: 50_000, compiles: 3000}
+    steps = {calls: 1_000_000, callbacks: 50_000, sharded_calls: 50_000, compiles: 3000, known_compiles: 3000}
     soak.main(steps, lambda scenario, count: soak.growth_of(scenario(), count))

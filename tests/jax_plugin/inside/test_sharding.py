@@ -205,6 +205,7 @@ def test_donation_over_several_devices_spares_what_numpy_views_or_lends(mesh, sp
     assert not lent.any()
 
 
+@pytest.mark.skipif(jax.__version_info__ >= (0, 12), reason="this JAX always asks for Shardy")
 def test_a_sharded_jit_runs_without_shardy_and_a_shard_map_says_that_it_needs_it(mesh):
     rows, columns = NamedSharding(mesh, P("x")), NamedSharding(mesh, P(None, ("y", "x")))
     jax.config.update("jax_use_shardy_partitioner", False)
