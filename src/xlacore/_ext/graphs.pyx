@@ -1,21 +1,19 @@
 """The walk that every pass makes, what gives new instructions their origins, and a pause in garbage collection."""
 
-from cpython.object cimport PyObject
-
 
 cdef extern from "Python.h":
     int PyGC_Enable()
     int PyGC_Disable()
     ctypedef struct PyFrameObject
-    PyFrameObject *PyEval_GetFrame()
+    ctypedef struct PyCodeObject:
+        void *co_filename
     object PyFrame_GetCode(PyFrameObject *)
-    PyFrameObject *PyFrame_GetBack(PyFrameObject *)
     int PyFrame_GetLasti(PyFrameObject *)
-    void Py_XINCREF(PyObject *)
-    void Py_XDECREF(PyObject *)
 
 import os
+import sys
 
+cdef object get_frame = sys._getframe
 cdef bint is_paused = False
 
 
@@ -37,35 +35,56 @@ def post_order(roots, children):
     return order
 
 
-def set_origins(root, origin, older=()):
+cpdef set_origins(root, origin, older=None):
     """Gives the origin to the root and to the new instructions under it: those that have none, and are not `older`."""
-    if root in older:
+    if older is not None and root in older:
         return
     if root.origin is None:
         root.origin = origin
-    cdef list pending = [root]
-    while pending:
-        for operand in <tuple?>pending.pop().operands:
-            if operand.origin is None and operand not in older and operand.opcode != "parameter":
+    cdef list pending = None  # Most often, nothing under the root is new.
+    while True:
+        for operand in <tuple?>root.operands:
+            if operand.origin is None and operand.opcode != "parameter" and (older is None or operand not in older):
                 operand.origin = origin
+                pending = pending or []
                 pending.append(operand)
+        if not pending:
+            return
+        root = pending.pop()
 
 
-def frame_outside(str folder, label):
-    """`(label, code, offset in the code)` for the innermost Python frame whose file is not in the folder, or None."""
-    cdef PyFrameObject *outer
-    cdef PyFrameObject *frame = PyEval_GetFrame()
-    Py_XINCREF(<PyObject *>frame)
-    try:
-        while frame:
-            code = PyFrame_GetCode(frame)
-            if not (<str>code.co_filename).startswith(folder):
-                return label, code, PyFrame_GetLasti(frame)
-            outer = PyFrame_GetBack(frame)
-            Py_XDECREF(<PyObject *>frame)
-            frame = outer
-    finally:
-        Py_XDECREF(<PyObject *>frame)
+cdef enum:
+    RECENT_SITES = 251
+
+
+cdef class CallerOrigins:
+    """Gives new instructions the origin `(lookup, code, offset in the code)` of the innermost frame outside a folder."""
+
+    cdef str folder
+    cdef object lookup
+    cdef list recent  # So that the ops of a Python loop share their origins, which the collector would have to visit.
+
+    def __init__(self, str folder not None, lookup):
+        self.folder, self.lookup, self.recent = folder, lookup, [(None, None, -1)] * RECENT_SITES
+
+    def set(self, root, skipped):
+        """So many frames are passed over unseen, since Python has to make an object of each that is looked at."""
+        try:
+            frame = get_frame(skipped)
+        except ValueError:  # There are no more.
+            frame = get_frame()
+        while frame is not None:
+            code = PyFrame_GetCode(<PyFrameObject *>frame)
+            if not (<str>(<PyCodeObject *><void *>code).co_filename).startswith(self.folder):
+                return set_origins(root, self.origin(code, PyFrame_GetLasti(<PyFrameObject *>frame)))
+            frame = frame.f_back
+
+    cdef tuple origin(self, code, int offset):
+        cdef size_t place = (<size_t><void *>code + offset) % RECENT_SITES
+        cdef tuple origin = <tuple>self.recent[place]
+        if origin[1] is not code or <int>origin[2] != offset:
+            origin = self.recent[place] = (self.lookup, code, offset)
+        return origin
 
 
 def without_collection(work, *arguments):

@@ -7,8 +7,7 @@ from typing import Any, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from xlacore._ext.graphs import set_origins
-from xlacore.client.callers import caller
+from xlacore.client.callers import set_origins_to_caller
 from xlacore.client.computation import Computation
 from xlacore.client.numpy_advice import refusal
 from xlacore.errors import InvalidArgumentError
@@ -22,6 +21,9 @@ from xlacore.hlo.values import copy_of
 from xlacore.literal import as_array
 from xlacore.service.tracker import ComputationTracker
 from xlacore.shape import Shape
+
+_OWN_FRAMES = 2  # At the least: that of `add`, and that of the op's function.
+_allocate = object.__new__
 
 
 class _HasTracker(Protocol):
@@ -42,7 +44,8 @@ class Op(Term):
         return self.builder.add(instruction)  # type: ignore[return-value]
 
     def _unwrap(self, value: Any) -> Any:
-        return self.builder.unwrap(value)
+        builder = self.builder
+        return value.instruction if type(value) is Op and value.builder is builder else builder.unwrap(value)
 
     # Without these, NumPy would take an op for a scalar of type `object`, and `np.flip(op)` would be `op`.
     def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
@@ -117,10 +120,12 @@ class ComputationBuilder:
         if instruction.definition.internal:  # These trust their attributes, so they could reach any memory.
             raise InvalidArgumentError(f"{instruction.opcode}: only the compiler may use this operation")
         if instruction.origin is None:
-            set_origins(instruction, caller())
+            set_origins_to_caller(instruction, _OWN_FRAMES)
         self._tracked.append(instruction)
         self._last = instruction
-        return Op(self, instruction)
+        op = _allocate(Op)  # A constructor in Python would add a tenth to an op's time.
+        op.builder, op.instruction = self, instruction
+        return op
 
     def unwrap(self, value: Any) -> Any:
         """The instruction of one of this builder's ops. Whatever is not an op passes through."""
@@ -143,7 +148,7 @@ class ComputationBuilder:
 
     def add_statement(self, instruction: Instruction) -> Op:
         """Appends an effect that has no value, and so does not take the place of the default root."""
-        set_origins(instruction, caller())
+        set_origins_to_caller(instruction, _OWN_FRAMES)
         self._tracked.append(instruction)
         nothing = make("tuple")
         self._last = self._last or nothing

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import bisect
-import functools
 import os
 from types import CodeType
 
-from xlacore._ext.graphs import frame_outside
+from xlacore._ext.graphs import CallerOrigins
 from xlacore.hlo.locations import Location
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -29,5 +28,4 @@ def _line_at(code: CodeType, offset: int) -> tuple[Location, ...]:
     return (Location(code.co_filename, line),) if line else ()
 
 
-# The origin of an op that is added now.
-caller = functools.partial(frame_outside, _PACKAGE, _line_at)
+set_origins_to_caller = CallerOrigins(_PACKAGE, _line_at).set

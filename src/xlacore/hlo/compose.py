@@ -213,26 +213,37 @@ def lift_together(values: Sequence[Any], opcode: str) -> list[Instruction]:
         typed = [lift(value, None, opcode).shape.element_type for value in values if not _scalar_kind(value)]
         alone = [kind[1] for kind in map(_scalar_kind, values) if kind]
         element_type = typed[0] if typed else max(alone, key=lambda t: "bifc".index(t.kind))
-    return [value if type(value) is Instruction else lift(value, element_type, opcode) for value in values]
+    lifted = list(values)
+    for position, value in enumerate(values):
+        if type(value) is not Instruction:
+            lifted[position] = lift(value, element_type, opcode)
+    return lifted
 
 
 def elementwise(opcode: str, /, *values: Any, **attributes: Any) -> Instruction:
     """`make` for an elementwise op, with Python scalars and NumPy's broadcasting."""
     operands: Sequence[Instruction] = values
     for value in values:
-        if not isinstance(value, Instruction):
-            if opcode == "select":
-                operands = [lift(values[0], PRED, opcode), *lift_together(values[1:], opcode)]
-            else:
-                operands = lift_together(values, opcode)
+        if type(value) is not Instruction or value.shape is not values[0].shape:
+            operands = _alike(opcode, values)
             break
-    sizes, uneven = operands[0].shape.dimensions, False
+    return make(opcode, *operands, **attributes) if attributes else make(opcode, *operands)
+
+
+def _alike(opcode: str, values: Sequence[Any]) -> Sequence[Instruction]:
+    """As instructions of the same dimensions."""
+    if opcode == "select":
+        operands = [lift(values[0], PRED, opcode), *lift_together(values[1:], opcode)]
+    else:
+        operands = lift_together(values, opcode)
+    sizes = operands[0].shape.dimensions
     for operand in operands:
         if operand.shape.dimensions != sizes:
-            sizes, uneven = broadcast_sizes(opcode, sizes, operand.shape.dimensions), True
-    if uneven:
-        operands = [broadcast_to(x, sizes) if x.shape.is_array else x for x in operands]
-    return make(opcode, *operands, **attributes)
+            sizes = broadcast_sizes(opcode, sizes, operand.shape.dimensions)
+    for position, operand in enumerate(operands):
+        if operand.shape.dimensions != sizes and operand.shape.is_array:
+            operands[position] = broadcast_to(operand, sizes)
+    return operands
 
 
 def matmul(lhs: Instruction, rhs: Instruction, precision: str = "DEFAULT") -> Instruction:

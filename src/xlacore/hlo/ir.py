@@ -151,19 +151,18 @@ class HloComputation:
         self.result_layout = result_layout or root.shape  # What callers get by default, when this is the entry.
         self.instructions = tuple(instructions)
         self.root = root
-        self.parameters = tuple(
-            sorted((i for i in self.instructions if i.opcode == "parameter"), key=lambda i: i["number"])
-        )
+        notable = [i for i in self.instructions if i.has_effect or i.called or i.opcode == "parameter"]
+        self.parameters = tuple(sorted([i for i in notable if i.opcode == "parameter"], key=lambda i: i["number"]))
         numbers = [parameter["number"] for parameter in self.parameters]
         if numbers != list(range(len(numbers))):
             raise InvalidArgumentError(f"{name}: parameters must be numbered from 0 without gaps; got {numbers}")
-        self.effects = tuple(i for i in self.instructions if i.has_effect)
+        self.effects = tuple([i for i in notable if i.has_effect])
         self.has_effect: bool = bool(self.effects)
-        self.callees = tuple(dict.fromkeys(callee for i in self.instructions for callee in i.called))
+        self.callees = tuple(dict.fromkeys([callee for i in notable for callee in i.called]))
         # Bounded, so code may recurse over called computations, except those of a `call`.
         self.nesting: int = 0
         if self.callees:
-            self.nesting = max(c.nesting + (i.opcode != "call") for i in self.instructions for c in i.called)
+            self.nesting = max(c.nesting + (i.opcode != "call") for i in notable for c in i.called)
             check_region_depth(self.nesting)
 
     @staticmethod
@@ -264,5 +263,4 @@ def callees_first(computation: HloComputation, done: Container[HloComputation] =
     return post_order([computation], lambda caller: [callee for callee in caller.callees if callee not in done])
 
 
-def operands_of(instruction: Instruction) -> Sequence[Instruction]:
-    return instruction.operands
+operands_of: Callable[[Instruction], Sequence[Instruction]] = operator.attrgetter("operands")

@@ -28,7 +28,8 @@ def apply(opcode: str, /, *operands: Any, builder: ComputationBuilder | None = N
 
 
 def checked(opcode: str, op: Op) -> Op:
-    require(isinstance(op, Op), "{}: expected an op; got {!r:.80}", opcode, op)
+    if not isinstance(op, Op):
+        raise InvalidArgumentError(f"{opcode}: expected an op; got {op!r:.80}")
     return op
 
 

@@ -30,6 +30,9 @@ class _Binary(Protocol):
     def __call__(self, lhs: Operand, rhs: Operand, broadcast_dimensions: Ints = ()) -> Op: ...
 
 
+_UNPLACED: Ints = ()  # The default `broadcast_dimensions`, which needs no check.
+
+
 def _unary(name: str, opcode: str, doc: str) -> _Unary:
     def function(x: Op) -> Op:
         return checked(opcode, x).builder.add(make(opcode, x.instruction))
@@ -39,7 +42,7 @@ def _unary(name: str, opcode: str, doc: str) -> _Unary:
 
 
 def _binary(name: str, opcode: str, doc: str, **attributes: Any) -> _Binary:
-    def function(lhs: Operand, rhs: Operand, broadcast_dimensions: Ints = ()) -> Op:
+    def function(lhs: Operand, rhs: Operand, broadcast_dimensions: Ints = _UNPLACED) -> Op:
         return _elementwise(opcode, (lhs, rhs), broadcast_dimensions, **attributes)
 
     function.__name__, function.__qualname__ = name, name
@@ -47,10 +50,14 @@ def _binary(name: str, opcode: str, doc: str, **attributes: Any) -> _Binary:
     return function
 
 
-def _elementwise(opcode: str, operands: tuple[Any, ...], broadcast_dimensions: Ints = (), **attributes: Any) -> Op:
+def _elementwise(
+    opcode: str, operands: tuple[Any, ...], broadcast_dimensions: Ints = _UNPLACED, **attributes: Any
+) -> Op:
     builder = builder_of(opcode, operands)
     values = [builder.unwrap(operand) for operand in operands]
-    if broadcast_dimensions := integers(opcode, "broadcast_dimensions", broadcast_dimensions):
+    if broadcast_dimensions is not _UNPLACED:
+        broadcast_dimensions = integers(opcode, "broadcast_dimensions", broadcast_dimensions)
+    if broadcast_dimensions:
         values = compose.lift_together(values, opcode)
         lower = int(values[1].shape.rank <= values[0].shape.rank)
         shape, rank = values[lower].shape, values[1 - lower].shape.rank

@@ -67,7 +67,10 @@ def make(opcode: str, /, *operands: Instruction, **attributes: Any) -> Instructi
             raise InvalidArgumentError(f"takes {definition.arity} operand(s); got {len(operands)}")
         if attributes or definition.attributes:
             attributes = normalised(definition.attributes, attributes)
-        shape = definition.infer([operand.shape for operand in operands], attributes)
+        shapes = []
+        for operand in operands:  # In Python 3.11 a comprehension is a call, and this runs for every op.
+            shapes.append(operand.shape)
+        shape = definition.infer(shapes, attributes)
     except InvalidArgumentError as error:
         # Rules state only what is wrong, so that families can share them.
         raise InvalidArgumentError(f"{opcode}: {str(error).removeprefix(f'{opcode}: ')}") from None

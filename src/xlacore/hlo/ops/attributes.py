@@ -29,16 +29,16 @@ def normalised(schema: Mapping[str, Attribute], given: Mapping[str, Any]) -> dic
     """Every attribute of the schema, in its order, with defaults filled in."""
     attributes = {}
     unread = len(given)
-    for name, (kind, default) in schema.items():
+    for name, attribute in schema.items():
         if name in given:
             value, unread = given[name], unread - 1
             try:
-                value = _CONVERTERS[kind._name_](value)
+                value = _CONVERTERS[attribute.kind._name_](value)
             except XlaError:
                 raise
             except (TypeError, ValueError, OverflowError):
-                raise InvalidArgumentError(f"{name} must be {kind.value}; got {value!r:.200}") from None
-        elif (value := default) is REQUIRED:
+                raise InvalidArgumentError(f"{name} must be {attribute.kind.value}; got {value!r:.200}") from None
+        elif (value := attribute.default) is REQUIRED:
             raise InvalidArgumentError(f"the attribute {name} is missing")
         attributes[name] = value
     if unread:

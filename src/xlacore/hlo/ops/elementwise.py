@@ -52,7 +52,8 @@ def define(
     """An op over operands of one shape. `meaning` takes them and the attributes, and its result is rounded."""
 
     def infer(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
-        first = require_array(shapes[0], kinds)
+        if (first := shapes[0]).element_type.kind not in kinds:
+            require_array(first, kinds)
         for shape in shapes:
             if shape is not first:
                 require_same_type(first, shape)
