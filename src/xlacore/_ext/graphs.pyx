@@ -54,11 +54,11 @@ cpdef set_origins(root, origin, older=None):
 
 
 cdef enum:
-    RECENT_SITES = 251
+    RECENT_SITES = 251  # A prime, since addresses and offsets are even; and more than most loops have ops.
 
 
 cdef class CallerOrigins:
-    """Gives new instructions the origin `(lookup, code, offset in the code)` of the innermost frame outside a folder."""
+    """Gives new instructions the origin `(lookup, code, offset)` of the innermost frame outside a folder."""
 
     cdef str folder
     cdef object lookup

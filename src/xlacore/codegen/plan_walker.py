@@ -16,7 +16,7 @@ Address = TypeVar("Address")
 Held = TypeVar("Held")  # An array while the program runs: an address, or whatever else the walker keeps it in.
 
 
-class Memory(NamedTuple, Generic[Address]):
+class Assignment(NamedTuple, Generic[Address]):
     """What the plan gives one instruction."""
 
     outputs: list[Address | None]  # For each array that it makes; None for one that stays in registers.
@@ -34,7 +34,7 @@ class PlanWalker(abc.ABC, Generic[Address, Held]):
     def offset(self, base: Address, size: int) -> Address: ...
 
     @abc.abstractmethod
-    def step(self, instruction: Instruction, operands: list[Held], memory: Memory[Address]) -> list[Held]:
+    def step(self, instruction: Instruction, operands: list[Held], memory: Assignment[Address]) -> list[Held]:
         """Does an instruction that makes arrays, over the leaves of its operands. Gives those of its result."""
 
     @abc.abstractmethod
@@ -52,10 +52,10 @@ class PlanWalker(abc.ABC, Generic[Address, Held]):
             number = buffer.lender if buffer.result is None else buffer.result
             return self.offset(scratch if number is None else cast(Address, results[number]), buffer.offset)
 
-        def memory(instruction: Instruction) -> Memory[Address]:
+        def memory(instruction: Instruction) -> Assignment[Address]:
             if instruction.opcode == "constant":  # Its buffer is its literal.
-                return Memory([None], scratch, {})
-            return Memory(
+                return Assignment([None], scratch, {})
+            return Assignment(
                 [None if buffer is None else address(buffer) for buffer in plan.outputs[instruction]],
                 address(plan.workspaces[instruction]) if instruction in plan.workspaces else scratch,
                 {number: address(spare) for number, spare in plan.spares.get(instruction, {}).items()},

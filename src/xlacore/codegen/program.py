@@ -12,7 +12,7 @@ from xlacore.codegen.elements import clamped_index
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.plan_walker import Memory, PlanWalker
+from xlacore.codegen.plan_walker import Assignment, PlanWalker
 from xlacore.codegen.registers import REGISTER_ELEMENTS, Small, SmallVariable, fits_registers
 from xlacore.element_type import PRED, S64, U8
 from xlacore.hlo.index import Index, Point
@@ -89,7 +89,7 @@ class ProgramEmitter(PlanWalker[Pointer, Held]):
         with self.function.when(source.address() != destination.address()):
             self.copy_bytes(destination, source, size)
 
-    def step(self, instruction: Instruction, operands: list[Held], memory: Memory[Pointer]) -> list[Held]:
+    def step(self, instruction: Instruction, operands: list[Held], memory: Assignment[Pointer]) -> list[Held]:
         opcode, shapes, (places, workspace, spares) = instruction.opcode, list(instruction.shape.leaves()), memory
         if opcode == "constant" and not fits_registers(instruction.shape):
             return [self.constant(instruction)]

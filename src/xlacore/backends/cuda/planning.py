@@ -38,7 +38,7 @@ from xlacore.backends.cuda.serial import outline_serial
 from xlacore.backends.cuda.transforms import fft_of
 from xlacore.backends.executable import KernelLabel
 from xlacore.codegen.function import Module
-from xlacore.codegen.plan_walker import Memory, PlanWalker
+from xlacore.codegen.plan_walker import Assignment, PlanWalker
 from xlacore.codegen.subroutines import SubroutineModule
 from xlacore.codegen.target import Target
 from xlacore.errors import UnimplementedError
@@ -184,7 +184,7 @@ class _Planning(PlanWalker[Place, Place]):
     def offset(self, base: Place, size: int) -> Place:
         return base.at(size)
 
-    def step(self, instruction: Instruction, operands: list[Place], memory: Memory[Place]) -> list[Place]:
+    def step(self, instruction: Instruction, operands: list[Place], memory: Assignment[Place]) -> list[Place]:
         if instruction.opcode == "constant":
             return [self._constants.place(instruction["literal"])]
         places = [place for place in memory.outputs if place is not None]

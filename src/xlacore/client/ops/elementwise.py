@@ -35,7 +35,7 @@ _UNPLACED: Ints = ()  # The default `broadcast_dimensions`, which needs no check
 
 def _unary(name: str, opcode: str, doc: str) -> _Unary:
     def function(x: Op) -> Op:
-        return checked(opcode, x).builder.add(make(opcode, x.instruction))
+        return (x if type(x) is Op else checked(opcode, x)).builder.add(make(opcode, x.instruction))
 
     function.__name__, function.__qualname__, function.__doc__ = name, name, doc
     return function

@@ -259,8 +259,10 @@ class _Block:
             results = unpack(result, len(form.result_types))
             _check_types("the result is", results, form.result_types)
             if origin_of:
-                for value in (result, *results, *self.effects[effect_count:]):
-                    set_origins(value, origin_of(operation))
+                set_origins(result, origin := origin_of(operation))
+                for other in (*results, *self.effects[effect_count:]):
+                    if other is not result:
+                        set_origins(other, origin)
             if result.has_effect:
                 self.effects.append(result)
             elif len(results) == 1 and not operation.regions and (result.operands == operands or not operands):
