@@ -8,7 +8,7 @@ import re
 from xlacore.formats.scanner import STRING, unquote
 from xlacore.hlo.locations import Location
 
-_FIELD = re.compile(rf"(\w++)\s*+=\s*+({STRING}|\d{{1,9}}+)|{STRING}", re.ASCII)
+_FIELD = re.compile(rf"\b(\w++)\s*+=\s*+({STRING}|\d{{1,9}}+)|{STRING}", re.ASCII)
 _ROW = re.compile(rf"(\d++)\s++({STRING}|\{{[^}}]*+\}})")
 
 
