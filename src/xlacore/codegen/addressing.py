@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.values import Value, maximum, minimum
+from xlacore.codegen.values import Value, maximum, minimum, pack
 from xlacore.element_type import PRED, S32, S64, U8, U64, ElementType
 from xlacore.errors import ResourceExhaustedError
 from xlacore.hlo.index import ZERO, Atom, Guard, Index, Point, Quotient, Symbol, flatten, lane_index
@@ -190,9 +190,11 @@ class Array:
             by_lane = lanes > 1 and any(margin.lanes > 1 and margin.low < 0 for margin in guard)
             if span <= MAX_SHUFFLED_VECTORS * lanes and (len(set(pattern)) == lanes or not by_lane):
                 return self._load_pattern(shared + first, [offset - first for offset in pattern], guard, by_lane)
+        if pattern is not None and (live := _first_lanes(guard, lanes) if guard else lanes):
+            start = advance(self.pointer, shared)  # Scalar loads at fixed distances beat a gather instruction.
+            loaded = [(start + offset).load() for offset in pattern[:live]]
+            return pack(loaded + loaded[-1:] * (lanes - live))
         mask = mask_of(function, guard)
-        if mask is None and position.low >= 0 and pattern is not None and pattern[0] == 0:
-            return advance(self.pointer, shared).gather(evaluate(function, varying))
         return self.pointer.gather(evaluate(function, position, S32 if self.size < 2**31 else S64), mask)
 
     def _load_pattern(self, start: Index, pattern: list[int], guard: Guard, by_lane: bool) -> Value:

@@ -7,8 +7,10 @@ from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.hlo.ir import Instruction
 from xlacore.passes import pipeline
 from xlacore.passes.fusion import FusionPolicy
-from xlacore.passes.pass_manager import Pass, on_each_instruction
+from xlacore.passes.loop_layouts import transpose_around_loops
+from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
 from xlacore.passes.reductions import cpu_block_terms
+from xlacore.passes.thin_dots import thin_dots_as_reductions
 
 
 def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = False) -> list[Pass]:
@@ -17,6 +19,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         runs_directly=runs_in_registers,
         row_bytes=machine.tile_buffer_bytes,
         far_bytes=machine.far_bytes,
+        updates_read_in_place=True,
         explains=explains,
     )
     return [
@@ -26,9 +29,11 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         Pass("expand-fft", on_each_instruction(_expand_fft), when=pipeline.has_complex),
         pipeline.SPLIT_COMPLEX,
         pipeline.SIMPLIFY,
+        Pass("loop-layouts", on_entry(transpose_around_loops), optional=True),
         pipeline.DEAD_STATE,
         pipeline.ACTIVATIONS,
         pipeline.COMBINE_ALL_REDUCES,
+        Pass("thin-dots", on_each_region(thin_dots_as_reductions), optional=True),
         pipeline.algorithms(selects_directly=True),
         pipeline.REGROUP,
         pipeline.block_reductions(cpu_block_terms),

@@ -52,14 +52,16 @@ def _fusion(
     kind = stages.kinds[last]
     # What is updated in place comes first, with parameters of its own: other reads of it must see the old values.
     updated = list(updated_operands(last))
-    read = {o for i in group.body for o in i.operands[len(updated) if i is last else 0 :]}
+    # How many leading operands an instruction takes from those parameters.
+    in_place = {last: len(updated)} | ({stages.replaced[last]: 1} if last in stages.replaced else {})
+    read = {operand for i in group.body for operand in i.operands[in_place.get(i, 0) :]}
     inputs = [*updated, *(source for source in group.inputs if source in read)]
     parameters = [compose.parameter(number, source.shape) for number, source in enumerate(inputs)]
     clones = dict(zip(inputs, parameters, strict=True))
     for instruction in group.body:
         operands = [clones[operand] for operand in instruction.operands]
-        if instruction is last:
-            operands[: len(updated)] = parameters[: len(updated)]
+        if count := in_place.get(instruction):
+            operands[:count] = parameters[:count]
         clones[instruction] = instruction.with_operands(operands)
     root = compose.variadic([clones[output] for output in outputs])
     members = {clones[stage]: stage for stage in group.stages}

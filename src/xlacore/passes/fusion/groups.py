@@ -22,9 +22,9 @@ from xlacore.passes.fusion.reasons import Apart
 from xlacore.passes.fusion.rules import (
     MAX_FUSED_OPERATIONS,
     FusionPolicy,
+    beneath_reshapes,
     is_long_reduce,
     is_pointwise,
-    is_small_part,
     updated_operands,
 )
 from xlacore.passes.fusion.stages import Stages
@@ -57,7 +57,9 @@ def group_stages(computation: HloComputation, stages: Stages, policy: FusionPoli
     for instruction in computation.instructions:
         check_cancelled()
         for updated in updated_operands(instruction):
-            for reader in readers.pop(updated, ()):  # They must run before their input is overwritten.
+            for reader in readers.pop(
+                beneath_reshapes(updated), ()
+            ):  # They must run before their input is overwritten.
                 close(reader)
         if instruction in stages.kinds:
             group = _alone(instruction, stages, policy)
@@ -85,8 +87,7 @@ def _alone(stage: Instruction, stages: Stages, policy: FusionPolicy) -> Group:
 
     order = post_order([stage], lambda i: i.operands if is_inside(i) else ())
     inputs = dict.fromkeys(i for i in order if not is_inside(i))
-    reads_little = any(x in stages.updated and is_small_part(stage, x) for x in inputs)
-    is_open = policy.enabled and stages.kinds[stage] == "loops" and stage.shape.is_array and not reads_little
+    is_open = policy.enabled and stages.kinds[stage] == "loops" and stage.shape.is_array
     body = dict.fromkeys(filter(is_inside, order))
     return Group([stage], body, inputs, stage_dimensions(stage), is_open, not is_long_reduce(stage))
 

@@ -65,6 +65,8 @@ class FusionPolicy:
     serial_elements: int = 1 << 16
     # Stages with no other link share a kernel if they read the same array of this size, which the cache would not keep.
     far_bytes: int = 256 * 1024
+    # Whether a dynamic-update-slice's kernel can read the elements that it replaces, each just before it does so.
+    updates_read_in_place: bool = False
     # False gives every op a kernel of its own.
     enabled: bool = True
     # Whether fusions get their `reasons`. Those would keep equal kernels apart, so that is only for reading.
@@ -91,6 +93,12 @@ def can_pool(convolution: Instruction, pooling: Instruction) -> bool:
     """Whether the windows span only spatial dimensions, along which the input has no holes."""
     batch, feature, *spatial = (pooling["window_dimensions"][d] for d in convolution["output_dimensions"])
     return batch == feature == 1 and all(1 in pair for pair in zip(spatial, convolution["lhs_dilation"], strict=True))
+
+
+def beneath_reshapes(instruction: Instruction) -> Instruction:
+    while instruction.opcode == "reshape":
+        instruction = instruction.operands[0]
+    return instruction
 
 
 def is_small_part(part: Instruction, whole: Instruction) -> bool:

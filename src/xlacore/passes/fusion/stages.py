@@ -23,15 +23,18 @@ from xlacore.passes.fusion.reasons import Apart, Stored
 from xlacore.passes.fusion.rules import (
     MAX_FUSED_OPERATIONS,
     FusionPolicy,
+    beneath_reshapes,
     can_pool,
     is_fusible,
     is_long_reduce,
+    is_pointwise,
     is_pooling,
     is_small_part,
     operation_cost,
     updated_operands,
 )
 from xlacore.passes.fusion.uses import OWN_PATH, UseCounter, Uses
+from xlacore.passes.simplify.folding import splat_value
 
 # In instructions, as `operation_cost` counts them. Storing a value and loading it once costs about as much as a cheap
 # one does, so such a value is computed again by each user.
@@ -42,6 +45,7 @@ _MAX_COPIES = 8  # Each use is compiled anew, and copies of copies would grow ex
 _MAX_DEPTH = 200  # The emitter recurses, within Python's limit.
 _MAX_DIVISIONS = 4  # In an element's address. Past this many, storing the value is faster.
 _MAX_SEARCHED = 64  # Instructions that are looked through for an updated array, which keeps the pass linear.
+_SLICES = frozenset({"slice", "dynamic-slice", "gather"})
 
 
 @dataclass
@@ -51,7 +55,8 @@ class Stages:
     kinds: dict[Instruction, str] = field(default_factory=dict)  # Each stage's kind of kernel.
     inlined: set[Instruction] = field(default_factory=set)  # Computed by stages. A hero with an epilogue is too.
     direct: set[Instruction] = field(default_factory=set)  # Run outside any kernel.
-    updated: set[Instruction] = field(default_factory=set)  # Overwritten in place by some op.
+    # For a dynamic-update-slice, the slice of its own window that it reads in place.
+    replaced: dict[Instruction, Instruction] = field(default_factory=dict)
     why_stored: dict[Instruction, Stored] = field(default_factory=dict)
     why_apart: dict[Instruction, Apart] = field(default_factory=dict)  # `groups` fills this.
 
@@ -62,12 +67,6 @@ def choose_stages(computation: HloComputation, policy: FusionPolicy) -> Stages:
         check_cancelled()
         chooser.decide(instruction)
     return chooser.stages
-
-
-def _beneath_reshapes(instruction: Instruction) -> Instruction:
-    while instruction.opcode == "reshape":
-        instruction = instruction.operands[0]
-    return instruction
 
 
 def _is_generated(instruction: Instruction) -> bool:
@@ -83,12 +82,14 @@ class _Survey:
     def __init__(self, computation: HloComputation, policy: FusionPolicy) -> None:
         self._policy = policy
         self.users = computation.users()
-        self.updated: set[Instruction] = set()
+        self._positions = {instruction: position for position, instruction in enumerate(computation.instructions)}
+        self._overwritten_at: dict[Instruction, int] = {}  # The position of an array's first update in place.
         self.outside_kernels: set[Instruction] = set()
         self.costs: dict[Instruction, int] = {}
         for instruction in computation.instructions:
             check_cancelled()
-            self.updated.update(map(_beneath_reshapes, updated_operands(instruction)))
+            for array in updated_operands(instruction):
+                self._overwritten_at.setdefault(beneath_reshapes(array), self._positions[instruction])
             has_kernel = (
                 is_fusible(instruction) or instruction.opcode == "reduce" or instruction.opcode in policy.heroes
             )
@@ -97,7 +98,7 @@ class _Survey:
             self.costs[instruction] = self._cost(instruction)
 
     def is_always_stored(self, instruction: Instruction) -> bool:
-        instruction = _beneath_reshapes(instruction)
+        instruction = beneath_reshapes(instruction)
         return not is_fusible(instruction) or instruction in self.outside_kernels
 
     def _cost(self, instruction: Instruction) -> int:
@@ -114,22 +115,41 @@ class _Survey:
                 cost += _LOAD_COST if is_stored else self.costs[operand]
         return cost
 
-    def reads_little_of_updated(self, instruction: Instruction) -> bool:
-        """Such a read is done early: fused into a later kernel, it would force a copy of the whole array."""
-        source = _beneath_reshapes(instruction.operands[0])
-        return source in self.updated and is_small_part(instruction, source)
+    def is_too_late(self, part: Instruction, stage: Instruction) -> bool:
+        """Whether it is a small part of an array that is overwritten by then. Reading it there would force a copy."""
+        array = beneath_reshapes(part.operands[0])
+        return self._overwritten_at.get(array, math.inf) <= self._positions[stage] and is_small_part(part, array)
 
-    def may_read(self, instruction: Instruction, arrays: set[Instruction]) -> bool:
-        """Whether fusing it could make a kernel read one of the arrays."""
-        pending, seen = [instruction], {instruction}
+    def reads_of_updated(self, update: Instruction, value: Instruction) -> dict[Instruction, bool] | None:
+        """The instructions by which a value, if fused, reads what the update overwrites; None if they are not known.
+
+        Each comes with whether the value takes only its element at the value's own position.
+        """
+        arrays = set(map(beneath_reshapes, updated_operands(update)))
+        pending, seen, reads = [(value, True)], set[tuple[Instruction, bool]](), dict[Instruction, bool]()
         while pending:
-            current = pending.pop()
+            current, is_aligned = visit = pending.pop()
             if current in arrays or len(seen) > _MAX_SEARCHED:
-                return True
-            if not self.is_always_stored(current) and not (current.operands and self.reads_little_of_updated(current)):
-                pending += [operand for operand in current.operands if operand not in seen]
-                seen.update(current.operands)
+                return None
+            if visit in seen or (self.is_always_stored(current) and beneath_reshapes(current) not in arrays):
+                continue
+            seen.add(visit)
+            operands = list(current.operands)
+            if current.opcode in _SLICES and beneath_reshapes(operands[0]) in arrays:
+                reads[current] = reads.get(current, True) and is_aligned
+                del operands[0]
+            pending += [(x, is_aligned and (is_pointwise(current) or current.opcode == "reshape")) for x in operands]
+        return reads
+
+
+def _is_own_window(window: Instruction, update: Instruction) -> bool:
+    """Whether it is the slice that a dynamic-update-slice replaces."""
+    array, new, *starts = update.operands
+    if window.opcode == "gather" or window.operands[0] is not array or window.shape != new.shape:
         return False
+    if window.opcode == "dynamic-slice":
+        return list(window.operands[1:]) == starts
+    return set(window["strides"]) == {1} and list(window["starts"]) == list(map(splat_value, starts))
 
 
 class _StageChooser:
@@ -139,7 +159,7 @@ class _StageChooser:
         self._counter = UseCounter(computation.instructions)
         self._needed = dict.fromkeys([computation.root, *computation.effects], Stored.RESULT)  # Whole, in memory.
         self._operations: dict[Instruction, int] = {}  # Inlined into each stage so far.
-        self.stages = Stages(updated=self._survey.updated)
+        self.stages = Stages()
 
     def decide(self, instruction: Instruction) -> None:
         uses, reason = self._counter.uses[instruction], self._needed.get(instruction)
@@ -171,7 +191,8 @@ class _StageChooser:
             return Stored.TOO_DEEP
         if self._counter.divisions[instruction] > _MAX_DIVISIONS:
             return Stored.TOO_MANY_DIVISIONS
-        if self._survey.reads_little_of_updated(instruction):
+        readers = (stage for stage, _ in uses if self.stages.replaced.get(stage) is not instruction)
+        if any(self._survey.is_too_late(instruction, stage) for stage in readers):
             return Stored.READS_BEFORE_UPDATE
         if self._is_left_to_hero(instruction, uses):
             return Stored.TRANSPOSED_BY_HERO
@@ -257,8 +278,27 @@ class _StageChooser:
             if hero.opcode == "dynamic-update-slice" and position > 0:
                 # Starts stay outside, so that updates at different places are one kernel.
                 self._needed.setdefault(operand, Stored.NEEDED_WHOLE)
-            elif updated and self._survey.may_read(operand, set(map(_beneath_reshapes, updated))):
+            elif updated and not self._can_fuse_into_update(hero, operand):
                 self._needed.setdefault(operand, Stored.FEEDS_UPDATE)
             else:
                 count = operand.shape.size if reads_once else math.inf
                 self._counter.read_by_hero(hero, position, operand, stage, count)
+
+    def _can_fuse_into_update(self, update: Instruction, value: Instruction) -> bool:
+        """Only if what it reads of the updated array is read in place, or is cheaper to store than the value is."""
+        reads = self._survey.reads_of_updated(update, value)
+        if reads is None:
+            return False
+        own = None
+        if update.opcode == "dynamic-update-slice" and self._policy.updates_read_in_place:
+            own = next(
+                (read for read, is_aligned in reads.items() if is_aligned and _is_own_window(read, update)), None
+            )
+        stored = [read for read in reads if read is not own]
+        if sum(read.shape.size for read in stored) >= value.shape.size:
+            return False
+        if not all(is_small_part(read, update.operands[0]) for read in stored):
+            return False
+        if own is not None:
+            self.stages.replaced[update] = own
+        return True

@@ -12,6 +12,7 @@ from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import MONOIDS, identity
 from xlacore.passes.rewrite import Rule
 from xlacore.passes.simplify.folding import splat_value
+from xlacore.passes.simplify.updates import choice_of_updates
 
 
 def _holds(instruction: Instruction, number: float) -> bool:
@@ -24,6 +25,8 @@ def _holds(instruction: Instruction, number: float) -> bool:
 def _commutative(instruction: Instruction) -> Instruction | None:
     if instruction.shape.element_type.is_complex:
         return None
+    if instruction.opcode in ("and", "or") and instruction.operands[0] is instruction.operands[1]:
+        return instruction.operands[0]
     for x, y in (instruction.operands, instruction.operands[::-1]):
         if y.opcode in ("broadcast", "constant") and _holds(y, identity(instruction.opcode, y.shape.element_type)):
             return x
@@ -49,7 +52,7 @@ def _select(instruction: Instruction) -> Instruction | None:
     condition, on_true, on_false = instruction.operands
     if (known := splat_value(condition)) is not None:
         return on_true if known else on_false
-    return on_true if on_true is on_false else None
+    return on_true if on_true is on_false else choice_of_updates(instruction)
 
 
 def _convert(instruction: Instruction) -> Instruction | None:

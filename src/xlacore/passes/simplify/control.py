@@ -39,6 +39,8 @@ class _Region(NamedTuple):
 def _is_free(instruction: Instruction) -> bool:
     if instruction.opcode == "pad":
         return splat_value(instruction.operands[0]) is not None
+    if instruction.opcode == "compare":  # A mask of positions.
+        return {operand.opcode for operand in instruction.operands} == {"iota", "broadcast"}
     return instruction.opcode in _FREE
 
 
@@ -72,28 +74,36 @@ def _stand_in(graph: Graph, value: Instruction) -> Instruction:
     return graph.pin(compose.parameter(0, value.shape))
 
 
+def _constant_integer(loop: Instruction, operands: Sequence[Instruction], x: Instruction) -> int | None:
+    """The value of an instruction in one of the loop's regions, if it is the same known scalar in every step."""
+    if x.opcode == "parameter":
+        k, body = x["number"], loop["body"]
+        if k < loop["carried"] and body.root.operands[k] is not body.parameters[k]:
+            return None
+        x = operands[k]
+    value = None if x.shape.rank else splat_value(x)
+    return int(value) if isinstance(value, np.integer) else None
+
+
+def _constant_step(loop: Instruction, operands: Sequence[Instruction], k: int) -> int | None:
+    """What each step adds to that part of the state, if it is a counter."""
+    following = loop["body"].root.operands[k]
+    if following.opcode not in ("add", "subtract") or following.operands[0] is not loop["body"].parameters[k]:
+        return None
+    amount = _constant_integer(loop, operands, following.operands[1])
+    return amount and (amount if following.opcode == "add" else -amount)
+
+
 def trip_count(loop: Instruction, operands: Sequence[Instruction]) -> int | None:
     """The number of steps of a loop that counts from one constant to another."""
-    test, body = loop["condition"].root, loop["body"]
-
-    def number(instruction: Instruction) -> int | None:
-        if instruction.opcode == "parameter":
-            k = instruction["number"]
-            if k < loop["carried"] and body.root.operands[k] is not body.parameters[k]:
-                return None
-            instruction = operands[k]
-        value = splat_value(instruction)
-        return int(value) if isinstance(value, np.integer) else None
-
+    test = loop["condition"].root
     if loop["condition"].has_effect or test.opcode != "compare" or test["direction"] != "LT":
         return None
-    counter, stop = test.operands[0], number(test.operands[1])
+    counter, stop = test.operands[0], _constant_integer(loop, operands, test.operands[1])
     if counter.opcode != "parameter" or stop is None or (k := counter["number"]) >= loop["carried"]:
         return None
-    start, step = splat_value(operands[k]), body.root.operands[k]
-    if start is None or step.opcode != "add" or step.operands[0] is not body.parameters[k]:
-        return None
-    return max(stop - int(start), 0) if number(step.operands[1]) == 1 else None
+    start = splat_value(operands[k])
+    return max(stop - int(start), 0) if start is not None and _constant_step(loop, operands, k) == 1 else None
 
 
 def _is_worth_unrolling(body: HloComputation, steps: int) -> bool:
@@ -146,7 +156,10 @@ def add_loop(graph: Graph, loop: Instruction, operands: Sequence[Instruction]) -
     arguments = list(operands)
     for k in changing:
         arguments[k] = _stand_in(graph, operands[k])
-    test, step = _open(graph, loop["condition"], arguments), _open(graph, body, arguments)
+    test = _open(graph, loop["condition"], arguments)
+    counters = {arguments[k]: (operands[k], by) for k in changing if (by := _constant_step(loop, operands, k))}
+    graph.bounds.bound_counters(test.root, counters)
+    step = _open(graph, body, arguments)
     initial = [operands[k] for k in changing]
     if steps is not None:
         overwritten = _overwritten(test, step, arguments, operands, steps, loop["condition"].root.operands[0]["number"])

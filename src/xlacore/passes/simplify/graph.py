@@ -9,6 +9,7 @@ from xlacore.hlo.ir import HloComputation, Instruction, post_order
 from xlacore.hlo.locations import Fused
 from xlacore.hlo.structure import Interner, attributes_key
 from xlacore.passes.simplify import arithmetic, barriers, control, movement
+from xlacore.passes.simplify.bounds import Bounds
 from xlacore.passes.simplify.folding import fold
 
 _RULES = {**movement.RULES, **arithmetic.RULES}
@@ -29,6 +30,7 @@ class Graph:
         self.levels: dict[Instruction, int] = {}
         self.level = 0
         self.trip_counts: dict[int, int | None] = {}  # Of the open regions, by level.
+        self.bounds = Bounds()
         self.effects: list[Instruction] = []
         self._open_rewrites = 0
         self._known: dict[Hashable, Instruction] = {}
@@ -107,6 +109,8 @@ class Graph:
         if simpler := fold(instruction) or (rule and rule(instruction)):
             return simpler
         if instruction.definition.elementwise:
+            if instruction.operands[-1].shape.element_type.is_integer and (simpler := self.bounds.simpler(instruction)):
+                return simpler
             return arithmetic.under_broadcast(instruction) or arithmetic.under_transpose(instruction)
         if instruction.opcode == "dot":
             return control.across_steps(self, instruction)

@@ -19,6 +19,7 @@ from xlacore.passes.algorithms.scalars import over_arrays
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS, is_unrolled
 from xlacore.passes.rewrite import Rule
 from xlacore.passes.simplify.folding import splat_value
+from xlacore.passes.simplify.updates import read_after_write
 from xlacore.shape import Shape
 
 # How far a slice looks along one concatenation, and down a chain of them, so that many slices take linear time.
@@ -152,7 +153,7 @@ def _known_window(x: Instruction, starts: Sequence[Instruction], window: Shape) 
 def _dynamic_slice(instruction: Instruction) -> Instruction | None:
     x, *starts = instruction.operands
     if (window := _known_window(x, starts, instruction.shape)) is None:
-        return _of_uniform(instruction)
+        return _of_uniform(instruction) or read_after_write(instruction)
     return make("slice", x, starts=window[0], limits=window[1], strides=[1] * len(starts))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from xlacore.backends.cpu.loops.live_points import Live
 from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS
 from xlacore.codegen.axes import Access, Axes
 from xlacore.hlo.index import Point
@@ -34,6 +35,7 @@ class Nest(NamedTuple):
     masks_every_vector: bool  # If not, the last, partial vector gets a copy of the loop's body.
     # Where along the vector axis the loop is cut, so that the parts of a pad or a concatenation need no masks.
     edges: frozenset[int] = frozenset()
+    live: Live | None = None  # Along the one axis, if a mask leaves the other points nothing to do.
     streams: bool = False  # Whether its stores bypass the caches.
     prefetches: bool = False  # Whether it asks for the next tile of the kernel's arrays.
 
@@ -82,6 +84,7 @@ class Nest(NamedTuple):
         choices += [f"transposes along {names[k]}" for k in [transposed_axis] if k is not None]
         choices += [f"unrolls {names[k]}" for k in unrolled_axes]
         choices += ["masks every vector"] * (self.masks_every_vector and axis is not None and sizes[axis] % lanes != 0)
+        choices += ["skips masked vectors"] * (self.live is not None)
         choices += ["streams its stores"] * self.streams + ["prefetches the next tile"] * self.prefetches
         yield f"  {', '.join(choices)}; {instructions:.2g} instructions and {self.bytes_per_point:.3g} bytes a point"
 

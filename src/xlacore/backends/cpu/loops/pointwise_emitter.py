@@ -53,7 +53,7 @@ def emit_pointwise(
         else:
             positions = itertools.product(*(map(Index.of, range(nest.axes.sizes[k])) for k in unrolled))
             copies = [dict(zip(unrolled, position, strict=True)) for position in positions]
-            for index, guard in each_vector(function, spans[axis], lanes, nest.masks_every_vector, edges=nest.edges):
+            for index, guard in each_vector(elements, nest, spans[axis]):
                 store(elements, [{**outer, axis: index, **copy} for copy in copies], guard)
 
 

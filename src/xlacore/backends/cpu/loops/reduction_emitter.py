@@ -10,7 +10,6 @@ from xlacore.backends.cpu.loops.transposed_reads import each_transposed_row
 from xlacore.codegen.addressing import Array, mask_of
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.flow import Variable
-from xlacore.codegen.function import Function
 from xlacore.codegen.reducer import Reducer
 from xlacore.codegen.values import Value, select
 from xlacore.hlo.index import ZERO, Guard, Index, Point, lane_index
@@ -29,7 +28,7 @@ def emit_reduction(
     def point_at(indices: _Indices) -> Point:
         return axes.point([indices.get(k, ZERO) for k in range(len(axes.sizes))])
 
-    for kept, guard, columns in _each_result(function, nest, spans):
+    for kept, guard, columns in _each_result(elements, nest, spans):
         initials = [elements.at(initial, ()) for initial in reducer.initials]
         starts = reducer.identities(initials) if nest.spreads_terms else initials
         totals = [Variable(start.spread(nest.vectors.lanes)) for start in starts]
@@ -49,10 +48,10 @@ def emit_reduction(
 
 
 def _each_result(
-    function: Function, nest: Nest, spans: Sequence[Span]
+    elements: Elements, nest: Nest, spans: Sequence[Span]
 ) -> Iterator[tuple[_Indices, Guard, Span | None]]:
     """Inside the loops over the kept axes, yields each body: its indices, its lanes, and any transposed span."""
-    _, axis, lanes, across, _ = nest.vectors
+    function, (_, axis, lanes, across, _) = elements.function, nest.vectors
     with each_point(function, {k: spans[k] for k in nest.loop_order if k != axis}) as outer:
         if axis is None or nest.spreads_terms:
             yield outer, (), None
@@ -60,19 +59,18 @@ def _each_result(
             with each_piece(function, spans[axis], lanes) as columns:
                 yield {**outer, axis: columns.start + lane_index(lanes)}, lanes_within(columns, lanes), columns
         else:
-            for index, guard in each_vector(function, spans[axis], lanes, nest.masks_every_vector, scalar_tail=False):
+            for index, guard in each_vector(elements, nest, spans[axis]):
                 yield {**outer, axis: index}, guard, None
 
 
 def _each_term(elements: Elements, nest: Nest, columns: Span | None) -> Iterator[tuple[Elements, _Indices, Guard]]:
     """Inside the loops over the reduced axes, yields each body: where it reads, its indices, and its lanes."""
     function, sizes = elements.function, nest.axes.sizes
-    _, axis, lanes, across, unrolled = nest.vectors
+    _, axis, _, across, unrolled = nest.vectors
     looped = [k for k in range(nest.axes.first_group, len(sizes)) if k not in (axis, across, *unrolled)]
     with each_point(function, {k: Span.whole(sizes[k]) for k in looped}) as outer:
         if axis is not None and nest.spreads_terms:
-            terms = Span.whole(sizes[axis])
-            for index, tail in each_vector(function, terms, lanes, nest.masks_every_vector, scalar_tail=False):
+            for index, tail in each_vector(elements, nest, Span.whole(sizes[axis])):
                 yield elements, {**outer, axis: index}, tail
         elif columns is not None and across is not None:
             with each_transposed_row(elements, nest, columns, Span.whole(sizes[across])) as (from_tiles, row):

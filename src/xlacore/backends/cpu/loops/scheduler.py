@@ -18,6 +18,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xlacore.backends.cpu.loops.live_points import live_updates
 from xlacore.backends.cpu.loops.nest import Nest
 from xlacore.backends.cpu.loops.vectorising import Box, Preference, pointwise_nest, reduction_nest
 from xlacore.backends.cpu.machine import Machine
@@ -97,6 +98,8 @@ def schedule_update(fusion: Instruction, machine: Machine) -> Iterator[LoopSched
     for variation in (_DEFAULT, *_ALTERNATIVES):
         box = _whole(update.shape.dimensions)
         nest = pointwise_nest(machine, [update], sources, box, variation.preference, hero.shape.dimensions)
+        if len(nest.axes.sizes) == 1 and nest.vectors.axis is not None:
+            nest = nest._replace(live=live_updates(hero))
         yield _own_tiles(machine, nest, variation)
 
 

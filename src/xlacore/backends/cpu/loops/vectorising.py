@@ -19,6 +19,7 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
+from xlacore.backends.cpu.loops.live_points import live_terms
 from xlacore.backends.cpu.loops.nest import Nest, Vectors, is_scattered, is_transposed, shifted
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.addressing import LINE_BYTES, MAX_SHUFFLED_VECTORS
@@ -54,6 +55,7 @@ _UNROLLED_POINTWISE, _UNROLLED_TERMS, _CUT_AT_EDGES, _WIDENED_POINTWISE, _WIDENE
 _LONG_CHAIN, _WIDENED_ELEMENTS = 24, 1 << 14
 _REGISTERS_PER_CHAIN = 8  # What one copy of such a chain keeps live.
 _ACCUMULATORS = 4  # They hide the latency of an addition.
+_LIVE_ACCUMULATORS = 2  # Where whole vectors are skipped, shorter ones waste less.
 _WASTED_SHARE = 8  # Wider vectors may leave at most an eighth of the lanes idle.
 
 
@@ -148,20 +150,30 @@ def reduction_nest(
     combining = sum(map(operation_cost, reducer.computation.instructions))
     operations = axes.operations + combining
     vectors = _preferred(_reduction_candidates(machine, axes, reducer, combining), preference)
+    live = live_terms(reduce) if len(axes.sizes) == 1 and vectors.axis is not None else None
     if reducer.terms > 1 and _has_interleaved_terms(axes, vectors, operations):
         vectors = vectors._replace(unrolled_axes=(len(axes.sizes) - 1,))
     elif vectors.transposed_axis is None:
         budget = _WIDENED_TERMS if reducer.monoids else _WIDENED_TERMS // 2  # An argmax keeps twice the registers.
-        wide = _widened(vectors, axes, min(preference.registers or _ACCUMULATORS, budget // max(operations, 1)))
+        wanted = _ACCUMULATORS
+        if vectors.axis is not None and any(is_scattered(access, vectors.axis) for access in axes.reads):
+            wanted = 1  # Gathering a vector takes longer than adding one.
+        elif live:
+            wanted = _LIVE_ACCUMULATORS
+        wide = _widened(vectors, axes, min(preference.registers or wanted, budget // max(operations, 1)))
         vectors, operations = wide, operations * wide.lanes // vectors.lanes
     # Around a loop over terms, a second body would copy that whole loop.
     masks = machine.target.has_avx512
     if vectors.axis is not None and vectors.axis >= axes.first_group:
         is_short = axes.sizes[vectors.axis] < _LEAST_UNMASKED_VECTORS * vectors.lanes
         # A masked term also needs a select, which doubles the price of masks.
-        masks = (masks and is_short) or _masks_pay(machine, axes, vectors.axis, operations // 2)
+        masks = (masks and is_short and not _gathers_regularly(axes, vectors.axis)) or _masks_pay(
+            machine, axes, vectors.axis, operations // 2
+        )
     bytes_per_point = axes.bytes_read()
-    return Nest([reduce], axes, vectors, _cycles(machine, axes, vectors, bytes_per_point), bytes_per_point, masks)
+    return Nest(
+        [reduce], axes, vectors, _cycles(machine, axes, vectors, bytes_per_point), bytes_per_point, masks, live=live
+    )
 
 
 def _reduction_candidates(machine: Machine, axes: Axes, reducer: Reducer, combining: int) -> Iterator[Vectors]:
@@ -237,7 +249,12 @@ def _masks_pay(machine: Machine, axes: Axes, axis: int, operations: int) -> bool
     """Whether one masked body is better than two. Only AVX-512 has masks that cost next to nothing."""
     is_strided = any(access.strides[axis] not in (0, 1, None) for access in axes.reads)
     least = _MASKED_STRIDED_OPERATIONS if is_strided else _MASKED_OPERATIONS
-    return machine.target.has_avx512 and operations >= least
+    return machine.target.has_avx512 and operations >= least and not _gathers_regularly(axes, axis)
+
+
+def _gathers_regularly(axes: Axes, axis: int) -> bool:
+    """Without a mask, such a read is scalar loads at fixed distances, which take half as long as a gather."""
+    return any(access.strides[axis] is not None and is_scattered(access, axis) for access in axes.reads)
 
 
 def _cycles(machine: Machine, axes: Axes, vectors: Vectors, bytes_per_point: float) -> float:

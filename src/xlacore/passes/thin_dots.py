@@ -1,0 +1,77 @@
+"""Restates a product with a vector as a sum of products, where that lets what computes its operands fuse into it.
+
+A dot's kernel reads each operand many times, so only movement fuses into it. These read each element once:
+
+    dot(where(mask, a[i], 0), b[j])     one pass, with no slice or mask stored
+    (alpha * A + beta * B) @ x          the sum of the matrices is never stored
+"""
+
+from __future__ import annotations
+
+import math
+
+from xlacore.element_type import F32, F64
+from xlacore.hlo import compose
+from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.hlo.ops import make
+from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.rules import other_dimensions, pick
+
+_SIDES = ("lhs", "rhs")
+
+
+def thin_dots_as_reductions(computation: HloComputation) -> HloComputation:
+    if not any(map(_vector_side, computation.instructions)):
+        return computation
+    users = computation.users()
+
+    def is_computed_for_one_user(matrix: Instruction) -> bool:
+        while matrix.opcode in ("reshape", "transpose") and len(users[matrix]) == 1:
+            matrix = matrix.operands[0]
+        # The dot's kernel converts as it reads, and is faster at that.
+        return matrix.definition.elementwise and matrix.opcode != "convert" and len(users[matrix]) == 1
+
+    def restate(dot: Instruction, rebuilt: Instruction) -> Instruction | None:
+        if (side := _vector_side(dot)) is None:
+            return None
+        other = 1 - _SIDES.index(side)
+        is_inner_product = _free_size(dot, _SIDES[other]) == 1
+        return (
+            _as_reduction(rebuilt, other) if is_inner_product or is_computed_for_one_user(dot.operands[other]) else None
+        )
+
+    return computation.rewritten(restate)
+
+
+def _free_size(dot: Instruction, side: str) -> int:
+    sizes = dot.operands[_SIDES.index(side)].shape.dimensions
+    paired = dot[f"{side}_batch_dims"] + dot[f"{side}_contracting_dims"]
+    return math.prod(pick(sizes, other_dimensions(len(sizes), paired)))
+
+
+def _vector_side(dot: Instruction) -> str | None:
+    """The operand that has one vector for each item of the batch, if the dot's rounding allows a reduction."""
+    if dot.opcode != "dot" or dot.shape.element_type not in (F32, F64):
+        return None
+    lhs = dot.operands[0].shape
+    terms = math.prod(pick(lhs.dimensions, dot["lhs_contracting_dims"]))
+    if lhs.element_type is not dot.shape.element_type or terms <= MAX_ORDERED_TERMS:
+        return None
+    return next((side for side in _SIDES if _free_size(dot, side) == 1), None)
+
+
+def _as_reduction(dot: Instruction, matrix_number: int) -> Instruction:
+    """The products are taken in the order in which the matrix lies."""
+    matrix, vector = dot.operands[matrix_number], dot.operands[1 - matrix_number]
+    own, other = _SIDES[matrix_number], _SIDES[1 - matrix_number]
+    batch, summed = dot[f"{own}_batch_dims"], dot[f"{own}_contracting_dims"]
+    places = dict(zip(dot[f"{other}_batch_dims"] + dot[f"{other}_contracting_dims"], batch + summed, strict=True))
+    paired = sorted(places)
+    vector = compose.reshape(vector, pick(vector.shape.dimensions, paired))
+    spread = compose.broadcast_in_dim(vector, matrix.shape.dimensions, map(places.__getitem__, paired))
+    element_type = dot.shape.element_type
+    zero, add = compose.scalar(0, element_type), compose.binary_computation("add", element_type)
+    sums = make("reduce", make("multiply", matrix, spread), zero, dimensions=sorted(summed), to_apply=add)
+    kept = other_dimensions(matrix.shape.rank, summed)
+    order = [kept.index(d) for d in (*batch, *other_dimensions(matrix.shape.rank, batch, summed))]
+    return compose.reshape(compose.transpose(sums, order), dot.shape.dimensions)
