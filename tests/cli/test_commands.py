@@ -70,7 +70,14 @@ def test_random_arguments_follow_the_seed(command):
 
 @pytest.mark.parametrize(
     ("stage", "mark"),
-    [("hlo", "ENTRY"), ("optimized", "ENTRY"), ("llvm", "define"), ("asm", "ret"), ("dot", "digraph")],
+    [
+        ("hlo", "ENTRY"),
+        ("optimized", "ENTRY"),
+        ("schedule", "caches of"),
+        ("llvm", "define"),
+        ("asm", "ret"),
+        ("dot", "digraph"),
+    ],
 )
 def test_show(command, stage, mark):
     assert mark in command(f"show model.mlir --stage {stage}").out

@@ -18,7 +18,7 @@ from xlacore.hlo.ir import HloModule, Instruction
 if TYPE_CHECKING:
     from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
 
-STAGES = ("hlo", "optimized", "llvm", "asm", "dot")
+STAGES = ("hlo", "optimized", "schedule", "llvm", "asm", "dot")
 
 
 class Compiler(abc.ABC):
@@ -63,6 +63,8 @@ class Compiler(abc.ABC):
             raise InvalidArgumentError(f"a stage is one of {', '.join(STAGES)}; got {stage!r}")
         if stage == "llvm":
             raise UnimplementedError(f"the {self.platform_id} platform does not use LLVM")
+        if stage == "schedule":
+            raise UnimplementedError(f"the {self.platform_id} platform has no kernels to schedule")
         if stage == "asm":
             return self.compile(module).assembly()
         if stage == "dot":

@@ -10,7 +10,7 @@ from xlacore.errors import XlaError
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.locations import blame
 from xlacore.passes.buffers import Planner, element_leaves
-from xlacore.passes.packing import Buffer
+from xlacore.passes.placement import Buffer
 
 Address = TypeVar("Address")
 Held = TypeVar("Held")  # An array while the program runs: an address, or whatever else the walker keeps it in.

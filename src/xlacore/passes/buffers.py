@@ -20,7 +20,7 @@ from xlacore.hlo.locations import blame
 from xlacore.hlo.ops.lowered import by_branch
 from xlacore.hlo.reducers import results_of
 from xlacore.passes.fusion.rules import VIEWS, is_long_reduce, is_pointwise, updated_operands
-from xlacore.passes.packing import Buffer, borrow_from_results, pack
+from xlacore.passes.placement import Buffer, borrow_from_results, place
 from xlacore.shape import Shape
 
 Leaf = TypeVar("Leaf")
@@ -136,7 +136,7 @@ class Planner:
         if borrows:
             donated = {parameter.shape.nbytes for parameter in computation.parameters if parameter["donated"]}
             borrow_from_results(scratch, [b for b in plan.results if b is not None and b.size not in donated])
-        plan.scratch_size = pack([buffer for buffer in scratch if buffer.lender is None])
+        plan.scratch_size = place([buffer for buffer in scratch if buffer.lender is None])
         return plan
 
     def _lifetimes(self, computation: HloComputation) -> dict[Instruction, list[_Value]]:

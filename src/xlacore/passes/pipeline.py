@@ -18,9 +18,9 @@ from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.live_ranges import shorten_live_ranges, without_barriers
 from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
 from xlacore.passes.reductions import regroup_in_order, split_reduction
-from xlacore.passes.schedule import schedule
 from xlacore.passes.simplify import simplify
 from xlacore.passes.straight_lines import cut_straight_lines
+from xlacore.passes.update_order import order_updates
 
 
 def has_small_types(module: HloModule) -> bool:
@@ -61,7 +61,7 @@ CONCATENATE = Pass("concatenate", on_each_instruction(assemble_in_place), option
 SHARE_SLICES = Pass("share-slices", on_each_region(share_sliced_kernels), optional=True)
 LIVE_RANGES = Pass("live-ranges", on_each_region(shorten_live_ranges), optional=True)
 DROP_BARRIERS = Pass("drop-barriers", on_each_region(without_barriers))
-SCHEDULE = Pass("schedule", on_each_region(schedule), optional=True)
+SCHEDULE = Pass("schedule", on_each_region(order_updates), optional=True)
 
 
 def algorithms(selects_directly: bool) -> Pass:

@@ -5,15 +5,19 @@ import math
 import numpy as np
 import pytest
 from support.machines import AVX2, AVX512, MACHINES, MANY_CORES, NEON, SMALL_CACHE, optimized, run_on, schedules_on
-from support.platforms import build, reducer
+from support.platforms import build, client_for, counted_loop, reducer
 
 import xlacore as xc
 from xlacore import host, ops
+from xlacore.backends.cpu import autotuning
 from xlacore.backends.cpu.aot.targets import object_machine
 from xlacore.backends.cpu.dense.scheduler import DenseSchedule
 from xlacore.backends.cpu.schedule import STACK_BYTES
 from xlacore.backends.cpu.targets import jit_machine
+from xlacore.hlo.config import HloModuleConfig
+from xlacore.hlo.ir import HloModule
 from xlacore.host import KIB, MIB, Caches
+from xlacore.passes.fusion.reasons import Apart, Stored
 
 ADD, MAX = reducer(ops.add, "f32"), reducer(ops.max, "f32")
 
@@ -147,3 +151,67 @@ def test_the_jit_describes_this_machine_and_an_object_the_named_one():
     assert object_machine(xc.AotCompilationOptions(cpu="native")).caches == jit_machine(None).caches
     named = object_machine(xc.AotCompilationOptions(triple="aarch64-unknown-linux-gnu", cpu="neoverse-v1"))
     assert (named.vector_bytes, named.caches.first, named.throughput.multiply_adds) == (16, 64 * KIB, 4)
+
+
+def shown(computation, platform="cpu", **options):
+    config = HloModuleConfig(debug_options=xc.DebugOptions(**options))
+    return xc.Compiler.get_for_platform(platform).show(HloModule("test", computation.hlo, config), "schedule")
+
+
+def softmax_then_columns(x):
+    exponentials = ops.exp(x)
+    shares = exponentials / total(exponentials, 1)[:, None]
+    return shares - total(shares, 0)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_the_report_gives_each_kernel_its_lines_and_its_reasons(platform):
+    text = shown(computation_of(softmax_then_columns, (100, 300)), platform)
+    first_line = softmax_then_columns.__code__.co_firstlineno + 1
+    assert f"test_schedules.py:{first_line}" in text or f",{first_line}" in text
+    assert f"stores exponential f32[100,300]: {Stored.EXPENSIVE.value}" in text
+    assert f"stores subtract f32[100,300]: {Stored.RESULT.value}" in text
+    assert f"it leaves the kernel because {Apart.READ_ELSEWHERE.value}" in text
+
+
+def test_the_report_names_kernels_as_the_profile_does():
+    def steps(x, w):
+        return counted_loop(3, lambda _, h: [ops.tanh(h @ h)], x @ w)
+
+    client, computation = client_for("cpu"), computation_of(steps, (40, 40), (40, 40))
+    profile, data = xc.ExecutionProfile(per_kernel=True), client.transfer_to_server(np.zeros((40, 40), np.float32))
+    client.execute(computation, [data, data], profile=profile)
+    headings = [paragraph.split("  ")[0].strip() for paragraph in shown(computation).split("\n\n")[1:]]
+    assert len(headings) == 2 and sorted(headings) == sorted(kernel.name for kernel in profile.kernels)
+
+
+def test_backend_configs_are_the_alternatives_of_an_op_or_of_its_fusion():
+    compiler, computation = xc.Compiler.get_for_platform("cpu"), computation_of(lambda x: x @ x, (256, 256))
+    (fusion,) = [i for i in optimized(jit_machine(None), computation).instructions() if i.opcode == "fusion"]
+    configs = compiler.compute_backend_configs(fusion, 0)
+    assert len(set(configs)) == len(configs) > 3 and configs[0] == compiler.compute_default_backend_config(fusion, 0)
+    assert compiler.compute_backend_configs(computation.hlo.root, 0) == configs
+    for lacking in (computation.hlo.parameters[0], computation_of(ops.exp, (3,)).hlo.root):
+        assert compiler.compute_backend_configs(lacking, 0) == []
+        assert compiler.compute_default_backend_config(lacking, 0) is None
+
+
+def test_autotuning_takes_the_fastest_and_keeps_its_choice(monkeypatch, tmp_path, rng):
+    monkeypatch.setenv("XLACORE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(autotuning, "_choices", {})
+    timings, measure = [], autotuning._least_seconds
+
+    def third_is_fastest(executables, shapes):
+        timings.append(measure(executables, shapes))
+        return [1 - 0.5 * (number == 2) for number in range(len(executables))]
+
+    monkeypatch.setattr(autotuning, "_least_seconds", third_is_fastest)
+    client, x, tuned = client_for("cpu"), rng.random((200, 200), np.float32), xc.DebugOptions(autotune=True)
+    computation = computation_of(lambda x: x @ x, x.shape)
+    executable = client.compile(computation, debug_options=tuned)
+    assert len(timings) == 1 and all(0 < seconds < 10 for seconds in timings[0])
+    np.testing.assert_array_equal(executable(x), client.compile(computation)(x))
+    third = xc.Compiler.get_for_platform("cpu").compute_backend_configs(computation.hlo.root)[2]
+    autotuning._choices.clear()  # As in another process.
+    assert all(line in shown(computation, autotune=True) for line in str(third).splitlines())
+    assert len(timings) == 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from xlacore import progress
 from xlacore.backends.aot import AotCompilationOptions, AotCompilationResult
@@ -13,10 +14,11 @@ from xlacore.backends.cpu.objects import ObjectBuilder
 from xlacore.backends.cpu.passes import cpu_passes
 from xlacore.backends.cpu.program import GeneratedProgram, generate
 from xlacore.backends.cpu.targets import jit_machine
+from xlacore.backends.executable import KernelLabel
 from xlacore.codegen import llvm
 from xlacore.codegen.function import Module
 from xlacore.hlo.custom_calls import find_custom_call
-from xlacore.hlo.ir import HloModule
+from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.hlo.large_constants import was_read
 from xlacore.hlo.ops.lowered import host_op
 from xlacore.passes.pass_manager import dump, run_passes
@@ -50,7 +52,16 @@ class CpuCompiler(Compiler):
     platform_id = "cpu"
 
     def run_hlo_passes(self, module: HloModule) -> HloModule:
-        return run_passes(module, cpu_passes(jit_machine(module.config.debug_options.cpu)))
+        return self._optimized(module)
+
+    def _optimized(self, module: HloModule, explains: bool = False) -> HloModule:
+        machine = jit_machine(module.config.debug_options.cpu)
+        module = run_passes(module, cpu_passes(machine, explains=explains))
+        if not module.config.debug_options.autotune:
+            return module
+        from xlacore.backends.cpu.autotuning import autotune
+
+        return autotune(module, machine, self.run_backend)
 
     def run_backend(self, module: HloModule) -> CpuExecutable:
         return CpuExecutable(module, self.generate_code(module))
@@ -71,7 +82,7 @@ class CpuCompiler(Compiler):
             constants=tuple(slots.get(id(constant), constant) for constant in program.constants),
             aliases=program.aliases,
             sites=tuple(program.sites),
-            kernel_labels=tuple(program.kernel_labels),
+            kernel_labels=tuple(KernelLabel.of(kernel, number) for number, kernel in enumerate(program.timed)),
             work=program.cycles,
             uses_seed=program.uses_seed,
         )
@@ -87,7 +98,23 @@ class CpuCompiler(Compiler):
         machine = object_machine(options)
         return [compile_object(module, machine) for module in modules]
 
+    def compute_backend_configs(self, instruction: Instruction, device: Any = None) -> list[Any]:
+        """The default first. A host op, control flow and an op that runs in registers have none."""
+        from xlacore.backends.cpu.inspection import open_schedules
+
+        return open_schedules(instruction, jit_machine(None))
+
+    def compute_default_backend_config(self, instruction: Instruction, device: Any = None) -> Any:
+        return next(iter(self.compute_backend_configs(instruction, device)), None)
+
     def show(self, module: HloModule, stage: str) -> str:
+        if stage == "schedule":
+            from xlacore.backends.cpu.inspection import schedule_of, timed_kernels
+            from xlacore.backends.reports import schedule_report
+
+            machine = jit_machine(module.config.debug_options.cpu)
+            kernels = timed_kernels(self._optimized(module, explains=True), machine)
+            return schedule_report(str(machine), kernels, lambda kernel: schedule_of(kernel, machine))
         if stage == "llvm":
             return _whole(self.run_hlo_passes(module)).text()
         return assembly(self.run_hlo_passes(module)) if stage == "asm" else super().show(module, stage)

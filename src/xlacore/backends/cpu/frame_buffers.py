@@ -13,7 +13,7 @@ from xlacore.backends.cpu.abi import Field, slot
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
 from xlacore.integer_math import round_up
-from xlacore.passes.packing import SCRATCH_ALIGNMENT
+from xlacore.passes.placement import SCRATCH_ALIGNMENT
 
 # A kernel, its task and a routine of theirs are on the stack at once, and stay far below 64 KiB with this much each.
 _FRAME_BYTES = 8 * 1024

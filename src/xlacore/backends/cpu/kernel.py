@@ -20,7 +20,7 @@ from xlacore.hlo.index import ZERO, Index
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.lowered import hero_of
 from xlacore.integer_math import ceil_div, round_up
-from xlacore.passes.packing import SCRATCH_ALIGNMENT
+from xlacore.passes.placement import SCRATCH_ALIGNMENT
 
 Carried = TypeVar("Carried", Value, Pointer)
 

@@ -15,7 +15,6 @@ from xlacore.backends.cpu.kernel import Kernel, KernelCall
 from xlacore.backends.cpu.kinds import emit_kernel
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import STRETCH_CYCLES
-from xlacore.backends.executable import KernelLabel
 from xlacore.codegen import subroutines
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
@@ -55,7 +54,7 @@ class GeneratedProgram:
     may_share: Callable[[int, int], bool] = lambda result, argument: False
     constants: list[NDArray[Any]] = field(default_factory=list)
     sites: list[Instruction] = field(default_factory=list)
-    kernel_labels: list[KernelLabel] = field(default_factory=list)
+    timed: list[Instruction] = field(default_factory=list)  # If it is profiled: by the number given to `record`.
     cycles: float = 0
     uses_seed: bool = False
     # Only if it is standalone: see `frame_buffers`.
@@ -255,9 +254,9 @@ class _CpuProgramEmitter(ProgramEmitter):
         return self.function.call_for(slot(self._context, Field.CLOCK).load_pointer(), S64)
 
     def _record(self, instruction: Instruction, began: Value) -> None:
-        labels, record = self._program.kernel_labels, slot(self._context, Field.RECORD).load_pointer()
-        self.function.call(record, self._context, self.function.constant(len(labels), S64), began)
-        labels.append(KernelLabel.of(instruction, len(labels)))
+        timed, record = self._program.timed, slot(self._context, Field.RECORD).load_pointer()
+        self.function.call(record, self._context, self.function.constant(len(timed), S64), began)
+        timed.append(instruction)
 
     def _call_out(self, instruction: Instruction, operands: Pointer, results: Pointer) -> None:
         function, context, sites = self.function, self._context, self._program.sites

@@ -14,7 +14,7 @@ from xlacore.backends.cuda.kernels.kernel import MAX_WIDTH, Schedule
 from xlacore.backends.cuda.loader import CudaCode, architecture, has_device, has_library
 from xlacore.backends.cuda.passes import cuda_passes
 from xlacore.backends.cuda.plan import Batch, Gemm, HostCall, LaunchPlan, LibraryCall, walk
-from xlacore.backends.cuda.planning import generate
+from xlacore.backends.cuda.planning import generate, steps_by_instruction
 from xlacore.backends.cuda.ptx import emit_ptx, target_for
 from xlacore.backends.cuda.runtime import libraries
 from xlacore.backends.cuda.runtime.executable import CudaExecutable
@@ -98,6 +98,14 @@ class CudaCompiler(Compiler):
         return Schedule() if _kind(instruction) else None
 
     def show(self, module: HloModule, stage: str) -> str:
+        if stage == "schedule":
+            from xlacore.backends.reports import schedule_report
+
+            explained = run_passes(module, cuda_passes(has_library, explains=True))
+            steps = steps_by_instruction(explained, _target(module), has_library)
+            return schedule_report(
+                _target(module).cpu, steps, lambda kernel: "\n".join(map(str, steps[kernel])) or None
+            )
         if stage == "llvm":
             return generate(self.run_hlo_passes(module), _target(module), has_library)[0].text()
         return super().show(module, stage)

@@ -41,7 +41,7 @@ _ENOUGH_BLOCKS, _MOST_PARTS = 128, 512
 HasLibrary = Callable[[str], bool]
 
 
-def cuda_passes(has_library: HasLibrary, standalone: bool = False) -> list[Pass]:
+def cuda_passes(has_library: HasLibrary, standalone: bool = False, explains: bool = False) -> list[Pass]:
     """For one compile. A `standalone` program, as in a file of PTX, calls nothing on the host."""
     has_cublas = functools.partial(has_library, "cublas")
     policy = FusionPolicy(
@@ -50,6 +50,7 @@ def cuda_passes(has_library: HasLibrary, standalone: bool = False) -> list[Pass]
         row_bytes=33 * 1024,
         parallel_rows=_ENOUGH_BLOCKS // 2,
         serial_elements=1 << 17,
+        explains=explains,
     )
     return [
         *([] if standalone else [pipeline.LAPACK]),

@@ -80,6 +80,9 @@ class Launch:
     threads: int
     arguments: tuple[int, ...]
 
+    def __str__(self) -> str:
+        return f"about {self.seconds * 1e6:,.1f} us, as {self.blocks:,} blocks of {self.threads} threads"
+
 
 @dataclass(frozen=True, eq=False)
 class LibraryCall:
@@ -87,6 +90,9 @@ class LibraryCall:
     seconds: float
     call: Gemm | Fft
     places: tuple[Place, ...]  # The operands, then the result.
+
+    def __str__(self) -> str:
+        return f"about {self.seconds * 1e6:,.1f} us, in {'cuBLAS' if isinstance(self.call, Gemm) else 'cuFFT'}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,6 +33,7 @@ from xlacore.backends.cuda.plan import (
     While,
     joined,
     repeated,
+    walk,
 )
 from xlacore.backends.cuda.serial import outline_serial
 from xlacore.backends.cuda.transforms import fft_of
@@ -81,6 +82,19 @@ def generate(
     return module, planning.plan_entry(outline_serial(hlo.entry, target), uses_seed, hlo.config.profile_kernels)
 
 
+def steps_by_instruction(
+    hlo: HloModule, target: Target, has_library: HasLibrary
+) -> dict[Instruction, list[Launch | LibraryCall]]:
+    """The launches and library calls of each kernel, in the order that numbers those in a profile."""
+    planning = _Planning(SubroutineModule(target, hlo.config.fast_math), has_library, lambda _: Schedule())
+    plan = planning.plan_entry(outline_serial(hlo.entry, target), uses_seed=False, profiles=True)
+    by_name: dict[str, list[Launch | LibraryCall]] = {}
+    for step in walk(plan.steps):
+        for each in step.steps if isinstance(step, Batch) else [step.launch] if isinstance(step, Parts) else []:
+            by_name.setdefault(each.label, []).append(each)
+    return {kernel: list(dict.fromkeys(by_name.get(label.name, []))) for kernel, label in planning.labels.items()}
+
+
 class _Planning(PlanWalker[Place, Place]):
     """Every array is in memory here, however small."""
 
@@ -90,7 +104,7 @@ class _Planning(PlanWalker[Place, Place]):
         self._constants = Constants()
         self._codes: dict[Hashable, _Code] = {}
         self._copiers: dict[int, Entry] = {}
-        self._labels: dict[Instruction, KernelLabel] = {}
+        self.labels: dict[Instruction, KernelLabel] = {}
         self._same_slot: dict[int, int] = {}  # A result's slot, and that of the argument that it may lie on.
         self._scratch_size = 0
         self._steps: list[Step] = []
@@ -111,7 +125,7 @@ class _Planning(PlanWalker[Place, Place]):
             self.emit(entry, arguments, results, Place(SCRATCH, reserved))
 
         steps = self._collect(whole)
-        labels = tuple(self._labels.values()) if profiles else ()
+        labels = tuple(self.labels.values()) if profiles else ()
         return LaunchPlan(steps, self._scratch_size, self._constants, aliases, uses_seed, labels)
 
     # Steps
@@ -152,7 +166,7 @@ class _Planning(PlanWalker[Place, Place]):
         return is_same and first.offset < second.offset + second_size and second.offset < first.offset + first_size
 
     def _label(self, instruction: Instruction) -> str:
-        return self._labels.setdefault(instruction, KernelLabel.of(instruction, len(self._labels))).name
+        return self.labels.setdefault(instruction, KernelLabel.of(instruction, len(self.labels))).name
 
     # Instructions
 

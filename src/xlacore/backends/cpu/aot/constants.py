@@ -7,7 +7,7 @@ import hashlib
 from xlacore.backends.cpu.program import GeneratedProgram
 from xlacore.errors import InternalError, ResourceExhaustedError
 from xlacore.integer_math import round_up
-from xlacore.passes.packing import SCRATCH_ALIGNMENT
+from xlacore.passes.placement import SCRATCH_ALIGNMENT
 
 # Code reaches data by 32-bit distances, which the rest of the user's program has to share.
 MAX_CONSTANT_BYTES = 2**31 - 2**27

@@ -13,7 +13,7 @@ from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
 from xlacore.element_type import S32, S64, U8
-from xlacore.passes.packing import SCRATCH_ALIGNMENT
+from xlacore.passes.placement import SCRATCH_ALIGNMENT
 
 _POINTER = PointerTo()
 _DEFAULT_MXCSR, _MXCSR_FLAGS = 0x1F80, 0x3F

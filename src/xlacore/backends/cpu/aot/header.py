@@ -10,7 +10,7 @@ from xlacore.backends.cpu.aot.interface import Interface, Leaf
 from xlacore.backends.cpu.aot.stack import StackNeeds
 from xlacore.codegen.target import Target
 from xlacore.element_type import BF16, C64, C128, F16, F32, F64, PRED, SMALL_TYPES, ElementType
-from xlacore.passes.packing import SCRATCH_ALIGNMENT
+from xlacore.passes.placement import SCRATCH_ALIGNMENT
 from xlacore.shape import Shape
 
 _C_TYPES = {t: f"{'' if t.is_signed else 'u'}int{t.bits}_t" for t in ElementType if t.is_integer} | {

@@ -11,7 +11,7 @@ from xlacore.element_type import U64
 from xlacore.hlo.ir import HloModule
 from xlacore.hlo.ops.lowered import host_op
 from xlacore.integer_math import round_up
-from xlacore.passes.packing import SCRATCH_ALIGNMENT
+from xlacore.passes.placement import SCRATCH_ALIGNMENT
 from xlacore.shape import Shape, array_shape
 
 

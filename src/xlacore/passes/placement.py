@@ -35,20 +35,20 @@ class Buffer:
     may_replace: set[Buffer] = field(default_factory=set)
 
 
-def pack(buffers: Sequence[Buffer]) -> int:
+def place(buffers: Sequence[Buffer]) -> int:
     """Gives each buffer an offset in the scratch block; returns its size."""
-    total = _pack_by_time(buffers)
+    total = _place_by_time(buffers)
     if total <= _CACHED_SCRATCH_BYTES:
         return total
     offsets = [buffer.offset for buffer in buffers]
-    if (smaller := _pack_by_size(buffers)) < total:
+    if (smaller := _place_by_size(buffers)) < total:
         return smaller
     for buffer, offset in zip(buffers, offsets, strict=True):
         buffer.offset = offset
     return total
 
 
-def _pack_by_time(buffers: Sequence[Buffer]) -> int:
+def _place_by_time(buffers: Sequence[Buffer]) -> int:
     """Each goes in the first gap that fits when its life begins."""
     # At one time, lives begin before any ends, and the largest begins first.
     events = [(b.first, False, -b.size, k) for k, b in enumerate(buffers)]
@@ -77,7 +77,7 @@ def _pack_by_time(buffers: Sequence[Buffer]) -> int:
     return total
 
 
-def _pack_by_size(buffers: Sequence[Buffer]) -> int:
+def _place_by_size(buffers: Sequence[Buffer]) -> int:
     """The largest go first, so that small ones with long lives do not break up the gaps."""
     by_size = sorted(buffers, key=lambda buffer: -buffer.size)
     placed: list[Buffer] = []
@@ -85,7 +85,7 @@ def _pack_by_size(buffers: Sequence[Buffer]) -> int:
         buffer.offset = _lowest_offset(buffer, placed)
         bisect.insort(placed, buffer, key=lambda other: other.offset)
     end, rest = max(map(_end, placed)), by_size[_MOST_SEARCHED:]
-    total = end + _pack_by_time(rest)
+    total = end + _place_by_time(rest)
     for buffer in rest:
         buffer.offset += end
     return total

@@ -9,7 +9,7 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.fusion.rules import VIEWS, updated_operands
 
 
-def schedule(computation: HloComputation) -> HloComputation:
+def order_updates(computation: HloComputation) -> HloComputation:
     """Keeps the order, except that an update waits for the other users of its array while anything else can run."""
     instructions = computation.instructions
     if not any(map(updated_operands, instructions)):
