@@ -192,7 +192,9 @@ def measure(client, options, function, numpy_function, makers):
         data = [client.transfer_to_server(x) for x in arguments]
         results = (jax.tree.leaves(result) for result in (client.transfer(ours.run(data)), theirs(*theirs_data)))
         for actual, expected in zip(*results, strict=True):
-            scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0)) * (0.05 if expected.dtype == jnp.bfloat16 else 1e-4)
+            scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0)) * (
+                0.05 if expected.dtype == jnp.bfloat16 else 1e-4
+            )
             np.testing.assert_allclose(
                 actual.astype(complex), np.asarray(expected, complex), atol=scale * (actual.dtype.kind != "i")
             )

@@ -16,6 +16,7 @@ from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.hlo.reducers import monoids
 from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.scalars import over_arrays
+from xlacore.passes.algorithms.strided import gather_as_movement, scatter_as_update
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS, is_unrolled
 from xlacore.passes.rewrite import Rule
 from xlacore.passes.simplify.folding import splat_value
@@ -187,7 +188,7 @@ def _gather(instruction: Instruction) -> Instruction | None:
     x, indices = instruction.operands
     starts = _lone_starts(indices, instruction["start_index_map"], x.shape.rank)
     if starts is None:
-        return _of_uniform(instruction)
+        return _of_uniform(instruction) or gather_as_movement(instruction)
     window = make("dynamic-slice", x, *starts, sizes=[max(size, 1) for size in instruction["slice_sizes"]])
     return compose.reshape(window, instruction.shape.dimensions)
 
@@ -247,7 +248,7 @@ RULES: dict[str, Rule] = {
     "dynamic-slice": _dynamic_slice,
     "dynamic-update-slice": _dynamic_update_slice,
     "gather": _gather,
-    "scatter": _scatter,
+    "scatter": lambda scatter: _scatter(scatter) or scatter_as_update(scatter),
     "reduce": _reduce,
     "get-tuple-element": _element,
 }
