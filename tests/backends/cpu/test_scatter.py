@@ -56,3 +56,21 @@ def test_several_inputs_update_together(cpu, rng):
 
     updates = (rng.integers(-1, 41, 999), rng.random(999), rng.integers(1, 99, 999, np.int8))
     Case("argmax", function, (np.zeros(40), np.zeros(40, np.int8), *updates)).check(cpu)
+
+
+@pytest.mark.parametrize("combine", [ops.max, ops.min])
+@pytest.mark.parametrize("dtype", [ElementType.BF16, ElementType.F32, F64], ids=str)
+def test_extremes_of_floats_keep_nans_and_the_order_of_zeros(rng, combine, dtype):
+    case = scatter_case(rng, (50,), rng.integers(-1, 48, 9001), (9001,), ELEMENTS, combine, dtype)
+    x, indices, updates = case.arguments
+    x[[0, 1, 49]], updates[:] = (-0.0, 0.0, -np.nan), np.nan_to_num(updates.astype(float))
+    updates[indices == 0], updates[indices == 1] = 0.0, -0.0
+    indices[:4], updates[:4] = (2, 3, 4, 5), (np.nan, -np.nan, np.inf, -np.inf)
+    case.check()
+    assert case.compile()(*case.arguments)[49:].tobytes() == x[49:].tobytes()
+
+
+@on_each_cpu
+def test_long_runs_of_equal_indices(cpu, rng):
+    indices = np.repeat(rng.integers(-1, 41, 300), rng.integers(1, 90, 300)).astype(np.int32)
+    scatter_case(rng, (40,), indices, indices.shape, ELEMENTS).check(cpu)

@@ -8,11 +8,13 @@ from support.movement_cases import (
     F64,
     S32,
     Case,
+    affine,
     binary,
     cumulative_case,
     on_each_cpu,
     random_select_and_scatter_case,
     random_window_case,
+    scalar_function,
     select_and_scatter_case,
     window_case,
 )
@@ -127,3 +129,23 @@ def test_a_scan_fuses_with_its_neighbours_and_takes_any_reducer(cpu, rng):
     x = rng.random((3, 1001), np.float32)
     expected = (np.logaddexp.accumulate(np.exp(x.astype(float)), 1) + x).astype(np.float32)
     Case("logs", lambda x: cumulative(ops.exp(x), log_add_exp, -np.inf, 1) + x, (x,), expected, ulps=24).check(cpu)
+
+
+@pytest.mark.parametrize(("window", "padding"), [(999, (0, 998)), (999, (998, 0)), (300, (40, 7))])
+def test_an_associative_reducer_takes_any_initial_value_in_linear_time(rng, window, padding):
+    compose_maps = scalar_function(affine, *["u32"] * 4)
+
+    def function(a, b, first, second):
+        return ops.reduce_window([a, b], [first, second], compose_maps, [1, window], None, [(0, 0), padding])
+
+    odd = rng.integers(0, 2**31, (2, 3, 999), np.uint32) * 2 + 1
+    case = Case("maps", function, (*odd, np.uint32(3), np.uint32(5)))
+    assert " reduce-window(" not in case.compile().hlo_text()
+    case.check()
+
+
+@pytest.mark.parametrize(("sizes", "reducer"), [((301, 7), "add"), ((301, 4, 2), "affine"), ((301, 5), "max")])
+def test_scans_of_short_rows_are_elementwise(rng, sizes, reducer):
+    case = cumulative_case(rng, sizes, 1, reverse=reducer == "max", reducer=reducer)
+    assert " scan(" not in case.compile().hlo_text()
+    case.check()

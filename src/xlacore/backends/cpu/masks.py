@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+
+from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, mangled
-from xlacore.element_type import PRED, S64, U32, ElementType
+from xlacore.element_type import PRED, S32, S64, U32, U64, ElementType
 from xlacore.integer_math import ceil_power_of_two
 
 
@@ -21,11 +24,42 @@ def lowest_bit(bits: Value) -> Value:
     return bits.function.intrinsic("llvm.cttz.i64", S64, 1, bits, bits.function.constant(True, PRED))
 
 
-def compressed(vector: Value, mask: Value, rest: Value | None = None) -> Value:
-    """The chosen lanes, moved to the front of `rest`. For AVX-512, and from 4 lanes to one register."""
-    own = vector.type
-    if own.bits < 32:
-        moved = compressed((vector if own is PRED else vector.bitcast(own.unsigned)).cast(U32), mask)
+def can_compress(target: Target, lanes: int) -> bool:
+    """Whether `compressed` takes that many lanes, of a type with which they fit a register."""
+    return "avx2" in target.features and lanes >= 4
+
+
+def compressed(vector: Value, mask: Value) -> Value:
+    """The chosen lanes, moved to the front."""
+    own, has_avx512 = vector.type, vector.function.target.has_avx512
+    moved_bits = 32 if has_avx512 else 256 // vector.lanes
+    if own.bits < moved_bits:
+        wide = (vector if own is PRED else vector.bitcast(own.unsigned)).cast(U32 if moved_bits == 32 else U64)
+        moved = compressed(wide, mask)
         return moved != 0 if own is PRED else moved.cast(own.unsigned).bitcast(own)
-    name = f"llvm.experimental.vector.compress.{mangled(own, vector.lanes)}"
-    return vector.function.intrinsic(name, own, vector.lanes, vector, mask, vector if rest is None else rest)
+    return _compress(vector, mask, vector) if has_avx512 else partitioned(vector, ~mask)
+
+
+def partitioned(vector: Value, goes_last: Value) -> Value:
+    """A whole register with some lanes moved behind the others, which keep their order. For AVX2 and AVX-512."""
+    function, lanes = vector.function, vector.lanes
+    if function.target.has_avx512:
+        return _compress(vector, ~goes_last, _compress(vector, goes_last, vector).shuffle(range(lanes - 1, -1, -1)))
+    entry = (function.table(f".partitions.{lanes}", _partitions(lanes), U32) + mask_bits(goes_last)).load().bitcast(S32)
+    order = entry >> function.constants(range(0, 32, 4), S32)
+    return function.intrinsic("llvm.x86.avx2.permd", S32, 8, vector.bitcast(S32), order).bitcast(vector.type)
+
+
+def _compress(vector: Value, mask: Value, rest: Value) -> Value:
+    name = f"llvm.experimental.vector.compress.{mangled(vector.type, vector.lanes)}"
+    return vector.function.intrinsic(name, vector.type, vector.lanes, vector, mask, rest)
+
+
+@functools.cache
+def _partitions(lanes: int) -> list[int]:
+    """For each mask, the eight 32-bit parts of a register in their new order, a nibble each."""
+    parts, entries = 8 // lanes, []
+    for pattern in range(1 << lanes):
+        order = sorted(range(8), key=lambda part: pattern >> part // parts & 1)
+        entries.append(sum(part << 4 * place for place, part in enumerate(order)))
+    return entries

@@ -8,17 +8,11 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from xlacore.backends.cpu.kernel import Kernel, piece_start
-from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import Section
 from xlacore.codegen.addressing import counted
 from xlacore.codegen.function import Function
 from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.integer_math import ceil_div, floor_power_of_two
-
-# With this many equal tasks for each core, the cores that finish first wait for an eighth of the time at most.
-_TASKS_FOR_EACH_CORE = 8
-# Even two cores get this many, so that a client with more threads than were expected can use them.
-_LEAST_TASKS = 64
 
 
 def strips(function: Function, size: int, lanes: int) -> Iterator[tuple[Index, int]]:
@@ -88,20 +82,6 @@ class VectorTiling(NamedTuple):
         return f"vectors of {self.lanes} lanes, each a tile {tile} of {list(self.sizes)}"
 
 
-def enough_tasks(machine: Machine) -> int:
-    """More equal tasks than this balance the cores no better."""
-    return max(_TASKS_FOR_EACH_CORE * machine.cores, _LEAST_TASKS)
-
-
-def outer_loops(counts: Sequence[int], cycles: float, machine: Machine) -> Section:
-    """The section of a loop nest. Outer loops join it, at the price of a division each, until it has enough tasks."""
-    tasks = 1
-    for count in counts:
-        if tasks < enough_tasks(machine):
-            tasks *= count
-    return Section(tasks, cycles)
-
-
 @contextmanager
 def nested(function: Function, counts: Sequence[int]) -> Iterator[Point]:
     """A loop for each count."""
@@ -111,7 +91,7 @@ def nested(function: Function, counts: Sequence[int]) -> Iterator[Point]:
 
 @contextmanager
 def parallel_nest(kernel: Kernel, counts: Sequence[int], section: Section) -> Iterator[Point]:
-    """`nested`, whose outer loops are the tasks of a section from `outer_loops`."""
+    """`nested`, whose outer loops are the tasks of a section from `balancing.outer_loops`."""
     shared = next(d for d in range(1, len(counts) + 1) if math.prod(counts[:d]) == section.tasks)
     with kernel.tasks(section) as task, nested(kernel.function, counts[shared:]) as inner:
         yield (*unflatten(task, counts[:shared]), *inner)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from xlacore.hlo.ir import HloComputation, Instruction
+from xlacore.passes.algorithms.scatters import rewrite_scatter
 from xlacore.passes.algorithms.sorts import rewrite_sort, rewrite_topk
 from xlacore.passes.algorithms.windows import rewrite_window
 from xlacore.passes.rewrite import rewrite_instructions
@@ -10,7 +11,7 @@ from xlacore.passes.rewrite import rewrite_instructions
 
 def choose_algorithms(computation: HloComputation, selects_directly: bool, fast_math: bool) -> HloComputation:
     """Takes one lowered region. No topk is left, and no sort whose comparator orders keys."""
-    if not any(i.opcode in ("reduce-window", "sort", "topk") for i in computation.instructions):
+    if not any(i.opcode in ("reduce-window", "scatter", "sort", "topk") for i in computation.instructions):
         return computation
     users = computation.users()
 
@@ -31,6 +32,8 @@ def choose_algorithms(computation: HloComputation, selects_directly: bool, fast_
             read = [result for equal in results.values() for result in equal]
             positions = _positions_read(origin, read, users, computation.root)
             return rewrite_sort(instruction, results.keys(), positions, selects_directly)
+        if opcode == "scatter":
+            return rewrite_scatter(instruction)
         return rewrite_window(instruction, fast_math) if opcode == "reduce-window" else None
 
     return rewrite_instructions(computation, rule)

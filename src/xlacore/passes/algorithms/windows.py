@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xlacore.element_type import F32, S32, S64
+from xlacore.element_type import F32, PRED, S32, S64
 from xlacore.hlo import compose
 from xlacore.hlo.associativity import commutes_with, is_associative, keeps_initials, mapped_monoid
 from xlacore.hlo.compose import arrays_of, pad_in_dim, variadic
@@ -20,6 +20,7 @@ from xlacore.hlo.scalar_functions import is_elementwise
 from xlacore.hlo.term import Term
 from xlacore.integer_math import ceil_div
 from xlacore.passes.algorithms.scalars import over_arrays
+from xlacore.passes.concatenation import UNROLLED_ELEMENTS
 
 Arrays = Sequence[Instruction]  # One for each input.
 
@@ -62,16 +63,34 @@ def rewrite_window(instruction: Instruction, fast_math: bool) -> Instruction | N
         return None
     if (fast_math and not opcodes) or _may_regroup(reducer, initials):
         return variadic(_Slider(reducer, initials).all_dimensions(inputs, window))
-    if opcodes is None:
-        return _cumulative_with_any_reducer(inputs, initials, reducer, window)
+    if opcodes is None and (cumulative := _cumulative_with_any_reducer(inputs, initials, reducer, window)):
+        return cumulative
+    if not is_associative(reducer):
+        return None
     # Padding counts, and the initial value comes in once more.
-    neutral = [
-        compose.scalar(identity(op, x.shape.element_type), x.shape.element_type)
-        for op, x in zip(opcodes, inputs, strict=True)
-    ]
     bases = [window_base(window, x, initial) for x, initial in zip(inputs, initials, strict=True)]
-    totals = _Slider(reducer, neutral).all_dimensions(bases, _over_base(window))
+    totals = _totals_without_initials(bases, reducer, _over_base(window))
     return variadic(over_arrays(results_of(reducer), [*(compose.broadcast_to(x, counts) for x in initials), *totals]))
+
+
+def _totals_without_initials(arrays: Arrays, reducer: HloComputation, window: Window) -> Arrays:
+    """Of unpadded windows. A reducer with no known identity is given one: a flag says whether a state has any terms."""
+    types = [x.shape.element_type for x in arrays]
+    if opcodes := monoids(reducer):
+        identities = [compose.scalar(identity(op, own), own) for op, own in zip(opcodes, types, strict=True)]
+        return _Slider(reducer, identities).all_dimensions(arrays, window)
+    empty = [compose.scalar(0, own) for own in (*types, PRED)]
+    parameters = [compose.parameter(number, x.shape) for number, x in enumerate(empty * 2)]
+    (*first, has_first), (*second, has_second) = parameters[: len(empty)], parameters[len(empty) :]
+    joined = [
+        make("select", has_first, make("select", has_second, both, a), b)
+        for both, a, b in zip(over_arrays(results_of(reducer), [*first, *second]), first, second, strict=True)
+    ]
+    flagged = HloComputation.reaching(
+        reducer.name, parameters, make("tuple", *joined, make("or", has_first, has_second))
+    )
+    has_terms = compose.full(True, arrays[0].shape.with_type(PRED))
+    return _Slider(flagged, empty).all_dimensions([*arrays, has_terms], window)[:-1]
 
 
 def window_base(window: Window, x: Instruction, value: Instruction) -> Instruction:
@@ -190,8 +209,24 @@ def _short_scan(inputs: Arrays, initials: Arrays, reducer: HloComputation, windo
                 and (direction > 0 or is_order_free(reducer))
                 and _is_idempotent(reducer, initials)
             ):
+                if size * math.prod(sizes[dimension + 1 :]) <= UNROLLED_ELEMENTS < inputs[0].shape.size:
+                    return _unrolled_scan(inputs, initials, reducer, dimension, direction)
                 return make("scan", *inputs, *initials, dimension=dimension, reverse=direction < 0, to_apply=reducer)
     return None
+
+
+def _unrolled_scan(
+    inputs: Arrays, initials: Arrays, reducer: HloComputation, dimension: int, direction: int
+) -> Instruction:
+    """Elementwise ops on slices. A vector then holds many rows, where a scan's would hold only part of one."""
+    positions = range(inputs[0].shape.dimensions[dimension])
+    terms = [[compose.slice_in_dim(x, k, k + 1, dimension) for x in inputs] for k in positions]
+    totals = [[compose.broadcast_to(initial, terms[0][0].shape.dimensions) for initial in initials]]
+    for term in terms[::direction]:
+        totals.append(over_arrays(results_of(reducer), [*totals[-1], *term]))
+    return variadic(
+        [make("concatenate", *parts[::direction], dimension=dimension) for parts in zip(*totals[1:], strict=True)]
+    )
 
 
 def _disjoint(inputs: Arrays, initials: Arrays, reducer: HloComputation, window: Window) -> Instruction:

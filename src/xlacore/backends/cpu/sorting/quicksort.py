@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlacore.backends.cpu.abi import Status, poll
-from xlacore.backends.cpu.masks import compressed, mask_bits
+from xlacore.backends.cpu.masks import mask_bits, partitioned
 from xlacore.backends.cpu.polling import PollingFunction
 from xlacore.backends.cpu.sorting.networks import bitonic_sort, greatest, leaf_size, movable_lanes
 from xlacore.codegen.flow import Variable
@@ -15,7 +15,7 @@ from xlacore.codegen.memory import Pointer
 from xlacore.codegen.routines import require_routine
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, intrinsic, maximum, minimum, select
-from xlacore.element_type import S32, S64, U32, ElementType
+from xlacore.element_type import S64, ElementType
 
 _HELD_VECTORS = 8  # Read at a time by a partition, which makes room by setting this many aside from each end.
 _SAMPLED_LEAVES = 32  # Above this size, the pivot is the median of a large sample.
@@ -164,19 +164,6 @@ def _median(a: Value, b: Value, c: Value) -> Value:
 
 def _lows_first(vector: Value, is_high: Value) -> tuple[Value, Value]:
     """The lanes that are not high, in order, followed by those that are; and how many are."""
-    function, word, lanes = vector.function, vector.type, vector.lanes
-    if lanes == 1:
+    if vector.lanes == 1:
         return vector, is_high.cast(S64)
-    bits = mask_bits(is_high)
-    if function.target.has_avx512:
-        arranged = compressed(vector, ~is_high, compressed(vector, is_high).shuffle(range(lanes - 1, -1, -1)))
-    else:
-        # An entry names the eight 32-bit parts to take, a nibble each.
-        parts, entries = 8 // lanes, []
-        for pattern in range(1 << lanes):
-            order = sorted(range(8), key=lambda part: pattern >> part // parts & 1)
-            entries.append(sum(part << 4 * place for place, part in enumerate(order)))
-        entry = (function.table(f".lows_first.{word}", entries, U32) + bits).load().bitcast(S32)
-        order_of_parts = entry >> function.constants(range(0, 32, 4), S32)
-        arranged = function.intrinsic("llvm.x86.avx2.permd", S32, 8, vector.bitcast(S32), order_of_parts).bitcast(word)
-    return arranged, intrinsic("ctpop", bits)
+    return partitioned(vector, is_high), intrinsic("ctpop", mask_bits(is_high))

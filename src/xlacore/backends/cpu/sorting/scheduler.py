@@ -14,10 +14,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xlacore.backends.cpu.balancing import outer_loops
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import Schedule, Section
 from xlacore.backends.cpu.sorting.networks import comparisons
-from xlacore.backends.cpu.strips import VectorTiling, outer_loops
+from xlacore.backends.cpu.strips import VectorTiling
 from xlacore.codegen.rows import Rows
 from xlacore.element_type import S32, S64, ElementType
 from xlacore.hlo.ir import Instruction

@@ -16,10 +16,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from xlacore.backends.cpu.balancing import outer_loops
 from xlacore.backends.cpu.heroes import vector_lanes, work
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import Schedule, Section
-from xlacore.backends.cpu.strips import VectorTiling, outer_loops
+from xlacore.backends.cpu.strips import VectorTiling
 from xlacore.element_type import S32
 from xlacore.hlo.associativity import is_associative
 from xlacore.hlo.ir import Instruction
