@@ -1,7 +1,7 @@
 """A scatter of many floats into their maxima or minima, as one of integers.
 
 The maximum of two scalar floats takes several instructions, to pass NaN on and to order the zeros. That of two integers
-takes one, and floats become integers of the same order a vector at a time.
+is one comparison, which mostly finds nothing to store, and floats become integers of the same order a vector at a time.
 """
 
 from __future__ import annotations

@@ -70,8 +70,7 @@ class Row:
             if groups.window:
                 self._apply_window(offset, position)
             else:
-                terms = [self.elements.at(update, point) for update in groups.updates]
-                combine_into(self.reducer, [target + offset for target in self.targets], terms)
+                self._apply_element(offset, [self.elements.at(update, point) for update in groups.updates])
 
     def new_list(self) -> Columns:
         schedule = self.schedule
@@ -143,7 +142,7 @@ class Row:
         groups, schedule = self.groups, self.schedule
         offset, *values = (field.load() for field in entry)
         if not groups.window:
-            combine_into(self.reducer, [target + offset for target in self.targets], values)
+            self._apply_element(offset, values)
             return
         if schedule.prefetched_bytes:
             ahead = (entry[0] + schedule.prefetch_distance).load()
@@ -153,6 +152,16 @@ class Row:
                 for line in range(0, min(groups.window_size * size, schedule.prefetched_bytes), LINE_BYTES):
                     (start + line // size).prefetch(for_writing=True)
         self._apply_window(offset, bound(begin + values[0].cast(S64), 0, groups.count - 1))
+
+    def _apply_element(self, offset: Value, terms: Sequence[Value]) -> None:
+        places = [target + offset for target in self.targets]
+        if not self.schedule.skips_unchanged:
+            combine_into(self.reducer, places, terms)
+            return
+        (place,), (term,) = places, terms
+        old = place.load()
+        with self.function.when(term > old if self.reducer.root.opcode == "maximum" else term < old, unlikely=True):
+            place.store(term)
 
     def _apply_window(self, offset: Value, position: Index) -> None:
         groups, split = self.groups, self.groups.run_start

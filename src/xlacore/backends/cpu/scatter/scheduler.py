@@ -26,7 +26,7 @@ from xlacore.backends.cpu.schedule import Schedule, Section
 from xlacore.codegen.addressing import LINE_BYTES, PAGE_BYTES
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.lowered import hero_of
-from xlacore.hlo.reducers import is_order_free
+from xlacore.hlo.reducers import is_order_free, monoids
 from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two, round_up
 
 _BLOCK = 384  # Its list stays in the first-level cache, and is long enough to hide the mispredicted end of its loop.
@@ -35,6 +35,8 @@ _MOST_UNLISTED_WORK = 16  # Without a list, indices and single updates are compu
 _UNROLLED = 4  # The update of one element is only a few instructions, so the loop's own would show.
 _PREFETCH_DISTANCE = 12  # Windows: about the misses that a core can have under way.
 _MOST_PREFETCHED_BYTES = 8 * LINE_BYTES  # Further into a window, the processor's own prefetcher takes over.
+# Of n terms in random order, about log n are the greatest so far. From here on, a branch on that is well predicted.
+_UPDATES_FOR_FEW_RECORDS = 128
 
 _LISTING_CYCLES = 1  # For a vector of windows, beyond computing their indices.
 # To drop others' windows from a vector: by an instruction for it, by a table of permutations, or else for each window.
@@ -69,6 +71,7 @@ class ScatterSchedule(Schedule):
     window_lanes: int
     unrolled: int  # Windows that are applied in each turn of the loop.
     holds_repeats: bool  # Whether a block that begins with equal indices keeps each element in a register.
+    skips_unchanged: bool  # Whether an element is stored only if it changes.
     prefetched_bytes: int  # Of the result, from the start of a later window.
     prefetch_distance: int = _PREFETCH_DISTANCE
 
@@ -78,6 +81,8 @@ class ScatterSchedule(Schedule):
         yield f"applies {self.unrolled} in each turn, in vectors of up to {self.window_lanes} lanes"
         if self.holds_repeats:
             yield "an element stays in a register while its index repeats"
+        if self.skips_unchanged:
+            yield "stores an element only if it changes"
         if self.prefetched_bytes:
             yield f"prefetches up to {self.prefetched_bytes} bytes of the window {self.prefetch_distance} ahead"
 
@@ -149,8 +154,14 @@ class _Scheduler:
             unrolled=_UNROLLED if has_many_elements else 1,
             # Through memory, a float takes three times as long from one update to the next. Sorted indices show it.
             holds_repeats=has_many_elements and groups.types[0].is_float and groups.count > groups.offset_limit,
+            skips_unchanged=self._seldom_changes(share if sharing is Sharing.COPIES else groups.count),
             prefetched_bytes=_MOST_PREFETCHED_BYTES if groups.window and is_far else 0,
         )
+
+    def _seldom_changes(self, windows: int) -> bool:
+        groups = self.groups
+        is_extreme = monoids(groups.hero["to_apply"]) in (("maximum",), ("minimum",)) and groups.types[0].is_integer
+        return is_extreme and not groups.window and windows >= _UPDATES_FOR_FEW_RECORDS * groups.offset_limit
 
     def _by_bands(self, wanted: int) -> Iterator[ScatterSchedule]:
         """A band is whole pages of each window, since the prefetchers fetch beyond any less."""
