@@ -31,16 +31,19 @@ def costly_tasks(machine: Machine) -> int:
 
 
 def by_expected_time(
-    schedules: Iterable[AnySchedule], machine: Machine, adds_work: Callable[[AnySchedule], bool]
+    schedules: Iterable[AnySchedule], machine: Machine, extra_work: Callable[[AnySchedule], int]
 ) -> list[AnySchedule]:
-    """The one that is expected to end first on all cores, then the others. Equal ones keep their order."""
+    """The one that is expected to end first on all cores, then the others. Equal ones keep their order.
+
+    `extra_work` counts the kinds of work that a schedule adds in order to share the rest.
+    """
 
     def elapsed(section: Section) -> float:
         if not section.is_parallel:
             return section.cycles
         return section.cycles / section.tasks * ceil_div(section.tasks, machine.cores) + _FORK_CYCLES
 
-    return sorted(schedules, key=lambda s: sum(map(elapsed, s.sections)) * (_LEAST_GAIN if adds_work(s) else 1))
+    return sorted(schedules, key=lambda s: sum(map(elapsed, s.sections)) * _LEAST_GAIN ** extra_work(s))
 
 
 def outer_loops(counts: Sequence[int], cycles: float, machine: Machine) -> Section:

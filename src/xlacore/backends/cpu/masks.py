@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, mangled
 from xlacore.element_type import PRED, S32, S64, U32, U64, ElementType
@@ -22,6 +25,17 @@ def mask_bits(mask: Value) -> Value:
 def lowest_bit(bits: Value) -> Value:
     """The position of the lowest set bit of an s64 that has one."""
     return bits.function.intrinsic("llvm.cttz.i64", S64, 1, bits, bits.function.constant(True, PRED))
+
+
+@contextmanager
+def each_bit(bits: Value) -> Iterator[Value]:
+    """A loop over the positions of the set bits of an s64, from the lowest."""
+    pending = Variable(bits)
+    with bits.function.forever() as done:
+        left = pending.get()
+        done.when(left == 0)
+        pending.set(left & left - 1)
+        yield lowest_bit(left)
 
 
 def can_compress(target: Target, lanes: int) -> bool:

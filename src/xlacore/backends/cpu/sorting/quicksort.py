@@ -71,6 +71,20 @@ class Quicksort:
         """Moves the words up to the limit to the front of more than a leaf of them; returns how many those are."""
         return words.function.call_for(self._required("partition", words.function), S64, words, count, limit)
 
+    def partition_any(self, words: Pointer, count: Value, limit: Value) -> Value:
+        """The same for any count. A leaf or less goes one word at a time, without a branch."""
+        function, lows = words.function, Variable(count.like(0))
+        for is_long in function.cases(count > self.leaf, 2):
+            if is_long:
+                lows.set(self.partition(words, count, limit))
+                continue
+            with function.loop(0, count) as position:
+                place, word = lows.get(), (words + position).load()
+                (words + position).store((words + place).load())
+                (words + place).store(word)
+                lows.set(place + (word <= limit).cast(S64))
+        return lows.get()
+
     def _name(self, role: str) -> str:
         return f"xlacore.quicksort.{role}.{self.word}"
 

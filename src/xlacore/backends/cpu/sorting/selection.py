@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xlacore.backends.cpu.kernel import Kernel, piece_start
-from xlacore.backends.cpu.masks import lowest_bit, mask_bits
+from xlacore.backends.cpu.masks import each_bit, mask_bits
 from xlacore.backends.cpu.sorting.networks import greatest
 from xlacore.backends.cpu.sorting.scheduler import SelectionSchedule
 from xlacore.codegen.addressing import advance, counted, evaluate
@@ -54,14 +54,8 @@ def emit_selection(kernel: Kernel, schedule: SelectionSchedule) -> None:
         with counted(function, tiles) as tile, function.when(advance(minima, tile).load() <= limit.get()):
             keys, start = keys_of(tile)
             held.store(keys)
-            pending = Variable(
-                mask_bits(keys <= limit.get()) & start.like(-1) << evaluate(function, tile) * size - start
-            )
-            with function.forever() as done:
-                bits = pending.get()
-                done.when(bits == 0)
-                pending.set(bits & bits - 1)
-                lane = lowest_bit(bits)
+            unseen = start.like(-1) << evaluate(function, tile) * size - start
+            with each_bit(mask_bits(keys <= limit.get()) & unseen) as lane:
                 new = (held + lane).load()
                 is_later = (best.get() > new) | (places.get() < 0)
                 moves = is_later.shuffle([slots, *range(slots - 1)], function.constant(False, PRED, slots))

@@ -5,19 +5,24 @@ from __future__ import annotations
 import abc
 import functools
 import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.masks import each_bit, mask_bits
 from xlacore.backends.cpu.sorting.scheduler import WordFormat
 from xlacore.codegen.addressing import bound, evaluate
 from xlacore.codegen.conversion import widen
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.elementwise import total_order_key
 from xlacore.codegen.flow import Variable
+from xlacore.codegen.function import Exit
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.rows import Rows
-from xlacore.codegen.values import Value, select
-from xlacore.element_type import PRED, S64
-from xlacore.hlo.index import Index, Point
+from xlacore.codegen.values import Value, minimum, select
+from xlacore.element_type import PRED
+from xlacore.hlo.index import Index, Point, lane_index
+from xlacore.integer_math import floor_power_of_two
 
 
 class Coding(abc.ABC):
@@ -34,8 +39,16 @@ class Coding(abc.ABC):
     @abc.abstractmethod
     def decode(self, word: Value) -> Value: ...
 
-    def restore(self, row: Index) -> None:  # noqa: B027
-        """Puts what was lost back into a row of the result."""
+    def cleared_flag(self) -> Pointer | None:
+        """For `encode` to set, if it may lose anything."""
+        if not self.may_lose:
+            return None
+        flag = self.kernel.function.stack(PRED, 1)
+        flag.store(self.kernel.function.constant(False, PRED))
+        return flag
+
+    def restore(self, row: Index, lanes: int) -> None:  # noqa: B027
+        """Puts what was lost back into a row of the result. It searches that many lanes at a time."""
 
 
 class Positions(Coding):
@@ -89,30 +102,44 @@ class Values(Coding):
         bits = self._turned((~word if self.hero["descending"] else word).cast(self.type.signed))
         return bits != 0 if self.type is PRED else bits.bitcast(self.type)
 
-    def restore(self, row: Index) -> None:
+    def restore(self, row: Index, lanes: int) -> None:
         """The zeros, and the NaNs, are each a block of the result. Copies them there as they come in the operand."""
         function, rows, count = self.kernel.function, self.rows, self.hero["count"]
         elements, result = self.kernel.elements(), self.kernel.result()
+
+        def sorted_at(position: Index) -> Value:
+            return result.load(rows.point(row, position))
+
+        def given_at(position: Index) -> Value:
+            return elements.at(self.hero.operands[0], rows.point(row, position))
+
         with function.loop(0, 2) as kind:
-            cursor = Variable(kind.like(0))
-
-            def belongs(value: Value) -> Value:
-                return select(kind == 0, *_classes(value))
-
-            with function.forever() as found:
+            cursor = Variable(kind.like(count))
+            with _members(kind, sorted_at, count, min(lanes, floor_power_of_two(count))) as (position, _, done):
+                cursor.set(position)
+                done.when(function.constant(True, PRED))
+            with function.when(cursor.get() < count), _members(kind, given_at, rows.length, lanes) as (_, value, done):
                 place = cursor.get()
-                found.when(place == count)
-                found.when(belongs(result.load(rows.point(row, bound(place, 0, count - 1)))))
+                result.store(rows.point(row, bound(place, 0, count - 1)), value)
                 cursor.set(place + 1)
-            source = Variable(kind.like(0))
-            with function.forever() as done:
-                place, position = cursor.get(), source.get()
-                done.when((place == count) | (position == rows.length))
-                value = elements.at(self.hero.operands[0], rows.point(row, bound(position, 0, rows.length - 1)))
-                with function.when(is_member := belongs(value)):
-                    result.store(rows.point(row, bound(place, 0, count - 1)), value)
-                cursor.set(place + is_member.cast(S64))
-                source.set(position + 1)
+                done.when(place + 1 == count)
+
+
+@contextmanager
+def _members(
+    kind: Value, element_at: Callable[[Index], Value], length: int, lanes: int
+) -> Iterator[tuple[Value, Value, Exit]]:
+    """A loop over the zeros of a row, if the kind is 0, or else its NaNs. Yields each one's position and value."""
+    function, cursor = kind.function, Variable(kind.like(0))
+    with function.forever() as done:
+        unseen = cursor.get()
+        done.when(unseen >= length)
+        cursor.set(unseen + lanes)
+        start = minimum(unseen, length - lanes)
+        values = element_at(bound(start, 0, length - lanes) + lane_index(lanes)).spread(lanes)
+        (held := function.stack(values.type, lanes)).store(values)
+        with each_bit(mask_bits(select(kind == 0, *_classes(values))) & kind.like(-1) << unseen - start) as lane:
+            yield start + lane, (held + lane).load(), done
 
 
 def _classes(value: Value) -> tuple[Value, Value]:

@@ -7,6 +7,7 @@ A long window that slides along the last dimension is summed by doubling instead
 run of 16, and runs of 2, 4, 8 and 16 each take one op. That regroups the terms, so it is never an alternative.
 
 The windows of a select-and-scatter choose a vector at a time, and then add to their choices one by one, in order.
+Each task owns a band of the result, and takes every window that reaches it, so those on an edge choose twice.
 """
 
 from __future__ import annotations
@@ -16,11 +17,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from xlacore.backends.cpu.balancing import outer_loops
+from xlacore.backends.cpu.balancing import costly_tasks, outer_loops
 from xlacore.backends.cpu.heroes import vector_lanes, work
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import Schedule, Section
 from xlacore.backends.cpu.strips import VectorTiling
+from xlacore.codegen.addressing import PAGE_BYTES
 from xlacore.element_type import S32
 from xlacore.hlo.associativity import is_associative
 from xlacore.hlo.ir import Instruction
@@ -37,6 +39,7 @@ _MOST_SHUFFLED_STRIDE = 2  # Up to this stride, two loads and a shuffle make a v
 # Doubling also computes the runs that begin past a tile's end, so the tile is several registers long.
 _DOUBLED_VECTORS = 4
 _LEAST_INTERIOR_TILES = 8  # That pay for a second copy of the code, where masks cost nearly nothing.
+_BAND_TO_EDGE = 6  # A band is this many times as long as the edge whose windows choose twice.
 _SCATTER_CYCLES = 2  # For each window, to add to the element that it chose.
 
 
@@ -74,12 +77,13 @@ class ReduceWindowSchedule(Schedule):
 class SelectAndScatterSchedule(Schedule):
     tiling: VectorTiling
     taps: Taps
-    plane_rank: int  # No window crosses these first dimensions, so each position in them is a task.
+    plane_rank: int  # No window crosses these first dimensions, so each position in them is a plane of its own.
+    bands: int  # Of a plane, along its first dimension. The last takes what the others leave over.
 
     def describe(self) -> Iterator[str]:
         yield f"a window in each lane: {self.tiling}"
         yield str(self.taps)
-        yield f"a task for each position in the first {self.plane_rank} dimensions"
+        yield f"{self.bands} tasks for each position in the first {self.plane_rank} dimensions"
 
 
 def schedule_reduce_window(fusion: Instruction, machine: Machine) -> Iterator[Schedule]:
@@ -108,9 +112,23 @@ def schedule_select_and_scatter(fusion: Instruction, machine: Machine) -> Iterat
     geometry = list(zip(window.sizes, window.strides, window.low, window.high, strict=True))
     plane_rank = next((d for d in range(tiling.dimension) if geometry[d] != (1, 1, 0, 0)), tiling.dimension)
     cycles = math.prod(tiling.counts + window.sizes) * work(fusion) + _SCATTER_CYCLES * source.size
-    section = Section(math.prod(source.dimensions[:plane_rank]), cycles)
+    planes = math.prod(source.dimensions[:plane_rank])
+    bands = min(ceil_div(costly_tasks(machine), planes), _most_bands(hero, window, tiling, plane_rank))
+    sections = (Section(planes * bands, cycles),)
     for unrolled_work in (_UNROLLED_WORK, 4 * _UNROLLED_WORK):
-        yield SelectAndScatterSchedule((section,), tiling, _taps(fusion, window, machine, unrolled_work), plane_rank)
+        yield SelectAndScatterSchedule(
+            sections, tiling, _taps(fusion, window, machine, unrolled_work), plane_rank, bands
+        )
+
+
+def _most_bands(hero: Instruction, window: Window, tiling: VectorTiling, dimension: int) -> int:
+    sizes = hero.shape.dimensions
+    if not sizes:
+        return 1
+    tile_span = (tiling.step - 1 if dimension == tiling.dimension else 0) * window.strides[dimension]
+    shortest = _BAND_TO_EDGE * (tile_span + window.sizes[dimension] - 1)
+    plane_bytes = math.prod(sizes[dimension:]) * hero.shape.element_type.itemsize
+    return max(min(sizes[dimension] // max(shortest, 1), plane_bytes // PAGE_BYTES), 1)
 
 
 def _lanes_are_neighbours(window: Window, last_size: int, lanes: int) -> bool:
