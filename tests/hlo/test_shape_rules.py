@@ -131,6 +131,7 @@ RULES = {
     "triangular-solve": ("f32[3,3] f32[3,2]", {
         "left_side": True, "lower": True, "unit_diagonal": False, "transpose_a": "ADJOINT"}, "f32[3,2]", [
         ({"left_side": False}, "as many columns"), ("f32[1,3,3] f32[3,2]", "batch"), ({"transpose_a": "T"}, "one of")]),
+    "householder-multiply": ("f32[4,5] f32[4,3] f32[2]", {}, "f32[4,5]", [("f32[3,5] f32[4,3] f32[2]", "k <= m")]),
     "householder-product": ("f32[4,3] f32[2]", {}, "f32[4,3]", [("f32[3,4] f32[2]", "m >= n"),
         ("f32[4,3] f32[]", "m >= n")]),
     "hessenberg": ("f32[2,3,3]", {}, "(f32[2,3,3], f32[2,2])", [("f32[2,3]", "square"), ("f32[0,0]", "empty")]),

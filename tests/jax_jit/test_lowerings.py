@@ -109,3 +109,14 @@ def test_a_ragged_dot_for_tpus():
     arguments = A[0], A, np.int32([3, 1])
     for actual in from_each_text(lax.ragged_dot, *arguments, platform="tpu"):
         assert_agree(actual, lax.ragged_dot(*arguments))
+
+
+@pytest.mark.parametrize("left", [True, False])
+@pytest.mark.parametrize("transpose", [True, False])
+def test_q_is_applied_without_being_built(left, transpose):
+    def function(a, b):
+        factors, taus = jnp.linalg.qr(a, mode="raw")
+        return lax.linalg.ormqr(factors.mT, taus, b if left else b.mT, left=left, transpose=transpose)
+
+    a, b = np.random.default_rng(0).standard_normal((2, 100_000, 6), np.float32).view(np.complex64) / 16
+    assert_agree(xlacore.jax.jit(function)(a, b), jax.jit(function)(a, b))

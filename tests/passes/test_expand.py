@@ -19,7 +19,7 @@ from xlacore.hlo.verifier import verify
 from xlacore.passes.expand import expand
 
 OPCODES = {"map", "rng", "rng-bit-generator", "cholesky", "triangular-solve", "lu", "qr", "householder-product"}
-OPCODES |= {f"batch-norm-{kind}" for kind in ("inference", "training", "grad")}
+OPCODES |= {"householder-multiply", *(f"batch-norm-{kind}" for kind in ("inference", "training", "grad"))}
 
 
 def expanded(computation):
@@ -82,6 +82,13 @@ def test_lu_and_qr(element_type, n, taller, wider):
     a = sample(element_type, 2, n + taller, n + wider)
     check(ops.lu, a)
     check(lambda a: [(qr := ops.qr(a)), ops.householder_product(qr[0][..., :n], qr[1])], a)
+
+
+@pytest.mark.parametrize(("element_type", "n"), SIZES, ids=str)
+@pytest.mark.parametrize("adjoint", [False, True])
+def test_multiplying_by_reflectors(element_type, n, adjoint):
+    a, b = sample(element_type, 2, n + 5, n), sample(element_type, 2, n + 5, 3)
+    check(lambda a, b: ops.householder_multiply(ops.qr(a)[0], ops.qr(a)[1], b, adjoint), a, b)
 
 
 @pytest.mark.parametrize("scale", [0, 1e-30, 1e30])

@@ -74,16 +74,17 @@ def _geqp3(operands: Operands, _: Dictionary) -> Results:
     return factors, _from_one(order), taus
 
 
+def _adjoint(x: Instruction) -> Instruction:
+    rank = x.shape.rank
+    return compose.conjugate(compose.transpose(x, [*range(rank - 2), rank - 1, rank - 2]))
+
+
 def _ormqr(operands: Operands, config: Dictionary) -> Results:
-    """Multiplies by the whole of Q."""
-    require(len(operands) == 3 and operands[0].shape.rank >= 2, "ormqr takes reflectors, their scales and a matrix")
-    a, taus, other = operands
-    *_, rows, columns = a.shape.dimensions
-    square = compose.pad_in_dim(a, compose.scalar(0, a.shape.element_type), a.shape.rank - 1, 0, rows - columns)
-    q = make("householder-product", square, taus)
-    if config.of(bool, "transpose"):
-        q = compose.conjugate(compose.transpose(q, [*range(a.shape.rank - 2), a.shape.rank - 1, a.shape.rank - 2]))
-    return [compose.matmul(q, other) if config.of(bool, "left") else compose.matmul(other, q)]
+    require(len(operands) == 3 and operands[2].shape.rank >= 2, "ormqr takes reflectors, their scales and a matrix")
+    (a, taus, other), adjoint = operands, config.of(bool, "transpose")
+    if config.of(bool, "left"):
+        return [make("householder-multiply", other, a, taus, adjoint=adjoint)]
+    return [_adjoint(make("householder-multiply", _adjoint(other), a, taus, adjoint=not adjoint))]
 
 
 def _syevd(operands: Operands, config: Dictionary) -> Results:

@@ -12,8 +12,8 @@ from xlacore.hlo.ops.rules import require
 
 __all__ = [
     "batch_norm_grad", "batch_norm_inference", "batch_norm_training", "cholesky", "conv", "conv_general_dilated",
-    "conv_with_general_padding", "csr_dot", "dot", "dot_general", "fft", "hessenberg", "householder_product", "lu",
-    "qr", "ragged_dot", "schur", "triangular_solve", "tridiagonal", "tridiagonal_solve",
+    "conv_with_general_padding", "csr_dot", "dot", "dot_general", "fft", "hessenberg", "householder_multiply",
+    "householder_product", "lu", "qr", "ragged_dot", "schur", "triangular_solve", "tridiagonal", "tridiagonal_solve",
 ]  # fmt: skip
 
 _Layouts: TypeAlias = tuple[str, str, str] | tuple[Ints, Ints, Ints]
@@ -170,6 +170,11 @@ def qr(a: Op) -> Op:
 def householder_product(a: Op, taus: Op) -> Op:
     """The first columns of Q, from the reflectors and scales of `qr`."""
     return apply("householder-product", a, taus)
+
+
+def householder_multiply(a: Op, taus: Op, b: Op, adjoint: bool = False) -> Op:
+    """`Q b` or `Q^H b`, from the reflectors and scales of `qr`. The square Q is never built."""
+    return apply("householder-multiply", b, a, taus, adjoint=adjoint)
 
 
 def hessenberg(a: Op) -> Op:

@@ -29,7 +29,7 @@ _ELEMENTWISE_IN_HLO = frozenset({
 })  # fmt: skip
 _OTHERS_NOT_IN_HLO = frozenset({
     "trace", "lu", "qr", "householder-product", "eigh", "eig", "schur", "svd", "pivoted-qr", "hessenberg",
-    "tridiagonal", "tridiagonal-solve", "csr-dot",
+    "tridiagonal", "tridiagonal-solve", "csr-dot", "householder-multiply",
 })  # fmt: skip
 OWN_PREFIX = "xlacore."
 

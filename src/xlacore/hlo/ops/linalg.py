@@ -56,6 +56,21 @@ def _infer_householder_product(shapes: Sequence[Shape], _: Attributes) -> Shape:
     return a
 
 
+def _infer_householder_multiply(shapes: Sequence[Shape], _: Attributes) -> Shape:
+    x, a, taus = require_matrices(shapes[0]), require_matrices(shapes[1]), shapes[2]
+    require_same_type(x, a)
+    require_same_type(x, taus)
+    require(
+        x.dimensions[:-1] == a.dimensions[:-1]
+        and taus.dimensions[:-1] == a.dimensions[:-2]
+        and taus.rank == a.rank - 1
+        and min(a.dimensions[-2:]) >= taus.dimensions[-1],
+        "needs matrices [..., m, p], reflectors [..., m, n] and scales [..., k] with k <= m, n; got {}, {} and {}",
+        *(x, a, taus),
+    )
+    return x
+
+
 def _subdiagonal_of(shape: Shape) -> Shape:
     require(require_matrices(shape, square=True).dimensions[-1], "the matrices cannot be empty; got {}", shape)
     return shape.with_dimensions((*shape.dimensions[:-2], shape.dimensions[-1] - 1))
@@ -207,11 +222,14 @@ def _evaluate_tridiagonal_solve(evaluator: Evaluator, instruction: Instruction, 
     return _batched(meaning)(evaluator, instruction, operands)
 
 
+def _householder_multiply(x: Array, a: Array, taus: Array, adjoint: bool) -> list[Array]:
+    for j in range(taus.shape[1])[:: 1 if adjoint else -1]:
+        _reflect(x[:, j:], a[:, j + 1 :, j], taus[:, j].conj() if adjoint else taus[:, j])
+    return [x]
+
+
 def _householder_product(a: Array, taus: Array) -> list[Array]:
-    q = np.zeros_like(a) + np.eye(*a.shape[1:])
-    for j in reversed(range(taus.shape[1])):
-        _reflect(q[:, j:], a[:, j + 1 :, j], taus[:, j])
-    return [q]
+    return _householder_multiply(np.zeros_like(a) + np.eye(*a.shape[1:]), a, taus, adjoint=False)
 
 
 def _cubic_cost(thirds: int) -> Callable[[Instruction], Cost]:
@@ -257,6 +275,15 @@ DEFINITIONS = (
     ),
     OpDefinition(
         "householder-product", _infer_householder_product, _batched(_householder_product), arity=2, cost=_cubic_cost(4)
+    ),
+    # householder-multiply[x, a, taus]: Q x, or Q^H x, for the square Q that those reflectors make up.
+    OpDefinition(
+        "householder-multiply",
+        _infer_householder_multiply,
+        _batched(_householder_multiply),
+        {"adjoint": FLAG},
+        3,
+        lambda i: Cost(flops=4 * i.shape.size * i.operands[2].shape.dimensions[-1]),
     ),
     OpDefinition(
         "hessenberg",

@@ -17,6 +17,7 @@ from xlacore.passes.expand.matrices import (
     adjoint,
     conjugate,
     divided_by_real,
+    identity,
     matrix_expansion,
     numbers,
     pivot_size,
@@ -156,14 +157,17 @@ def _qr(a: Term) -> Sequence[Term]:
     return sweep(_steps(a), BLOCK, factor_block, a, zeros(a, (size_of(a, 0), _steps(a))))
 
 
-def _householder_product(a: Term, taus: Term) -> Sequence[Term]:
-    def apply_block(start: Position, size: int, q: Term) -> list[Term]:
+def _householder_multiply(x: Term, a: Term, taus: Term, adjoint: bool) -> Sequence[Term]:
+    def apply_block(start: Position, size: int, x: Term) -> list[Term]:
         vectors = _reflectors(take(a, COLUMNS, start, size), start)
-        return [_reflect(q, vectors, take(taus, 1, start, size), inverse=False)]
+        return [_reflect(x, vectors, take(taus, 1, start, size), inverse=adjoint)]
 
-    identity = (numbers(a, ROWS) == numbers(a, COLUMNS)).astype(a.element_type).broadcast_to(a.shape.dimensions)
     count = size_of(taus, 1)
-    return sweep(count, 1 if count <= BLOCK else BLOCK, apply_block, identity, backward=True)
+    return sweep(count, 1 if count <= BLOCK else BLOCK, apply_block, x, backward=not adjoint)
+
+
+def _householder_product(a: Term, taus: Term) -> Sequence[Term]:
+    return _householder_multiply(identity(a), a, taus, adjoint=False)
 
 
 def _hessenberg(a: Term) -> Sequence[Term]:
@@ -200,4 +204,5 @@ EXPANSIONS = {
     "lu": matrix_expansion(_lu),
     "qr": matrix_expansion(_qr),
     "householder-product": matrix_expansion(_householder_product),
+    "householder-multiply": matrix_expansion(_householder_multiply),
 }

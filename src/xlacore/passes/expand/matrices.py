@@ -78,6 +78,11 @@ def numbers(x: Term, dimension: int) -> Term:
     return Term(compose.iota(S32, sizes, dimension))
 
 
+def identity(like: Term) -> Term:
+    ones = (numbers(like, ROWS) == numbers(like, COLUMNS)).astype(like.element_type)
+    return ones.broadcast_to(like.shape.dimensions)
+
+
 def _starts(x: Term, dimension: int, start: Position) -> list[Instruction]:
     position = start.instruction if isinstance(start, Term) else compose.scalar(start, S32)
     return [position if d == dimension else compose.scalar(0, S32) for d in range(x.shape.rank)]
