@@ -67,12 +67,12 @@ def test_imported_programs_round_trip(name):
 def test_every_op_without_attributes_or_with_flags_round_trips():
     parameters = [parameter(k, shape) for k, shape in enumerate(["f32[2,2]", "s32[2,2]", "f32[2]", "s32[2]"])]
     x, n, v, m = parameters
-    results, missing = [], []
+    results, missing, mixed = [], [], ([x, v], [x, x, v], [x, v, v, v], [v, m, m, x])
     for name, definition in DEFINITIONS.items():
         flags = {key: True for key, attribute in definition.attributes.items() if attribute.kind.name == "BOOL"}
         if definition.internal or definition.arity is None or len(flags) < len(definition.attributes):
             continue
-        for operands in ([x] * definition.arity, [n] * definition.arity, [x, v], [x, v, v, v], [v, m, m, x]):
+        for operands in ([x] * definition.arity, [n] * definition.arity, *mixed):
             try:
                 results.append(make(name, *operands, **flags))
                 break
