@@ -76,9 +76,12 @@ class Axes:
         self.tests = accesses[len(read) + len(written) :]
         # For each axis, the indices at which a guard that depends on nothing else begins or ceases to hold.
         self.edges: list[set[int]] = [set() for _ in self.sizes]
+        self.padded_at_last: set[int] = set()  # The axes at whose last index alone some guard fails.
         looped = {symbol for group in symbols for symbol in group}
         for margin, test in zip(trace.margins, self.tests, strict=False):
             moving = [(axis, stride) for axis, stride in enumerate(test.strides) if stride]
+            if margin.low < 0 and margin.terms.keys() <= looped:
+                self.padded_at_last.update(axis for axis, stride in moving if margin.low >= stride)
             if len(moving) == 1 and margin.terms.keys() <= looped:
                 ((axis, stride),) = moving
                 self.edges[axis].add(-(margin.offset // stride) if stride > 0 else margin.offset // -stride + 1)

@@ -43,6 +43,12 @@ def finds_extreme(reduce: Instruction) -> bool:
     return False
 
 
+def prefers_greater(reducer: HloComputation) -> bool:
+    """Whether the reducer of an extreme is that of an argmax."""
+    zero_then_one = [np.array([k // 2], parameter.shape.dtype) for k, parameter in enumerate(reducer.parameters)]
+    return bool(Evaluator().map(reducer, zero_then_one)[1].item())
+
+
 def _counted_dimension(positions: Instruction) -> int:
     """The dimension along which an iota counts, or else -1. HLO text spells one as a broadcast vector."""
     source = positions.operands[0] if positions.opcode == "broadcast" else positions

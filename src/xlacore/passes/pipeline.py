@@ -17,7 +17,7 @@ from xlacore.passes.fusion.sharing import share_sliced_kernels
 from xlacore.passes.library_calls import use_lapack
 from xlacore.passes.live_ranges import shorten_live_ranges, without_barriers
 from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
-from xlacore.passes.reductions import regroup_in_order, split_reduction
+from xlacore.passes.reductions import regroup_in_order, split_extreme, split_reduction
 from xlacore.passes.simplify import simplify
 from xlacore.passes.straight_lines import cut_straight_lines
 from xlacore.passes.update_order import order_updates
@@ -76,6 +76,11 @@ def algorithms(selects_directly: bool) -> Pass:
 def block_reductions(block_terms: Callable[[Instruction, Sequence[int], str], int | None]) -> Pass:
     """`block_terms(operand, dimensions, opcode)` says how many terms of a reduction go first, if not all."""
     return Pass("block-reductions", on_each_instruction(lambda reduce: split_reduction(reduce, block_terms)))
+
+
+def split_extremes(part_terms: Callable[[Instruction, Sequence[int]], int | None]) -> Pass:
+    """`part_terms(values, dimensions)` says how many terms each part of an argmax has, if it is to have parts."""
+    return Pass("split-extremes", on_each_instruction(lambda reduce: split_extreme(reduce, part_terms)))
 
 
 def fuse(policy: fusion.FusionPolicy) -> Pass:

@@ -9,16 +9,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from xlacore.element_type import F32
+from xlacore.element_type import F32, S32, ElementType
 from xlacore.hlo import compose
-from xlacore.hlo.extremes import finds_extreme
+from xlacore.hlo.extremes import finds_extreme, prefers_greater
 from xlacore.hlo.indexing import reduced_sizes
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions, pick
-from xlacore.hlo.reducers import identity, is_order_free, monoids
-from xlacore.integer_math import ceil_div
+from xlacore.hlo.reducers import identity, is_order_free, monoids, results_of
+from xlacore.hlo.term import Term
+from xlacore.integer_math import ceil_div, round_up
+from xlacore.passes.algorithms.scalars import over_arrays
 
 # The most terms that one accumulator takes in turn.
 SEQUENTIAL_TERMS = 128
@@ -26,6 +28,10 @@ _STREAMS = _STRETCHES = 32
 _ROW_TERMS = 4096
 _CACHED_BYTES = 256 * 1024
 _PAGE_BYTES = 4096
+# An argmax has up to this many parts in all: four for each of 128 cores. The winners are compared one at a time.
+_MOST_PARTS = 512
+_LEAST_PART_ELEMENTS = 8192  # Merging its lanes then takes a few hundredths of a part's time.
+_VECTOR_COLUMNS = 64  # Neighbouring results that one task takes side by side.
 
 
 def _reduce(x: Instruction, initial: Instruction, dimensions: Sequence[int], opcode: str) -> Instruction:
@@ -76,6 +82,58 @@ def regroup_in_order(reduce: Instruction) -> Instruction | None:
         stretches.append(compose.reshape(padded, [*sizes, _STRETCHES, length]))
     totals = make("reduce", *stretches, *initials, dimensions=[len(kept) + 1], to_apply=reduce["to_apply"])
     return make("reduce", *compose.arrays_of(totals), *initials, dimensions=[len(kept)], to_apply=reduce["to_apply"])
+
+
+def split_extreme(
+    reduce: Instruction, part_terms: Callable[[Instruction, Sequence[int]], int | None]
+) -> Instruction | None:
+    """A long argmax or argmin, as that of each part and then that of the winners, in order.
+
+    Positions within a part have 32 bits where the values do, which halves their registers. That pays for one part too.
+    """
+    if reduce.opcode != "reduce" or monoids(reducer := reduce["to_apply"]) or len(reduce.operands) != 4:
+        return None
+    (x, positions, *initials), terms = reduce.operands, math.prod(reduced_sizes(reduce))
+    length, position_type = part_terms(x, reduce["dimensions"]) or terms, positions.shape.element_type
+    narrows = x.shape.element_type.bits <= S32.bits < position_type.bits and SEQUENTIAL_TERMS < length < 2**31
+    if not (length < terms or narrows) or not finds_extreme(reduce):
+        return None
+    (axis,) = reduce["dimensions"]
+    values, within = _extremes_of_parts(x, axis, length, reducer, S32 if narrows else position_type)
+    starts = Term(compose.iota(position_type, values.shape.dimensions, axis)) * length
+    winners = [values, (starts + Term(within).astype(position_type)).instruction]
+    if length < terms:
+        return reduce.with_operands([*winners, *initials])
+    sizes = reduce.shape.elements[0].dimensions
+    arguments = [*(compose.broadcast_to(k, sizes) for k in initials), *(compose.reshape(k, sizes) for k in winners)]
+    return compose.variadic(over_arrays(results_of(reducer), arguments))
+
+
+def _extremes_of_parts(
+    x: Instruction, axis: int, length: int, reducer: HloComputation, position_type: ElementType
+) -> Sequence[Instruction]:
+    value_type, terms = x.shape.element_type, x.shape.dimensions[axis]
+    worst = compose.scalar(identity("maximum" if prefers_greater(reducer) else "minimum", value_type), value_type)
+    latest = compose.scalar(identity("minimum", position_type), position_type)
+    parameters = [compose.parameter(number, k.shape) for number, k in enumerate([worst, latest] * 2)]
+    retyped = HloComputation.reaching(
+        reducer.name, parameters, make("tuple", *over_arrays(results_of(reducer), parameters))
+    )
+    sizes = (*x.shape.dimensions[:axis], ceil_div(terms, length), length, *x.shape.dimensions[axis + 1 :])
+    parts = compose.reshape(compose.pad_in_dim(x, worst, axis, 0, -terms % length), sizes)
+    positions = compose.iota(position_type, sizes, axis + 1)
+    return compose.arrays_of(make("reduce", parts, positions, worst, latest, dimensions=[axis + 1], to_apply=retyped))
+
+
+def cpu_extreme_terms(x: Instruction, dimensions: Sequence[int]) -> int | None:
+    """The terms of each part of an argmax, or None if its results alone are enough tasks, or it is short."""
+    if len(dimensions) != 1:
+        return None
+    terms, *inner = x.shape.dimensions[dimensions[0] :]
+    columns = min(math.prod(inner), _VECTOR_COLUMNS)
+    tasks = x.shape.size // (terms * columns)
+    parts = min(_MOST_PARTS // tasks, terms * columns // _LEAST_PART_ELEMENTS)
+    return round_up(ceil_div(terms, parts), SEQUENTIAL_TERMS) if parts >= 4 else None
 
 
 def cpu_block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int | None:

@@ -30,7 +30,7 @@ from support.movement_cases import (
     top_k_case,
     window_case,
 )
-from support.platforms import build
+from support.platforms import build, reducer
 
 import xlacore as xc
 from xlacore import ops
@@ -220,7 +220,17 @@ def pool_gradient(x, source):
     return ops.select_and_scatter(x, binary(ops.ge, F32), [3], [2], "SAME", source, 0, binary(ops.add, F32))
 
 
+def argmax(x):
+    def first_largest(a, i, b, j):
+        keeps = (a > b) | (a != a) | (a == b) & (i < j)
+        return ops.select(keeps, a, b), ops.select(keeps, i, j)
+
+    positions = ops.iota(x.builder, x.shape.with_type(S32), 0)
+    return ops.reduce([x, positions], [-np.inf, 0], reducer(first_largest, F32, S32), [0])
+
+
 LARGE = {
+    "argmax": (argmax, "f32[40000003]"),
     "sort": (ops.sort, "f32[4000000]"),
     "sort of rows": (ops.sort, "f64[3,2000000]"),
     "merge sort": (lambda x: ops.sort(x, binary(lambda a, b: a - b < 0, F32)), "f32[4000000]"),
@@ -235,12 +245,12 @@ LARGE = {
 @pytest.mark.parametrize("cores", [2, 16, 64])
 @pytest.mark.parametrize("name", LARGE)
 def test_large_kernels_keep_most_cores_busy(name, cores):
-    ((schedule, *_),) = schedules_on(AVX512._replace(cores=cores), build(*LARGE[name]))
-    ((serial, *_),) = schedules_on(AVX512._replace(cores=1), build(*LARGE[name]))
-    elapsed = sum(
-        s.cycles / s.tasks * math.ceil(s.tasks / cores) if s.is_parallel else s.cycles for s in schedule.sections
-    )
-    assert serial.cycles / elapsed > cores / 3  # Buckets and samples more than double the work.
+    def elapsed(cores):
+        kernels = schedules_on(AVX512._replace(cores=cores), build(*LARGE[name]))
+        sections = [section for default, *_ in kernels for section in default.sections]
+        return sum(s.cycles / s.tasks * math.ceil(s.tasks / cores) if s.is_parallel else s.cycles for s in sections)
+
+    assert elapsed(1) / elapsed(cores) > cores / 3  # Buckets and samples more than double the work.
 
 
 def test_few_cores_add_no_work_for_the_sake_of_many():

@@ -21,9 +21,9 @@ def total(x, *axes):
     return ops.reduce(x, 0, ADD, axes)
 
 
-def argmax(x, axis):
-    positions = ops.iota(x.builder, xc.Shape.array("s32", x.shape.dimensions), axis)
-    pair = ops.reduce([x, positions], [-np.inf, 0], reducer(_first_largest, "f32", "s32"), [axis])
+def argmax(x, axis, position="s32"):
+    positions = ops.iota(x.builder, xc.Shape.array(position, x.shape.dimensions), axis)
+    pair = ops.reduce([x, positions], [-np.inf, 0], reducer(_first_largest, "f32", position), [axis])
     return ops.get_tuple_element(pair, 1)
 
 
@@ -131,6 +131,21 @@ def test_argmax_finds_the_first_nan():
     x[0, [70, 133, 499]] = x[1, [499]] = x[2, [3, 2]] = np.nan
     executable = client_for("cpu").compile(build(lambda x: argmax(x, 1), "f32[3,500]"))
     assert executable(x).tolist() == [70, 499, 2]
+
+
+@pytest.mark.parametrize("cpu", PROCESSORS)
+@pytest.mark.parametrize(
+    ("sizes", "axis", "position"),
+    [((200_003,), 0, "s32"), ((3, 70_001), 1, "s64"), ((30_011, 5), 0, "u64"), ((9, 300), 1, "s64")],
+)
+def test_a_long_argmax_finds_the_first_extreme_in_any_part(sizes, axis, position, cpu):
+    computation = build(lambda x: argmax(x, axis, position), xc.Shape.array("f32", sizes))
+    executable = client_for("cpu").compile(computation, debug_options=xc.DebugOptions(cpu=cpu))
+    rng = np.random.default_rng(0)
+    ties, last = rng.integers(0, 9999, sizes).astype(np.float32), np.zeros(sizes, np.float32)
+    last.swapaxes(0, axis)[-1] = 1
+    for x in (ties, last, np.where(ties < 3, np.nan, ties), np.full_like(ties, -np.inf)):
+        np.testing.assert_array_equal(executable(x), x.argmax(axis))
 
 
 def test_streamed_results_may_lie_anywhere():

@@ -9,7 +9,7 @@ from xlacore.passes import pipeline
 from xlacore.passes.fusion import FusionPolicy
 from xlacore.passes.loop_layouts import transpose_around_loops
 from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
-from xlacore.passes.reductions import cpu_block_terms
+from xlacore.passes.reductions import cpu_block_terms, cpu_extreme_terms
 from xlacore.passes.thin_dots import thin_dots_as_reductions
 
 
@@ -37,6 +37,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         pipeline.algorithms(selects_directly=True),
         pipeline.REGROUP,
         pipeline.block_reductions(cpu_block_terms),
+        pipeline.split_extremes(cpu_extreme_terms),
         pipeline.CONCATENATE,
         pipeline.fuse(policy),
         pipeline.SHARE_SLICES,

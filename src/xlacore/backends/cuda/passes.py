@@ -6,18 +6,12 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from xlacore.backends.cuda.contractions import lower_contraction
 from xlacore.backends.cuda.transforms import as_forward_fft
 from xlacore.codegen.registers import runs_in_registers
 from xlacore.hlo import compose
-from xlacore.hlo.evaluator import Evaluator
-from xlacore.hlo.extremes import finds_extreme
 from xlacore.hlo.ir import Instruction
-from xlacore.hlo.ops import make
-from xlacore.hlo.reducers import identity, is_order_free
-from xlacore.hlo.term import Term
+from xlacore.hlo.reducers import is_order_free
 from xlacore.integer_math import ceil_div, round_up
 from xlacore.passes import pipeline
 from xlacore.passes.algorithms.sorts import values_by_order
@@ -66,7 +60,7 @@ def cuda_passes(has_library: HasLibrary, standalone: bool = False, explains: boo
         Pass("lower-contractions", on_each_instruction(lambda i: lower_contraction(i, has_cublas))),
         pipeline.algorithms(selects_directly=False),
         pipeline.REGROUP,
-        Pass("split-extremes", on_each_instruction(_extreme_in_parts)),
+        pipeline.split_extremes(_extreme_terms),
         Pass("sort-by-order", on_each_instruction(values_by_order)),
         pipeline.block_reductions(_block_terms),
         pipeline.CONCATENATE,
@@ -122,25 +116,6 @@ def _block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> int 
     return block if terms > 2 * block else None
 
 
-def _extreme_in_parts(reduce: Instruction) -> Instruction | None:
-    """A long argmax or argmin with few results, as that of each part and then that of the winners, in order."""
-    if reduce.opcode != "reduce":
-        return None
-    x, reducer = reduce.operands[0], reduce["to_apply"]
-    terms, block, is_busy = _sharing(x, reduce["dimensions"])
-    if is_busy or terms <= 8 * block or not finds_extreme(reduce):
-        return None
-    (axis,), position_type = reduce["dimensions"], reduce.operands[1].shape.element_type
-    length = round_up(ceil_div(terms, _MOST_PARTS), block)
-    zero_then_one = [np.array([k // 2], parameter.shape.dtype) for k, parameter in enumerate(reducer.parameters)]
-    opcode = "maximum" if Evaluator().map(reducer, zero_then_one)[1].item() else "minimum"
-    worst = compose.scalar(identity(opcode, x.shape.element_type), x.shape.element_type)
-    latest = compose.scalar(identity("minimum", position_type), position_type)
-
-    sizes = (*x.shape.dimensions[:axis], ceil_div(terms, length), length, *x.shape.dimensions[axis + 1 :])
-    parts = compose.reshape(compose.pad_in_dim(x, worst, axis, 0, -terms % length), sizes)
-    positions = compose.iota(position_type, sizes, axis + 1)
-    winners = make("reduce", parts, positions, worst, latest, dimensions=[axis + 1], to_apply=reducer)
-    values, within = (make("get-tuple-element", winners, index=k) for k in range(2))
-    overall = Term(compose.iota(position_type, values.shape.dimensions, axis)) * length + Term(within)
-    return reduce.with_operands([values, overall.instruction, *reduce.operands[2:]])
+def _extreme_terms(x: Instruction, dimensions: Sequence[int]) -> int | None:
+    terms, block, is_busy = _sharing(x, dimensions)
+    return None if is_busy or terms <= 8 * block else round_up(ceil_div(terms, _MOST_PARTS), block)

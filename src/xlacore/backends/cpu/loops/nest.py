@@ -36,6 +36,7 @@ class Nest(NamedTuple):
     # Where along the vector axis the loop is cut, so that the parts of a pad or a concatenation need no masks.
     edges: frozenset[int] = frozenset()
     live: Live | None = None  # Along the one axis, if a mask leaves the other points nothing to do.
+    peeled_axis: int | None = None  # Its last index has a body of its own, so that the others need no guard.
     streams: bool = False  # Whether its stores bypass the caches.
     prefetches: bool = False  # Whether it asks for the next tile of the kernel's arrays.
 
@@ -84,6 +85,7 @@ class Nest(NamedTuple):
         choices += [f"transposes along {names[k]}" for k in [transposed_axis] if k is not None]
         choices += [f"unrolls {names[k]}" for k in unrolled_axes]
         choices += ["masks every vector"] * (self.masks_every_vector and axis is not None and sizes[axis] % lanes != 0)
+        choices += [f"peels the last of {names[k]}" for k in [self.peeled_axis] if k is not None]
         choices += ["skips masked vectors"] * (self.live is not None)
         choices += ["streams its stores"] * self.streams + ["prefetches the next tile"] * self.prefetches
         yield f"  {', '.join(choices)}; {instructions:.2g} instructions and {self.bytes_per_point:.3g} bytes a point"

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from xlacore.backends.cpu.loops.nest import Nest, shifted
 from xlacore.backends.cpu.loops.spans import Span, each_piece, each_point, each_vector, lanes_within
 from xlacore.backends.cpu.loops.transposed_reads import each_transposed_row
-from xlacore.codegen.addressing import Array, mask_of
+from xlacore.codegen.addressing import Array, bound, evaluate, mask_of
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.flow import Variable
+from xlacore.codegen.function import Function
 from xlacore.codegen.reducer import Reducer
 from xlacore.codegen.values import Value, select
 from xlacore.hlo.index import ZERO, Guard, Index, Point, lane_index
@@ -52,7 +53,7 @@ def _each_result(
 ) -> Iterator[tuple[_Indices, Guard, Span | None]]:
     """Inside the loops over the kept axes, yields each body: its indices, its lanes, and any transposed span."""
     function, (_, axis, lanes, across, _) = elements.function, nest.vectors
-    with each_point(function, {k: spans[k] for k in nest.loop_order if k != axis}) as outer:
+    for outer in _each_outer_point(function, nest, spans):
         if axis is None or nest.spreads_terms:
             yield outer, (), None
         elif across is not None:
@@ -61,6 +62,16 @@ def _each_result(
         else:
             for index, guard in each_vector(elements, nest, spans[axis]):
                 yield {**outer, axis: index}, guard, None
+
+
+def _each_outer_point(function: Function, nest: Nest, spans: Sequence[Span]) -> Iterator[_Indices]:
+    with each_point(function, {k: spans[k] for k in nest.loop_order if k != nest.vectors.axis}) as outer:
+        if (peeled := nest.peeled_axis) is None:
+            yield outer
+            return
+        index, last = evaluate(function, outer[peeled]), nest.axes.sizes[peeled] - 1
+        for is_last in function.cases(index == last, 2):
+            yield {**outer, peeled: Index.of(last) if is_last else bound(index, 0, last - 1)}
 
 
 def _each_term(elements: Elements, nest: Nest, columns: Span | None) -> Iterator[tuple[Elements, _Indices, Guard]]:

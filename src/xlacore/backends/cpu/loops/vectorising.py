@@ -56,6 +56,7 @@ _LONG_CHAIN, _WIDENED_ELEMENTS = 24, 1 << 14
 _REGISTERS_PER_CHAIN = 8  # What one copy of such a chain keeps live.
 _ACCUMULATORS = 4  # They hide the latency of an addition.
 _LIVE_ACCUMULATORS = 2  # Where whole vectors are skipped, shorter ones waste less.
+_PEELED_TERMS = 1 << 16  # Fewer do not repay compiling a second body.
 _WASTED_SHARE = 8  # Wider vectors may leave at most an eighth of the lanes idle.
 
 
@@ -171,9 +172,11 @@ def reduction_nest(
             machine, axes, vectors.axis, operations // 2
         )
     bytes_per_point = axes.bytes_read()
-    return Nest(
-        [reduce], axes, vectors, _cycles(machine, axes, vectors, bytes_per_point), bytes_per_point, masks, live=live
-    )
+    cycles = _cycles(machine, axes, vectors, bytes_per_point)
+    # The last block of a long reduction is padded. That guard would make every block three times as slow on AVX2.
+    padded = (k for k in axes.padded_at_last if k < axes.first_group and k != vectors.axis and axes.sizes[k] > 2)
+    peeled = min(padded, default=None) if math.prod(axes.sizes) >= _PEELED_TERMS else None
+    return Nest([reduce], axes, vectors, cycles, bytes_per_point, masks, live=live, peeled_axis=peeled)
 
 
 def _reduction_candidates(machine: Machine, axes: Axes, reducer: Reducer, combining: int) -> Iterator[Vectors]:
