@@ -118,6 +118,9 @@ def exponential_tables():
     def tail(x):
         return (mp.expm1(x) - x) / x**2
 
+    def atanh_tail(z):
+        return 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
+
     end = mp.ln2 / 2 + 0.0001
     yield "LN2", "", constant(mp.ln2, 2)
     short = {"F32": parts(mp.ln2, 16, 24), "F64": parts(mp.ln2, 42, 53)}
@@ -128,11 +131,10 @@ def exponential_tables():
     yield "EXPM1", "The same, accurate relative to exp(x) - 1.", series
     series = fits(lambda x: (mp.log1p(x) - x) / x**2, -0.25, 0.5, lambda x, _: x * x / mp.log1p(x), F32=25, F64=55)
     yield "LOG1P", "log(1 + x) = x + x² P(x), from -1/4 to 1/2.", series
-    series = fits(
-        lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.0401, lambda z, _: z / 2, True,
-        F32=33, F64=64, PRECISE=107,
-    )  # fmt: skip
+    series = fits(atanh_tail, 0, 0.0401, lambda z, _: z / 2, True, F32=33, F64=64, PRECISE=107)
     yield "ATANH", "2 atanh(x) = 2x + x³ P(x²), for |x| ≤ 1/5.", series
+    series = fits(atanh_tail, 0, 0.0401, lambda z, _: z / 2, F64=55)
+    yield "ATANH_SHORT", "The same, to the precision of one float.", series
     yield "CBRT", "A first cube root, from 3/4 to 3/2.", fits(mp.cbrt, 0.75, 1.5, relative, F32=13, F64=15)
 
 
@@ -251,18 +253,22 @@ def piecewise_tables():
         with mp.workprec(80):
             return mp.findroot(lambda x: erfcx(x) - y, 0.56 * (1 / y - y))
 
-    for name, function, inverse, count, limit, offset, shift in (
-        ("TANH", mp.tanh, mp.atanh, 6, 9.5, 1.0, 20),
-        ("ERF", mp.erf, mp.erfinv, 5, 4.25, 0.5, 20),
-        ("ERFCX", erfcx, inverse_erfcx, 6, 10.5, 1.0, 20),
-    ):
-        rows, first = [(0.0,) * (count + 1)] * 32, int(np.float32(offset).view(np.int32)) >> shift
-        for number in range(first, first + 32):
+    def pieces(function, inverse, total, count, limit, offset, shift):
+        rows, first = [(0.0,) * (count + 1)] * total, int(np.float32(offset).view(np.int32)) >> shift
+        for number in range(first, first + total):
             low, high = (float(np.int32(k << shift).view(np.float32)) - offset for k in (number, number + 1))
             if low < limit:
-                rows[number % 32] = piece(function, inverse, low, high, count)
-        yield f"{name}_NUMBERING", "The limit, offset and shift that give a piece's number.", (limit, offset, shift)
-        yield f"{name}_PIECES", "The centres, then the coefficients of each power.", tuple(zip(*rows, strict=True))
+                rows[number % total] = piece(function, inverse, low, high, count)
+        return (limit, offset, shift), tuple(zip(*rows, strict=True))
+
+    for name, function, inverse, layouts in (
+        ("TANH", mp.tanh, mp.atanh, {32: (6, 9.5, 1.0, 20)}),
+        ("ERF", mp.erf, mp.erfinv, {32: (5, 4.25, 0.5, 20), 8: (7, 4.25, 1.5, 21)}),
+        ("ERFCX", erfcx, inverse_erfcx, {32: (6, 10.5, 1.0, 20)}),
+    ):
+        meaning = "By the count of pieces: what numbers them; then their centres, and the coefficients of each power."
+        tables = {total: pieces(function, inverse, total, *layout) for total, layout in layouts.items()}
+        yield f"{name}_PIECES", meaning, tables
 
 
 def main():

@@ -57,7 +57,7 @@ def constant_text(number: Any, element_type: ElementType) -> str:
 class Value:
     """The result of an instruction, or a constant. `constant` is the number in every lane, if that is known."""
 
-    __slots__ = ("constant", "function", "lanes", "scope", "text", "type", "typed")
+    __slots__ = ("compared", "constant", "function", "lanes", "scope", "text", "type", "typed")
 
     def __init__(
         self, function: Function, element_type: ElementType, lanes: int, text: str, scope: Scope, constant: Any = None
@@ -68,6 +68,7 @@ class Value:
         self.text = text
         self.scope = scope
         self.constant = constant
+        self.compared: ElementType | None = None  # For a mask, the type of the elements that it came from.
         scalar = _SCALAR_TYPES[element_type]
         self.typed = f"{scalar} {text}" if lanes == 1 else f"<{lanes} x {scalar}> {text}"  # As an operand is written.
 
@@ -115,6 +116,23 @@ class Value:
             return right
         return self.binary(opcode, right)
 
+    def _logic(self, opcode: str, other: Operand) -> Value:
+        """Where masks are ordinary registers, LLVM would pack several into one for this, and unpack the result.
+
+        So they are combined as integers of the compared elements' width.
+        """
+        right, target = self.like(other), self.function.target
+        compared = self.compared or right.compared
+        if compared is None or not target.is_x86 or target.has_avx512 or compared.bits < 32:
+            return self.binary(opcode, right)
+        if max(self.lanes, right.lanes) <= target.lanes(compared):
+            return self.binary(opcode, right)
+        return (self._all_bits(compared.signed).binary(opcode, right._all_bits(compared.signed))) < 0
+
+    def _all_bits(self, integer: ElementType) -> Value:
+        """A mask as integers that are -1 where it is set."""
+        return self._derive(f"sext {self.typed} to {llvm_type(integer, self.lanes)}", integer, self.lanes)
+
     def __add__(self, other: Operand) -> Value:
         return self._arithmetic("add", other, 0)
 
@@ -135,13 +153,13 @@ class Value:
         return self.binary("srem" if self.type.is_signed else "urem", other)
 
     def __and__(self, other: Operand) -> Value:
-        return self.binary("and", other)
+        return self._logic("and", other)
 
     def __or__(self, other: Operand) -> Value:
-        return self.binary("or", other)
+        return self._logic("or", other)
 
     def __xor__(self, other: Operand) -> Value:
-        return self.binary("xor", other)
+        return self._logic("xor", other)
 
     def __lshift__(self, other: Operand) -> Value:
         return self.binary("shl", other)
@@ -168,9 +186,12 @@ class Value:
 
     def _compare(self, relation: str, other: Operand) -> Value:
         if self.type.is_float:
-            return self.binary("fcmp une" if relation == "ne" else f"fcmp o{relation}", other, PRED)
-        sign = "" if relation in ("eq", "ne") else "s" if self.type.is_signed else "u"
-        return self.binary(f"icmp {sign}{relation}", other, PRED)
+            opcode = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
+        else:
+            opcode = f"icmp {'' if relation in ('eq', 'ne') else 's' if self.type.is_signed else 'u'}{relation}"
+        mask = self.binary(opcode, other, PRED)
+        mask.compared = self.type
+        return mask
 
     def __lt__(self, other: Operand) -> Value:
         return self._compare("lt", other)

@@ -6,7 +6,7 @@ import math
 
 from xlacore.codegen.math import coefficients
 from xlacore.codegen.math.pair import Pair
-from xlacore.codegen.math.piecewise import can_pick, piecewise
+from xlacore.codegen.math.piecewise import count_of_pieces, piecewise
 from xlacore.codegen.math.primitives import (
     FORMATS,
     at_least,
@@ -77,33 +77,36 @@ def times_exp(factor: Value, x: Pair) -> Value:
     return scale(multiply_add(factor * r, polynomial(r, (1.0, *coefficients.EXP[r.type])), factor), n)
 
 
-def scaled_expm1(x: Value, exponent: float = 0) -> Value:
-    """`(exp(x) - 1) * 2**exponent`, where `exp(x) * 2**exponent` is a normal number."""
-    n, high, step = _reduce(x)
+def expm1(x: Value) -> Value:
+    """It computes half the result, whose power of two is still finite just below overflow."""
+    form = FORMATS[x.type]
+    n, high, step = _reduce(at_most(at_least(x, -_saturation(x)), (form.bias + 1.25) * math.log(2)))
     low = n * step
     r = high + low
     tail = multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.type]), low)
-    power = power_of_two(n + exponent if exponent else n)
-    head = Pair(power - 2.0**exponent).add_smaller(power * high)
-    return head.high + multiply_add(power, tail, head.error)
-
-
-def expm1(x: Value) -> Value:
-    form = FORMATS[x.type]
-    half = scaled_expm1(at_most(at_least(x, -_saturation(x)), (form.bias + 1.25) * math.log(2)), -1)
+    power = power_of_two(n - 1.0)
+    head = Pair(power - 0.5).add_smaller(power * high)
+    half = head.high + multiply_add(power, tail, head.error)
     return select(abs(x) < form.epsilon / 4, x, half + half)
 
 
-def tanh(x: Value) -> Value:
-    if can_pick(x):
-        return copy_sign(piecewise(x, coefficients.TANH_NUMBERING, coefficients.TANH_PIECES), x)
-    twice = at_most(abs(x) * 2.0, _saturation(x))
+def rough_expm1(x: Value) -> Value:
+    """`exp(x) - 1`, where that is a normal number, for a function that flattens out as `x` leaves zero.
+
+    One part of ln 2 is then enough: its error grows with the exponent, and the result's dependence on it falls faster.
+    """
     form = FORMATS[x.type]
-    biased = multiply_add(twice, 1 / math.log(2), form.rounder + form.bias)
+    biased = multiply_add(x, 1 / math.log(2), form.rounder + form.bias)
     power = (bits_of(biased) << form.mantissa_bits).bitcast(x.type)
-    # One part of ln 2 is enough: its error grows with the exponent, and the result's dependence on it falls faster.
-    r = multiply_add(biased - (form.rounder + form.bias), -math.log(2), twice)
-    growth = multiply_add(power, multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.type]), r), power - 1.0)
+    r = multiply_add(biased - (form.rounder + form.bias), -math.log(2), x)
+    return multiply_add(power, multiply_add(r * r, polynomial(r, coefficients.EXPM1[x.type]), r), power - 1.0)
+
+
+def tanh(x: Value) -> Value:
+    if table := coefficients.TANH_PIECES.get(count_of_pieces(x)):
+        return copy_sign(piecewise(x, *table), x)
+    twice = at_most(abs(x) * 2.0, _saturation(x))
+    growth = rough_expm1(twice)
     is_flat = twice > 1.1  # Near 1, it is better to compute the distance from it.
     return copy_sign(select(is_flat, -2.0, growth) / (growth + 2.0) + select(is_flat, x.like(1.0), 0.0), x)
 

@@ -16,14 +16,19 @@ from xlacore.codegen.math.primitives import (
     square_root,
 )
 from xlacore.codegen.values import Value, multiply_add, select
+from xlacore.element_type import F64
 
 
-def _assemble(f: Value, exponent: Value, correction: Value | None = None) -> Value:
-    """`log(1 + f) + exponent * ln 2 + correction`."""
-    series = polynomial(f, coefficients.LOG1P[f.type])
-    high, low = coefficients.LN2_SHORT[f.type]
-    small = exponent * low if correction is None else multiply_add(exponent, low, correction)
-    return multiply_add(exponent, high, f) + multiply_add(f * f, series, small)
+def _assemble(f: Value, exponent: Value) -> Value:
+    """`log(1 + f) + exponent * ln 2`."""
+    (high, low), target = coefficients.LN2_SHORT[f.type], f.function.target
+    if f.type is F64 and target.is_x86 and not target.has_avx512:
+        # On narrow vectors a division is cheaper than the twelve terms that it saves. With it, 2s = f - s f.
+        s = f / (f + 2.0)
+        factors = s, multiply_add(s * s, polynomial(s * s, coefficients.ATANH_SHORT[F64]), -f)
+    else:
+        factors = f * f, polynomial(f, coefficients.LOG1P[f.type])
+    return multiply_add(exponent, high, f) + multiply_add(*factors, exponent * low)
 
 
 def log(x: Value) -> Value:

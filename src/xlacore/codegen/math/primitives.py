@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from xlacore.codegen.flow import Variable
 from xlacore.codegen.values import (
     Operand,
     Value,
@@ -17,7 +18,7 @@ from xlacore.codegen.values import (
     select,
     unify,
 )
-from xlacore.element_type import F32, F64, PRED, S32, U8, U16
+from xlacore.element_type import F32, F64, S32, U8, U16
 from xlacore.integer_math import ceil_power_of_two
 
 
@@ -210,14 +211,33 @@ def split_exponent(x: Value, may_be_subnormal: bool = True) -> tuple[Value, Valu
     if x.function.target.has_avx512:
         mantissa = _avx512("mask.getmant", x, immediate=0b1111)
         return mantissa, _avx512("mask.getexp", x) - _avx512("mask.getexp", mantissa)
+    if x.lanes == 1 or "avx2" not in x.function.target.features:
+        return _split_any(x, may_be_subnormal)
+    # The other cases take more instructions than a logarithm's polynomial, so a branch goes around them.
+    parts, least = [Variable(part) for part in _split_normal(x)], 1 << FORMATS[x.type].mantissa_bits
+    with x.function.when((bits_of(x) + least < 2 * least).any(), unlikely=True):  # An infinity wraps around.
+        for variable, part in zip(parts, _split_any(x, may_be_subnormal), strict=True):
+            variable.set(part)
+    return parts[0].get(), parts[1].get()
+
+
+def _split_normal(x: Value) -> tuple[Value, Value]:
+    """Of a positive, normal number. Any other gives a mantissa within the range too."""
+    form, unsigned = FORMATS[x.type], x.type.unsigned
+    carried = x.bitcast(unsigned) + (1 << form.mantissa_bits - 1)  # From 1.5 on, that reaches the exponent.
+    mantissa = (carried & (1 << form.mantissa_bits) - 1) + x.like(0.75).bitcast(unsigned)
+    exponent = carried >> form.mantissa_bits | x.like(1 / form.epsilon).bitcast(unsigned)
+    return mantissa.bitcast(x.type), exponent.bitcast(x.type) - (1 / form.epsilon + form.bias)
+
+
+def _split_any(x: Value, may_be_subnormal: bool) -> tuple[Value, Value]:
     form = FORMATS[x.type]
-    is_subnormal = x < form.smallest_normal if may_be_subnormal else x.function.constant(False, PRED)
-    normal = select(is_subnormal, x * (1 / form.epsilon), x).bitcast(x.type.unsigned)
-    biased = normal + (1 << form.mantissa_bits - 1) >> form.mantissa_bits
-    mantissa = (normal - (biased - form.bias << form.mantissa_bits)).bitcast(x.type)
-    offset = 1 / form.epsilon + form.bias
-    exponent = (biased | x.like(1 / form.epsilon).bitcast(biased.type)).bitcast(x.type)
-    exponent -= select(is_subnormal, x.like(offset + form.mantissa_bits), offset)
+    if may_be_subnormal:
+        is_subnormal = x < form.smallest_normal
+        mantissa, exponent = _split_normal(select(is_subnormal, x * (1 / form.epsilon), x))
+        exponent -= select(is_subnormal, x.like(float(form.mantissa_bits)), 0.0)
+    else:
+        mantissa, exponent = _split_normal(x)
     special = select(x == 0.0, -math.inf, select(x < 0.0, math.nan, x))
     return mantissa, select((x > 0.0) & (x < math.inf), exponent, special)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from xlacore.codegen.math import coefficients
-from xlacore.codegen.math.exponential import exp_parts, scaled_expm1, times_exp
+from xlacore.codegen.math.exponential import exp_parts, rough_expm1, times_exp
 from xlacore.codegen.math.logarithm import log
 from xlacore.codegen.math.pair import Pair
-from xlacore.codegen.math.piecewise import can_pick, piecewise
+from xlacore.codegen.math.piecewise import count_of_pieces, piecewise
 from xlacore.codegen.math.primitives import at_most, copy_sign, polynomial, scale, square_root
 from xlacore.codegen.rare import replace_where
 from xlacore.codegen.values import Value, multiply_add, select
@@ -16,16 +16,16 @@ from xlacore.codegen.values import Value, multiply_add, select
 
 def erf(x: Value) -> Value:
     """As `-expm1(log(erfc|x|))`, which needs only one polynomial."""
-    if can_pick(x):
-        return copy_sign(piecewise(x, coefficients.ERF_NUMBERING, coefficients.ERF_PIECES), x)
+    if table := coefficients.ERF_PIECES.get(count_of_pieces(x)):
+        return copy_sign(piecewise(x, *table), x)
     a = at_most(abs(x), coefficients.ERF_LIMIT[x.type])
-    return copy_sign(scaled_expm1(multiply_add(a, polynomial(a, coefficients.ERF[x.type]), -a)), x)
+    return copy_sign(rough_expm1(multiply_add(a, polynomial(a, coefficients.ERF[x.type]), -a)), x)
 
 
 def erfc(x: Value) -> Value:
     a = at_most(abs(x), coefficients.ERFC_LIMIT[x.type])
-    if can_pick(x):
-        result = times_exp(piecewise(x, coefficients.ERFCX_NUMBERING, coefficients.ERFCX_PIECES), Pair(-a) * a)
+    if table := coefficients.ERFCX_PIECES.get(count_of_pieces(x)):
+        result = times_exp(piecewise(x, *table), Pair(-a) * a)
     else:
         t = a / (a + coefficients.ERFC_PIVOT)
         mantissa, whole = exp_parts(Pair(t * polynomial(t - 0.5, coefficients.ERFC[x.type])) - Pair(a) * a)

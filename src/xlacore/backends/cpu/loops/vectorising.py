@@ -52,8 +52,9 @@ _LEAST_UNMASKED_VECTORS = 4
 _UNROLLED_POINTWISE, _UNROLLED_TERMS, _CUT_AT_EDGES, _WIDENED_POINTWISE, _WIDENED_TERMS = 600, 256, 60, 1000, 64
 # A chain of this many operations outruns the processor's reordering, so several registers go side by side,
 # where there are enough elements to repay compiling them.
-_LONG_CHAIN, _WIDENED_ELEMENTS = 24, 1 << 14
+_LONG_CHAIN, _WIDENED_ELEMENTS = 20, 1 << 14
 _REGISTERS_PER_CHAIN = 8  # What one copy of such a chain keeps live.
+_MOST_CHAINS, _SPILLED_ELEMENTS = 4, 1 << 20  # With 16 registers four spill, and gain a tenth for longer compiles.
 _ACCUMULATORS = 4  # They hide the latency of an addition.
 _LIVE_ACCUMULATORS = 2  # Where whole vectors are skipped, shorter ones waste less.
 _PEELED_TERMS = 1 << 16  # Fewer do not repay compiling a second body.
@@ -95,7 +96,12 @@ def pointwise_nest(
     is_contiguous = vectors.axis is not None and axes.writes[0].strides[vectors.axis] == 1
     if is_contiguous and vectors.transposed_axis is None:
         is_long_chain = axes.operations >= _LONG_CHAIN and stages[0].shape.size >= _WIDENED_ELEMENTS
-        most = preference.registers or (machine.vector_registers // _REGISTERS_PER_CHAIN if is_long_chain else 1)
+        chains = (
+            _MOST_CHAINS
+            if stages[0].shape.size >= _SPILLED_ELEMENTS
+            else machine.vector_registers // _REGISTERS_PER_CHAIN
+        )
+        most = preference.registers or (chains if is_long_chain else 1)
         vectors = _widened(vectors, axes, min(most, _WIDENED_POINTWISE // max(axes.operations, 1)))
     bytes_per_point = axes.bytes_read() + sum(stage.shape.element_type.itemsize for stage in stages)
     nest = Nest(stages, axes, vectors, _cycles(machine, axes, vectors, bytes_per_point), bytes_per_point, False)
