@@ -25,6 +25,8 @@ function(add_extension name source)
   target_include_directories(${name} PRIVATE ${sources})
   target_compile_definitions(${name} PRIVATE NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION
                                              NPY_TARGET_VERSION=NPY_2_0_API_VERSION)
+  # GCC 14 and Clang 16 refuse these, so older compilers must too.
+  target_compile_options(${name} PRIVATE -Werror=incompatible-pointer-types -Werror=int-conversion)
   target_link_libraries(${name} PRIVATE Python::NumPy Threads::Threads)
   if(XLACORE_SANITIZE)
     target_compile_options(${name} PRIVATE -fsanitize=${XLACORE_SANITIZE} -O1 -g -fno-omit-frame-pointer)

@@ -331,7 +331,8 @@ cdef Offsets *table(const Box *box, const int *order, int count, const ptrdiff_t
         length[0] *= divide_up(box.axes[order[index]].extent, steps[order[index]] if steps else 1)
     cdef Offsets *offsets = <Offsets *>zeros(length[0], sizeof(Offsets))
     for index in range(count):
-        axis, step = &box.axes[order[index]], steps[order[index]] if steps else 1
+        axis = &box.axes[order[index]]
+        step = steps[order[index]] if steps else 1
         for block in range(1, divide_up(axis.extent, step)):
             position = min(block * step, axis.extent - step)
             for entry in range(filled):

@@ -7,7 +7,7 @@ cdef extern from "Python.h":
     ctypedef struct PyFrameObject
     ctypedef struct PyCodeObject:
         void *co_filename
-    object PyFrame_GetCode(PyFrameObject *)
+    object PyFrame_GetCode "(PyObject *)PyFrame_GetCode"(PyFrameObject *)
     int PyFrame_GetLasti(PyFrameObject *)
 
 import os
