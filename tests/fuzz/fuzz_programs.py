@@ -16,12 +16,14 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+from support import shared_pass_programs
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import numpy as np
 from support.chain_programs import FAMILIES, chain_program
 from support.entangled_programs import entangled_program
-from support.platforms import PROCESSORS, Output, Program, client_for
+from support.platforms import PROCESSORS, Output, client_for
 from support.random_programs import random_program
 
 import xlacore as xc
@@ -32,7 +34,7 @@ from xlacore.hlo.ops import make
 
 _FORK = multiprocessing.get_context("fork")
 _PATIENCE = 60  # Seconds, for one program.
-_FAMILIES = ["mixed", "entangled", *FAMILIES]
+_FAMILIES = ["mixed", "entangled", *shared_pass_programs.FAMILIES, *FAMILIES]
 
 
 def failure_of(program, platform, cpu):
@@ -83,7 +85,8 @@ def _rebuilt(program, results, outputs, replacements):
         layout = xc.Shape.tuple(
             *(program.result_layout.elements[old.root.operands.index(result)] for result in results)
         )
-    return Program(xc.Computation(tracker, handle, 1), arguments, outputs, donate, layout, program.disable_passes)
+    parts = {"arguments": arguments, "outputs": outputs, "donate": donate, "result_layout": layout}
+    return replace(program, computation=xc.Computation(tracker, handle, 1), **parts)
 
 
 def _simpler(program):
@@ -149,6 +152,8 @@ def _case(seed, options):
     family = options.family or choose.choice(["mixed"] * len(FAMILIES) + _FAMILIES)
     if family == "mixed":
         return random_program(seed, choose.randint(1, options.steps), options.elements), cpu
+    if family in shared_pass_programs.FAMILIES:
+        return shared_pass_programs.FAMILIES[family](seed), cpu
     return entangled_program(seed) if family == "entangled" else chain_program(family, seed), cpu
 
 

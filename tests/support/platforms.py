@@ -2,16 +2,27 @@
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from unittest import mock
 
 import llvmlite.binding
 import numpy as np
 from support.arrays import assert_matches
 
 import xlacore as xc
+from xlacore.backends.cpu import passes
+from xlacore.backends.cuda.passes import cuda_passes
+from xlacore.passes.fusion import FusionPolicy
 
 # Values of `DebugOptions.cpu` whose code this host can run, oldest last.
 _FEATURES = llvmlite.binding.get_host_cpu_features()
 PROCESSORS = [None, *(cpu for cpu, feature in (("x86-64-v3", "avx2"), ("x86-64", "sse2")) if _FEATURES.get(feature))]
+
+
+_CUDA_PASSES = {each.name for each in cuda_passes(lambda _: False)}
+
+
+def _tiny_caches(**choices):
+    return FusionPolicy(**choices | {"large_bytes": 256, "far_bytes": 256, "overlapped_tile_bytes": 16384})
 
 
 def client_for(platform):
@@ -66,6 +77,7 @@ class Program:
     donate: list[int] = field(default_factory=list)
     result_layout: xc.Shape | None = None
     disable_passes: tuple[str, ...] = ()
+    counts_as_large: bool = False  # Whether the CPU fuses its arrays as it does those beyond the caches.
 
     def expected(self):
         return client_for("interpreter").compile(self.computation)(*self.arguments, seed=1)
@@ -73,12 +85,14 @@ class Program:
     def check(self, platform, **debug_options):
         """Asserts that the platform agrees with the interpreter, and leaves the arguments as they were."""
         client = client_for(platform)
-        executable = client.compile(
-            self.computation,
-            donate=self.donate,
-            result_layout=self.result_layout,
-            debug_options=xc.DebugOptions(disable_passes=self.disable_passes, **debug_options),
-        )
+        skipped = tuple(name for name in self.disable_passes if platform != "cuda" or name in _CUDA_PASSES)
+        with mock.patch.object(passes, "FusionPolicy", _tiny_caches if self.counts_as_large else FusionPolicy):
+            executable = client.compile(
+                self.computation,
+                donate=self.donate,
+                result_layout=self.result_layout,
+                debug_options=xc.DebugOptions(disable_passes=skipped, **debug_options),
+            )
         data = [client.transfer_to_server(argument) for argument in self.arguments]
         self.assert_results(client.transfer(executable.run(data, seed=1)))
         for number, argument in enumerate(self.arguments):

@@ -48,6 +48,7 @@ def random_program(seed, steps, limit=None, types=None):
         )
     if choices.random() < 0.15:
         program.disable_passes = tuple(pool.subset(OPTIONAL_PASSES, 0.4))
+    program.counts_as_large = choices.random() < 0.3
     return program
 
 

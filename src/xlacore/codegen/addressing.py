@@ -19,6 +19,7 @@ MAX_SHUFFLED_VECTORS = 8
 MAX_INTERLEAVED_STRIDE = 4
 LINE_BYTES, PAGE_BYTES = 64, 4096
 _PREFETCHED_BYTES = 2048
+_SECOND_LEVEL = 2  # As LLVM's prefetch names that cache.
 
 
 def bound(value: Value, low: int, high: int) -> Index:
@@ -176,6 +177,10 @@ class Array:
 
     def pointer_to(self, point: Point) -> Pointer:
         return advance(self.pointer, self.position(point))
+
+    def prefetch(self, point: Point, count: int) -> None:
+        """Asks for so many elements from the first lane's, into the second-level cache."""
+        prefetch_lines(advance(self.pointer, split_lanes(self.position(point))[0]), count, locality=_SECOND_LEVEL)
 
     def load(self, point: Point, guard: Guard = ()) -> Value:
         """The element in each lane. Where the guard fails, no memory is at risk and the value is arbitrary."""

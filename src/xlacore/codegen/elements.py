@@ -13,7 +13,7 @@ from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import S32, S64, ElementType
 from xlacore.errors import InternalError
 from xlacore.hlo.index import Guard, Index, Point, never_holds
-from xlacore.hlo.indexing import MOVEMENT, operand_reads
+from xlacore.hlo.indexing import MOVEMENT, main_read, operand_reads
 from xlacore.hlo.ir import Instruction
 
 
@@ -51,7 +51,9 @@ class Elements:
     expression, which the fusion pass bounds.
     """
 
-    def __init__(self, function: Function, sources: Mapping[Instruction, Source]) -> None:
+    def __init__(self, function: Function, sources: Mapping[Instruction, Source], in_interior: bool = False) -> None:
+        """`in_interior`, the guard of each `main_read` is known to hold."""
+        self._in_interior = in_interior
         self.function = function
         self.sources = dict(sources)
         self._values: dict[tuple[Instruction, Point, Guard], Value] = {}
@@ -85,6 +87,8 @@ class Elements:
             wide = element_type.is_integer and element_type.bits == 64
             return convert(evaluate(function, index, S64 if wide else narrowest_type(index)), element_type)
         reads = operand_reads(instruction, point, lambda operand, at, high: self.index(operand, at, high, guard))
+        if self._in_interior and (main := main_read(instruction, reads)):
+            return self.at(main.operand, main.point, guard)
         if opcode in MOVEMENT:
             value = None
             for read in reversed(reads):

@@ -14,6 +14,7 @@ from xlacore.hlo.ir import Instruction
 
 # What one dimension may add to a position in memory: the sum over all 32 then fits an s64, with room to spare.
 _MAX_POSITION = 1 << 56
+_MAIN_SHARE = 0.75  # With less, too few whole vectors lie within the operand to repay code of their own.
 
 
 class Read(NamedTuple):
@@ -186,17 +187,31 @@ def operand_reads(instruction: Instruction, point: Point, fetch: Fetch) -> list[
     return _MAPS[instruction.opcode](instruction, _near(point, instruction), fetch)
 
 
-class Trace:
-    """Follows elements back to the sources, which are the instructions held in memory, without generating code."""
+def main_read(instruction: Instruction, reads: Sequence[Read]) -> Read | None:
+    """Of a pad's or a concatenation's reads, that of an operand which is nearly all of it."""
+    if instruction.opcode != "concatenate" and (instruction.opcode != "pad" or any(instruction["interior"])):
+        return None
+    read = max(reads, key=lambda read: read.operand.shape.size)
+    is_main = read.operand.shape.size >= _MAIN_SHARE * instruction.shape.size and read.operand.shape.rank
+    return read if is_main else None
 
-    def __init__(self, sources: Container[Instruction]) -> None:
+
+class Trace:
+    """Follows elements back to the sources, which are the instructions held in memory, without generating code.
+
+    `in_interior`, it follows only each `main_read`, and takes its guard to hold.
+    """
+
+    def __init__(self, sources: Container[Instruction], in_interior: bool = False) -> None:
+        self._in_interior = in_interior
+        self.assumed: list[Index] = []  # The margins of those guards.
         self.reads: list[Read] = []
         self.computed: list[Instruction] = []  # Once for each point that it is computed at.
         self.margins: list[Index] = []  # Of the guards on the way.
         self.counted: list[Index] = []  # What the iotas on the way give.
         self._sources = sources
         self._seen: set[Read] = set()
-        self._fetched: dict[tuple[Instruction, Point, int], Index] = {}
+        self._fetched: dict[tuple[Instruction, Point, int], Symbol] = {}
 
     def follow(self, *reads: Read) -> Trace:
         pending = list(reads)
@@ -215,17 +230,23 @@ class Trace:
         """The reads that make up an element, even of a source."""
         self.computed.append(read.operand)
         inner = operand_reads(read.operand, read.point, self.fetch)
+        if self._in_interior and (main := main_read(read.operand, inner)):
+            self.assumed += main.guard
+            inner = [main._replace(guard=())]
         if read.operand.opcode == "iota":
             self.counted.append(read.point[read.operand["dimension"]])
         self.margins += [margin for r in inner if not never_holds(r.guard) for margin in r.guard]
         return [Read(r.operand, r.point, read.guard + r.guard) for r in inner] if read.guard else inner
 
+    def depends_on_data(self, index: Index) -> bool:
+        return any(index.stride(atom) != 0 for atom in self._fetched.values())
+
     def fetch(self, operand: Instruction, point: Point, high: int) -> Index:
         key = (operand, point, high)
         if key not in self._fetched:
             self.follow(Read(operand, point))
-            self._fetched[key] = Index.of(Symbol(0, high, sources=point))
-        return self._fetched[key]
+            self._fetched[key] = Symbol(0, high, sources=point)
+        return Index.of(self._fetched[key])
 
 
 def free_point(dimensions: Sequence[int]) -> Point:

@@ -206,7 +206,7 @@ class Planner:
         if instruction.opcode == "switch":
             plans = [self.plan(branch) for branch in instruction.called]
             return _replaceable_in_branches(plans, by_branch(instruction.called, read))
-        if instruction.opcode != "fusion" or instruction["kind"] != "loops":
+        if instruction.opcode != "fusion" or instruction["kind"] != "loops" or instruction["overlapped_tile"]:
             return {}
         # An array that is passed twice is overwritten for one use while the other still wants it.
         counts = collections.Counter(read)

@@ -4,6 +4,8 @@ A dot's kernel reads each operand many times, so only movement fuses into it. Th
 
     dot(where(mask, a[i], 0), b[j])     one pass, with no slice or mask stored
     (alpha * A + beta * B) @ x          the sum of the matrices is never stored
+
+Reductions can also share a kernel, so several products of one large matrix with vectors make one pass over it.
 """
 
 from __future__ import annotations
@@ -16,11 +18,12 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.passes.fusion.rules import is_long_reduce
 
 _SIDES = ("lhs", "rhs")
 
 
-def thin_dots_as_reductions(computation: HloComputation) -> HloComputation:
+def thin_dots_as_reductions(computation: HloComputation, large_bytes: int) -> HloComputation:
     if not any(map(_vector_side, computation.instructions)):
         return computation
     users = computation.users()
@@ -31,14 +34,17 @@ def thin_dots_as_reductions(computation: HloComputation) -> HloComputation:
         # The dot's kernel converts as it reads, and is faster at that.
         return matrix.definition.elementwise and matrix.opcode != "convert" and len(users[matrix]) == 1
 
+    def shares_a_pass(matrix: Instruction) -> bool:
+        is_large = matrix.shape.nbytes >= large_bytes
+        return is_large and sum(bool(_vector_side(user)) or is_long_reduce(user) for user in users[matrix]) > 1
+
     def restate(dot: Instruction, rebuilt: Instruction) -> Instruction | None:
         if (side := _vector_side(dot)) is None:
             return None
         other = 1 - _SIDES.index(side)
-        is_inner_product = _free_size(dot, _SIDES[other]) == 1
-        return (
-            _as_reduction(rebuilt, other) if is_inner_product or is_computed_for_one_user(dot.operands[other]) else None
-        )
+        is_inner_product, matrix = _free_size(dot, _SIDES[other]) == 1, dot.operands[other]
+        gains = is_inner_product or is_computed_for_one_user(matrix) or shares_a_pass(matrix)
+        return _as_reduction(rebuilt, other) if gains else None
 
     return computation.rewritten(restate)
 

@@ -19,6 +19,8 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         runs_directly=runs_in_registers,
         row_bytes=machine.tile_buffer_bytes,
         far_bytes=machine.far_bytes,
+        overlapped_tile_bytes=2 * machine.tile_buffer_bytes,
+        sums_column_blocks=True,
         updates_read_in_place=True,
         explains=explains,
     )
@@ -33,7 +35,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         pipeline.DEAD_STATE,
         pipeline.ACTIVATIONS,
         pipeline.COMBINE_ALL_REDUCES,
-        Pass("thin-dots", on_each_region(thin_dots_as_reductions), optional=True),
+        Pass("thin-dots", on_each_region(lambda c: thin_dots_as_reductions(c, policy.large_bytes)), optional=True),
         pipeline.algorithms(selects_directly=True),
         pipeline.REGROUP,
         pipeline.block_reductions(cpu_block_terms),

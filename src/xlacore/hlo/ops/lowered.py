@@ -106,6 +106,8 @@ DEFINITIONS = (
     # One kernel. `kind` is "loops", or the opcode of the one instruction that the kernel is built around.
     # `stages` are the positions of the instructions that are stored rather than recomputed where they are used.
     # A stage reads the stages before it only at its own position along the first `shared_rank` dimensions.
+    # The exceptions: with an `overlapped_tile` it may read their neighbours, and with `block_rows` it may reduce
+    # each block of so many of their rows.
     # `backend_config` says which of the backend's schedules it takes; 0 is the default.
     # `reasons` has a line for each stage, saying why it was not fused, if fusion was asked to explain itself.
     OpDefinition(
@@ -117,6 +119,8 @@ DEFINITIONS = (
             "kind": STRING,
             "stages": OPTIONAL_INTS,
             "shared_rank": Attribute(Kind.INT, 0),
+            "overlapped_tile": OPTIONAL_INTS,
+            "block_rows": Attribute(Kind.INT, 0),
             "backend_config": Attribute(Kind.INT, 0),
             "reasons": Attribute(Kind.STRING, ""),
         },

@@ -10,33 +10,26 @@ from xlacore.hlo.locations import fused
 from xlacore.hlo.ops import make
 from xlacore.hlo.structure import Interner
 from xlacore.passes.fusion.groups import Group
+from xlacore.passes.fusion.kernel_order import KernelOrder
 from xlacore.passes.fusion.rules import updated_operands
 from xlacore.passes.fusion.stages import Stages
 
 
 def make_fusions(
-    computation: HloComputation, stages: Stages, groups: dict[Instruction, Group], intern: Interner, explains: bool
+    computation: HloComputation, stages: Stages, kernels: KernelOrder, intern: Interner, explains: bool
 ) -> HloComputation:
-    wanted = {computation.root}
-    for instruction in stages.direct:
-        wanted.update(instruction.operands)
-    for group in set(groups.values()):
-        wanted.update(group.inputs)
     new: dict[Instruction, Instruction] = {}
     order: list[Instruction] = []
-    for instruction in computation.instructions:
-        if instruction in groups:
-            group = groups[instruction]
-            if instruction is not group.stages[-1]:
-                continue
-            outputs = [stage for stage in group.stages if stage in wanted]
-            order.append(fusion := _fusion(group, stages, outputs, new, intern, explains))
+    for step in kernels.steps():
+        if isinstance(step, Group):
+            outputs = kernels.outputs(step)
+            order.append(fusion := _fusion(step, stages, outputs, new, intern, explains))
             for index, output in enumerate(outputs):
                 new[output] = fusion if len(outputs) == 1 else make("get-tuple-element", fusion, index=index)
             order += [new[output] for output in outputs if len(outputs) > 1]
-        elif instruction in stages.direct or instruction in wanted or instruction.opcode == "parameter":
-            new[instruction] = instruction.remapped(new)
-            order.append(new[instruction])
+        else:
+            new[step] = step.remapped(new)
+            order.append(new[step])
     return HloComputation(computation.name, order, new[computation.root])
 
 
@@ -75,6 +68,8 @@ def _fusion(
         kind=kind,
         stages=sorted(positions[member] for member in members),
         shared_rank=len(group.shared),
+        overlapped_tile=group.overlapped_tile,
+        block_rows=group.block_rows,
         reasons="\n".join(_why(members[i], stages) for i in order if i in members) if explains else "",
     )
     fusion.origin = fused(group.body)

@@ -39,6 +39,8 @@ class Group:
     shared: Dimensions  # The leading dimensions along which each stage reads the others at its own position.
     is_open: bool
     is_pointwise: bool  # Whether all its stages are one loop, each reading the others only at its own point.
+    overlapped_tile: Dimensions = ()  # If its stages read each other's neighbours: see `overlapped_tiles`.
+    block_rows: int = 0  # If some of its stages sum blocks of the others' rows: see `column_blocks`.
 
 
 def stage_dimensions(stage: Instruction) -> Dimensions:
@@ -163,7 +165,7 @@ def _join(group: Group, links: dict[Group, list[Instruction]], stages: Stages, p
                 and alignment.moved.isdisjoint(sources)
             )
             members = other.stages + group.stages
-            if is_one_loop or not (reason := _reason_against_tiles(members, shared, policy)):
+            if is_one_loop or not (reason := reason_against_tiles(members, shared, policy)):
                 body = other.body | group.body
                 inputs = {source: None for source in other.inputs | group.inputs if source not in body}
                 group = Group(members, body, inputs, shared, True, is_one_loop)
@@ -176,7 +178,7 @@ def _domain_size(stage: Instruction) -> int:
     return stage.operands[0].shape.size if stage.opcode == "reduce" else stage.shape.size
 
 
-def _reason_against_tiles(stages: list[Instruction], shared: Dimensions, policy: FusionPolicy) -> Apart | None:
+def reason_against_tiles(stages: list[Instruction], shared: Dimensions, policy: FusionPolicy) -> Apart | None:
     rows = math.prod(shared)
     if rows == 1:
         return Apart.READ_ELSEWHERE

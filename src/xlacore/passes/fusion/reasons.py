@@ -34,3 +34,4 @@ class Apart(enum.Enum):
     READ_ELSEWHERE = "the reader needs other rows than its own"
     ROWS_TOO_LONG = "one row of their stages would not fit the cache"
     TOO_FEW_ROWS = "there are too few rows to share among threads"
+    HALO_TOO_WIDE = "the reader needs so much beyond a tile that computing that again would cost more"

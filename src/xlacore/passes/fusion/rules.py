@@ -11,6 +11,8 @@ from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.windows import Window
 
 MAX_FUSED_OPERATIONS = 600  # In a kernel. LLVM's time grows faster than a function's length.
+# In instructions: writing a vector beyond the core's own caches, and reading it from there.
+FAR_STORE_COST = 24
 _INLINED_TERMS = 4  # A reduction of so few terms, like x, y and z, is cheaper as an expression than as a loop.
 _POOLED_TERMS = 16  # A convolution keeps a tile of sums for each term of its pooling.
 _SMALL_PART = 8  # Storing an eighth of an array, and loading it, costs a quarter of copying the whole.
@@ -65,6 +67,13 @@ class FusionPolicy:
     serial_elements: int = 1 << 16
     # Stages with no other link share a kernel if they read the same array of this size, which the cache would not keep.
     far_bytes: int = 256 * 1024
+    # An array this large is beyond the cores' own caches, which repays kernels that have more to do to make fewer
+    # passes over it. It is no machine's figure, since that can change the order of a sum.
+    large_bytes: int = 4 << 20
+    # What a chain of stencils may hand each other for one tile, or 0 if the backend has no such kernel.
+    overlapped_tile_bytes: int = 0
+    # Whether a kernel over rows can also sum blocks of them.
+    sums_column_blocks: bool = False
     # Whether a dynamic-update-slice's kernel can read the elements that it replaces, each just before it does so.
     updates_read_in_place: bool = False
     # False gives every op a kernel of its own.

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.fusion.rules import is_long_reduce, is_pointwise
 
 
 def loop_runs(
-    computation: HloComputation, stages: Sequence[Instruction], results: Sequence[Instruction]
+    computation: HloComputation,
+    stages: Sequence[Instruction],
+    results: Sequence[Instruction],
+    part: Callable[[Instruction], object] = lambda _: None,
 ) -> list[list[Instruction]]:
-    """Joins neighbouring stages that can share a loop; gives, for each run, those that something else reads."""
+    """Joins neighbouring stages that can share a loop; gives, for each run, those that something else reads.
+
+    Only stages that compute the same `part` of their arrays can.
+    """
     if len(stages) == 1:
         return [list(stages)]
     # For each instruction, the stages that it reads, and whether only at its own point.
@@ -29,6 +35,7 @@ def loop_runs(
             runs
             and not (is_long_reduce(stage) or is_long_reduce(runs[-1][0]))
             and stage.shape.dimensions == runs[-1][0].shape.dimensions
+            and part(stage) == part(runs[-1][0])
             and all(in_place or other not in runs[-1] for other, in_place in reads[stage].items())
         ):
             runs.append([])

@@ -21,6 +21,7 @@ from xlacore.cancelling import check_cancelled
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.passes.fusion.reasons import Apart, Stored
 from xlacore.passes.fusion.rules import (
+    FAR_STORE_COST,
     MAX_FUSED_OPERATIONS,
     FusionPolicy,
     beneath_reshapes,
@@ -86,6 +87,7 @@ class _Survey:
         self._overwritten_at: dict[Instruction, int] = {}  # The position of an array's first update in place.
         self.outside_kernels: set[Instruction] = set()
         self.costs: dict[Instruction, int] = {}
+        self.cached_costs: dict[Instruction, int] = {}
         for instruction in computation.instructions:
             check_cancelled()
             for array in updated_operands(instruction):
@@ -96,6 +98,7 @@ class _Survey:
             if not has_kernel or policy.runs_directly(instruction, self.is_always_stored):
                 self.outside_kernels.add(instruction)
             self.costs[instruction] = self._cost(instruction)
+            self.cached_costs[instruction] = self._cached_cost(instruction)
 
     def is_always_stored(self, instruction: Instruction) -> bool:
         instruction = beneath_reshapes(instruction)
@@ -114,6 +117,15 @@ class _Survey:
                 is_stored = self.costs[operand] > _CHEAP_COST and len(self.users[operand]) > 1
                 cost += _LOAD_COST if is_stored else self.costs[operand]
         return cost
+
+    def _cached_cost(self, instruction: Instruction) -> int:
+        """Of computing an element beside its neighbours, which have brought what it loads into the cache."""
+        if not is_fusible(instruction) or instruction in self.outside_kernels:
+            return 1 if self.costs[instruction] == _LOAD_COST else FAR_STORE_COST  # As above, for an epilogue.
+        operands = (x for x in dict.fromkeys(instruction.operands) if 2 * x.shape.size >= instruction.shape.size)
+        return operation_cost(instruction) + sum(
+            1 if len(self.users[x]) > 1 else self.cached_costs[x] for x in operands
+        )
 
     def is_too_late(self, part: Instruction, stage: Instruction) -> bool:
         """Whether it is a small part of an array that is overwritten by then. Reading it there would force a copy."""
@@ -208,7 +220,13 @@ class _StageChooser:
             return None
         if (most := max(uses.values())) > _BROADCAST_READS * size:
             return Stored.READ_BY_HERO if most == math.inf else Stored.BROADCAST
-        return Stored.EXPENSIVE if self._survey.costs[instruction] > _CHEAP_COST else None
+        if self._survey.costs[instruction] <= _CHEAP_COST:
+            return None
+        if self._counter.are_neighbours(uses):
+            store_cost = FAR_STORE_COST if instruction.shape.nbytes > self._policy.far_bytes else _CHEAP_COST
+            if (sum(uses.values()) / size - 1) * self._survey.cached_costs[instruction] <= store_cost:
+                return None
+        return Stored.EXPENSIVE
 
     def _reason_against_epilogue(self, hero: Instruction, uses: Uses) -> Stored | None:
         rule = self._policy.heroes.get(hero.opcode)

@@ -8,7 +8,8 @@ the root uses `y` twice: along its own path for both factors, and along the reve
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+import operator
+from collections.abc import Hashable, Iterable, Sequence
 
 from xlacore.hlo.indexing import reduced_sizes
 from xlacore.hlo.ir import Instruction
@@ -30,10 +31,17 @@ class UseCounter:
         self.divisions: dict[Instruction, int] = {}
         self._paths: dict[Hashable, int] = {}
         self._rearranging = {OWN_PATH}
+        self._shifts: dict[
+            int, tuple[int, Sequence[int]]
+        ] = {}  # Of a path that ends in shifts: the rest, and their sum.
 
     def only_rearranges(self, path: int) -> bool:
         """Whether it is made of transposes and reshapes."""
         return path in self._rearranging
+
+    def are_neighbours(self, uses: Uses) -> bool:
+        """Whether one stage reads it only at fixed distances from one point, as a stencil does."""
+        return len({(stage, self._shifts[path][0] if path in self._shifts else path) for stage, path in uses}) == 1
 
     def path_to_operand(self, hero: Instruction, position: int) -> int:
         return self._extended(OWN_PATH, hero, position)
@@ -59,6 +67,8 @@ class UseCounter:
 
     def _moved(self, instruction: Instruction, position: int, uses: Uses) -> Uses:
         opcode, operand = instruction.opcode, instruction.operands[position]
+        if opcode == "slice" and set(instruction["strides"]) == {1}:
+            return {(stage, self._shifted(path, instruction["starts"])): count for (stage, path), count in uses.items()}
         # Equal maps of different arrays are the same step, unless they depend on values.
         step: Hashable = (instruction, position)
         if len(instruction.operands) == 1:
@@ -76,6 +86,14 @@ class UseCounter:
 
     def _extended(self, path: int, *step: Hashable) -> int:
         return self._paths.setdefault((path, *step), len(self._paths) + 1)
+
+    def _shifted(self, path: int, distances: Sequence[int]) -> int:
+        """Shifts add up, so a stencil of a stencil meets the same neighbour by several ways."""
+        start, before = self._shifts.get(path, (path, [0] * len(distances)))
+        total = tuple(map(operator.add, before, distances))
+        shifted = self._extended(start, "shift", total)
+        self._shifts[shifted] = start, total
+        return shifted
 
     def _add(self, operand: Instruction, user: Instruction, uses: Uses) -> None:
         self.uses[operand].update(uses)

@@ -103,11 +103,23 @@ def _dot(instruction: Instruction) -> Instruction | None:
     return make("add", make("multiply", *factors), compose.full(0, shape))
 
 
+def _transposed_matrix(dot: Instruction) -> Instruction | None:
+    """A product with a vector reads its matrix once, in either direction. A loop would store the transpose first."""
+    for number, side in enumerate(("lhs", "rhs")):
+        matrix, vector = dot.operands[number], dot.operands[1 - number]
+        if matrix.opcode == "transpose" and matrix.shape.rank == 2 and len(dot[f"{side}_contracting_dims"]) == 1:
+            (summed,) = dot[f"{side}_contracting_dims"]
+            if vector.shape.size == matrix.shape.dimensions[summed] and not dot["lhs_batch_dims"]:
+                operands = [matrix.operands[0] if k == number else vector for k in range(2)]
+                return make("dot", *operands, **{**dot.attributes, f"{side}_contracting_dims": [1 - summed]})
+    return None
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(MONOIDS, _commutative),
     **dict.fromkeys(("subtract", "shift-left", "shift-right-logical", "shift-right-arithmetic"), _right_zero),
     "divide": _divide,
-    "dot": _dot,
+    "dot": lambda dot: _dot(dot) or _transposed_matrix(dot),
     "select": _select,
     "convert": _convert,
     "bitcast-convert": _convert,

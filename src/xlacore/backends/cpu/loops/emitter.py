@@ -11,7 +11,7 @@ from xlacore.backends.cpu.loops.nest import Nest
 from xlacore.backends.cpu.loops.pointwise_emitter import emit_pointwise
 from xlacore.backends.cpu.loops.reduction_emitter import emit_reduction
 from xlacore.backends.cpu.loops.scheduler import LoopSchedule, tile_origin, tile_sizes
-from xlacore.backends.cpu.loops.spans import Span, piece_of
+from xlacore.backends.cpu.loops.spans import Span, each_piece, piece_of
 from xlacore.codegen.addressing import Array
 from xlacore.codegen.elements import Elements
 from xlacore.hlo.index import ZERO, Point, flatten, unflatten
@@ -20,11 +20,15 @@ from xlacore.hlo.ir import Instruction
 from xlacore.hlo.reducers import results_of
 from xlacore.integer_math import ceil_div
 from xlacore.passes.fusion.groups import stage_dimensions
+from xlacore.passes.fusion.overlapped_tiles import box_origin, box_sizes
+from xlacore.shape import Dimensions
 
 
 def emit_loops(kernel: Kernel, schedule: LoopSchedule) -> None:
     with _each_tile(kernel, schedule) as spans:
-        if len(schedule.nests) == 1:
+        if schedule.extents:
+            _emit_overlapped_nests(kernel, schedule, tuple([span.start for span in spans]))
+        elif len(schedule.nests) == 1:
             _emit_lone_nest(kernel, schedule.nests[0], spans)
         else:
             _emit_nests_in_turn(kernel, schedule, spans)
@@ -45,8 +49,14 @@ def emit_update(kernel: Kernel, schedule: LoopSchedule) -> None:
 def _each_tile(kernel: Kernel, schedule: LoopSchedule) -> Iterator[list[Span]]:
     sizes, tile = schedule.sizes, schedule.tile
     with kernel.tasks(*schedule.sections) as task:
-        numbers = unflatten(task, list(map(ceil_div, sizes, tile)))
-        yield [piece_of(kernel.function, Span.whole(n), k, t) for n, k, t in zip(sizes, numbers, tile, strict=True)]
+        function = kernel.function
+        if schedule.block_rows:
+            block = piece_of(function, Span.whole(sizes[0]), task, schedule.block_rows)
+            with each_piece(function, block, tile[0]) as rows:
+                yield [rows]
+        else:
+            numbers = unflatten(task, list(map(ceil_div, sizes, tile)))
+            yield [piece_of(function, Span.whole(n), k, t) for n, k, t in zip(sizes, numbers, tile, strict=True)]
 
 
 def _emit_lone_nest(kernel: Kernel, nest: Nest, spans: Sequence[Span]) -> None:
@@ -63,18 +73,22 @@ def _emit_lone_nest(kernel: Kernel, nest: Nest, spans: Sequence[Span]) -> None:
 
 
 def _emit_nests_in_turn(kernel: Kernel, schedule: LoopSchedule, spans: Sequence[Span]) -> None:
-    function, tile = kernel.function, schedule.tile
-    corner = tuple([span.start for span in spans])
+    tile, corner = schedule.tile, tuple([span.start for span in spans])
     arrays = {parameter: kernel.operand(parameter) for parameter in kernel.computation.parameters}
     for nest in schedule.nests:
-        origin, elements_in_tile = tile_origin(corner, nest.stages[0]), math.prod(tile_sizes(tile, nest.stages[0]))
-        outputs = _outputs(kernel, nest, origin, elements_in_tile)
-        ahead = _next_tiles(kernel, nest, elements_in_tile) if nest.prefetches else []
-        own_spans = [Span.whole(size) for size in nest.kept_sizes]
+        stage, own_spans = nest.stages[0], [Span.whole(size) for size in nest.kept_sizes]
+        ahead = _next_tiles(kernel, schedule, nest) if nest.prefetches else []
+        if nest.is_resumed:
+            block, first_term = divmod(corner[0], schedule.block_rows)
+            origin, sums = tile_origin((block,), stage), kernel.result(results_of(kernel.computation).index(stage))
+            with _reading(kernel, arrays) as elements:
+                emit_reduction(nest, elements, origin, own_spans, [sums], first_term, ahead)
+            continue
+        origin = tile_origin(corner, stage)
+        outputs = _outputs(kernel, nest, origin, tile_sizes(tile, stage))
         if schedule.sizes[-1] % tile[-1]:  # The last tile is shorter, and so is the nest's first axis there.
             own_spans[0] = Span(ZERO, spans[-1].count * (nest.kept_sizes[0] // tile[-1]))
-        with function.block():
-            elements = Elements(function, {source: array.read_only() for source, array in arrays.items()})
+        with _reading(kernel, arrays) as elements:
             if nest.is_reduction:
                 emit_reduction(nest, elements, origin, own_spans, list(outputs.values()))
             else:
@@ -82,20 +96,42 @@ def _emit_nests_in_turn(kernel: Kernel, schedule: LoopSchedule, spans: Sequence[
         arrays.update(outputs)
 
 
-def _outputs(kernel: Kernel, nest: Nest, origin: Point, elements_in_tile: int) -> Mapping[Instruction, Array]:
-    """A stage is written to its result, or else to one tile's worth of stack."""
+def _emit_overlapped_nests(kernel: Kernel, schedule: LoopSchedule, corner: Point) -> None:
+    """Neighbouring tiles may both write an element of a result, which they give the same value."""
+    arrays = {parameter: kernel.operand(parameter) for parameter in kernel.computation.parameters}
+    for nest, extents in zip(schedule.nests, schedule.extents, strict=True):
+        origin = box_origin(nest.stages[0], extents, corner)
+        outputs = _outputs(kernel, nest, origin, box_sizes(nest.stages[0], extents))
+        with _reading(kernel, arrays) as elements:
+            emit_pointwise(nest, elements, origin, [Span.whole(size) for size in nest.kept_sizes], outputs)
+        arrays.update(outputs)
+
+
+@contextmanager
+def _reading(kernel: Kernel, arrays: Mapping[Instruction, Array]) -> Iterator[Elements]:
+    """A scope in which the arrays do not change."""
+    with kernel.function.block():
+        yield Elements(kernel.function, {source: array.read_only() for source, array in arrays.items()})
+
+
+def _outputs(kernel: Kernel, nest: Nest, origin: Point, box: Dimensions) -> Mapping[Instruction, Array]:
+    """A stage is written to its result, or else to stack that holds just its box."""
     results, outputs = results_of(kernel.computation), {}
     for stage in nest.stages:
         if stage in results:
             outputs[stage] = kernel.result(results.index(stage))
         else:
-            buffer, sizes = kernel.function.stack(stage.shape.element_type, elements_in_tile), stage.shape.dimensions
-            outputs[stage] = Array(buffer, sizes, flatten(origin, sizes), elements_in_tile)
+            outputs[stage] = Array(
+                kernel.function.stack(stage.shape.element_type, math.prod(box)), box, flatten(origin, box)
+            )
     return outputs
 
 
-def _next_tiles(kernel: Kernel, nest: Nest, elements_in_tile: int) -> list[Array]:
-    """Each operand and result of the nest's dimensions, moved on by one tile."""
-    sizes, computation = nest.stages[0].shape.dimensions, kernel.computation
+def _next_tiles(kernel: Kernel, schedule: LoopSchedule, nest: Nest) -> list[Array]:
+    """Each operand and result that has an element for each of the nest's points or terms, moved on by one tile."""
+    stage, computation = nest.stages[0], kernel.computation
+    domain = stage.operands[0].shape.dimensions if nest.is_resumed else stage.shape.dimensions
+    sizes = (schedule.sizes[0], *domain[2:]) if nest.is_resumed else domain
+    elements_in_tile = math.prod((*schedule.tile, *sizes[len(schedule.tile) :]))
     arrays = [*map(kernel.operand, computation.parameters), *map(kernel.result, range(len(results_of(computation))))]
-    return [Array(array.pointer + elements_in_tile, sizes) for array in arrays if array.dimensions == sizes]
+    return [Array(array.pointer + elements_in_tile, domain) for array in arrays if array.dimensions == sizes]

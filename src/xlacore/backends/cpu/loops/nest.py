@@ -35,8 +35,10 @@ class Nest(NamedTuple):
     masks_every_vector: bool  # If not, the last, partial vector gets a copy of the loop's body.
     # Where along the vector axis the loop is cut, so that the parts of a pad or a concatenation need no masks.
     edges: frozenset[int] = frozenset()
+    has_interior_body: bool = False  # See `interior`.
     live: Live | None = None  # Along the one axis, if a mask leaves the other points nothing to do.
     peeled_axis: int | None = None  # Its last index has a body of its own, so that the others need no guard.
+    is_resumed: bool = False  # Whether it takes only some terms of a reduction, and goes on from what is stored.
     streams: bool = False  # Whether its stores bypass the caches.
     prefetches: bool = False  # Whether it asks for the next tile of the kernel's arrays.
 
@@ -86,6 +88,7 @@ class Nest(NamedTuple):
         choices += [f"unrolls {names[k]}" for k in unrolled_axes]
         choices += ["masks every vector"] * (self.masks_every_vector and axis is not None and sizes[axis] % lanes != 0)
         choices += [f"peels the last of {names[k]}" for k in [self.peeled_axis] if k is not None]
+        choices += ["needs no guards in the interior"] * self.has_interior_body
         choices += ["skips masked vectors"] * (self.live is not None)
         choices += ["streams its stores"] * self.streams + ["prefetches the next tile"] * self.prefetches
         yield f"  {', '.join(choices)}; {instructions:.2g} instructions and {self.bytes_per_point:.3g} bytes a point"

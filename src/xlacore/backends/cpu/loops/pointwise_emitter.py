@@ -5,17 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 
+from xlacore.backends.cpu.loops.interior import each_side
 from xlacore.backends.cpu.loops.nest import Nest, shifted
 from xlacore.backends.cpu.loops.spans import Span, each_piece, each_point, each_vector, lanes_within
 from xlacore.backends.cpu.loops.transposed_reads import each_transposed_row
-from xlacore.codegen.addressing import Array, advance, mask_of, prefetch_lines, split_lanes
+from xlacore.codegen.addressing import Array, advance, mask_of, split_lanes
 from xlacore.codegen.elements import Elements
 from xlacore.codegen.values import Value
 from xlacore.element_type import PRED, U8
 from xlacore.hlo.index import Guard, Index, Point, lane_index
 from xlacore.hlo.ir import Instruction
-
-_SECOND_LEVEL = 2  # As LLVM's prefetch names that cache.
 
 
 def emit_pointwise(
@@ -30,13 +29,15 @@ def emit_pointwise(
     function = elements.function
     _, axis, lanes, across, unrolled = nest.vectors
 
+    def point_at(indices: Mapping[int, Index]) -> Point:
+        return shifted(origin, nest.axes.point([indices[k] for k in range(len(spans))]))
+
     def store(elements: Elements, copies: Sequence[Mapping[int, Index]], guard: Guard) -> None:
-        points = [shifted(origin, nest.axes.point([indices[k] for k in range(len(spans))])) for indices in copies]
+        points = list(map(point_at, copies))
         # Every load comes before any store, since a result may lie on an operand.
         computed = [[elements.at(stage, point, guard) for point in points] for stage in nest.stages]
         for array in prefetched:
-            ahead = advance(array.pointer, split_lanes(array.position(points[0]))[0])
-            prefetch_lines(ahead, lanes * len(points), locality=_SECOND_LEVEL)
+            array.prefetch(points[0], lanes * len(points))
         for stage, parts in zip(nest.stages, computed, strict=True):
             _store_copies(outputs[stage], points, parts, guard)
 
@@ -50,6 +51,11 @@ def emit_pointwise(
             ):
                 indices = {**outer, axis: columns.start + lane_index(lanes), across: row}
                 store(from_tiles, [indices], lanes_within(columns, lanes))
+        elif nest.has_interior_body:
+            for index, tail in each_vector(elements, nest, spans[axis]):
+                indices = {**outer, axis: index}
+                for side, guard in each_side(elements, nest.stages, point_at(indices), tail):
+                    store(side, [indices], guard)
         else:
             positions = itertools.product(*(map(Index.of, range(nest.axes.sizes[k])) for k in unrolled))
             copies = [dict(zip(unrolled, position, strict=True)) for position in positions]

@@ -20,9 +20,18 @@ _Indices = Mapping[int, Index]  # By axis.
 
 
 def emit_reduction(
-    nest: Nest, elements: Elements, origin: Point, spans: Sequence[Span], outputs: Sequence[Array]
+    nest: Nest,
+    elements: Elements,
+    origin: Point,
+    spans: Sequence[Span],
+    outputs: Sequence[Array],
+    first_term: Index = ZERO,
+    prefetched: Sequence[Array] = (),
 ) -> None:
-    """Writes the results at `origin` plus each point of the spans."""
+    """Writes the results at `origin` plus each point of the spans.
+
+    A resumed nest begins at `first_term`, and asks for each term's point of the `prefetched`.
+    """
     function, axes, (reduce,) = elements.function, nest.axes, nest.stages
     reducer = Reducer(reduce)
 
@@ -32,10 +41,15 @@ def emit_reduction(
     for kept, guard, columns in _each_result(elements, nest, spans):
         initials = [elements.at(initial, ()) for initial in reducer.initials]
         starts = reducer.identities(initials) if nest.spreads_terms else initials
+        if nest.is_resumed:
+            stored = outputs[0].load(shifted(origin, point_at(kept)), guard)
+            starts = [select(evaluate(function, first_term) == 0, starts[0], stored)]
         totals = [Variable(start.spread(nest.vectors.lanes)) for start in starts]
         for reader, reduced, tail in _each_term(elements, nest, columns):
             point = point_at({**kept, **reduced})
-            term = reduced_point(reduce, shifted(origin, point), point[len(origin) :])
+            term = reduced_point(reduce, shifted(origin, point), [first_term + index for index in point[len(origin) :]])
+            for array in prefetched:
+                array.prefetch(term, nest.vectors.lanes)
             before = [total.get() for total in totals]
             after = reducer.combine(before, [reader.at(x, term, guard + tail) for x in reducer.inputs])
             mask = mask_of(function, tail)

@@ -9,11 +9,15 @@ With several, a tile is a few positions along the dimensions that the stages sha
 run one after another on each tile, so what one writes is still in the first-level cache for the next, and a stage that
 is no result needs only a tile's worth of stack. `x / sum(x, axis=1)` on f32[4096,256] takes 16 rows at a time: their
 16 KiB are read from memory for the sums, and from the cache for the quotients.
+
+Fusion has chosen the tile of a chain of stencils already, and there each nest covers its own halo too. Where some
+stages sum blocks of rows, a task is all the tiles of one block, which add to those sums in turn.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,7 +33,9 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.lowered import hero_of
 from xlacore.hlo.reducers import results_of
 from xlacore.integer_math import ceil_div, floor_power_of_two, round_up
+from xlacore.passes.fusion.column_blocks import is_column_block
 from xlacore.passes.fusion.groups import stage_dimensions
+from xlacore.passes.fusion.overlapped_tiles import Extent, Stencils, box_origin, box_sizes
 from xlacore.passes.fusion.rules import is_long_reduce
 from xlacore.passes.fusion.runs import loop_runs
 from xlacore.shape import Dimensions
@@ -40,6 +46,7 @@ _LEAST_TASKS, _TASKS_PER_CORE = 512, 8
 # A transposing tile reads runs of this many vectors and writes runs of that many, which the prefetchers can follow.
 _TRANSPOSED_READ_VECTORS, _TRANSPOSED_WRITTEN_VECTORS = 16, 2
 _ROW_MULTIPLE = 16  # A stage with one element for each row of a tile then fills whole vectors.
+_SUMMED_ROWS = 4  # A tile has so many, even beyond the first-level cache, to repay loading and storing their sums.
 _DIVISORS_TRIED = 1024  # Bounds the search for a tile that divides an axis.
 
 
@@ -50,10 +57,15 @@ class LoopSchedule(Schedule):
     sizes: Sequence[int]
     tile: Sequence[int]
     nests: Sequence[Nest]
+    extents: Sequence[Sequence[Extent]] = ()  # Of each nest, if the tiles overlap.
+    block_rows: int = 0  # Of a task, if that is several tiles.
 
     def describe(self) -> Iterator[str]:
         if self.sections[0].tasks > 1:
-            yield f"tiles of {' x '.join(map(str, self.tile))} in {' x '.join(map(str, self.sizes))}"
+            tiles = f"tiles of {' x '.join(map(str, self.tile))} in {' x '.join(map(str, self.sizes))}"
+            yield "overlapped " * bool(self.extents) + tiles
+        if self.block_rows:
+            yield f"a task sums the columns of {self.block_rows} rows"
         for nest in self.nests:
             yield from nest.describe()
 
@@ -80,6 +92,8 @@ def schedule_loops(fusion: Instruction, machine: Machine) -> Iterator[LoopSchedu
     runs = loop_runs(computation, stages, results_of(computation))
 
     def schedule(variation: _Variation) -> LoopSchedule:
+        if fusion["overlapped_tile"]:
+            return _overlapped_tiles(machine, fusion, stages, variation)
         if len(runs) > 1:
             return _shared_tiles(machine, fusion, runs, variation)
         box = _whole(stage_dimensions(stages[0]))
@@ -159,29 +173,61 @@ def _shared_tiles(
     machine: Machine, fusion: Instruction, runs: Sequence[Sequence[Instruction]], variation: _Variation
 ) -> LoopSchedule:
     computation: HloComputation = fusion["computation"]
-    stages, results = [stage for run in runs for stage in run], results_of(computation)
+    block_rows, results = fusion["block_rows"], results_of(computation)
+    stages = [stage for run in runs for stage in run]
+    rows = max(stage.shape.dimensions[0] for stage in stages)
+    column_sums = [stage for stage in stages if block_rows and is_column_block(stage, rows, block_rows)]
+    stages = [stage for stage in stages if stage not in column_sums]
     largest_bytes = max((stage.operands[0] if stage.opcode == "reduce" else stage).shape.nbytes for stage in stages)
     stack_bytes = sum(stage.shape.nbytes for stage in stages if stage not in results)
     # The largest array's part takes at most half the cache, which leaves room for the other operands and results.
     cached_bytes = variation.tile_scale * floor_power_of_two(machine.caches.first // 2)
+    if block_rows and largest_bytes / rows * _SUMMED_ROWS > cached_bytes:
+        cached_bytes = min(largest_bytes / rows * _SUMMED_ROWS, variation.tile_scale * machine.caches.second / 2)
     least_tiles = max(largest_bytes / cached_bytes, stack_bytes / machine.tile_buffer_bytes)
     sizes, tile = _cut_leading(stages[0].shape.dimensions[: fusion["shared_rank"]], least_tiles)
+    if block_rows:
+        tile = (max(n for n in range(1, tile[0] + 1) if block_rows % n == 0),)
 
     # The nests are chosen for any tile, so the corner is a symbol along each axis.
     *outer, number = free_point([*sizes[:-1], ceil_div(sizes[-1], tile[-1])])
     corner, is_ragged = (*outer, number * tile[-1]), sizes[-1] % tile[-1] != 0
     nests, sources = [], set(computation.parameters)
     for run in runs:
-        box = Box(tile_origin(corner, run[0]), tile_sizes(tile, run[0]), is_ragged)
+        if run[0] in column_sums:
+            block, turn = free_point([ceil_div(rows, block_rows), block_rows // tile[0]])
+            box = Box(tile_origin((block,), run[0]), tile_sizes((1,), run[0]), first_term=turn * tile[0], terms=tile[0])
+        else:
+            box = Box(tile_origin(corner, run[0]), tile_sizes(tile, run[0]), is_ragged)
         nests.append(_nest(machine, run, set(sources), box, variation.preference))
         sources.update(run)
 
     # Memory is idle while a nest computes from the cache, so the longest such nest fetches the next tile.
-    pointwise = [number for number, nest in enumerate(nests) if not nest.is_reduction]
-    if pointwise and largest_bytes > machine.caches.second:
-        longest = max(pointwise, key=lambda number: nests[number].cycles)
-        nests[longest] = nests[longest]._replace(prefetches=True)
-    return _schedule(sizes, tile, nests, sum(nest.cycles for nest in nests) * math.prod(sizes) / tile[-1])
+    if largest_bytes > machine.caches.second:
+        able = [number for number, nest in enumerate(nests) if not nest.is_reduction or nest.is_resumed]
+        if (longest := max(able, key=lambda number: nests[number].cycles, default=None)) is not None:
+            nests[longest] = nests[longest]._replace(prefetches=True)
+    cycles = sum(nest.cycles for nest in nests) * math.prod(sizes) / tile[-1]
+    if block_rows:
+        return LoopSchedule((Section(ceil_div(rows, block_rows), cycles),), sizes, tile, nests, block_rows=block_rows)
+    return _schedule(sizes, tile, nests, cycles)
+
+
+def _overlapped_tiles(
+    machine: Machine, fusion: Instruction, stages: Sequence[Instruction], variation: _Variation
+) -> LoopSchedule:
+    computation: HloComputation = fusion["computation"]
+    tile, results, sources = fusion["overlapped_tile"], results_of(computation), set(computation.parameters)
+    stencils = Stencils(stages, computation.parameters, results)
+    extents = stencils.extents(tile)
+    corner = tuple(map(operator.mul, free_point(list(map(ceil_div, stencils.sizes, tile))), tile))
+    nests = []
+    for run in loop_runs(computation, stages, results, extents.__getitem__):
+        box = Box(box_origin(run[0], extents[run[0]], corner), box_sizes(run[0], extents[run[0]]))
+        nests.append(pointwise_nest(machine, run, set(sources), box, variation.preference))
+        sources.update(run)
+    section = Section(tiles := stencils.tiles(tile), tiles * sum(nest.cycles for nest in nests))
+    return LoopSchedule((section,), stencils.sizes, tile, nests, [extents[nest.stages[0]] for nest in nests])
 
 
 def _cut_leading(shared: Dimensions, least_tiles: float) -> tuple[Dimensions, Dimensions]:

@@ -19,14 +19,15 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
+from xlacore.backends.cpu.loops.interior import interior_guard
 from xlacore.backends.cpu.loops.live_points import live_terms
 from xlacore.backends.cpu.loops.nest import Nest, Vectors, is_scattered, is_transposed, shifted
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.addressing import LINE_BYTES, MAX_SHUFFLED_VECTORS
 from xlacore.codegen.axes import Axes
 from xlacore.codegen.reducer import Reducer, Reordering
-from xlacore.hlo.index import Index, Point, flatten
-from xlacore.hlo.indexing import Read, Trace, reduced_point, reduced_sizes
+from xlacore.hlo.index import ZERO, Index, Point, flatten
+from xlacore.hlo.indexing import Read, Trace, free_point, reduced_point, reduced_sizes
 from xlacore.hlo.ir import Instruction
 from xlacore.integer_math import ceil_div, ceil_power_of_two
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS
@@ -50,6 +51,9 @@ _MASKED_OPERATIONS, _MASKED_STRIDED_OPERATIONS = 8, 64
 _LEAST_UNMASKED_VECTORS = 4
 # LLVM's time grows with the operations in a nest's bodies. These bound what each kind of copying may make of them.
 _UNROLLED_POINTWISE, _UNROLLED_TERMS, _CUT_AT_EDGES, _WIDENED_POINTWISE, _WIDENED_TERMS = 600, 256, 60, 1000, 64
+# An axis this long may be divided among tasks, and then its loop cannot be cut at edges.
+_DIVIDED_LENGTH = 4096
+_INTERIOR_VECTORS = 8  # In a row of fewer, the two at its ends take most of the time either way.
 # A chain of this many operations outruns the processor's reordering, so several registers go side by side,
 # where there are enough elements to repay compiling them.
 _LONG_CHAIN, _WIDENED_ELEMENTS = 20, 1 << 14
@@ -67,6 +71,9 @@ class Box(NamedTuple):
     origin: Point
     sizes: Dimensions
     is_ragged: bool = False
+    # If it takes only so many terms of a reduction over one dimension.
+    first_term: Index = ZERO
+    terms: int = 0
 
 
 class Preference(NamedTuple):
@@ -107,6 +114,8 @@ def pointwise_nest(
     nest = Nest(stages, axes, vectors, _cycles(machine, axes, vectors, bytes_per_point), bytes_per_point, False)
     if vectors.axis is None or vectors.transposed_axis is not None:
         return nest
+    if _interior_pays(axes, vectors) and interior_guard(stages, sources, shifted(box.origin, free_point(box.sizes))):
+        return nest._replace(has_interior_body=True, masks_every_vector=machine.target.has_masked_loads)
     copies = math.prod(axes.sizes[axis] for axis in vectors.unrolled_axes)
     return nest._replace(
         masks_every_vector=not vectors.unrolled_axes and _masks_pay(machine, axes, vectors.axis, axes.operations),
@@ -137,6 +146,16 @@ def _pointwise_candidates(machine: Machine, axes: Axes, stores: int) -> Iterator
         yield Vectors(cost * ceil_div(size, lanes) / size, axis, lanes, across, unrolled)
 
 
+def _interior_pays(axes: Axes, vectors: Vectors) -> bool:
+    """Whether there are borders along the vectors' axis where the loop cannot be cut, which is faster still."""
+    axis = vectors.axis
+    if axis is None or vectors.unrolled_axes or axes.operations > _CUT_AT_EDGES:
+        return False
+    size = axes.sizes[axis]
+    is_uncut = size >= _DIVIDED_LENGTH or not axes.edges[axis]
+    return is_uncut and size >= _INTERIOR_VECTORS * vectors.lanes and any(test.strides[axis] for test in axes.tests)
+
+
 def _longest_transposable(axes: Axes, axis: int) -> int | None:
     outer = [k for k in range(axis) if any(is_transposed(access, axis, k) for access in axes.reads)]
     return max(outer, key=axes.sizes.__getitem__, default=None)
@@ -149,16 +168,16 @@ def reduction_nest(
 
     def visit(trace: Trace, point: Point) -> list[Index]:
         kept = shifted(box.origin, point)
-        term = reduced_point(reduce, kept, point[len(kept) :])
+        term = reduced_point(reduce, kept, [box.first_term + index for index in point[len(kept) :]])
         trace.follow(*(Read(operand, term) for operand in reducer.inputs))
         return [flatten(kept, next(reduce.shape.leaves()).dimensions)]
 
-    axes = Axes([box.sizes, reduced_sizes(reduce)], visit, sources, box.is_ragged)
+    axes = Axes([box.sizes, (box.terms,) if box.terms else reduced_sizes(reduce)], visit, sources, box.is_ragged)
     combining = sum(map(operation_cost, reducer.computation.instructions))
     operations = axes.operations + combining
-    vectors = _preferred(_reduction_candidates(machine, axes, reducer, combining), preference)
-    live = live_terms(reduce) if len(axes.sizes) == 1 and vectors.axis is not None else None
-    if reducer.terms > 1 and _has_interleaved_terms(axes, vectors, operations):
+    vectors = _preferred(_reduction_candidates(machine, axes, reducer, combining, bool(box.terms)), preference)
+    live = live_terms(reduce) if not box.terms and len(axes.sizes) == 1 and vectors.axis is not None else None
+    if len(axes.sizes) > axes.first_group and _has_interleaved_terms(axes, vectors, operations):
         vectors = vectors._replace(unrolled_axes=(len(axes.sizes) - 1,))
     elif vectors.transposed_axis is None:
         budget = _WIDENED_TERMS if reducer.monoids else _WIDENED_TERMS // 2  # An argmax keeps twice the registers.
@@ -182,13 +201,16 @@ def reduction_nest(
     # The last block of a long reduction is padded. That guard would make every block three times as slow on AVX2.
     padded = (k for k in axes.padded_at_last if k < axes.first_group and k != vectors.axis and axes.sizes[k] > 2)
     peeled = min(padded, default=None) if math.prod(axes.sizes) >= _PEELED_TERMS else None
-    return Nest([reduce], axes, vectors, cycles, bytes_per_point, masks, live=live, peeled_axis=peeled)
+    nest = Nest([reduce], axes, vectors, cycles, bytes_per_point, masks)
+    return nest._replace(live=live, peeled_axis=peeled, is_resumed=bool(box.terms))
 
 
-def _reduction_candidates(machine: Machine, axes: Axes, reducer: Reducer, combining: int) -> Iterator[Vectors]:
+def _reduction_candidates(
+    machine: Machine, axes: Axes, reducer: Reducer, combining: int, in_order: bool
+) -> Iterator[Vectors]:
     kept, reduced = range(axes.first_group), range(axes.first_group, len(axes.sizes))
     is_long = reducer.terms > SEQUENTIAL_TERMS
-    if reducer.reordering is Reordering.FORBIDDEN:
+    if in_order or reducer.reordering is Reordering.FORBIDDEN:
         allowed = [*kept]
     elif reducer.reordering is Reordering.ROUNDS and is_long:  # It stays accurate only by being spread over lanes.
         allowed = [*reduced]
