@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support.arrays import assert_matches
 from support.contractions import convolution_case, einsum_case, random_convolution, random_dot
+from support.machines import AVX512, schedules_on
 from support.platforms import Output, Program, build, client_for, interpret, run
 
 import xlacore as xc
@@ -225,3 +226,49 @@ def test_vast_dilations_cost_only_the_work():
     wide_taps = run("cpu", lambda x, w: ops.conv_general_dilated(x, w, [1], [(2, far)], [2], [far]), x, w)
     wide_holes = run("cpu", lambda x, w: ops.conv_general_dilated(x, w, [1], [(1, 2 - far)], [far]), x, w)
     np.testing.assert_equal([wide_taps.ravel(), wide_holes.ravel()], [[0, 0, 3, 0, 6], [5, 3, 0]])
+
+
+PADDED = [
+    ([9, 1, 1, 40], [4, 4, 40, 70], NHWC, [1, 1], [(3, 3)] * 2, {}),
+    ([9, 2, 3, 500], [5, 3, 500, 33], NHWC, [1, 1], [(4, 6), (1, 2)], {"window_reversal": [True, False]}),
+    ([13, 3, 3, 130], [4, 3, 130, 64], NHWC, [1, 1], [(2, 2)] * 2, {"lhs_dilation": [2, 2]}),
+    ([1, 30, 19, 19], [50, 30, 3, 3], NCHW, [1, 2], [(14, 14)] * 2, {"rhs_dilation": [14, 14]}),
+    ([1, 1, 1, 3000], [1, 1, 1, 2000], NCHW, [1, 1], [(0, 0), (1999, 1999)], {}),
+]
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_convolutions_that_are_mostly_padding(cpu):
+    generator = np.random.default_rng(6)
+    types = [F32, (ElementType.S8, ElementType.S32), (ElementType.BF16, ElementType.F32)]
+    check([convolution_case(generator, *shape, t, **options) for *shape, options in PADDED for t in types], cpu)
+
+
+@pytest.mark.parametrize("rare", [1, np.inf, np.nan])
+@pytest.mark.parametrize(("x", "w", "layouts", "strides", "padding", "options"), [PADDED[k] for k in (0, 1, 3)])
+def test_padding_is_passed_over_but_still_meets_an_infinite_weight(x, w, layouts, strides, padding, options, rare):
+    def function(x, w):
+        return ops.conv_general_dilated(x, w, strides, padding, dimension_numbers=layouts, **options)
+
+    x, w = np.rint(normal(*x)), np.rint(normal(*w))
+    w[-1, -1, -1, -1] = w[0, 1, 0, 2] = rare
+    ((schedule, *_),) = schedules_on(AVX512, build(function, xc.Shape.of(x), xc.Shape.of(w)))
+    assert "passes over the padding" in str(schedule)
+    np.testing.assert_array_equal(run("cpu", function, x, w), interpret(function, x, w))
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(
+    ("sizes", "summed", "dtype"),
+    [((1, 400, 131), 1, "f4"), ((1, 301, 200), 2, "f8"), ((3, 50_001, 21), 1, "f4"), ((5, 3, 999), 2, "i4")],
+)
+def test_a_product_with_its_own_transpose_is_mirrored(sizes, summed, dtype, cpu):
+    def function(x, y):  # The epilogue is not symmetric, nor is a product of two parts of one array.
+        numbers = ([summed], [summed]), ([0], [0])
+        return [ops.dot_general(x, x, numbers) - y, ops.dot_general(x, ops.rev(x, [3 - summed]), numbers)]
+
+    arguments = [np.rint(2 * normal(*each)).astype(dtype) for each in (sizes, (sizes[0], *[sizes[3 - summed]] * 2))]
+    computation = build(function, *map(xc.Shape.of, arguments))
+    assert sorted("mirrors" in str(each[0]) for each in schedules_on(AVX512, computation)) == [False, True]
+    executable = client_for("cpu").compile(computation, debug_options=xc.DebugOptions(cpu=cpu))
+    assert_matches(executable(*arguments), interpret(function, *arguments))

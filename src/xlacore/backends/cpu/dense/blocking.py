@@ -158,6 +158,7 @@ class _Blocker:
         self._tiles = math.prod(ceil_div(axis.size, self._units[axis]) for axis in self.kept)
         sums_in_tile = tiling.rows * max(tiling.columns, tiling.sum_lanes) * volume(contraction.pooled)
         self._tile_bytes = sums_in_tile * contraction.type.itemsize
+        self._spans = [*contraction.tile_spans, *tiling.clipped]
         self._terms = volume(self.summed)
         self._chain = MAX_CHAIN * (tiling.lanes if tiling.lane_axis.is_summed else 1)
         self._least_shares, self._most_shares = (shares, shares) if shares else self._bounds_on_shares(contraction)
@@ -233,6 +234,7 @@ class _Blocker:
         cycles += kept_blocks * self._result.fetch_cycles(self._result.elements(block), block)
         stack_bytes = cache_bytes = self._tile_bytes * (tiles_in_block if summed_blocks > 1 else 1)
         saving, resident = 0.0, self._operands[1]
+        uses = kept_blocks * summed_blocks * math.prod([span.share(block) for span in self._spans])
         for operand in self._operands:
             elements = operand.elements(block)
             stack_bytes += operand.panel_bytes(elements, block)
@@ -240,8 +242,8 @@ class _Blocker:
             fetching, packing = operand.fetch_cycles(elements, block), elements * operand.packing_cycles
             stays_cached = operand.size * operand.itemsize <= self._cache_bytes / 2
             again = packing if stays_cached else packing + fetching
-            first_uses = math.prod([counts[axis] for axis in operand.axes])
-            later_uses = kept_blocks * summed_blocks - first_uses
+            first_uses = min(math.prod([counts[axis] for axis in operand.axes]), uses)
+            later_uses = uses - first_uses
             counted_by_tiling = operand.size * operand.packing_cycles
             cycles += first_uses * (fetching + packing) + later_uses * again - counted_by_tiling
             # A block that the next task uses too is still there, except where a thread begins.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.products import Product
+from xlacore.backends.cpu.dense.spans import Span
 from xlacore.element_type import ElementType
 from xlacore.hlo.index import ZERO, Guard, Index, Point, Quotient, Symbol, flatten, unflatten, within
 from xlacore.hlo.indexing import MOVEMENT, Fetch, Read, Trace, operand_reads
@@ -17,6 +18,8 @@ from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 IRREGULAR = 1 << 62
 # Cutting a result's axis into shorter pieces than this would cost more than it saves.
 _MIN_PIECE = 8
+# A tile's mirror image touches a cache line for every few sums. That takes half as long as sums of so many bytes do.
+_LEAST_MIRRORED_BYTES = 1536
 
 
 class Limit(NamedTuple):
@@ -166,6 +169,9 @@ class Contraction:
 
     That is the `result`, unless it is pooled. The operands already have the type of the sum. An `ordered` sum keeps the
     order of its axes and of their terms.
+
+    `unpadded` gives the first and last index along each dimension of lhs that has zeros around those. If exchanging the
+    two `mirrored` axes leaves each sum as it is, a tile is also stored in its mirror image.
     """
 
     def __init__(
@@ -176,6 +182,7 @@ class Contraction:
         finished: AxisMap,
         result: AxisMap,
         product: Product,
+        unpadded: Mapping[int, tuple[int, int]] | None = None,
     ) -> None:
         self.axes = [axis for axis in axes if axis.size > 1 or axis.limit]
         self.operands = operands
@@ -202,6 +209,32 @@ class Contraction:
         self.summed = [axis for axis in self.axes if axis.is_summed]
         self.phases = {axis.limit.phase for axis in self.summed if axis.limit}
         self.pooled = sorted([axis for axis in self.kept if axis.is_pooled], key=lambda axis: -finished.strides[axis])
+        self.mirrored = self._mirrored_axes(computation.parameters)
+        self.tile_spans = list(self._tile_spans())
+        spans = [Span(operands[0].coordinates[d], *ends) for d, ends in (unpadded or {}).items()]
+        self.tap_spans = [span for span in spans if sum(axis.is_summed for axis in span.coordinate.steps) == 1]
+
+    def _mirrored_axes(self, sources: Container[Instruction]) -> dict[Axis, Axis]:
+        """Each with the other, if the operands are one array and differ only in having one of them."""
+        lhs, rhs = self.operands
+        own = [[axis for axis in x.strides if axis not in other.strides] for x, other in ((lhs, rhs), (rhs, lhs))]
+        if list(map(len, own)) != [1, 1] or volume(self.summed) * self.type.itemsize < _LEAST_MIRRORED_BYTES:
+            return {}
+        (row,), (column,) = own
+        if row.size != column.size or self.phases or self.pooled:
+            return {}
+        position = {axis: Index.of(Symbol(0, axis.size - 1)) for axis in self.axes}
+        position[column], fetch = position[row], Trace(sources).fetch
+        reads = [locate(x.instruction, x.read(position).point, sources, fetch) for x in self.operands]
+        return {row: column, column: row} if reads[0] == reads[1] and lhs.conversions else {}
+
+    def _tile_spans(self) -> Iterator[Span]:
+        if self.mirrored:
+            row, column = self.mirrored
+            yield Span(Coordinate({column: 1, row: -1}), 0, column.size)
+        for coordinate, size in zip(self.result.coordinates, self.result.instruction.shape.dimensions, strict=True):
+            if min(coordinate.steps.values(), default=0) < 0:  # Only a phase runs backwards.
+                yield Span(coordinate, 0, size - 1)
 
     def _measure(self) -> list[tuple[Axis, int]]:
         return [cut for array, sources in self._arrays.items() for cut in array.measure(self.axes, sources)]

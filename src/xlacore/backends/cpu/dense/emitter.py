@@ -12,14 +12,17 @@ Every block, tile and vector is whole: the last along an axis moves back, and re
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Position, locate, volume
 from xlacore.backends.cpu.dense.microkernel import Size
 from xlacore.backends.cpu.dense.microkernel_emitter import call_microkernel
 from xlacore.backends.cpu.dense.panel_emitter import pack
+from xlacore.backends.cpu.dense.panels import Extents
 from xlacore.backends.cpu.dense.products import Product, add, has_tiny_half
 from xlacore.backends.cpu.dense.scheduler import (
     DenseSchedule,
@@ -28,18 +31,19 @@ from xlacore.backends.cpu.dense.scheduler import (
     is_one_chain,
     sums_row_stride,
 )
+from xlacore.backends.cpu.dense.weight_check import WeightCheck
 from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
-from xlacore.codegen.addressing import advance, bound, counted, evaluate, mask_of
+from xlacore.codegen.addressing import Array, advance, bound, counted, evaluate, mask_of
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.values import Value, minimum
-from xlacore.element_type import PRED, S64
-from xlacore.hlo.index import ZERO, Index, flatten, lane_index, unflatten, within
+from xlacore.codegen.values import Value, maximum, minimum, select
+from xlacore.element_type import PRED, S64, U8
+from xlacore.hlo.index import ZERO, Guard, Index, flatten, lane_index, unflatten, within
 from xlacore.hlo.indexing import Read
-from xlacore.integer_math import ceil_div
+from xlacore.integer_math import ceil_div, ceil_power_of_two
 
 
 def emit_dense(kernel: Kernel, schedule: DenseSchedule) -> None:
@@ -64,20 +68,43 @@ class _Emitter:
         self.block_size = self.tile_size * math.prod(self.tiles.values())
         self.share_size = self.kept_blocks * self.block_size
         self._has_tiny: list[Variable] = []
+        self._has_non_finite: Value | None = None
 
     def emit(self) -> None:
-        kernel, (summing, *adding) = self.kernel, self.schedule.sections
+        kernel, check = self.kernel, self.schedule.weight_check
+        summing, *adding = self.schedule.sections[1 if check else 0 :]
+        has_non_finite = self._check_weights(check) if check else None
         shares = kernel.temporary(self.contraction.type, self.shares * self.share_size) if adding else None
         with kernel.task_ranges(summing) as (begin, end):
             kernel.function.is_cold = self.schedule.is_cold
+            self._has_non_finite = None if has_non_finite is None else kernel.here(has_non_finite).load() != 0
             self._tasks(begin, end, None if shares is None else kernel.here(shares))
         if shares is not None:
             with kernel.tasks(*adding) as task:
                 numbers = self._block_numbers(task, self.order)
                 origin = self._origin(numbers)
-                with self._each_tile(numbers, origin) as (number, inside):
+                with self._each_tile(numbers, origin) as (number, _, corner):
                     sums = advance(kernel.here(shares), task * self.block_size + number * self.tile_size)
-                    self._finish(sums, {axis: origin[axis] + inside[axis] for axis in self.kept})
+                    self._finish(sums, corner)
+
+    def _check_weights(self, check: WeightCheck) -> Pointer:
+        """A byte that says whether any weight is not finite."""
+        kernel, weights = self.kernel, self.contraction.operands[1]
+        (flag := kernel.temporary(U8, 1)).store(kernel.function.constant(0, U8))
+        with kernel.tasks(check.section) as task:
+            origin = dict.fromkeys(weights.strides, ZERO)
+            origin.update(zip(check.outer, unflatten(task, [axis.size for axis in check.outer]), strict=True))
+            # Without its sign, a number that is not finite has larger bits than any that is.
+            bits = self.contraction.type.unsigned
+            most = Variable(kernel.function.constant(0, bits, check.panel.lanes))
+
+            def watch(vector: Value) -> None:
+                most.set(maximum(most.get(), abs(vector).bitcast(bits)))
+
+            pack(kernel.elements(), weights, origin, check.panel, None, watch)
+            with kernel.function.when((~(most.get().bitcast(self.contraction.type) < math.inf)).any()):
+                kernel.here(flag).store(kernel.function.constant(1, U8))
+        return flag
 
     def _block_numbers(self, flat: Index, axes: Sequence[Axis]) -> dict[Axis, Index]:
         return dict(zip(axes, unflatten(flat, [self.blocks[axis] for axis in axes]), strict=True))
@@ -103,6 +130,7 @@ class _Emitter:
         memories = [function.stack(element_type, panel.size) if panel else None for panel in panels]
         is_checked = self.contraction.product is Product.BF16_PAIRS
         self._has_tiny = [Variable(function.constant(False, PRED)) for _ in panels if is_checked]
+        held = [Variable(function.constant(-1, S64)) for _ in panels]
         depth = self.summed_blocks
         with function.loop(begin, end, at_least_once=True) as counter:
             task = bound(counter, 0, self.kept_blocks * self.shares - 1)
@@ -114,13 +142,13 @@ class _Emitter:
             numbers = self._block_numbers(kept_block, self.order)
             origin = self._origin(numbers)
             first, stop = (evaluate(function, (share + n) * depth // self.shares) for n in (0, 1))
-            with function.loop(first, stop, at_least_once=True) as level:
+            with self._if_needed(origin, self.block), function.loop(first, stop, at_least_once=True) as level:
                 summed_numbers = self._block_numbers(bound(level, 0, depth - 1), self.summed)
                 numbers |= summed_numbers
                 origin |= self._origin(summed_numbers)
-                self._pack(memories, origin, counter, begin)
-                with self._each_tile(numbers, origin) as (number, inside):
-                    corner = {axis: origin[axis] + inside[axis] for axis in self.kept}
+                with self._if_any_tap(origin):
+                    self._pack(memories, origin, counter, held)
+                with self._each_tile(numbers, origin) as (number, inside, corner):
                     if self.schedule.writes_result:
                         sums = self.kernel.result().pointer_to(self._in_result(corner).point)
                     elif depth > 1:
@@ -131,10 +159,26 @@ class _Emitter:
                         with function.when(level == depth - 1) if depth > 1 else function.block():
                             self._finish(sums, corner)
 
-    def _pack(self, memories: Sequence[Pointer | None], origin: Position, task: Value, begin: Value) -> None:
+    def _if_needed(self, corner: Position, extents: Extents) -> AbstractContextManager[object]:
+        """Runs its body if a block or a tile has any work."""
+        function = self.kernel.function
+        margins = [Index.of(each) for span in self.contraction.tile_spans for each in span.slack(corner, extents)]
+        is_needed = mask_of(function, tuple(margins))
+        return nullcontext() if is_needed is None else function.when(is_needed)
+
+    def _if_any_tap(self, origin: Position) -> AbstractContextManager[object]:
+        """Runs its body unless all of a block's taps are passed over."""
+        function, tests = self.kernel.function, []
+        for axis, (start, end) in self._taps(origin, self.block).items():
+            if self.blocks[axis] > 1:
+                first = evaluate(function, origin[axis])
+                tests += [start < first + self.block[axis], end > first]
+        return function.when(functools.reduce(operator.and_, tests)) if tests else nullcontext()
+
+    def _pack(self, memories: Sequence[Pointer | None], origin: Position, task: Value, held: list[Variable]) -> None:
         for side, (operand, panel) in enumerate(zip(self.contraction.operands, self.schedule.panels, strict=True)):
             if panel is not None and (memory := memories[side]) is not None:
-                with self._unless_packed(operand, task, begin):
+                with self._unless_packed(operand, task, held[side]):
                     pack(self.kernel.elements(), operand, origin, panel, memory, self._watcher(side))
 
     def _watcher(self, side: int) -> Callable[[Value], None]:
@@ -146,20 +190,21 @@ class _Emitter:
         return lambda words: found.set(found.get() | has_tiny_half(words))
 
     @contextmanager
-    def _unless_packed(self, operand: AxisMap, task: Value, begin: Value) -> Iterator[None]:
-        """Runs its body unless the task before this one left the same block of the operand."""
+    def _unless_packed(self, operand: AxisMap, task: Value, held: Variable) -> Iterator[None]:
+        """Runs its body unless an earlier task left the same block of the operand. `held` numbers that block."""
         period = 1
         for axis in reversed(self.order):
             if self.summed_blocks > 1 or (axis in operand.strides and self.blocks[axis] > 1):
                 break
             period *= self.blocks[axis]
         function = self.kernel.function
-        with function.when((task == begin) | (task % period == 0)) if period > 1 else function.block():
+        with function.when(task // period != held.get()) if period > 1 else function.block():
+            held.set(task // period)
             yield
 
     @contextmanager
-    def _each_tile(self, numbers: Position, origin: Position) -> Iterator[tuple[Index, dict[Axis, Index]]]:
-        """Yields each tile's number and position in the block."""
+    def _each_tile(self, numbers: Position, origin: Position) -> Iterator[tuple[Index, dict[Axis, Index], Position]]:
+        """Yields each tile that has work: its number, its position in the block, and that in the whole."""
         function = self.kernel.function
         inside, counters = {}, []
         with ExitStack() as loops:
@@ -169,7 +214,9 @@ class _Emitter:
                 counter = bound(loops.enter_context(function.loop(first, count, at_least_once=True)), 0, count - 1)
                 inside[axis] = piece_start(function, counter, extent, self.block[axis])
                 counters.append(counter)
-            yield flatten(counters, list(self.tiles.values())), inside
+            corner = {axis: origin[axis] + inside[axis] for axis in self.kept}
+            with self._if_needed(corner, self.tile):
+                yield flatten(counters, list(self.tiles.values())), inside, corner
 
     @contextmanager
     def _each_member(self, sums: Pointer) -> Iterator[tuple[Pointer, dict[Axis, Index]]]:
@@ -191,6 +238,8 @@ class _Emitter:
         """Calls the microkernel for all the terms of a block. `adds` says whether the sums hold earlier ones."""
         function = self.kernel.function
         lengths: dict[Axis, Value | int] = {}
+        extents = {axis: 1 if axis.is_pooled else self.tile[axis] for axis in self.kept}
+        taps = self._taps({axis: origin[axis] + inside[axis] for axis in self.kept}, extents)
         with ExitStack() as loops:
             for axis in self.summed:
                 block, chain = self.block[axis], self.tile[axis]
@@ -204,8 +253,16 @@ class _Emitter:
                 inside[axis] = bound(start, 0, block - 1)
                 if axis.limit is not None:
                     phase, end = axis.limit
-                    taps = (end + phase.size - 1 - origin[phase] - inside[phase]) // phase.size
-                    lengths[axis] = minimum(evaluate(function, taps - origin[axis] - inside[axis]), lengths[axis])
+                    count = (end + phase.size - 1 - origin[phase] - inside[phase]) // phase.size
+                    lengths[axis] = minimum(evaluate(function, count - origin[axis] - inside[axis]), lengths[axis])
+                if axis in taps:
+                    low, high = (each - evaluate(function, origin[axis]) for each in taps[axis])
+                    low = maximum(low, start)
+                    lengths[axis] = minimum(high, start + lengths[axis]) - low
+                    inside[axis] = bound(minimum(low, block - 1), 0, block - 1)
+            if taps and not is_one_chain(self.schedule.blocking):  # Only the first call has to clear the sums.
+                has_terms = functools.reduce(operator.and_, [lengths[axis] > 0 for axis in taps])
+                loops.enter_context(function.when(has_terms | ~adds))
             pointers = []
             for operand, panel, memory in zip(self.contraction.operands, self.schedule.panels, memories, strict=True):
                 if panel is None or memory is None:
@@ -213,6 +270,18 @@ class _Emitter:
                 else:
                     pointers.append(advance(memory, sum((inside[a] * s for a, s in panel.strides.items()), ZERO)))
             self._call(pointers, sums, lengths, adds)
+
+    def _taps(self, corner: Position, extents: Extents) -> dict[Axis, list[Value]]:
+        """For each clipped axis, the start and the end of the terms that a block or a tile needs."""
+        function, taps = self.kernel.function, {}
+        for span in self.tiling.clipped:
+            assert span.tap is not None
+            ends = [evaluate(function, Index.of(each)) for each in span.taps(corner, extents)]
+            if self._has_non_finite is not None:
+                whole = [function.constant(each, S64) for each in (0, span.tap.size)]
+                ends = [select(self._has_non_finite, *pair) for pair in zip(whole, ends, strict=True)]
+            taps[span.tap] = ends
+        return taps
 
     def _call(self, factors: Sequence[Pointer], sums: Pointer, lengths: dict[Axis, Value | int], adds: Value) -> None:
         function, is_general = self.kernel.function, self.schedule.microkernel.is_general
@@ -247,38 +316,48 @@ class _Emitter:
 
     def _finish(self, sums: Pointer, corner: Position) -> None:
         """Applies the epilogue to a tile, and stores the result."""
-        kernel, function, tiling, lanes = self.kernel, self.kernel.function, self.tiling, self.tiling.sum_lanes
-        lane = lane_index(lanes)
-        with (
-            pieces(function, lanes, max(tiling.columns, lanes)) as column,
-            counted(function, tiling.rows) as row,
-            ExitStack() as conditions,
-        ):
-            sums = advance(sums, row * sums_row_stride(tiling) + column)
-            position = dict(corner)
-            position[tiling.row_axis] += row
-            position[tiling.column_axis] += column + lane
-            _, point, guard = self._in_result(position)
-            if (inside := mask_of(function, tuple(margin for margin in guard if margin.lanes == 1))) is not None:
-                conditions.enter_context(function.when(inside))
-            guard = tuple(margin for margin in guard if margin.lanes > 1) + within(lane, 0, tiling.columns - 1)
+        function, tiling, lanes = self.kernel.function, self.tiling, self.tiling.sum_lanes
+        with pieces(function, lanes, max(tiling.columns, lanes)) as column, counted(function, tiling.rows) as row:
+            lane = lane_index(lanes)
+            self._finish_vector(sums, corner, row, column + lane, within(lane, 0, tiling.columns - 1))
+        if self.contraction.mirrored:  # A column of the tile is part of a row of its image.
+            with counted(function, tiling.columns) as column:
+                lane = lane_index(ceil_power_of_two(tiling.rows))
+                self._finish_vector(sums, corner, lane, column, within(lane, 0, tiling.rows - 1), is_image=True)
+
+    def _finish_vector(
+        self, sums: Pointer, corner: Position, row: Index, column: Index, live: Guard, is_image: bool = False
+    ) -> None:
+        kernel, function, tiling = self.kernel, self.kernel.function, self.tiling
+        position, place = dict(corner), row * sums_row_stride(tiling) + column
+        position[tiling.row_axis] += row
+        position[tiling.column_axis] += column
+        if is_image:
+            position = {self.contraction.mirrored.get(axis, axis): index for axis, index in position.items()}
+        _, point, guard = self._in_result(position)
+        inside = mask_of(function, tuple(margin for margin in guard if margin.lanes == 1))
+        guard = tuple(margin for margin in guard if margin.lanes > 1) + live
+        with nullcontext() if inside is None else function.when(inside):
             if self.root.opcode != "reduce-window":
-                kernel.result().store(point, self._epilogue(sums).at(self.root, point, guard), guard)
+                kernel.result().store(point, self._epilogue(sums, place, live).at(self.root, point, guard), guard)
                 return
-            pooled = Variable(kernel.elements().at(self.root.operands[1], ()).spread(lanes))
+            pooled = Variable(kernel.elements().at(self.root.operands[1], ()).spread(place.lanes))
             with self._each_member(sums) as (member, offsets):
                 finished, at, _ = self.contraction.finished.read(position | offsets)
-                term = self._epilogue(member).at(finished, at, guard)
+                term = self._epilogue(member, place, live).at(finished, at, guard)
                 pooled.set(*apply_computation(self.root["to_apply"], [pooled.get(), term]))
             kernel.result().store(point, pooled.get(), guard)
 
-    def _epilogue(self, sums: Pointer) -> Elements:
-        """An element emitter for which the hero is this vector of sums, with their other shares added."""
-        lanes, hero = self.tiling.sum_lanes, self.kernel.hero
-        total = sums.load(lanes)
+    def _epilogue(self, sums: Pointer, place: Index, live: Guard) -> Elements:
+        """An element emitter for which the hero is this vector of a tile's sums, with their other shares added."""
+
+        def load(tile: Pointer) -> Value:
+            return Array(tile, (self.member_size,)).load((place,), live)
+
+        total, hero = load(sums), self.kernel.hero
         if self.shares > 1:
             running = Variable(total)
             with self.kernel.function.loop(1, self.shares) as share:
-                running.set(add(running.get(), (sums + share * self.share_size).load(lanes), self.contraction.product))
+                running.set(add(running.get(), load(sums + share * self.share_size), self.contraction.product))
             total = running.get()
         return self.kernel.elements({hero: Known(convert(total, hero.shape.element_type))})

@@ -109,6 +109,7 @@ class _Slide:
             start, self.holes = -low, spacing - 1
         end = start + (place.size * pool - 1) * stride + (tap.size - 1) * gap + 1
         self.low, self.high = max(-start, 0), max(end - extent - (extent - 1) * self.holes, 0)
+        self.unpadded = self.low, self.low + (extent - 1) * (self.holes + 1)
         self.input = Coordinate({place: pool * stride, member: stride, tap: gap}, max(start, 0))
 
 
@@ -146,4 +147,5 @@ def convolution_contraction(computation: HloComputation, convolution: Instructio
         result = AxisMap(root, _arranged(pooled, layouts[2]))
     axes = [image, group, feature, *(axis for slide in slides for axis in slide.axes), channel]
     operands = AxisMap(lhs, _arranged(inputs, layouts[0])), AxisMap(rhs, _arranged(weights, layouts[1]))
-    return Contraction(computation, axes, operands, finished, result, product)
+    unpadded = {d: slide.unpadded for d, slide in zip(layouts[0][2:], slides, strict=True) if slide.low or slide.high}
+    return Contraction(computation, axes, operands, finished, result, product, unpadded)

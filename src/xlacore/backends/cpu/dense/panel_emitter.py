@@ -21,10 +21,10 @@ def pack(
     operand: AxisMap,
     origin: Position,
     panel: Panel,
-    memory: Pointer,
+    memory: Pointer | None,
     watch: Callable[[Value], None],
 ) -> None:
-    """Copies the block that begins at `origin`. `watch` is shown each vector."""
+    """Copies the block that begins at `origin`. `watch` is shown each vector. Without memory, that is all."""
     function, loops, lanes = elements.function, panel.loops, panel.lanes
 
     def vector_at(indices: Sequence[Index]) -> Value:
@@ -41,10 +41,13 @@ def pack(
         for number, loop in reversed(list(enumerate(loops))):
             by_vectors = number == 0 or (number == 1 and panel.transposes)
             starts.insert(0, opened.enter_context(pieces(function, lanes if by_vectors else 1, loop.extent)))
-            memory = advance(memory, starts[0] * loop.stride)
+            memory = None if memory is None else advance(memory, starts[0] * loop.stride)
         first = starts[0] + lane_index(lanes)
         if panel.transposes:
             rows = [vector_at([first, starts[1] + row, *starts[2:]]) for row in range(lanes)]
-            store_transposed(rows, memory, loops[0].stride)
         else:
-            memory.store(vector_at([first, *starts[1:]]))
+            rows = [vector_at([first, *starts[1:]])]
+        if memory is not None and panel.transposes:
+            store_transposed(rows, memory, loops[0].stride)
+        elif memory is not None:
+            memory.store(rows[0])

@@ -26,6 +26,7 @@ from xlacore.backends.cpu.dense.tiling import (
     packed_operands,
     ranked_tilings,
 )
+from xlacore.backends.cpu.dense.weight_check import WeightCheck, plan_weight_check
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import Schedule, Section
 from xlacore.hlo.index import Index, Symbol
@@ -58,6 +59,7 @@ class DenseSchedule(Schedule):
     microkernel: Microkernel
     writes_result: bool  # Whether the microkernel does. If not, its sums pass through the stack and the epilogue.
     is_cold: bool
+    weight_check: WeightCheck | None  # If there is one, its section comes first.
 
     def describe(self) -> Iterator[str]:
         tiling, blocking = self.tiling, self.blocking
@@ -72,6 +74,10 @@ class DenseSchedule(Schedule):
             f"{names[tiling.column_axis]}, {tiling.lanes} lanes along {names[tiling.lane_axis]}, "
             f"chains of {math.prod(blocking.tile[axis] for axis in summed)} terms"
         )
+        if tiling.clipped:
+            yield f"passes over the padding along {', '.join(names[span.tap] for span in tiling.clipped if span.tap)}"
+        if self.contraction.mirrored:
+            yield "computes one triangle, and mirrors it"
         for side, panel, factor in zip(("lhs", "rhs"), self.panels, self.microkernel.factors, strict=True):
             if panel is None:
                 yield f"{side} is read in place{', and prefetched' * factor.prefetches}"
@@ -129,7 +135,9 @@ def _schedule(
         adding = blocking.shares * vectors * _ADDING_CYCLES
         sections = Section(blocks * blocking.shares, blocking.cycles), Section(blocks, adding + epilogue)
     is_cold = outside_microkernel < _COLD_SHARE * blocking.cycles
-    return DenseSchedule(sections, contraction, tiling, blocking, panels, microkernel, writes_result, is_cold)
+    if check := plan_weight_check(contraction, machine) if tiling.clipped else None:
+        sections = check.section, *sections
+    return DenseSchedule(sections, contraction, tiling, blocking, panels, microkernel, writes_result, is_cold, check)
 
 
 def is_one_chain(blocking: Blocking) -> bool:
@@ -147,6 +155,7 @@ def _sums_are_the_result(contraction: Contraction, tiling: Tiling, hero: Instruc
     result, anywhere = contraction.result, {axis: Index.of(Symbol(0, axis.size - 1)) for axis in contraction.kept}
     return (
         root is hero
+        and not contraction.mirrored
         and result.conversions == (contraction.type,)
         and result.strides.get(tiling.column_axis, 1) == 1
         and not result.read(anywhere).guard
@@ -162,7 +171,7 @@ def _microkernel(
     writes_result: bool,
 ) -> Microkernel:
     strides = [(panel or operand).strides for operand, panel in zip(contraction.operands, panels, strict=True)]
-    counts, steps = zip(*_loops_over_terms(blocking, strides), strict=True)
+    counts, steps = zip(*_loops_over_terms(tiling, blocking, strides), strict=True)
     factors = tuple(
         Factor(
             (contraction.type,) if panel else operand.conversions,
@@ -190,7 +199,7 @@ def _microkernel(
         counts=counts,
         row_stride=contraction.result.strides.get(tiling.row_axis, 0) if writes_result else sums_row_stride(tiling),
         is_ragged=lane_axis.is_summed and lane_axis.size % tiling.lanes != 0,
-        may_be_empty=bool(contraction.phases),
+        may_be_empty=bool(contraction.phases or tiling.clipped),
         product=contraction.product,
         is_general=is_general,
     )
@@ -202,14 +211,16 @@ def has_short_chains(blocking: Blocking, axis: Axis) -> bool:
     return block % chain != 0 or axis.size % block % chain != 0
 
 
-def _loops_over_terms(blocking: Blocking, strides: Sequence[Mapping[Axis, int]]) -> list[tuple[Size, list[int]]]:
+def _loops_over_terms(
+    tiling: Tiling, blocking: Blocking, strides: Sequence[Mapping[Axis, int]]
+) -> list[tuple[Size, list[int]]]:
     """Each loop's count, and each operand's step in it. A loop that continues the one inside it joins that."""
     loops: list[tuple[Size, list[int]]] = []
     for axis, count in blocking.tile.items():
         if not axis.is_summed:
             continue
         steps = [each[axis] for each in strides]
-        if axis.limit is not None or has_short_chains(blocking, axis):
+        if axis.limit or has_short_chains(blocking, axis) or any(span.tap is axis for span in tiling.clipped):
             loops.append((VaryingCount(axis), steps))
         elif count > 1 and loops and loops[-1][1] == [step * count for step in steps]:
             outer = loops[-1][0]

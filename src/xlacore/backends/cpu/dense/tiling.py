@@ -21,6 +21,9 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Contraction, fold_overlaps, volume
 from xlacore.backends.cpu.dense.panels import LEAST_VECTOR, kept_overlaps
+from xlacore.backends.cpu.dense.products import Product
+from xlacore.backends.cpu.dense.spans import Span
+from xlacore.backends.cpu.dense.weight_check import checking_cycles
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.addressing import LINE_BYTES, MAX_INTERLEAVED_STRIDE
 from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two
@@ -33,6 +36,7 @@ _LOAD_INTERFERENCE = 5  # Even where they are not the limit, a fifth of the load
 _STORE_CYCLES, _SCATTERED_LANE_CYCLES = 2.0, 1.5
 _COPY_CYCLES, _TRANSPOSE_CYCLES = 2.0, 5.0  # To pack a vector.
 _GATHER_CYCLES = 1.2  # To pack one element.
+_CLIPPING_CYCLES = 20  # To find a tile's taps, and for the loops whose lengths then vary.
 _STANDARD_BONUS = 0.97  # Near ties go to one tile, which is then compiled once for many kernels.
 
 MAX_ROWS = 8  # More would evict each other from the nearest cache, and their addresses from the registers.
@@ -63,6 +67,7 @@ class Tiling(NamedTuple):
     lane_axis: Axis
     lanes: int
     must_pack: tuple[bool, ...]  # For each operand.
+    clipped: tuple[Span, ...]  # Each tile passes over the taps that lie outside these for all its sums.
 
     @property
     def sum_lanes(self) -> int:
@@ -138,6 +143,8 @@ class _Prices:
             _must_pack(operand, lane, reuse=self._outputs * terms / size)
             for operand, size in zip(contraction.operands, packed_sizes, strict=True)
         )
+        self._clippable = _clippable_spans(contraction, lane)
+        self._checking_cycles = checking_cycles(contraction, machine)
         self._packing_cycles, self._load_cycles = 0.0, []
         for operand, size, is_packed in zip(contraction.operands, packed_sizes, self._must_pack, strict=True):
             self._packing_cycles += size * packing_cycles(operand, lane, width) if is_packed else 0
@@ -155,13 +162,26 @@ class _Prices:
             tallest = min(self._most_rows(vectors), row.size)
             # A shorter tile may divide the rows more evenly. One of half the height would only do so in two calls.
             priced = [
-                (strips * ceil_div(row.size, rows) * self._call_cycles(rows, vectors, columns, varies), rows)
+                self._tiling(row, rows, columns, vectors, strips * ceil_div(row.size, rows), varies)
                 for rows in range(tallest, tallest // 2, -1)
             ]
             if priced:
-                cycles, rows = min(priced, key=lambda pair: pair[0])
-                shape = row, rows, column, columns, self._lane, self._lanes
-                yield Tiling(cycles + self._packing_cycles, self._store_cycles, *shape, self._must_pack)
+                yield min(priced, key=lambda tiling: tiling.cycles)
+
+    def _tiling(
+        self, row: Axis, rows: int, columns: int, vectors: int, tiles: float, varies: Sequence[tuple[bool, bool]]
+    ) -> Tiling:
+        extents = {row: rows, self._column: columns}
+        for span in self._contraction.tile_spans:
+            tiles *= span.share(extents)
+        summing = tiles * self._steps * self._step_cycles(rows, vectors, columns, varies)
+        clipped = tuple(span for span in self._clippable if span.share(extents) < 1)
+        left = math.prod([span.share(extents) for span in clipped])
+        clipping = summing * left + tiles * _CLIPPING_CYCLES + self._checking_cycles
+        summing, clipped = (clipping, clipped) if clipping < summing else (summing, ())
+        cycles = summing + tiles * (rows * vectors * self._store_cycles + CALL_CYCLES) + self._packing_cycles
+        shape = row, rows, self._column, columns, self._lane, self._lanes
+        return Tiling(cycles, self._store_cycles, *shape, self._must_pack, clipped)
 
     def _most_rows(self, vectors: int) -> int:
         """Beside the sums, registers hold one step's vectors, or else its broadcast numbers if those are fewer."""
@@ -169,14 +189,18 @@ class _Prices:
         holding_numbers = min(self._registers // (vectors + 1), vectors)
         return min(max(holding_vectors, holding_numbers), MAX_ROWS if vectors > 1 else _MAX_NARROW_ROWS)
 
-    def _call_cycles(self, rows: int, vectors: int, columns: int, varies: Sequence[tuple[bool, bool]]) -> float:
+    def _step_cycles(self, rows: int, vectors: int, columns: int, varies: Sequence[tuple[bool, bool]]) -> float:
         loads = 0.0
         for (by_row, by_column), cycles in zip(varies, self._load_cycles, strict=True):
             loads += (rows if by_row else 1) * (vectors if by_column else 1) * cycles
         step = max(rows * vectors * self._product_cycles, loads, self._latency) + loads / _LOAD_INTERFERENCE
-        if (rows, columns) == self._standard:
-            step *= _STANDARD_BONUS
-        return self._steps * step + rows * vectors * self._store_cycles + CALL_CYCLES
+        return step * _STANDARD_BONUS if (rows, columns) == self._standard else step
+
+
+def _clippable_spans(contraction: Contraction, lane: Axis) -> list[Span]:
+    if contraction.ordered or contraction.product is Product.BF16_PAIRS:  # Its words are not numbers to test.
+        return []
+    return [span for span in contraction.tap_spans if span.tap is not lane]
 
 
 def _lanes_along(axis: Axis, width: int, outputs: int, machine: Machine) -> int:
