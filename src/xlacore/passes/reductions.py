@@ -25,6 +25,7 @@ from xlacore.passes.algorithms.scalars import over_arrays
 # The most terms that one accumulator takes in turn.
 SEQUENTIAL_TERMS = 128
 _STREAMS = _STRETCHES = 32
+_CROWDED_STREAMS = 16  # Rows a whole number of pages apart all fall in one set of the first-level cache.
 _ROW_TERMS = 4096
 _CACHED_BYTES = 256 * 1024
 _PAGE_BYTES = 4096
@@ -148,6 +149,8 @@ def cpu_block_terms(x: Instruction, dimensions: Sequence[int], opcode: str) -> i
         # Each term of a wide column lies on another page, and the prefetcher follows only so many.
         scattered = shape.nbytes > _CACHED_BYTES and column * shape.element_type.itemsize >= _PAGE_BYTES
         block = _STREAMS if scattered else SEQUENTIAL_TERMS // 2
+        if scattered and column * shape.element_type.itemsize % _PAGE_BYTES == 0:
+            block = _CROWDED_STREAMS
     elif is_order_free(compose.binary_computation(opcode, shape.element_type)) and shape.size >= 16 * terms * column:
         return None
     else:

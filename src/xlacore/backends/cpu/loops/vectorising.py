@@ -62,6 +62,7 @@ _MOST_CHAINS, _SPILLED_ELEMENTS = 4, 1 << 20  # With 16 registers four spill, an
 _ACCUMULATORS = 4  # They hide the latency of an addition.
 _LIVE_ACCUMULATORS = 2  # Where whole vectors are skipped, shorter ones waste less.
 _PEELED_TERMS = 1 << 16  # Fewer do not repay compiling a second body.
+_COLUMN_BYTES = 4 * LINE_BYTES  # Read from each row before the next. Less leaves the prefetchers behind.
 _WASTED_SHARE = 8  # Wider vectors may leave at most an eighth of the lanes idle.
 
 
@@ -186,6 +187,8 @@ def reduction_nest(
             wanted = 1  # Gathering a vector takes longer than adding one.
         elif live:
             wanted = _LIVE_ACCUMULATORS
+        elif vectors.axis is not None and vectors.axis < axes.first_group and reducer.monoids:
+            wanted = min(_COLUMN_BYTES // machine.vector_bytes, machine.vector_registers // 2)
         wide = _widened(vectors, axes, min(preference.registers or wanted, budget // max(operations, 1)))
         vectors, operations = wide, operations * wide.lanes // vectors.lanes
     # Around a loop over terms, a second body would copy that whole loop.
