@@ -44,7 +44,8 @@ _LEAST_TASK_CYCLES = 2_000  # Finding a tile's bounds and starting its loops the
 # With this many tasks, in all and for each core, the threads end within a few hundredths of each other.
 _LEAST_TASKS, _TASKS_PER_CORE = 512, 8
 # A transposing tile reads runs of this many vectors and writes runs of that many, which the prefetchers can follow.
-_TRANSPOSED_READ_VECTORS, _TRANSPOSED_WRITTEN_VECTORS = 16, 2
+_TRANSPOSED_RUNS, _LONG_WRITTEN_RUNS = (8, 4), (1, 64)
+_CROWDING_BYTES = 1024  # Rows that lie a multiple of this apart share few sets of a cache.
 _ROW_MULTIPLE = 16  # A stage with one element for each row of a tile then fills whole vectors.
 _SUMMED_ROWS = 4  # A tile has so many, even beyond the first-level cache, to repay loading and storing their sums.
 _DIVISORS_TRIED = 1024  # Bounds the search for a tile that divides an axis.
@@ -162,11 +163,19 @@ def _own_tiles(machine: Machine, nest: Nest, variation: _Variation) -> LoopSched
 def _tile_multiple(nest: Nest, axis: int) -> int:
     """What a tile's length along an axis must be a multiple of."""
     _, vector_axis, lanes, transposed_axis, _ = nest.vectors
-    if axis == transposed_axis:
-        return _TRANSPOSED_READ_VECTORS * lanes
-    if axis == vector_axis:
-        return lanes if transposed_axis is None or nest.is_reduction else _TRANSPOSED_WRITTEN_VECTORS * lanes
-    return 1
+    if axis not in (vector_axis, transposed_axis):
+        return 1
+    if transposed_axis is None:
+        return lanes
+    if nest.is_reduction:
+        return lanes * (_TRANSPOSED_RUNS[0] if axis == transposed_axis else 1)
+    # Few rows are written at a time where many would evict each other, or where the reads are one stream anyway.
+    row_bytes = (nest.axes.writes[0].strides[transposed_axis] or 0) * nest.stages[0].shape.element_type.itemsize
+    is_short = nest.axes.sizes[transposed_axis] <= _TRANSPOSED_RUNS[0] * lanes
+    read, written = (
+        _LONG_WRITTEN_RUNS if nest.streams or is_short or row_bytes % _CROWDING_BYTES == 0 else _TRANSPOSED_RUNS
+    )
+    return lanes * (read if axis == transposed_axis else written)
 
 
 def _shared_tiles(
