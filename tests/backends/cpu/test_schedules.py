@@ -98,7 +98,8 @@ def test_schedules_fit_their_machine(name, machine):
                 assert schedule.tiling.registers < machine.vector_registers
                 assert 4 * schedule.tiling.lanes <= machine.vector_bytes
             else:
-                assert all(4 * nest.vectors.lanes <= 4 * machine.vector_bytes for nest in schedule.nests)
+                half_the_registers = machine.vector_bytes * machine.vector_registers // 2
+                assert all(4 * nest.vectors.lanes <= half_the_registers for nest in schedule.nests)
 
 
 def test_register_tiles_follow_the_registers():
