@@ -72,13 +72,13 @@ def test_ctrl_c_during_the_imports_of_a_first_compile():
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         client = xc.ClientLibrary.get_or_create_local_client("cpu")
-        computation, executable, delay = build(client, xc.ops.cholesky, "f32[80,80]"), None, 0.002
+        computation, executable, delay = build(client, xc.ops.schur, "f32[80,80]"), None, 0.002
         while executable is None:
             with contextlib.suppress(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, delay := delay * 1.1)
                 executable = client.compile(computation)
                 signal.setitimer(signal.ITIMER_REAL, 0)
-        assert "lapack" in executable.hlo_text() and executable(4 * np.eye(80, dtype="f"))[3, 3] == 2
+        assert "lapack" in executable.hlo_text() and executable(4 * np.eye(80, dtype="f"))[0][3, 3] == 4
     """)
 
 

@@ -99,7 +99,7 @@ def test_fork_and_exit_while_another_thread_is_in_lapack():
         import os, threading, time
         from support.platforms import build, client_for
 
-        executable = client_for("cpu").compile(build(lambda x: xc.ops.qr(x), "f32[400,400]"))
+        executable = client_for("cpu").compile(build(lambda x: x.apply("pivoted-qr"), "f32[400,400]"))
         x, runs = np.random.default_rng(0).standard_normal((400, 400), np.float32), []
 
         def work():

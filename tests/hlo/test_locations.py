@@ -159,9 +159,9 @@ def test_equal_loop_bodies_name_the_lines_of_both():
     assert kernel_sources(build(twice, "f32[64,64]"), X) == [lines_in(twice, 1, 2)] * 2
 
 
-@pytest.mark.parametrize("size", [24, 80], ids=["expanded", "lapack"])
+@pytest.mark.parametrize("size", [3, 80], ids=["expanded", "kernel"])
 def test_an_expansion_takes_the_line_of_its_op_each_time(size):
-    matrix = np.eye(size, dtype=np.float32)
+    matrix = np.tile(np.eye(size, dtype=np.float32), (20, 1, 1))
     first, line = build(lambda x: ops.cholesky(x), xc.Shape.of(matrix)), here()
     assert set().union(*kernel_sources(first, matrix)) == {line}
     second, line = build(lambda x: ops.cholesky(x), xc.Shape.of(matrix)), here()

@@ -68,7 +68,7 @@ def test_transformations_and_random_numbers():
 
 
 @pytest.mark.parametrize(("size", "dtype"), [(3, np.float32), (70, np.float32), (65, np.complex128)])
-def test_factorisations_inlined_and_on_lapack(size, dtype):
+def test_factorisations_expanded_and_in_kernels(size, dtype):
     def function(a, tall):
         positive = a @ a.mT.conj() / size + jnp.eye(size)
         solves = [
@@ -96,7 +96,7 @@ def test_factorisations_inlined_and_on_lapack(size, dtype):
         optimized = xc.Compiler.get_for_platform("cpu").show(
             xc.HloModule("m", xlacore.jax.jit(jnp.linalg.cholesky).lower(arguments[0]).hlo), "optimized"
         )
-    assert ("potrf" in optimized) == (size > 3)
+    assert (" linalg(" in optimized) == (size > 3)
 
 
 def test_without_scipy_large_factorisations_are_expanded(monkeypatch):

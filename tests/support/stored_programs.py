@@ -42,13 +42,14 @@ def assorted(client):
     def function(x):
         gram = ops.transpose(x, [1, 0]) @ x + x.builder.constant(np.eye(80, dtype=np.float32))
         row = ops.custom_call("negate", [x[0]], "f32[80]")
-        return ops.tuple(ops.sort(ops.reshape(-x, [X.size]), less), ops.cholesky(gram), ops.all_reduce(row, add))
+        values = gram.apply("eigh", lower=True)[0]
+        return ops.tuple(ops.sort(ops.reshape(-x, [X.size]), less), values, ops.all_reduce(row, add))
 
     return build(client, function, "f32[64,80]", name="assorted")
 
 
 def assert_is_assorted(results):
-    ordered, factor, row = results
+    ordered, values, row = results
     np.testing.assert_array_equal(ordered, np.sort(-X, axis=None))
-    np.testing.assert_allclose(np.tril(factor), np.linalg.cholesky(X.T.astype(float) @ X + np.eye(80)), atol=1e-3)
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(X.T.astype(float) @ X + np.eye(80)), atol=1e-3)
     np.testing.assert_array_equal(row, -X[0])

@@ -12,11 +12,11 @@ from xlacore.element_type import PRED, U8
 def store_transposed(rows: Sequence[Value], corner: Pointer, pitch: int, count: int | None = None) -> None:
     """Writes the tile's columns, or the first `count` of them, `pitch` elements apart."""
     rows = [row.cast(U8) if row.type is PRED else row for row in rows]  # Bytes shuffle faster than the bits of masks.
-    for number, column in enumerate(_transposed(rows)[:count]):
+    for number, column in enumerate(transposed(rows)[:count]):
         (corner + number * pitch).store(column)
 
 
-def _transposed(rows: Sequence[Value]) -> list[Value]:
+def transposed(rows: Sequence[Value]) -> list[Value]:
     """Their number is a power of two."""
     size = len(rows)
     result = list(rows)

@@ -25,8 +25,9 @@ def leaves(value):
 def assert_agrees(function, *arguments):
     computation = build(function, *map(xc.Shape.of, arguments))
     executable = client_for("cpu").compile(computation)
-    assert " lapack(" in executable.hlo_text()
-    by_host = Evaluator().run(use_lapack(xc.HloModule("m", computation.hlo)).entry, arguments)
+    module = use_lapack(xc.HloModule("m", computation.hlo))
+    assert " lapack(" in str(module)
+    by_host = Evaluator().run(module.entry, arguments)
     results = leaves(executable(*arguments)), leaves(by_host), leaves(interpret(function, *arguments))
     for native, hosted, expected in zip(*results, strict=True):
         tolerance = 5000 * np.finfo(arguments[0].dtype).eps * np.nanmax(abs(expected), initial=1)
@@ -52,6 +53,8 @@ def test_decompositions(rng, dtype, batch, size):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_large_factorisations(rng, dtype):
+    """The GPU leaves these to the host's LAPACK."""
+
     def function(positive, tall):
         solves = [
             ops.triangular_solve(positive, positive if left else tall, left_side=left, lower=lower, transpose_a=how)
@@ -112,3 +115,24 @@ def test_scipy_imports_as_usual_after_its_routines_were_taken_alone():
         import scipy.linalg.cython_lapack
         assert scipy.linalg.cython_lapack.__pyx_capi__ and scipy.linalg.det(2 * np.eye(3)) == 8
     """)
+
+
+def test_the_library_runs_on_the_clients_threads_and_keeps_its_own_setting():
+    script = """
+        import ctypes, hashlib, os, time
+        os.environ.update(XLACORE_NUM_THREADS="1", OPENBLAS_NUM_THREADS="%d")
+        import scipy.linalg
+        from support.platforms import build, client_for
+
+        get_threads = ctypes.CDLL(scipy.linalg.cython_lapack.__file__).scipy_openblas_get_num_threads
+        x, before = np.random.default_rng(0).standard_normal((500, 500)), get_threads()
+        svd = build(lambda x: x.apply("svd", compute_uv=True, full_matrices=False), "f64[500,500]")
+        executable = client_for("cpu").compile(svd)
+        time.sleep(0.3)  # New threads of the library spin for a while.
+        own, everyones = time.thread_time(), time.process_time()
+        results = executable(x)
+        own, everyones = time.thread_time() - own, time.process_time() - everyones
+        assert everyones < 1.2 * own and get_threads() == before
+        print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
+    """
+    assert run_python(script % 1).stdout == run_python(script % 2).stdout != ""

@@ -25,6 +25,7 @@ _KINDS = {
     "dot": ("dense.scheduler.schedule_dense", "dense.emitter.emit_dense"),
     "convolution": ("dense.scheduler.schedule_dense", "dense.emitter.emit_dense"),
     "dft": ("fourier.scheduler.schedule_dft", "fourier.emitter.emit_dft"),
+    "linalg": ("linalg.scheduler.schedule_linalg", "linalg.emitter.emit_linalg"),
     "lapack": ("lapack.schedule_lapack", "lapack.emit_lapack"),
     "scatter": ("scatter.scheduler.schedule_scatter", "scatter.emitter.emit_scatter"),
     "reduce-window": ("windows.scheduler.schedule_reduce_window", "windows.reduce_window.emit_reduce_window"),

@@ -20,6 +20,7 @@ from xlacore.llvm_library import Text, function, take_text
 # A linker keeps 9 KB for each library that it ever held, so each serves a few. The last of them frees it.
 _LIBRARIES_PER_LINKER = 32
 _OBJECT, _CURRENT_PROCESS = 2, 3  # Kinds of `_Input`.
+BATCH_CALLER = "xlacore.call_batch"  # The symbol through which every routine of LAPACK is called.
 
 
 class _Input(ctypes.Structure):
@@ -96,7 +97,7 @@ def link(code: MachineCode) -> LoadedCode:
         from xlacore.hlo.ops.lapack import linkage
 
         caller, routine = lapack_symbols(name)
-        imports[caller], imports[routine], _ = linkage(name)
+        imports[BATCH_CALLER], imports[caller], imports[routine], _ = linkage(name)
     return LoadedCode(code.objects, code.entry, imports)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from xlacore.backends.cpu.linalg.selection import use_kernels
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
 from xlacore.hlo.ir import Instruction
@@ -25,6 +26,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         explains=explains,
     )
     return [
+        Pass("linalg", lambda module: use_kernels(module, machine)),
         *([] if standalone else [pipeline.LAPACK]),
         pipeline.FLATTEN,
         pipeline.SMALL_TYPES,

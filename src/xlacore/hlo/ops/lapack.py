@@ -15,7 +15,7 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,9 +33,12 @@ class Part(NamedTuple):
     is_result: bool
 
 
+Argument: TypeAlias = "Array | Part | Shape"
+
+
 class Call(NamedTuple):
     routine: str
-    arguments: list[Array | Part | Shape]
+    arguments: list[Argument]
 
     @staticmethod
     def of(instruction: Instruction) -> Call:
@@ -46,8 +49,17 @@ class Call(NamedTuple):
         """Whether an input is copied to its result."""
         return not any(isinstance(x, Part) and x == (number, False) for x in self.arguments)
 
+    def strides(self, instruction: Instruction, words: int) -> list[int]:
+        """The bytes by which each word of the caller's table moves from one item to the next."""
+        strides = [0] * words
+        for word, x in enumerate(self.arguments, 1):
+            if isinstance(x, Part):
+                shape = instruction.shape.elements[x.number] if x.is_result else instruction.operands[x.number].shape
+                strides[word] = shape.nbytes // shape.dimensions[0]
+        return strides
 
-def _argument(word: str) -> Array | Part | Shape:
+
+def _argument(word: str) -> Argument:
     if word.isalnum():
         return np.array([int(word)], np.int32) if word.isdigit() else np.array([ord(word)], np.uint8)
     return Part(int(word[1:]), word[0] == "@") if word[0] in "@&" else Shape.parse(word)
@@ -56,8 +68,12 @@ def _argument(word: str) -> Array | Part | Shape:
 @functools.cache
 def _exported(routine: str) -> tuple[bytes, int]:
     """A routine's C signature and its address."""
+    return open_capsule(_extension(routine).__pyx_capi__[routine])
+
+
+def _extension(routine: str) -> ModuleType:
     load = functools.partial(_load_extension, f"scipy.linalg.cython_{'blas' if routine.endswith('trsm') else 'lapack'}")
-    return open_capsule(run_job(load).__pyx_capi__[routine])  # An import that Ctrl-C cuts may never work.
+    return run_job(load)  # An import that Ctrl-C cuts may never work.
 
 
 @functools.cache
@@ -84,18 +100,22 @@ def has_lapack() -> bool:
 
 
 class Linkage(NamedTuple):
-    """`caller` takes a table of so many words: the `routine`, and then its arguments."""
+    """`caller` takes a table of so many words: the `routine`, and then its arguments. See `_ext/library.pyx`."""
 
+    batch_caller: int
     caller: int
     routine: int
     words: int
 
 
+@functools.cache
 def linkage(routine: str) -> Linkage:
     _, address = _exported(routine)
     from xlacore._ext import library, pivots  # Only once SciPy's library is loaded.
 
-    return Linkage(pivots.CALLER_ADDRESSES.get(routine, library.CALLER_ADDRESS), address, library.CALL_WORDS)
+    library.find_thread_setting(os.fsencode(str(_extension(routine).__file__)))
+    caller = pivots.CALLER_ADDRESSES.get(routine, library.CALLER_ADDRESS)
+    return Linkage(library.BATCH_CALLER_ADDRESS, caller, address, library.CALL_WORDS)
 
 
 def _evaluate(_: object, instruction: Instruction, operands: Sequence[Array]) -> tuple[Array, ...]:
@@ -103,18 +123,18 @@ def _evaluate(_: object, instruction: Instruction, operands: Sequence[Array]) ->
     results = [np.zeros(shape.dimensions, shape.dtype) for shape in instruction.shape.elements]
     for number in filter(call.copies, range(len(inputs))):
         results[number][...] = inputs[number]
-    caller, routine, words = linkage(call.routine)
-    tables, kept = np.full((len(results[0]), words), routine), []
-    for column, x in zip(tables.T[1:], call.arguments, strict=False):
+
+    def array(x: Argument) -> Array:
         if isinstance(x, Part):
-            array = (results if x.is_result else inputs)[x.number]
-            column[:] = array.ctypes.data + np.arange(len(array)) * (array.nbytes // len(array))
-        else:
-            kept.append(np.empty(x.size, x.dtype) if isinstance(x, Shape) else x)
-            column[:] = kept[-1].ctypes.data
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(caller)
-    for table in range(tables.ctypes.data, tables.ctypes.data + tables.nbytes, tables.strides[0]):
-        function(table)
+            return (results if x.is_result else inputs)[x.number]
+        return np.empty(x.size, x.dtype) if isinstance(x, Shape) else x
+
+    (batch_caller, caller, routine, words), arrays = linkage(call.routine), list(map(array, call.arguments))
+    table = (ctypes.c_void_p * words)(routine, *(x.ctypes.data for x in arrays))
+    strides = (ctypes.c_int64 * words)(*call.strides(instruction, words))
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)(batch_caller)
+    for item in range(len(results[0])):  # One at a time, so that Ctrl-C is seen between them.
+        function(caller, table, strides, item, item + 1)
     return tuple(results)
 
 

@@ -103,7 +103,7 @@ def _batched(meaning: Callable[..., Sequence[Array]]) -> Callable[[Evaluator, In
     return evaluate
 
 
-def _cholesky(a: Array, lower: bool) -> list[Array]:
+def cholesky(a: Array, lower: bool) -> list[Array]:
     a = np.tril(a if lower else a.mT)
     for j in range(a.shape[1]):
         column = a[:, j:, j] - (a[:, j:, :j] @ a[:, j, :j, None].conj())[..., 0]
@@ -114,7 +114,7 @@ def _cholesky(a: Array, lower: bool) -> list[Array]:
     return [a if lower else a.mT]
 
 
-def _triangular_solve(
+def triangular_solve(
     a: Array, b: Array, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str
 ) -> list[Array]:
     if transpose_a == "ADJOINT":
@@ -135,7 +135,7 @@ def _pivot_size(x: Array) -> Any:
     return np.abs(x.real) + np.abs(x.imag)
 
 
-def _lu(a: Array) -> list[Array]:
+def lu(a: Array) -> list[Array]:
     batch, pivots = np.arange(len(a)), np.zeros((len(a), min(a.shape[1:])), np.int32)
     for j in range(pivots.shape[1]):
         sizes = _pivot_size(a[:, j:, j])
@@ -162,7 +162,7 @@ def _annihilate(column: Array) -> Array:
     return np.where(done, 0, (beta - alpha) / beta)
 
 
-def _qr(a: Array) -> list[Array]:
+def qr(a: Array) -> list[Array]:
     taus = np.zeros((len(a), min(a.shape[1:])), a.dtype)
     for j in range(taus.shape[1]):
         taus[:, j] = _annihilate(a[:, j:, j])
@@ -170,7 +170,7 @@ def _qr(a: Array) -> list[Array]:
     return [a, taus]
 
 
-def _hessenberg(a: Array) -> list[Array]:
+def hessenberg(a: Array) -> list[Array]:
     taus = np.zeros((len(a), a.shape[1] - 1), a.dtype)
     for j in range(taus.shape[1]):
         taus[:, j] = _annihilate(a[:, j + 1 :, j])
@@ -179,11 +179,11 @@ def _hessenberg(a: Array) -> list[Array]:
     return [a, taus]
 
 
-def _tridiagonal(a: Array, lower: bool) -> list[Array]:
+def tridiagonal(a: Array, lower: bool) -> list[Array]:
     if not lower:
-        return [np.flip(x, tuple(range(1, x.ndim))) for x in _tridiagonal(a[:, ::-1, ::-1], True)]
+        return [np.flip(x, tuple(range(1, x.ndim))) for x in tridiagonal(a[:, ::-1, ::-1], True)]
     hermitian = np.tril(a, -1) + np.tril(a, -1).mT.conj() + np.tril(np.triu(a.real))
-    reduced, taus = _hessenberg(hermitian)
+    reduced, taus = hessenberg(hermitian)
     result = np.tril(reduced, -1) + np.tril(np.triu(reduced.real)) + np.triu(a, 1)
     return [result, result.diagonal(0, 1, 2).real, result.diagonal(-1, 1, 2).real, taus]
 
@@ -222,14 +222,14 @@ def _evaluate_tridiagonal_solve(evaluator: Evaluator, instruction: Instruction, 
     return _batched(meaning)(evaluator, instruction, operands)
 
 
-def _householder_multiply(x: Array, a: Array, taus: Array, adjoint: bool) -> list[Array]:
+def householder_multiply(x: Array, a: Array, taus: Array, adjoint: bool) -> list[Array]:
     for j in range(taus.shape[1])[:: 1 if adjoint else -1]:
         _reflect(x[:, j:], a[:, j + 1 :, j], taus[:, j].conj() if adjoint else taus[:, j])
     return [x]
 
 
 def _householder_product(a: Array, taus: Array) -> list[Array]:
-    return _householder_multiply(np.zeros_like(a) + np.eye(*a.shape[1:]), a, taus, adjoint=False)
+    return householder_multiply(np.zeros_like(a) + np.eye(*a.shape[1:]), a, taus, adjoint=False)
 
 
 def _cubic_cost(thirds: int) -> Callable[[Instruction], Cost]:
@@ -246,7 +246,7 @@ DEFINITIONS = (
     OpDefinition(
         "cholesky",
         lambda shapes, _: require_matrices(shapes[0], square=True),
-        _batched(_cholesky),
+        _batched(cholesky),
         {"lower": BOOL},
         1,
         _cubic_cost(1),
@@ -254,7 +254,7 @@ DEFINITIONS = (
     OpDefinition(
         "triangular-solve",
         _infer_triangular_solve,
-        _batched(_triangular_solve),
+        _batched(triangular_solve),
         {"left_side": BOOL, "lower": BOOL, "unit_diagonal": BOOL, "transpose_a": STRING},
         2,
         lambda i: Cost(flops=i.shape.size * i.operands[0].shape.dimensions[-1]),
@@ -262,14 +262,14 @@ DEFINITIONS = (
     OpDefinition(
         "lu",
         lambda shapes, _: Shape.tuple(require_matrices(shapes[0]), diagonal_of(shapes[0]).with_type(S32)),
-        _batched(_lu),
+        _batched(lu),
         arity=1,
         cost=_cubic_cost(2),
     ),
     OpDefinition(
         "qr",
         lambda shapes, _: Shape.tuple(require_matrices(shapes[0]), diagonal_of(shapes[0])),
-        _batched(_qr),
+        _batched(qr),
         arity=1,
         cost=_cubic_cost(4),
     ),
@@ -280,7 +280,7 @@ DEFINITIONS = (
     OpDefinition(
         "householder-multiply",
         _infer_householder_multiply,
-        _batched(_householder_multiply),
+        _batched(householder_multiply),
         {"adjoint": FLAG},
         3,
         lambda i: Cost(flops=4 * i.shape.size * i.operands[2].shape.dimensions[-1]),
@@ -288,11 +288,11 @@ DEFINITIONS = (
     OpDefinition(
         "hessenberg",
         lambda shapes, _: Shape.tuple(shapes[0], _subdiagonal_of(shapes[0])),
-        _batched(_hessenberg),
+        _batched(hessenberg),
         arity=1,
         cost=_cubic_cost(10),
     ),
-    OpDefinition("tridiagonal", _infer_tridiagonal, _batched(_tridiagonal), {"lower": BOOL}, 1, _cubic_cost(4)),
+    OpDefinition("tridiagonal", _infer_tridiagonal, _batched(tridiagonal), {"lower": BOOL}, 1, _cubic_cost(4)),
     # Its operands are the right sides, and then the lower, the main and the upper diagonal.
     OpDefinition(
         "tridiagonal-solve",

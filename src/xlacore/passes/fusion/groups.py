@@ -83,6 +83,8 @@ def _alone(stage: Instruction, stages: Stages, policy: FusionPolicy) -> Group:
     updated = updated_operands(stage)
     # The starts of an update are passed in even when they are constants.
     passed = {*updated, *stage.operands[2:]} if stage.opcode == "dynamic-update-slice" else set(updated)
+    if stage.opcode in policy.heroes and policy.heroes[stage.opcode].takes_whole:
+        passed.update(stage.operands)
 
     def is_inside(instruction: Instruction) -> bool:
         return instruction is stage or (instruction in stages.inlined and instruction not in passed)

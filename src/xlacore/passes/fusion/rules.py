@@ -34,6 +34,8 @@ class HeroRule:
     rearranges: bool = False
     # Whether a reduce-window may end the epilogue, where `can_pool` allows it.
     pools: bool = False
+    # Whether it hands its operands to routines, which need them whole and in memory.
+    takes_whole: bool = False
 
 
 HEROES: dict[str, HeroRule] = {
@@ -45,6 +47,7 @@ HEROES: dict[str, HeroRule] = {
     "select-and-scatter": HeroRule(),
     "scan": HeroRule(reads_once=True, has_epilogue=True),
     "segment-sums": HeroRule(reads_once=True),
+    "linalg": HeroRule(takes_whole=True),
     "dft": HeroRule(reads_once=True),
     "sort": HeroRule(reads_once=True),
     "order": HeroRule(reads_once=True),
@@ -168,8 +171,10 @@ def updated_operands(instruction: Instruction) -> Sequence[Instruction]:
     """The operands whose memory becomes the results', in order."""
     opcode = instruction.opcode
     if opcode == "fusion":
-        kind = instruction["kind"]
-        count = sum(1 for _ in instruction.shape.leaves()) if kind in ("dynamic-update-slice", "scatter", "loop") else 0
+        updates = instruction["kind"] in ("dynamic-update-slice", "scatter", "linalg", "loop")
+        count = sum(1 for _ in instruction.shape.leaves()) if updates else 0
+    elif opcode == "linalg":
+        count = instruction["updated"]
     elif opcode == "loop":
         count = instruction["carried"]
     elif opcode == "scatter":

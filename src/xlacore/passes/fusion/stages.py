@@ -296,6 +296,8 @@ class _StageChooser:
             if hero.opcode == "dynamic-update-slice" and position > 0:
                 # Starts stay outside, so that updates at different places are one kernel.
                 self._needed.setdefault(operand, Stored.NEEDED_WHOLE)
+            elif self._policy.heroes[hero.opcode].takes_whole:
+                self._needed.setdefault(operand, Stored.NEEDED_WHOLE)
             elif updated and not self._can_fuse_into_update(hero, operand):
                 self._needed.setdefault(operand, Stored.FEEDS_UPDATE)
             else:

@@ -1,0 +1,180 @@
+"""Schedules a `linalg` op: its register tile, its blocks and its tasks.
+
+A small matrix is one block and one task. A large one is factored in steps, each of which factors one block and updates
+the rest in tasks. Blocks decide the order of sums, so they depend on the shape and the caches alone, and there is no
+alternative.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xlacore.backends.cpu.linalg.routines import Form
+from xlacore.backends.cpu.machine import Machine
+from xlacore.backends.cpu.schedule import STACK_BYTES, Schedule, Section
+from xlacore.codegen.addressing import LINE_BYTES
+from xlacore.element_type import ElementType
+from xlacore.hlo.ir import Instruction
+from xlacore.hlo.ops.lowered import hero_of
+from xlacore.integer_math import ceil_div, round_up
+
+# By the vector registers and the parts of a number. The sums, one row of vectors and a multiplier fill the registers.
+_TILES = {(32, 1): (8, 3), (32, 2): (4, 2), (16, 1): (4, 3), (16, 2): (4, 1)}
+_REFLECTED_COLUMNS = 4  # With as many sums, a pass is bound by its stores and not by the latency of its additions.
+_LONG_VECTORS = 32  # A column of so many is hardly longer for being padded to several more.
+_CROWDED_BYTES = 1024  # Rows that lie a multiple of this apart share few of the first-level cache's sets.
+_STEP_CYCLES = 100  # The chain from one pivot or reflector to the next: a search or a root, and a division.
+_LEAST_SHARED_CYCLES = (
+    120_000  # A shorter factorisation would spend what threads save on passing its blocks among them.
+)
+_LEAST_STEPS = 8  # The first block is factored by one thread, and so should be a small part.
+_AMPLE_BATCH = 8  # So many matrices are tasks enough, if each fits in the cache.
+_TASKS_FOR_EACH_CORE = 4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinalgSchedule(Schedule):
+    """Each section after the first runs once in each step, and has the cycles of an average one."""
+
+    algorithm: str
+    form: Form
+    block: int  # The pivots or reflectors of one step.
+    steps: int = 0
+    width: int = 0  # The columns of a task that solves or reflects; for LU, the pitch of its transposed panel.
+    cached_rows: int = 0  # Of a block of multipliers, which stay in the second-level cache.
+    panel_is_on_stack: bool = True
+
+    @property
+    def cycles(self) -> float:
+        return self.sections[0].cycles + self.steps * sum(section.cycles for section in self.sections[1:])
+
+    def describe(self) -> Iterator[str]:
+        form = self.form
+        yield f"{self.algorithm} in blocks of {self.block}" + f", with {self.steps} steps of tasks" * bool(self.steps)
+        yield f"register tiles of {form.tile_rows} rows by {form.tile_vectors} vectors of {form.lanes} lanes"
+
+
+def padded_length(length: int, element_type: ElementType, machine: Machine) -> int:
+    """The pitch for rows of so many elements."""
+    vector = machine.lanes(element_type) * _vectors_at_once(length, element_type, machine)
+    pitch = round_up(length, vector)
+    is_crowded = pitch * element_type.itemsize % _CROWDED_BYTES == 0
+    return pitch + is_crowded * max(LINE_BYTES // element_type.itemsize, vector)
+
+
+def _vectors_at_once(length: int, element_type: ElementType, machine: Machine) -> int:
+    return 1 if length < _LONG_VECTORS * machine.lanes(element_type) else 2
+
+
+def schedule_linalg(fusion: Instruction, machine: Machine) -> Iterator[Schedule]:
+    scheduler = _Scheduler(hero_of(fusion), machine)
+    yield getattr(scheduler, scheduler.algorithm)()
+
+
+class _Scheduler:
+    """It has a method for each algorithm."""
+
+    def __init__(self, hero: Instruction, machine: Machine) -> None:
+        self.hero, self.machine, self.algorithm = hero, machine, hero["algorithm"]
+        self.type, (self.batch, self.rows, _) = hero.operands[0].shape.element_type, hero.operands[0].shape.dimensions
+        self.parts: int = hero["parts"]
+        self.columns: int = hero["columns"]
+        self.lanes, self.element_bytes = machine.lanes(self.type), self.type.itemsize * self.parts
+
+    def _cycles(self, products: float, chained_steps: int) -> float:
+        """For the whole batch, from the counts for one matrix."""
+        rate = self.lanes * self.machine.throughput.multiply_adds
+        return self.batch * (products * self.parts**2 / rate + chained_steps * _STEP_CYCLES)
+
+    def _elimination_form(self, conjugates: bool = False) -> Form:
+        tile = _TILES[self.machine.vector_registers, self.parts]
+        return Form(self.type, self.parts, self.lanes, *tile, conjugates and self.parts == 2)
+
+    def _most_terms(self, form: Form) -> int:
+        """A strip of so many rows fills half of the first-level cache. They are whole strips, as columns."""
+        return max(self.machine.caches.first // 2 // (form.strip * self.element_bytes) // form.strip, 1) * form.strip
+
+    def _cached_rows(self, form: Form, terms: int) -> int:
+        return round_up(ceil_div(self.machine.far_bytes, terms * self.element_bytes), form.tile_rows)
+
+    def _is_one_task(self, cycles: float) -> bool:
+        is_cached = self.rows * self.columns * self.element_bytes <= self.machine.caches.second // 2
+        return cycles < _LEAST_SHARED_CYCLES * self.batch or (self.batch >= _AMPLE_BATCH and is_cached)
+
+    def _elimination_block(self, form: Form, cycles: float) -> int:
+        if self._is_one_task(cycles):
+            return self.columns
+        return min(round_up(ceil_div(self.columns, _LEAST_STEPS), form.strip), self._most_terms(form))
+
+    def _task_width(self, columns: int, unit: int, most: int) -> int:
+        """Columns are independent, so the cores may decide how many go together."""
+        tasks = ceil_div(_TASKS_FOR_EACH_CORE * self.machine.cores, self.batch)
+        return min(round_up(ceil_div(columns, tasks), unit), most)
+
+    def solve(self) -> LinalgSchedule:
+        form = self._elimination_form(self.hero["conjugates"])
+        most = self._most_terms(form)
+        block, width = self.rows if self.rows < 2 * most else most, self._task_width(self.columns, form.strip, most)
+        cycles = self._cycles(self.rows**2 * round_up(self.columns, self.lanes) / 2, self.rows // 4)
+        section = Section(self.batch * ceil_div(self.columns, width), cycles)
+        return LinalgSchedule((section,), "solve", form, block, width=width, cached_rows=self._cached_rows(form, block))
+
+    def cholesky(self) -> LinalgSchedule:
+        form, size = self._elimination_form(conjugates=True), self.rows
+        cycles = self._cycles(size**3 / 6, size)
+        block = min(self._elimination_block(form, cycles), size)
+        first, steps = Section(self.batch, self._cycles(block**3 / 6, block)), ceil_div(size, block) - 1
+        if not steps:
+            return LinalgSchedule((first,), "cholesky", form, block)
+        solving = Section(self.batch * ceil_div(size - block, form.strip), self._cycles(block**2 * size / 4, 0))
+        updating = Section(self.batch * steps**2, max((cycles - first.cycles) / steps - solving.cycles, solving.cycles))
+        return LinalgSchedule((first, solving, updating), "cholesky", form, block, steps)
+
+    def _by_column_blocks(self, cycles: float, block: int, columns: int, steps: int) -> tuple[Section, ...]:
+        if columns <= block:
+            return (Section(self.batch, cycles),)
+        blocks = ceil_div(columns, block)
+        return Section(self.batch, cycles / blocks / steps), Section(self.batch * (blocks - 1), cycles / steps)
+
+    def lu(self) -> LinalgSchedule:
+        form, (shorter, longer) = self._elimination_form(), sorted((self.rows, self.columns))
+        cycles = self._cycles(shorter**2 * (longer - shorter / 3) / 2, 2 * shorter)
+        block, pitch = self._elimination_block(form, cycles), padded_length(self.rows, self.type, self.machine)
+        steps, is_short = ceil_div(shorter, block), self.lanes * pitch * self.element_bytes <= STACK_BYTES
+        sections, cached_rows = (
+            self._by_column_blocks(cycles, block, self.columns, steps),
+            self._cached_rows(form, block),
+        )
+        return LinalgSchedule(sections, "lu", form, block, steps * (len(sections) > 1), pitch, cached_rows, is_short)
+
+    def _reflection_form(self, conjugates: bool) -> Form:
+        columns = _REFLECTED_COLUMNS // (self.parts if self.machine.vector_registers < 32 else 1)
+        vectors = _vectors_at_once(self.columns, self.type, self.machine)
+        return Form(self.type, self.parts, self.lanes, columns, vectors, conjugates)
+
+    def _cached_columns(self, form: Form) -> int:
+        """So many columns, and as many reflectors, stay in the second-level cache."""
+        return round_up(ceil_div(self.machine.far_bytes, self.columns * self.element_bytes), form.tile_rows)
+
+    def _reflection_cycles(self, passes: float, form: Form) -> float:
+        """A pass takes two products for each element of a column, and then waits for their sum."""
+        return self._cycles(2 * passes * self.columns, int(passes) // form.tile_rows // 2)
+
+    def qr(self) -> LinalgSchedule:
+        form, reflectors = self._reflection_form(conjugates=True), min(self.rows, self.columns)
+        cycles = self._reflection_cycles(reflectors * (self.rows - reflectors / 2 + _REFLECTED_COLUMNS), form)
+        block = min(round_up(ceil_div(self.rows, _LEAST_STEPS), form.tile_rows), self._cached_columns(form))
+        block = self.rows if self._is_one_task(cycles) else block
+        steps = ceil_div(reflectors, block)
+        sections = self._by_column_blocks(cycles, block, self.rows, steps)
+        return LinalgSchedule(sections, "qr", form, block, steps * (len(sections) > 1))
+
+    def reflect(self) -> LinalgSchedule:
+        form, reflectors = self._reflection_form(self.hero["conjugates"]), self.hero.operands[-1].shape.dimensions[-1]
+        block = self._cached_columns(form)
+        width = self._task_width(self.rows, form.tile_rows, block)
+        section = Section(
+            self.batch * ceil_div(self.rows, width), self._reflection_cycles(reflectors * self.rows, form)
+        )
+        return LinalgSchedule((section,), "reflect", form, block, width=width)
