@@ -71,6 +71,8 @@ def test_extremes_of_floats_keep_nans_and_the_order_of_zeros(rng, combine, dtype
 
 
 @on_each_cpu
-def test_long_runs_of_equal_indices(cpu, rng):
+@pytest.mark.parametrize("window", [(), (3,), (2, 7)])
+def test_long_runs_of_equal_indices(cpu, rng, window):
     indices = np.repeat(rng.integers(-1, 41, 300), rng.integers(1, 90, 300)).astype(np.int32)
-    scatter_case(rng, (40,), indices, indices.shape, ELEMENTS).check(cpu)
+    numbers = (range(1, 1 + len(window)), [0], [0], 1)
+    scatter_case(rng, (40, *window), indices, (*indices.shape, *window), numbers).check(cpu)

@@ -21,10 +21,17 @@ def strips(function: Function, size: int, lanes: int) -> Iterator[tuple[Index, i
     if whole:
         with counted(function, whole) as strip:
             yield strip * lanes, lanes
-    while rest:
-        lanes = floor_power_of_two(rest)
-        yield Index.of(size - rest), lanes
-        rest -= lanes
+    for start, fewer in unrolled_strips(rest, lanes):
+        yield Index.of(size - rest + start), fewer
+
+
+def unrolled_strips(size: int, lanes: int) -> list[tuple[int, int]]:
+    """The same with no loop: each vector's start and lanes."""
+    found, start = [], 0
+    while start < size:
+        found.append((start, lanes if size - start >= lanes else floor_power_of_two(size - start)))
+        start += found[-1][1]
+    return found
 
 
 class VectorTiling(NamedTuple):

@@ -1,8 +1,4 @@
-"""A scatter of many floats into their maxima or minima, as one of integers.
-
-The maximum of two scalar floats takes several instructions, to pass NaN on and to order the zeros. That of two integers
-is one comparison, which mostly finds nothing to store, and floats become integers of the same order a vector at a time.
-"""
+"""Cheaper forms of a scatter."""
 
 from __future__ import annotations
 
@@ -18,6 +14,30 @@ _LEAST_UPDATES = 4096  # Fewer do not earn back two more kernels.
 
 
 def rewrite_scatter(scatter: Instruction) -> Instruction | None:
+    return _extreme_of_integers(scatter) or _with_own_fill(scatter)
+
+
+def _with_own_fill(scatter: Instruction) -> Instruction:
+    """A scatter into zeros gets zeros of its own.
+
+    Shared ones would be stored for all their users, and copied for the scatter, whose updates could not read them.
+    """
+    count = len(scatter.operands) // 2
+    inputs = [
+        compose.broadcast_to(x.operands[0], x.shape.dimensions)
+        if x.opcode == "broadcast" and not x.operands[0].shape.rank
+        else x
+        for x in scatter.operands[:count]
+    ]
+    return scatter.with_operands([*inputs, *scatter.operands[count:]])
+
+
+def _extreme_of_integers(scatter: Instruction) -> Instruction | None:
+    """Many floats into their maxima or minima.
+
+    The maximum of two scalar floats takes several instructions, to pass NaN on and to order the zeros. That of two
+    integers is one comparison, which mostly finds nothing to store, and floats turn into integers a vector at a time.
+    """
     opcodes = monoids(scatter["to_apply"])
     if opcodes not in (("maximum",), ("minimum",)) or not scatter.shape.element_type.is_float:
         return None

@@ -8,14 +8,14 @@ from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.masks import can_compress, compressed, mask_bits
 from xlacore.backends.cpu.scatter.groups import ScatterGroups
 from xlacore.backends.cpu.scatter.scheduler import ScatterSchedule
-from xlacore.backends.cpu.strips import nested, strips
+from xlacore.backends.cpu.strips import nested, strips, unrolled_strips
 from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate
 from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, intrinsic, minimum
 from xlacore.element_type import S32, S64, ElementType
-from xlacore.hlo.index import ZERO, Index, lane_index, unflatten
+from xlacore.hlo.index import ZERO, Index, Point, lane_index, unflatten
 from xlacore.hlo.ir import HloComputation
 from xlacore.hlo.ops.rules import pick
 
@@ -108,7 +108,7 @@ class Row:
             repeats.set(~(sample != sample.lane(0)).any())
         for does_repeat in self.function.cases(repeats.get(), 2):
             if does_repeat:
-                self._apply_holding(columns, length)
+                self._apply_holding(columns, begin, length)
             else:
                 self._apply_each(columns, begin, length)
 
@@ -122,21 +122,37 @@ class Row:
         with function.loop(whole, length) as slot:
             self._apply_entry([column + slot for column in columns], begin)
 
-    def _apply_holding(self, columns: Columns, length: Value) -> None:
-        """Loads an element only when the offset changes."""
-        function = self.function
-        previous = Variable(function.constant(-1, columns[0].type))
-        held = [Variable(function.constant(0, target.type)) for target in self.targets]
+    def _apply_holding(self, columns: Columns, begin: Value, length: Value) -> None:
+        """Loads a window, which is one run, only when the offset changes."""
+        function, groups, lanes = self.function, self.groups, self.schedule.window_lanes
+        previous, pieces = Variable(function.constant(-1, columns[0].type)), unrolled_strips(groups.run, lanes)
+        held = [[Variable(function.constant(0, x.type, width)) for x in self.targets] for _, width in pieces]
         with function.loop(0, length, at_least_once=True) as slot:
             offset, *terms = ((column + slot).load() for column in columns)
             with function.when(offset != previous.get(), unlikely=True):
                 previous.set(offset)
-                for variable, target in zip(held, self.targets, strict=True):
-                    variable.set((target + offset).load())
-            news = apply_computation(self.reducer, [*(variable.get() for variable in held), *terms])
-            for variable, target, new in zip(held, self.targets, news, strict=True):
-                variable.set(new)
-                (target + offset).store(new)
+                for (start, width), variables in zip(pieces, held, strict=True):
+                    for variable, target in zip(variables, self.targets, strict=True):
+                        variable.set((target + offset + start).load(width))
+            position = self._position(begin, terms[0]) if groups.window else ZERO
+            for (start, width), variables in zip(pieces, held, strict=True):
+                if groups.window:
+                    terms = self._terms(position, (), Index.of(start), width)
+                news = apply_computation(self.reducer, [*(variable.get() for variable in variables), *terms])
+                for variable, target, new in zip(variables, self.targets, news, strict=True):
+                    variable.set(new)
+                    (target + offset + start).store(new)
+
+    def _position(self, begin: Value, number: Value) -> Index:
+        """In the batch, of a window with that number in its block."""
+        return bound(begin + number.cast(S64), 0, self.groups.count - 1)
+
+    def _terms(self, position: Index, outer: Point, start: Index, lanes: int) -> list[Value]:
+        """A vector of each update, from `start` in one of a window's runs."""
+        groups = self.groups
+        within = unflatten(start + lane_index(lanes), pick(groups.sizes, groups.window[groups.run_start :]))
+        point = groups.point(self.row, position, (*outer, *within))
+        return [self.elements.at(update, point).spread(lanes) for update in groups.updates]
 
     def _apply_entry(self, entry: Columns, begin: Value) -> None:
         groups, schedule = self.groups, self.schedule
@@ -151,7 +167,7 @@ class Row:
                 start = target + ahead if self.band is None else advance(target + ahead, self.band * schedule.share)
                 for line in range(0, min(groups.window_size * size, schedule.prefetched_bytes), LINE_BYTES):
                     (start + line // size).prefetch(for_writing=True)
-        self._apply_window(offset, bound(begin + values[0].cast(S64), 0, groups.count - 1))
+        self._apply_window(offset, self._position(begin, values[0]))
 
     def _apply_element(self, offset: Value, terms: Sequence[Value]) -> None:
         places = [target + offset for target in self.targets]
@@ -164,15 +180,12 @@ class Row:
             place.store(term)
 
     def _apply_window(self, offset: Value, position: Index) -> None:
-        groups, split = self.groups, self.groups.run_start
-        extents = pick(groups.sizes, groups.window)
-        with nested(self.function, extents[:split]) as outer:
+        groups, spanning = self.groups, self.groups.window[: self.groups.run_start]
+        with nested(self.function, pick(groups.sizes, spanning)) as outer:
+            inside = groups.displacement(groups.point(self.row, position, outer), spanning)
             for start, lanes in self._strips_of_run():
-                within = (*outer, *unflatten(start + lane_index(lanes), extents[split:]))
-                point = groups.point(self.row, position, within)
-                inside = groups.displacement(point, groups.window[:split]) + start
-                terms = [self.elements.at(update, point).spread(lanes) for update in groups.updates]
-                combine_into(self.reducer, [advance(target + offset, inside) for target in self.targets], terms)
+                places = [advance(target + offset, inside + start) for target in self.targets]
+                combine_into(self.reducer, places, self._terms(position, outer, start, lanes))
 
     def _strips_of_run(self) -> Iterator[tuple[Index, int]]:
         function, run, lanes, share = self.function, self.groups.run, self.schedule.window_lanes, self.schedule.share
@@ -184,8 +197,8 @@ class Row:
             yield bound(strip, 0, whole - 1) * lanes, lanes
         if run % lanes:
             with function.when(evaluate(function, self.band) == self.band.high):
-                for start, fewer in strips(function, run % lanes, lanes):
-                    yield start + whole * lanes, fewer
+                for start, fewer in unrolled_strips(run % lanes, lanes):
+                    yield Index.of(start + whole * lanes), fewer
 
 
 def _append(columns: Columns, values: Sequence[Value], keep: Value, length: Variable, drops_many: bool) -> None:

@@ -38,6 +38,8 @@ _MOST_PREFETCHED_BYTES = 8 * LINE_BYTES  # Further into a window, the processor'
 # Of n terms in random order, about log n are the greatest so far. From here on, a branch on that is well predicted.
 _UPDATES_FOR_FEW_RECORDS = 128
 
+_MOST_HELD_BYTES = LINE_BYTES  # A wider window has enough other work to hide the way through memory.
+
 _LISTING_CYCLES = 1  # For a vector of windows, beyond computing their indices.
 # To drop others' windows from a vector: by an instruction for it, by a table of permutations, or else for each window.
 _COMPRESSING_CYCLES, _PERMUTING_CYCLES, _COMPACTING_CYCLES = 2, 5, 3
@@ -70,7 +72,7 @@ class ScatterSchedule(Schedule):
     index_lanes: int
     window_lanes: int
     unrolled: int  # Windows that are applied in each turn of the loop.
-    holds_repeats: bool  # Whether a block that begins with equal indices keeps each element in a register.
+    holds_repeats: bool  # Whether a block that begins with equal indices keeps each window in registers.
     skips_unchanged: bool  # Whether an element is stored only if it changes.
     prefetched_bytes: int  # Of the result, from the start of a later window.
     prefetch_distance: int = _PREFETCH_DISTANCE
@@ -80,7 +82,7 @@ class ScatterSchedule(Schedule):
         yield f"lists blocks of {self.block:,} windows, {self.index_lanes} at a time" if self.block else "no lists"
         yield f"applies {self.unrolled} in each turn, in vectors of up to {self.window_lanes} lanes"
         if self.holds_repeats:
-            yield "an element stays in a register while its index repeats"
+            yield "a window stays in registers while its index repeats"
         if self.skips_unchanged:
             yield "stores an element only if it changes"
         if self.prefetched_bytes:
@@ -153,10 +155,16 @@ class _Scheduler:
             window_lanes=machine.vector_bytes // groups.itemsize,
             unrolled=_UNROLLED if has_many_elements else 1,
             # Through memory, a float takes three times as long from one update to the next. Sorted indices show it.
-            holds_repeats=has_many_elements and groups.types[0].is_float and groups.count > groups.offset_limit,
+            holds_repeats=groups.types[0].is_float and self._may_repeat(),
             skips_unchanged=self._seldom_changes(share if sharing is Sharing.COPIES else groups.count),
             prefetched_bytes=_MOST_PREFETCHED_BYTES if groups.window and is_far else 0,
         )
+
+    def _may_repeat(self) -> bool:
+        """Whether there are more windows than places for them, and one is a few neighbours that registers can hold."""
+        groups = self.groups
+        is_held = groups.run == groups.window_size and groups.run * groups.itemsize <= _MOST_HELD_BYTES
+        return is_held and groups.count > max(_BLOCK, groups.offset_limit // groups.run)
 
     def _seldom_changes(self, windows: int) -> bool:
         groups = self.groups
