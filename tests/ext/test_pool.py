@@ -20,7 +20,7 @@ Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 class Context(ctypes.Structure):
     _fields_ = (
         ("poll", ctypes.c_void_p),
-        ("parallel_for", ctypes.CFUNCTYPE(None, ctypes.c_void_p, Task, ctypes.c_void_p, ctypes.c_int64)),
+        ("parallel_for", ctypes.CFUNCTYPE(None, ctypes.c_void_p, Task, ctypes.c_void_p, *[ctypes.c_int64] * 2)),
         ("pool", ctypes.c_void_p),
     )
 
@@ -38,7 +38,11 @@ def parallel_for_of(pool):
     run = types.SimpleNamespace(donated=(), consume_donated=int, cancellation=Cancellation(), seed=0, replica_id=0)
     NativeProgram(code, library, (), xc.ProgramShape((), (), xc.Shape.tuple()), None).execute([], run, pool, None, None)
     context = capture_context.seen
-    return lambda count, task: context.parallel_for(context.pool, Task(lambda _, *span: task(*span)), None, count)
+
+    def parallel_for(count, task, most_threads=1000):
+        context.parallel_for(context.pool, Task(lambda _, *span: task(*span)), None, count, most_threads)
+
+    return parallel_for
 
 
 def assert_covered(parallel_for, count, also=int):
@@ -71,6 +75,22 @@ def test_each_thread_starts_on_its_own_share_and_steals_from_a_slow_one():
     parallel_for(6400, task)
     assert sorted(own[0][0] for own in spans.values()) == [0, 1600, 3200, 4800]
     assert spans[caller] == [(0, 800)]
+    pool.stop()
+
+
+def test_a_job_has_as_many_threads_as_it_can_feed_and_no_more():
+    parallel_for = parallel_for_of(pool := ThreadPool(12))
+    for width in (3, 12, 2, 7, 12):
+        all_in, seen = threading.Barrier(width), set()
+
+        def task(begin, end, all_in=all_in, seen=seen):
+            if threading.get_native_id() not in seen:
+                seen.add(threading.get_native_id())
+                all_in.wait(30)
+
+        parallel_for(6400, task, width)
+        assert len(seen) == width and not all_in.broken
+        time.sleep(0.01)  # So that the next job has to wake them.
     pool.stop()
 
 

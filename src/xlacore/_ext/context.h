@@ -20,8 +20,8 @@ typedef void (*xla_task)(void *closure, int64_t begin, int64_t end);
 typedef struct xla_context {
     /* Loops and long kernels call this every few milliseconds, on any thread; non-zero ends the run with it. */
     int32_t (*poll)(struct xla_context *);
-    /* Covers [0, count) with calls of the task, on any threads, and returns when all are done. */
-    void (*parallel_for)(void *pool, xla_task task, void *closure, int64_t count);
+    /* Covers [0, count) with calls of the task, and returns when all are done. More threads would not help. */
+    void (*parallel_for)(void *pool, xla_task task, void *closure, int64_t count, int64_t most_threads);
     void *pool;
     /* Runs the instruction at a host site over its array leaves; non-zero ends the run with it. */
     int32_t (*host_call)(struct xla_context *, int64_t site, const void *const *operands, void *const *results);

@@ -13,7 +13,7 @@ cdef extern from "context.h" nogil:
 
     ctypedef struct xla_context:
         int32_t (*poll)(xla_context *) noexcept nogil
-        void (*parallel_for)(void *pool, xla_task task, void *closure, int64_t count) noexcept nogil
+        void (*parallel_for)(void *pool, xla_task task, void *closure, int64_t count, int64_t most_threads) noexcept nogil
         void *pool
         int32_t (*host_call)(xla_context *, int64_t, const void *const *, void *const *) noexcept nogil
         const void *const *constants

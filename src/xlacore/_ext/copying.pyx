@@ -20,6 +20,7 @@ cdef enum:
     PAGE = 4096
     RECENT_PLANS = 64
     PARALLEL_BYTES = 256 << 10
+    THREAD_BYTES = 64 << 10  # Less is copied before a further thread could begin.
 
 cdef const Kernels *choices[4]  # From the widest, and then NULL.
 cdef list recent_plans = [None] * RECENT_PLANS
@@ -103,7 +104,8 @@ cdef void convert_boxes(void *closure, int64_t begin, int64_t end) noexcept nogi
 
 
 cdef void convert(void *job) noexcept nogil:
-    parallel_for((<Job *>job).pool, convert_boxes, job, (<Plan>(<Job *>job).plan).box_count)
+    cdef Job *own = <Job *>job
+    parallel_for(own.pool, convert_boxes, job, (<Plan>own.plan).box_count, own.size // THREAD_BYTES + 1)
 
 
 cdef void convert_with_bounce(Plan plan, Job *job, int64_t begin, int64_t end) noexcept nogil:
@@ -130,7 +132,7 @@ cdef int copy_bytes(char *target, const char *source, size_t size, ThreadPool po
         memcpy(target, source, size)
     else:
         with nogil:
-            parallel_for(pool.state, copy_pages, &job, (size + PAGE - 1) // PAGE)
+            parallel_for(pool.state, copy_pages, &job, (size + PAGE - 1) // PAGE, size // THREAD_BYTES)
     return 0
 
 
@@ -177,5 +179,6 @@ cpdef copy_array(cnp.ndarray destination, cnp.ndarray source, ThreadPool pool):
         copy_bytes(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), whole.size, pool)
         return
     cdef Plan plan = plan_for(&whole)
-    cdef Job job = Job(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), 0, <void *>plan, pool.state)
+    cdef size_t size = cnp.PyArray_NBYTES(source)
+    cdef Job job = Job(cnp.PyArray_BYTES(destination), cnp.PyArray_BYTES(source), size, <void *>plan, pool.state)
     with_stack(convert, &job, plan.box_count == 1)

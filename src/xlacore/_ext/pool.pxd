@@ -13,7 +13,7 @@ cdef class ThreadPool:
 
 
 # As `xla_context.parallel_for`, over a pool's `state`.
-cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count) noexcept nogil
+cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count, int64_t most_threads) noexcept nogil
 # Sets what `parallel_for` calls between naps, once its caller has only other threads' items to wait for.
 cdef void call_while_waiting(Hook hook) noexcept
 # Runs the function on a thread that has a large stack, and waits for it. False if there is no thread to be had.

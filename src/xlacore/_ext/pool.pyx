@@ -1,9 +1,13 @@
 """The compute pool.
 
-One job runs at a time. Its items are cut into pieces, and each thread owns a contiguous share of
-them, so consecutive kernels find their data in the same core's cache. A thread takes half of what
-is left of a share at a time: its own from the front, then the others' from the back. The job is
-done when all pieces are, so a worker that never wakes delays nothing.
+One job runs at a time, on as many threads as it can feed. Its items are cut into pieces, and each
+of those threads owns a contiguous share of them, so consecutive kernels find their data in the same
+core's cache. A thread takes half of what is left of a share at a time: its own from the front, then
+the others' from the back. The job is done when all pieces are, so a worker that never wakes delays
+nothing.
+
+A worker spins for a while after a job, and then sleeps until one needs it. Each thread wakes the
+two below it in a binary tree, so that the caller does not pay for all of them.
 """
 
 import os
@@ -45,7 +49,7 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_mutex_unlock(pthread_mutex_t *)
     int pthread_cond_init(pthread_cond_t *, const void *)
     int pthread_cond_wait(pthread_cond_t *, pthread_mutex_t *)
-    int pthread_cond_broadcast(pthread_cond_t *)
+    int pthread_cond_signal(pthread_cond_t *)
     int sched_yield()
 
 
@@ -62,9 +66,16 @@ cdef enum:
 
 cdef struct Share:
     int64_t pieces  # The unclaimed range: its start in the low half and its end in the high half.
+    char padding[LINE - 8]
+
+
+cdef struct Worker:
+    int64_t is_asleep
+    int64_t number  # That of its share. The caller is thread 0.
     Pool *pool
     pthread_t thread
-    char padding[LINE - 24]
+    pthread_mutex_t mutex
+    pthread_cond_t wake
 
 
 cdef struct Pool:
@@ -75,28 +86,28 @@ cdef struct Pool:
     void *closure
     int64_t count
     int64_t pieces
-    int64_t threads
+    int64_t width  # The job's threads.
     Share *shares
     char padding0[LINE - 64]
     int64_t unfinished
     char padding1[LINE - 8]
     # What callers read.
     int64_t busy
-    int64_t sleepers
-    int64_t started
-    int64_t workers
-    pthread_mutex_t mutex
-    pthread_cond_t wake
+    int64_t threads
+    int64_t started  # The last worker's number.
+    int64_t cannot_start
+    Worker *workers
 
 
 cdef inline int64_t first_item(int64_t count, int64_t pieces, int64_t piece) noexcept nogil:
     return count // pieces * piece + count % pieces * piece // pieces
 
 
-cdef void work(Pool *pool, int64_t own) noexcept nogil:
-    cdef int64_t turn, left, start, end, taken, rest, done = 0
+cdef void work(Pool *pool, int64_t own, int64_t width, int64_t generation) noexcept nogil:
+    cdef int64_t turn, left, start, end, taken, rest, done
     cdef int64_t index = own
-    for turn in range(pool.threads):
+    for turn in range(width):
+        done = 0
         while True:
             left = atomic_load(&pool.shares[index].pieces)
             start, end = left & 0xFFFFFFFFLL, left >> 32
@@ -115,54 +126,75 @@ cdef void work(Pool *pool, int64_t own) noexcept nogil:
                     first_item(pool.count, pool.pieces, start + taken),
                 )
                 done += taken
-        index = index + 1 if index + 1 < pool.threads else 0
-    if done:
-        atomic_add(&pool.unfinished, -done)
+        if (done and not atomic_add(&pool.unfinished, -done)) or atomic_load(&pool.generation) != generation:
+            return
+        index = index + 1 if index + 1 < width else 0
 
 
-cdef bint spin_until(int64_t *word, int64_t value, bint equal) noexcept nogil:
-    """Waits for the word to equal the value, or to differ from it; false once sleeping would be cheaper."""
-    cdef int64_t waited, start = 0
+cdef inline bint is_needed(Worker *worker, int64_t last_job) noexcept nogil:
+    return atomic_load(&worker.pool.generation) != last_job and worker.number < atomic_load(&worker.pool.width)
+
+
+cdef void wait_until_needed(Worker *worker, int64_t last_job) noexcept nogil:
+    cdef int64_t waited = 0, start = 0
+    cdef int spin
+    while waited < SLEEP_AFTER_NANOSECONDS:
+        for spin in range(SPINS_PER_CLOCK_READ):
+            if is_needed(worker, last_job):
+                return
+            spin_hint()
+        start = start or nanoseconds()
+        waited = nanoseconds() - start
+        if waited > YIELD_AFTER_NANOSECONDS:
+            sched_yield()  # A thread with work may need this core.
+    pthread_mutex_lock(&worker.mutex)
+    atomic_add(&worker.is_asleep, 1)
+    while not is_needed(worker, last_job):
+        pthread_cond_wait(&worker.wake, &worker.mutex)
+    atomic_add(&worker.is_asleep, -1)
+    pthread_mutex_unlock(&worker.mutex)
+
+
+cdef void wait_until_finished(Pool *pool) noexcept nogil:
+    """The caller never yields: on a busy machine it would get its core back only after a whole time slice."""
+    cdef int64_t start = 0
     cdef int spin
     while True:
         for spin in range(SPINS_PER_CLOCK_READ):
-            if (atomic_load(word) == value) == equal:
-                return True
+            if not atomic_load(&pool.unfinished):
+                return
             spin_hint()
-        if not start:
-            start = nanoseconds()
-        waited = nanoseconds() - start
-        if waited > SLEEP_AFTER_NANOSECONDS:
-            return False
-        if waited > YIELD_AFTER_NANOSECONDS:
-            sched_yield()  # Whoever is awaited may need this core.
+        start = start or nanoseconds()
+        if nanoseconds() - start > SLEEP_AFTER_NANOSECONDS:
+            usleep(NAP_MICROSECONDS)
+            if while_waiting:
+                while_waiting()
 
 
-cdef void *worker(void *argument) noexcept nogil:
-    cdef Share *share = <Share *>argument
-    cdef Pool *pool = share.pool
-    cdef int64_t seen
+cdef void wake(Worker *worker) noexcept nogil:
+    if atomic_load(&worker.is_asleep):
+        pthread_mutex_lock(&worker.mutex)
+        pthread_mutex_unlock(&worker.mutex)
+        pthread_cond_signal(&worker.wake)
+
+
+cdef void take_part(Pool *pool, int64_t own, int64_t generation) noexcept nogil:
+    cdef int64_t below, width = atomic_load(&pool.width)
+    for below in range(2 * own + 1, min(2 * own + 3, width)):
+        wake(&pool.workers[below])
+    work(pool, own, width, generation)
+
+
+cdef void *run_worker(void *argument) noexcept nogil:
+    cdef Worker *worker = <Worker *>argument
+    cdef int64_t last_job = 0
     enter_default_mode()
     while True:
-        seen = atomic_load(&pool.generation)
-        if atomic_load(&pool.stopping):
+        wait_until_needed(worker, last_job)
+        last_job = atomic_load(&worker.pool.generation)
+        if atomic_load(&worker.pool.stopping):
             return NULL
-        work(pool, share - pool.shares)
-        if not spin_until(&pool.generation, seen, False):
-            pthread_mutex_lock(&pool.mutex)
-            atomic_add(&pool.sleepers, 1)
-            while atomic_load(&pool.generation) == seen:
-                pthread_cond_wait(&pool.wake, &pool.mutex)
-            atomic_add(&pool.sleepers, -1)
-            pthread_mutex_unlock(&pool.mutex)
-
-
-cdef void announce(Pool *pool) noexcept nogil:
-    atomic_add(&pool.generation, 1)
-    if atomic_load(&pool.sleepers):
-        pthread_mutex_lock(&pool.mutex)
-        pthread_mutex_unlock(&pool.mutex)
-        pthread_cond_broadcast(&pool.wake)
+        take_part(worker.pool, worker.number, last_job)
 
 
 cdef bint start_thread(pthread_t *thread, void *(*main)(void *) noexcept nogil, void *argument) noexcept nogil:
@@ -178,16 +210,15 @@ cdef bint start_thread(pthread_t *thread, void *(*main)(void *) noexcept nogil, 
     return has_started
 
 
-cdef void start_workers(Pool *pool) noexcept nogil:
+cdef void start_workers(Pool *pool, int64_t width) noexcept nogil:
     """Starts as many as the system allows; the shares of the others get stolen."""
-    cdef Share *share
-    while pool.workers + 1 < pool.threads:
-        share = &pool.shares[pool.workers + 1]
-        share.pool = pool
-        if not start_thread(&share.thread, worker, share):
-            break
-        pool.workers += 1
-    pool.started = True
+    cdef Worker *worker
+    while pool.started + 1 < width and not pool.cannot_start:
+        worker = &pool.workers[pool.started + 1]
+        if start_thread(&worker.thread, run_worker, worker):
+            pool.started += 1
+        else:
+            pool.cannot_start = True
 
 
 cdef struct Errand:
@@ -230,10 +261,11 @@ cdef void call_while_waiting(Hook hook) noexcept:
     while_waiting = hook
 
 
-cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count) noexcept nogil:
+cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count, int64_t most_threads) noexcept nogil:
     cdef Pool *pool = <Pool *>state
-    cdef int64_t thread, piece, pieces = min(count, pool.threads * PIECES_PER_THREAD)
-    if count <= 1 or pool.threads == 1:
+    cdef int64_t width = min(count, most_threads, pool.threads)
+    cdef int64_t thread, piece, pieces = min(count, width * PIECES_PER_THREAD)
+    if width <= 1:
         if count > 0:
             task(closure, 0, count)
         return
@@ -245,50 +277,47 @@ cdef void parallel_for(void *state, xla_task task, void *closure, int64_t count)
     else:
         return
     pool.task, pool.closure, pool.count, pool.pieces = task, closure, count, pieces
+    atomic_store(&pool.width, width)
     atomic_store(&pool.unfinished, pieces - piece)
-    for thread in range(pool.threads):
+    for thread in range(width):
         atomic_store(
             &pool.shares[thread].pieces,
-            piece + share_start(pool, pieces - piece, thread)
-            | piece + share_start(pool, pieces - piece, thread + 1) << 32,
+            piece + share_start(width, pieces - piece, thread)
+            | piece + share_start(width, pieces - piece, thread + 1) << 32,
         )
-    if not pool.started:
-        start_workers(pool)
-    announce(pool)
-    work(pool, 0)
-    if not spin_until(&pool.unfinished, 0, True):
-        while atomic_load(&pool.unfinished):
-            usleep(NAP_MICROSECONDS)
-            if while_waiting:
-                while_waiting()
+    start_workers(pool, width)
+    take_part(pool, 0, atomic_add(&pool.generation, 1))
+    wait_until_finished(pool)
     atomic_store(&pool.busy, False)
 
 
-cdef inline int64_t share_start(Pool *pool, int64_t pieces, int64_t thread) noexcept nogil:
-    return (pieces * thread + pool.threads - 1) // pool.threads
+cdef inline int64_t share_start(int64_t width, int64_t pieces, int64_t thread) noexcept nogil:
+    return (pieces * thread + width - 1) // width
 
 
 cdef void stop_workers(Pool *pool) noexcept nogil:
     while not atomic_replace(&pool.busy, False, True):
         usleep(NAP_MICROSECONDS)
     atomic_store(&pool.stopping, True)
-    announce(pool)
-    while pool.workers:
-        pthread_join(pool.shares[pool.workers].thread, NULL)
-        pool.workers -= 1
-    pool.started = False
+    atomic_store(&pool.width, pool.threads)
+    atomic_add(&pool.generation, 1)
+    while pool.started:
+        wake(&pool.workers[pool.started])
+        pthread_join(pool.workers[pool.started].thread, NULL)
+        pool.started -= 1
+    pool.cannot_start = False
     atomic_store(&pool.stopping, False)
     atomic_store(&pool.busy, False)
 
 
 cdef class ThreadPool:
-    """A cap of `threads` on each job, its caller included. Workers start with the first job that needs them."""
+    """A cap of `threads` on each job, its caller included. A worker starts with the first job that needs it."""
 
     def __cinit__(self, int threads):
         if threads < 1:
             raise ValueError("a pool has at least one thread")
         self.threads = threads
-        if posix_memalign(&self.state, LINE, 4 * LINE + threads * sizeof(Share)):
+        if posix_memalign(&self.state, LINE, state_bytes(threads)):
             raise MemoryError
         initialise(self)
         _pools.add(self)
@@ -304,13 +333,22 @@ cdef class ThreadPool:
             stop_workers(<Pool *>self.state)
 
 
+cdef size_t state_bytes(int threads) noexcept:
+    """The pool, then the shares, then the workers."""
+    return 3 * LINE + threads * (sizeof(Share) + sizeof(Worker))
+
+
 cdef void initialise(ThreadPool owner) noexcept:
     cdef Pool *pool = <Pool *>owner.state
-    memset(pool, 0, 4 * LINE + owner.threads * sizeof(Share))
+    cdef int number
+    memset(pool, 0, state_bytes(owner.threads))
     pool.threads = owner.threads
-    pool.shares = <Share *>(<char *>pool + 4 * LINE)
-    pthread_mutex_init(&pool.mutex, NULL)
-    pthread_cond_init(&pool.wake, NULL)
+    pool.shares = <Share *>(<char *>pool + 3 * LINE)
+    pool.workers = <Worker *>(pool.shares + owner.threads)
+    for number in range(owner.threads):
+        pool.workers[number].pool, pool.workers[number].number = pool, number
+        pthread_mutex_init(&pool.workers[number].mutex, NULL)
+        pthread_cond_init(&pool.workers[number].wake, NULL)
 
 
 cdef class DefaultFloatMode:

@@ -57,8 +57,11 @@ def poll(context: Pointer) -> Value:
     return context.function.call_for(slot(context, Field.POLL).load_pointer(), S32, context)
 
 
-def parallel_for(context: Pointer, task: Function, captured: Sequence[Value | Pointer], count: Value | int) -> None:
+def parallel_for(
+    context: Pointer, task: Function, captured: Sequence[Value | Pointer], count: Value | int, most_threads: Value | int
+) -> None:
     """Runs `task(closure, begin, end)` over `count` items, where the closure is a table of the captured values."""
     function = context.function
     run, pool = (slot(context, field).load_pointer() for field in (Field.PARALLEL_FOR, Field.POOL))
-    function.call(run, pool, function.symbol(task.name), words(function, captured), function.constant(0, S64) + count)
+    numbers = (function.constant(0, S64) + number for number in (count, most_threads))
+    function.call(run, pool, function.symbol(task.name), words(function, captured), *numbers)

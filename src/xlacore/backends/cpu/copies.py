@@ -30,6 +30,7 @@ def _define(module: Module, linkage: str) -> None:
     with function.when(source.address() != destination.address()):
         for is_large in function.cases(size >= SHARED_COPY_BYTES, 2):
             if is_large:
-                parallel_for(context, task, [destination, source, size], (size + (_CHUNK - 1)) // _CHUNK)
+                chunks = (size + (_CHUNK - 1)) // _CHUNK
+                parallel_for(context, task, [destination, source, size], chunks, most_threads=chunks)
             else:
                 destination.copy_from(source, size)

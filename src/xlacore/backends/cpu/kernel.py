@@ -153,24 +153,24 @@ class Kernel:
                 yield begin, end
         captured, self._captured, self.function = self._captured, {}, outer
         self._has_tasks = True
-        self._run_task(task, [value for value, _ in captured.values()], count, buffers.size if buffers else 0)
+        self._run_task(task, [value for value, _ in captured.values()], section, buffers.size if buffers else 0)
         if task.may_leave:
             outer.leave_if_cancelled()
 
-    def _run_task(self, task: Function, captured: list[Value | Pointer], count: int, buffer_bytes: int) -> None:
+    def _run_task(self, task: Function, captured: list[Value | Pointer], section: Section, buffer_bytes: int) -> None:
         """A task with buffers outside its frame takes their address too: of each thread's stack, or else of scratch."""
         outer, context = self._outer, self._outer.parameters[-1]
         if self.buffers is None or not buffer_bytes:
-            parallel_for(context, task, captured, count)
+            parallel_for(context, task, captured, section.tasks, section.threads)
             return
         threaded = outer.module.function(f"{task.name}.threaded", _TASK_PARAMETERS)
         threaded.call(task.name, *threaded.parameters, threaded.stack(U8, buffer_bytes))
         self.threaded_tasks.append(threaded.name)
         for has_threads in outer.cases(slot(context, Field.POOL).load() != 0, 2):
             if has_threads:
-                parallel_for(context, threaded, captured, count)
+                parallel_for(context, threaded, captured, section.tasks, section.threads)
             else:
-                bounds = outer.constant(0, S64), outer.constant(count, S64)
+                bounds = outer.constant(0, S64), outer.constant(section.tasks, S64)
                 outer.call(task.name, words(outer, captured), *bounds, self.buffers.take(buffer_bytes))
 
     @contextmanager

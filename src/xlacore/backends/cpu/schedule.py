@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 # Below this many cycles, waking the pool costs more than it saves.
 PARALLEL_CYCLES = 12_000
+_THREAD_CYCLES = PARALLEL_CYCLES // 4  # With less, a further thread delays the others by more than it takes on.
 STRETCH_CYCLES = 10_000_000  # The work that may go without a poll for a cancel: a few milliseconds.
 # What a kernel may take from the stack, of the 512 KiB that the calling convention allows. An object's kernels
 # take it from scratch where they can: see `frame_buffers`.
@@ -25,6 +26,11 @@ class Section(NamedTuple):
     @property
     def is_parallel(self) -> bool:
         return not self.is_serial and self.tasks > 1 and self.cycles >= PARALLEL_CYCLES
+
+    @property
+    def threads(self) -> int:
+        """The most that it can feed."""
+        return min(self.tasks, int(self.cycles // _THREAD_CYCLES)) if self.is_parallel else 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -106,8 +106,8 @@ def _define_guarded_task(module: Module) -> Function:
 
 def _define_parallel_for(module: Module, guarded: Function) -> Function:
     """Hands a section to the caller's loop. Without one, the context's pool is null."""
-    function = module.function("parallel_for", [_POINTER, _POINTER, _POINTER, S64])
-    pool, task, closure, count = function.parameters
+    function = module.function("parallel_for", [_POINTER, _POINTER, _POINTER, S64, S64])
+    pool, task, closure, count, _ = function.parameters
     for is_parallel in function.cases(pool.address() != 0, 2):
         if is_parallel:
             callers_loop, section = slot(pool, 0).load_pointer(), words(function, [task, closure])
