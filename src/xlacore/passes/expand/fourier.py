@@ -161,8 +161,9 @@ def _untangled(z: Parts, mirror: Parts, sign: int, length: int) -> Parts:
 
 def _with_real_ends(z: Parts, length: int) -> Parts:
     """A real sequence's transform is real at the frequency 0 and at half the length, whatever is given there."""
-    frequency = Term(compose.iota(S64, z.real.shape.dimensions, 1))
-    return Parts(z.real, ((frequency == 0) | (2 * frequency == length)).select(0, z.imag))
+    frequency = Term(compose.iota(S64, z.real.shape.dimensions[1:]))
+    is_end = (frequency == 0) | (2 * frequency == length)
+    return Parts(z.real, is_end.broadcast_to(z.imag.shape.dimensions).select(0, z.imag))
 
 
 def _of_real(x: Term) -> Term:
@@ -170,16 +171,19 @@ def _of_real(x: Term) -> Term:
     if length % 2:
         z = _parts(_transform(Parts(x, Term(compose.full(0, x.shape))), False)[:, : length // 2 + 1])
     else:
-        z = _each(_parts(_transform(Parts(x[:, 0::2], x[:, 1::2]), False)), lambda part: join([part, part[:, :1]], 1))
-        z = _each(_untangled(z, _mirrored(z), -1, length), lambda part: part * 0.5)
+        half = _parts(_transform(Parts(x[:, 0::2], x[:, 1::2]), False))
+        z = _each(half, lambda part: join([part, part[:, :1]], 1))
+        mirror = _each(half, lambda part: join([part[:, :1], part[:, ::-1]], 1))
+        z = _each(_untangled(z, Parts(mirror.real, -mirror.imag), -1, length), lambda part: part * 0.5)
     return _paired(_with_real_ends(z, length))
 
 
 def _to_real(z: Parts, length: int) -> Term:
-    z = _with_real_ends(z, length)
-    mirror = _mirrored(z)
     if length % 2:
+        z = _with_real_ends(z, length)
+        mirror = _mirrored(z)
         whole = Parts(join([z.real, mirror.real[:, :-1]], 1), join([z.imag, mirror.imag[:, :-1]], 1))
         return _transform(whole, True, 1 / length)[..., 0]
-    z, mirror = (_each(half, lambda part: part[:, :-1]) for half in (z, mirror))
+    # Each half gets its own real end, since one array that both read would be stored.
+    z, mirror = (_with_real_ends(_each(half, lambda part: part[:, :-1]), length) for half in (z, _mirrored(z)))
     return _transform(_untangled(z, mirror, 1, length), True, 1 / length)

@@ -28,6 +28,8 @@ class HeroRule:
     # Whether it reads each operand element about once, so that computing it there is no waste. If not, only
     # movement fuses into it.
     reads_once: bool = False
+    # Whether it reads all its operands at one point at a time, so that what they share is computed once.
+    reads_together: bool = False
     # Whether the elementwise ops after it can finish its result in registers.
     has_epilogue: bool = False
     # Whether the epilogue may also transpose and reshape it.
@@ -45,10 +47,10 @@ HEROES: dict[str, HeroRule] = {
     "scatter": HeroRule(reads_once=True),
     "reduce-window": HeroRule(has_epilogue=True),
     "select-and-scatter": HeroRule(),
-    "scan": HeroRule(reads_once=True, has_epilogue=True),
+    "scan": HeroRule(reads_once=True, reads_together=True, has_epilogue=True),
     "segment-sums": HeroRule(reads_once=True),
     "linalg": HeroRule(takes_whole=True),
-    "dft": HeroRule(reads_once=True),
+    "dft": HeroRule(reads_once=True, reads_together=True),
     "sort": HeroRule(reads_once=True),
     "order": HeroRule(reads_once=True),
     "sort-values": HeroRule(reads_once=True),

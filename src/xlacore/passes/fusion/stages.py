@@ -302,7 +302,8 @@ class _StageChooser:
                 self._needed.setdefault(operand, Stored.FEEDS_UPDATE)
             else:
                 count = operand.shape.size if reads_once else math.inf
-                self._counter.read_by_hero(hero, position, operand, stage, count)
+                path = 0 if self._policy.heroes[hero.opcode].reads_together else position
+                self._counter.read_by_hero(hero, path, operand, stage, count)
 
     def _can_fuse_into_update(self, update: Instruction, value: Instruction) -> bool:
         """Only if what it reads of the updated array is read in place, or is cheaper to store than the value is."""

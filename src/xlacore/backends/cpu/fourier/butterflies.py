@@ -103,21 +103,22 @@ def _looped_butterfly(
             finish(count - k, cosines.minus(sines.over_i()))
 
 
-def call_step(buffer: Pointer, roots: Pointer, step: Step, length: int) -> None:
-    """Takes a step on all of a buffer's `length` elements."""
+def call_step(buffer: Pointer, roots: Pointer, step: Step, elements: int, order: int) -> None:
+    """Takes a step on that many of a buffer's elements, with a table of the roots of that order."""
     caller, element_type, (radix, span, is_unrolled) = buffer.function, buffer.type, step
     form = (radix, span > radix) if is_unrolled else (None, True)
     name = f"xlacore.fft.{element_type}.{form[0]}.{form[1]}".lower()
 
     def define(module: Module, linkage: str) -> None:
-        _define_step(module.function(name, [PointerTo(element_type)] * 2 + [S64] * 3, prefix=linkage), *form)
+        _define_step(module.function(name, [PointerTo(element_type)] * 2 + [S64] * 4, prefix=linkage), *form)
 
     require_routine(caller.module, name, define)
-    caller.call(name, buffer, roots, *(caller.constant(n, S64) for n in (radix, length // span, span // radix)))
+    counts = radix, elements // span, span // radix, 2 * order // span
+    caller.call(name, buffer, roots, *(caller.constant(count, S64) for count in counts))
 
 
 def _define_step(function: Function, unrolled_radix: int | None, has_twiddles: bool) -> None:
-    buffer, roots, radix, transforms, distance = function.parameters
+    buffer, roots, radix, transforms, distance, spacing = function.parameters
     lanes = function.target.lanes(buffer.type)
     with (
         function.loop(0, distance, at_least_once=True) as position,
@@ -131,11 +132,11 @@ def _define_step(function: Function, unrolled_radix: int | None, has_twiddles: b
 
         def finish(k: Value, result: _Complex) -> None:
             if has_twiddles and k.constant != 0:
-                result = result.times(*_Complex.load(roots + position * transforms * 2 * k, 1))
+                result = result.times(*_Complex.load(roots + position * spacing * k, 1))
             result.store(first + pitch * k)
 
         if unrolled_radix is None:
-            _looped_butterfly(term, finish, radix, roots, transforms * distance * 2)
+            _looped_butterfly(term, finish, radix, roots, spacing * distance)
             return
         places = [radix.like(k) for k in range(unrolled_radix)]
         for k, result in zip(places, _butterfly([term(k) for k in places]), strict=True):

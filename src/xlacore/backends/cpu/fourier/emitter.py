@@ -7,6 +7,7 @@ import numpy as np
 from xlacore.backends.cpu.fourier.butterflies import call_step, call_transpose
 from xlacore.backends.cpu.fourier.scheduler import DftSchedule
 from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
+from xlacore.backends.cpu.strips import nested
 from xlacore.codegen import values
 from xlacore.codegen.addressing import advance, bound, counted
 from xlacore.codegen.memory import Pointer
@@ -69,8 +70,13 @@ class _Transforms:
     def _transform(self, buffer: Pointer) -> None:
         roots = roots_of_unity(np.arange(self.length), self.length).view(np.float64)
         table = self.kernel.function.table(f".roots.{self.length}.{self.type}", roots, self.type)
-        for step in self.schedule.steps:
-            call_step(buffer, table, step, self.length)
+        steps, whole = self.schedule.steps, self.schedule.whole_steps
+        for step in steps[:whole]:
+            call_step(buffer, table, step, self.length, self.length)
+        span = steps[whole].span
+        with nested(self.kernel.function, [self.length // span]) as (part,):
+            for step in steps[whole:]:
+                call_step(advance(buffer, part * (span * 2 * self.lanes)), table, step, span, self.length)
 
     def _result(self, buffer: Pointer, frequency: Index) -> list[values.Value]:
         places = np.arange(self.length).reshape([step.radix for step in self.schedule.steps]).T.ravel()

@@ -24,7 +24,7 @@ from xlacore.hlo.ops.lowered import hero_of
 from xlacore.integer_math import ceil_div
 
 # A butterfly's code grows as the square of its radix. A larger one is a loop, in one routine for all.
-_MOST_UNROLLED_RADIX = 8
+_MOST_UNROLLED_RADIX = 13
 _COPY_CYCLES = 8  # To bring a vector of elements to the stack, and to take it back.
 
 
@@ -42,12 +42,15 @@ class DftSchedule(Schedule):
     width: int  # The lines of a task. Any spare lanes repeat the last.
     counts: tuple[int, ...]  # The tasks, along each dimension but the transformed one.
     steps: tuple[Step, ...]
+    whole_steps: int  # So many pass over the whole buffer; each transform that they leave then takes the rest.
     transposes_in: bool  # Whether a line's elements are neighbours in the operands, rather than the lines.
     transposes_out: bool
 
     def describe(self) -> Iterator[str]:
         yield f"{self.width} transforms in each task, in vectors of {self.lanes} lanes"
         yield "steps of radix " + ", ".join(f"{s.radix}{'' if s.is_unrolled else ' (a loop)'}" for s in self.steps)
+        if self.whole_steps:
+            yield f"depth first after {self.whole_steps} of them"
         reading, writing = ("rows, transposed" if t else "columns" for t in (self.transposes_in, self.transposes_out))
         yield f"reads {reading}; writes {writing}"
 
@@ -63,6 +66,10 @@ def schedule_dft(fusion: Instruction, machine: Machine) -> Iterator[Schedule]:
     for radix in radices(length) or ():
         steps.append(Step(radix, span, radix <= _MOST_UNROLLED_RADIX))
         span //= radix
+    cached_elements = machine.caches.first // 2 // (2 * machine.vector_bytes)  # Half of the cache, in pairs of vectors.
+    whole_steps = sum(step.span > cached_elements for step in steps[:-1])
     element_cycles = sum(step.radix for step in steps) + work(fusion) + _COPY_CYCLES
     section = Section(math.prod(counts), math.prod(counts) * length * element_cycles)
-    yield DftSchedule((section,), lanes, width, counts, tuple(steps), not inner, not inner or hero["to_last"])
+    yield DftSchedule(
+        (section,), lanes, width, counts, tuple(steps), whole_steps, not inner, not inner or hero["to_last"]
+    )
