@@ -73,7 +73,8 @@ def test_options_are_kept_whether_or_not_the_code_fits(cpu, misfit, monkeypatch,
 def test_code_that_needs_what_is_missing_is_compiled_again(cpu, monkeypatch, caplog):
     data = cpu.compile(assorted(cpu)).to_bytes()
     monkeypatch.setattr(loader, "has_lapack", lambda: False)
-    monkeypatch.setattr("xlacore.passes.library_calls.has_lapack", lambda: False)
+    for module in ("passes.library_calls", "backends.cpu.linalg.selection"):
+        monkeypatch.setattr(f"xlacore.{module}.has_lapack", lambda: False)
     loaded = cpu.load_executable(data)
     assert "needs a library" in caplog.text and "lapack" not in loaded.hlo_text()
     assert_is_assorted(loaded(X))

@@ -73,6 +73,26 @@ def test_large_factorisations(rng, dtype):
     assert_agrees(function, (a @ a.mT.conj() / 101 + np.eye(101)).astype(dtype), normal(rng, dtype, 2, 120, 101))
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_decompositions_in_stages_keep_the_librarys_signs(rng, dtype):
+    def function(square, tall, wide):
+        modes = [(True, True), (True, False), (False, False)]
+        return [
+            *(square.apply("eigh", lower=lower) for lower in (True, False)),
+            *(x.apply("svd", compute_uv=uv, full_matrices=full) for x in (tall, wide) for uv, full in modes),
+        ]
+
+    arguments = [normal(rng, dtype, 3, *shape) for shape in [(30, 30), (70, 27), (28, 60)]]
+    for x in arguments:
+        x[1, 2, 2] = np.nan
+    computation = build(function, *map(xc.Shape.of, arguments))
+    executable = client_for("cpu").compile(computation)
+    assert " linalg(" in executable.hlo_text()
+    for actual, expected in zip(leaves(executable(*arguments)), leaves(interpret(function, *arguments)), strict=True):
+        np.testing.assert_allclose(actual[::2], expected[::2], rtol=0, atol=5000 * np.finfo(dtype).eps)
+        assert np.isnan(actual[1]).all()
+
+
 def test_only_a_matrix_that_fails_gives_nan(rng):
     a = normal(rng, np.float32, 4, 6, 6)
     a[1, 2, 0], a[3, 0, 0] = np.nan, np.inf
@@ -97,7 +117,7 @@ def test_a_decomposition_in_a_loop(rng):
 )
 def test_a_workspace_past_32_bits_is_refused(opcode, attributes):
     with pytest.raises(xc.ResourceExhaustedError, match="too large for LAPACK"):
-        client_for("cpu").compile(build(lambda x: x.apply(opcode, **attributes), "f32[40000,40000]"))
+        client_for("cpu").compile(build(lambda x: x.apply(opcode, **attributes), "f32[50000,50000]"))
 
 
 def test_users_cannot_name_a_routine():

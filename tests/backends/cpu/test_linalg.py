@@ -97,3 +97,25 @@ def test_qr_and_its_reflectors(rng, dtype, cpu, sizes):
         return [factors, taus, ops.householder_product(factors[..., : min(sizes[1:])], taus), *products]
 
     assert_agrees(cpu, function, normal(rng, dtype, *sizes), normal(rng, dtype, *sizes[:2], 6), roundings=1000)
+
+
+@pytest.mark.parametrize(("batch", "size"), [(1, 9), (3, 38), (2, 293)])
+def test_reductions_from_both_sides(rng, dtype, cpu, batch, size):
+    """Their later reflectors are sensitive to rounding, so this checks that they give the matrix back."""
+    a = normal(rng, dtype, batch, size, size)
+    hermitian = np.tril(a, -1) + np.tril(a, -1).mT.conj() + np.tril(np.triu(a.real))
+    half = np.where(np.tri(size, dtype=bool), a, np.nan)
+    (general, taus), (banded, diagonal, beside, scales) = by_kernels(
+        cpu, lambda a, half: [ops.hessenberg(a), ops.tridiagonal(half)], a, half
+    )
+    below = np.tril(np.triu(banded, -1), -1)
+    tridiagonal = below + below.mT + np.tril(np.triu(banded))
+    for whole, form, stored, tau in [
+        (a, np.triu(general, -1), general, taus),
+        (hermitian, tridiagonal, banded, scales),
+    ]:
+        q = np.tile(np.eye(size, dtype=complex), (batch, 1, 1))
+        q[:, 1:, 1:] = interpret(ops.householder_product, np.tril(stored[:, 1:, :-1]), tau)
+        assert_near(whole, q @ form @ q.mT.conj())
+    assert (diagonal == banded.diagonal(0, 1, 2)).all() and (beside == banded.diagonal(-1, 1, 2)).all()
+    assert np.isnan(banded[:, ~np.tri(size, dtype=bool)]).all()

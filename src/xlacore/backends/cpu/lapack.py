@@ -46,7 +46,7 @@ class LapackSchedule(Schedule):
 def schedule_lapack(fusion: Instruction, machine: Machine) -> Iterator[Schedule]:
     hero = hero_of(fusion)
     call, (batch, *sides) = Call.of(hero), hero.operands[0].shape.dimensions
-    terms = max(operand.shape.size for operand in hero.operands) * min(sides)
+    terms = max(result.size for result in hero.shape.elements) * min(sides)
     cycles = batch * _CALL_CYCLES + terms * _CYCLES_FOR_EACH_TERM
     is_small = sum(x.nbytes for x in call.arguments if isinstance(x, Shape)) < _MOST_WORK_BYTES
     tasks = min(batch, ceil_div(cycles, _LEAST_TASK_CYCLES) if is_small else machine.cores)

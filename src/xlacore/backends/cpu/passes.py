@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from xlacore.backends.cpu.linalg.padding import pad_in_place
 from xlacore.backends.cpu.linalg.selection import use_kernels
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
@@ -42,6 +43,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         pipeline.REGROUP,
         pipeline.block_reductions(cpu_block_terms),
         pipeline.split_extremes(cpu_extreme_terms),
+        Pass("pad-in-place", on_each_instruction(pad_in_place), optional=True),
         pipeline.CONCATENATE,
         pipeline.fuse(policy),
         pipeline.SHARE_SLICES,

@@ -10,6 +10,8 @@ zeros that pad its rows, and are undefined afterwards.
 | lu | a, pivots | As `lu`. |
 | solve | b, a | `op(a) x = b`. The flags say if `op` `transposes` and `conjugates`, and if `op(a)` is `lower`. |
 | qr | a, taus | As `qr`, on the transpose. |
+| hessenberg | a, taus | As `hessenberg`, on the transpose. |
+| tridiagonal | a, taus | As `tridiagonal` from the lower triangle, on the transpose. The other becomes undefined. |
 | reflect | x, a, taus | As `householder-multiply`, on transposes; the adjoint if it `conjugates`. |
 """
 
@@ -43,6 +45,8 @@ def _meaning(op: Instruction, x: Array, *others: Array) -> Sequence[Array]:
         return linalg.triangular_solve(a, x, True, op["lower"], op["unit_diagonal"], "NO_TRANSPOSE")
     if algorithm == "reflect":
         results = linalg.householder_multiply(x.mT, others[0].mT[:, : op["columns"]], others[1], op["conjugates"])
+    elif algorithm == "tridiagonal":
+        results = linalg.tridiagonal(x.mT, lower=True)[::3]
     else:
         results = getattr(linalg, algorithm)(x.mT)
     return [results[0].mT, *results[1:]]
@@ -69,7 +73,7 @@ def _cost(op: Instruction) -> Cost:
     return Cost(flops=_THIRDS[op["algorithm"]] * batch * rows * op["columns"] * terms // 3)
 
 
-_THIRDS = {"cholesky": 1, "lu": 2, "solve": 3, "qr": 4, "reflect": 12}
+_THIRDS = {"cholesky": 1, "lu": 2, "solve": 3, "qr": 4, "tridiagonal": 4, "hessenberg": 10, "reflect": 12}
 _FLAGS = ("lower", "transposes", "conjugates", "unit_diagonal", "starts_as_identity")
 
 DEFINITIONS = (

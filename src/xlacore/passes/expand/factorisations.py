@@ -6,7 +6,7 @@ In LU and QR, a panel of columns is factored one by one, and then updates the re
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xlacore.hlo.term import Term
 from xlacore.passes.expand.matrices import (
@@ -33,7 +33,7 @@ from xlacore.passes.expand.tracing import reduce_by
 from xlacore.passes.expand.triangular import solve_lower
 
 
-def _steps(a: Term) -> int:
+def steps_of(a: Term) -> int:
     return min(a.shape.dimensions[1:])
 
 
@@ -79,8 +79,8 @@ def _lu_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
 
 
 def _lu(a: Term) -> Sequence[Term]:
-    if _steps(a) <= BLOCK:
-        return _lu_panel(a, 0, _steps(a))[:2]
+    if steps_of(a) <= BLOCK:
+        return _lu_panel(a, 0, steps_of(a))[:2]
     row, column = numbers(a, ROWS), numbers(a, COLUMNS)
 
     def factor_block(start: Position, size: int, a: Term, pivots: Term) -> list[Term]:
@@ -91,7 +91,7 @@ def _lu(a: Term) -> Sequence[Term]:
         a = (below & right).select(a - product(panel, rows), a)
         return [put(a, ROWS, start, rows), put(pivots, 1, start, chosen)]
 
-    return sweep(_steps(a), BLOCK, factor_block, a, zeros(row, (size_of(a, 0), _steps(a))))
+    return sweep(steps_of(a), BLOCK, factor_block, a, zeros(row, (size_of(a, 0), steps_of(a))))
 
 
 def _reflectors(panel: Term, top: Position) -> Term:
@@ -146,15 +146,15 @@ def _qr_panel(panel: Term, top: Position, steps: int) -> Sequence[Term]:
 
 
 def _qr(a: Term) -> Sequence[Term]:
-    if _steps(a) <= BLOCK:
-        return _qr_panel(a, 0, _steps(a))
+    if steps_of(a) <= BLOCK:
+        return _qr_panel(a, 0, steps_of(a))
 
     def factor_block(start: Position, size: int, a: Term, taus: Term) -> list[Term]:
         panel, scales = _qr_panel(take(a, COLUMNS, start, size), start, size)
         a = (numbers(a, COLUMNS) > start).select(_reflect(a, _reflectors(panel, start), scales, inverse=True), a)
         return [put(a, COLUMNS, start, panel), put(taus, 1, start, scales)]
 
-    return sweep(_steps(a), BLOCK, factor_block, a, zeros(a, (size_of(a, 0), _steps(a))))
+    return sweep(steps_of(a), BLOCK, factor_block, a, zeros(a, (size_of(a, 0), steps_of(a))))
 
 
 def _householder_multiply(x: Term, a: Term, taus: Term, adjoint: bool) -> Sequence[Term]:
@@ -183,19 +183,26 @@ def _hessenberg(a: Term) -> Sequence[Term]:
     return sweep(steps, 1, annihilate, a, zeros(a, (size_of(a, 0), steps)))
 
 
-def _tridiagonal(a: Term, lower: bool) -> Sequence[Term]:
-    """A Hermitian matrix's Hessenberg form is tridiagonal. Its upper triangle is the lower one of its reverse."""
+def tridiagonal_by(reduce: Callable[[Term], Sequence[Term]], a: Term, lower: bool) -> Sequence[Term]:
+    """`reduce` gives the Hessenberg form of a Hermitian matrix from its lower triangle, and there that is tridiagonal.
+
+    The upper triangle is the lower one of the reversed matrix.
+    """
     if not lower:
-        reduced, *vectors = _tridiagonal(a[:, ::-1, ::-1], True)
+        reduced, *vectors = tridiagonal_by(reduce, a[:, ::-1, ::-1], True)
         return [reduced[:, ::-1, ::-1], *(x[:, ::-1] for x in vectors)]
-    depth = numbers(a, ROWS) - numbers(a, COLUMNS)
-
-    def with_real_diagonal(below: Term, above: Term) -> Term:
-        return (depth > 0).select(below, (depth == 0).select(real(below).astype(a.element_type), above))
-
-    reduced, taus = _hessenberg(with_real_diagonal(a, adjoint(a)))
+    reduced, taus = reduce(_with_real_diagonal(a, a))
     elements, stride = real(reduced).reshape([size_of(a, 0), size_of(a, ROWS) ** 2]), size_of(a, ROWS) + 1
-    return [with_real_diagonal(reduced, a), elements[:, ::stride], elements[:, stride - 1 :: stride], taus]
+    return [_with_real_diagonal(reduced, a), elements[:, ::stride], elements[:, stride - 1 :: stride], taus]
+
+
+def _with_real_diagonal(below: Term, above: Term) -> Term:
+    depth = numbers(below, ROWS) - numbers(below, COLUMNS)
+    return (depth > 0).select(below, (depth == 0).select(real(below).astype(below.element_type), above))
+
+
+def _tridiagonal(a: Term, lower: bool) -> Sequence[Term]:
+    return tridiagonal_by(lambda x: _hessenberg(_with_real_diagonal(x, adjoint(x))), a, lower)
 
 
 EXPANSIONS = {

@@ -11,7 +11,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.ops.decompositions import PREFIXES, blocked_work, require_lapack_size, svd_work
 from xlacore.hlo.term import Term
 from xlacore.passes.expand.matrices import COLUMNS, ROWS, matrix_expansion, numbers, size_of, transposed
-from xlacore.passes.expand.tracing import reduce_by
+from xlacore.passes.expand.tracing import join, reduce_by
 from xlacore.shape import Shape
 
 Output = tuple[ElementType, Sequence[int]]  # Its sizes for one matrix.
@@ -131,6 +131,15 @@ def _eigh(a: Term, lower: bool) -> list[Term]:
     arguments = f"V {'L' if lower else 'U'} {n} @0 {n} @1 {work} {_work(S32, 3 + 5 * n)} @2"
     vectors, values, info = _call("syevd heevd", arguments, [transposed(a)], (own.real, [n]), _INFO)
     return _where(info == 0, [values, transposed(vectors)])
+
+
+def tridiagonal_eigh(diagonal: Term, beside: Term) -> list[Term]:
+    """The eigenvalues and eigenvectors of real symmetric tridiagonal matrices."""
+    n, own = size_of(diagonal, 1), diagonal.element_type
+    bands, is_finite = _finite_or_zero(join([diagonal, beside], 1)[:, None])
+    arguments = f"I {n} @0 @1 @2 {n} {_work(own, 1 + 4 * n + n * n)} {_work(S32, 3 + 5 * n)} @3"
+    values, _, vectors, info = _call("stedc", arguments, [bands[:, 0, :n], bands[:, 0, n:]], (own, [n, n]), _INFO)
+    return _where(is_finite & (info == 0), [values, transposed(vectors)])
 
 
 def _eig(a: Term, left: bool, right: bool) -> list[Term]:

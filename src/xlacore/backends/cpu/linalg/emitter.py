@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from xlacore.backends.cpu.kernel import Kernel
+from xlacore.backends.cpu.linalg import two_sided
 from xlacore.backends.cpu.linalg.elimination import Mode, eliminate, factor_cholesky, factor_lu, swap_rows
 from xlacore.backends.cpu.linalg.numbers import Count, Matrix
 from xlacore.backends.cpu.linalg.reflection import factor_qr, reflect_columns
@@ -48,6 +49,20 @@ class _Emitter:
         parts = range(number * self.form.parts, (number + 1) * self.form.parts)
         pitch = self.hero.operands[parts[0]].shape.dimensions[-1]
         return Matrix(tuple(self._pointer(part, matrix) for part in parts), pitch)
+
+    def _work(self, rows: int) -> Callable[[Value], Matrix]:
+        """Sets aside a work matrix for each of the batch. Gives a function that finds one, inside a section or not."""
+        kernel, form, pitch = self.kernel, self.form, self.schedule.width
+        size = form.parts * rows * pitch
+        shared = None if self.schedule.work_is_on_stack else kernel.temporary(form.element_type, self.batch * size)
+
+        def find(matrix: Value) -> Matrix:
+            own = (
+                self.function.stack(form.element_type, size) if shared is None else kernel.here(shared) + matrix * size
+            )
+            return Matrix(tuple(own + part * rows * pitch for part in range(form.parts)), pitch)
+
+        return find
 
     @contextmanager
     def _blocks(self, start: Count, stop: Count, size: int) -> Iterator[tuple[Value, Count]]:
@@ -133,23 +148,12 @@ class _Emitter:
 
     def lu(self) -> None:
         """Each step applies one block of columns to all the others. The next goes first, and is then factored."""
-        (first, *later), block, form, pitch = self.schedule.sections, self.block, self.form, self.schedule.width
-        steps, panel_size = min(self.rows, self.columns), form.parts * form.lanes * pitch
-        shared = (
-            None
-            if self.schedule.panel_is_on_stack
-            else self.kernel.temporary(form.element_type, self.batch * panel_size)
-        )
+        (first, *later), block, form = self.schedule.sections, self.block, self.form
+        steps, panel = min(self.rows, self.columns), self._work(form.lanes)
 
         def factor(matrix: Value, start: Count, columns: Count) -> None:
-            own = (
-                self.function.stack(form.element_type, panel_size)
-                if shared is None
-                else self.kernel.here(shared) + matrix * panel_size
-            )
-            panel = Matrix(tuple(own + part * form.lanes * pitch for part in range(form.parts)), pitch)
             a, pivots = self._matrix(0, matrix).at(0, start), self._pointer(form.parts, matrix)
-            factor_lu(self.function, form, a, start, self.rows, columns, pivots, panel)
+            factor_lu(self.function, form, a, start, self.rows, columns, pivots, panel(matrix))
 
         with self._tasks(first) as (matrix, _):
             factor(matrix, 0, min(block, self.columns))
@@ -213,6 +217,35 @@ class _Emitter:
                 reflect_columns(
                     self.function, self.form, x.at(first), end - first, self.columns, vectors, taus, start, count
                 )
+
+    def hessenberg(self) -> None:
+        """The first section is all that a step does but for its sweep, or else the whole reduction."""
+        (first, *later), form, size, shares = self.schedule.sections, self.form, self.rows, self.block
+        work = self._work(two_sided.Y + shares)
+
+        def begin_step(matrix: Value, step: Count, own: Matrix) -> None:
+            two_sided.begin_step(self.function, form, self._matrix(0, matrix), step, size, self._matrix(1, matrix), own)
+
+        def turn(matrix: Value, step: Value, own: Matrix) -> None:
+            two_sided.end_step(self.function, form, step, size, self._matrix(1, matrix), own, shares)
+            begin_step(matrix, step + 1, own)
+
+        with self._tasks(first) as (matrix, _):
+            two_sided.clear(self.function, form, own := work(matrix), size)
+            begin_step(matrix, 0, own)
+            if not later:
+                with self._blocks(0, size - 1, 1) as (step, _):
+                    two_sided.sweep(self.function, form, self._matrix(0, matrix), step, size, own, 0, 1)
+                    turn(matrix, step, own)
+        if later:
+            with self._blocks(0, size - 1, 1) as (outer, _):
+                with self._tasks(later[0]) as (matrix, share):
+                    a, step = self._matrix(0, matrix), self.kernel.here(outer)
+                    two_sided.sweep(self.function, form, a, step, size, work(matrix), share, shares)
+                with self._tasks(first) as (matrix, _):
+                    turn(matrix, outer, work(matrix))
+
+    tridiagonal = hessenberg
 
 
 def _ceil_div(count: Value, divisor: int) -> Value:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from xlacore.backends.cpu.linalg.scheduler import padded_length
 from xlacore.backends.cpu.machine import Machine
-from xlacore.element_type import S32
+from xlacore.element_type import S32, ElementType
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.term import Term
+from xlacore.passes.expand.factorisations import steps_of, tridiagonal_by
 from xlacore.passes.expand.matrices import COLUMNS, ROWS, identity, matrix_expansion, numbers, real, size_of, transposed
+from xlacore.shape import Shape
 
 
 @functools.cache
@@ -26,10 +27,9 @@ def _parts(x: Term) -> list[Instruction]:
     return [make(part, x.instruction) for part in ("real", "imag")] if x.element_type.is_complex else [x.instruction]
 
 
-def _diagonal_like(a: Term, element_type: Any) -> Term:
-    """Room for an element for each step."""
-    batch, *sides = a.shape.dimensions
-    return Term(make("undefined", shape=a.shape.with_dimensions((batch, min(sides))).with_type(element_type)))
+def _room(a: Term, count: int, element_type: ElementType | None = None) -> Term:
+    """For so many pivots or scales of each matrix."""
+    return Term(make("undefined", shape=Shape.array(element_type or a.element_type, (size_of(a, 0), count))))
 
 
 class _Lowering:
@@ -70,11 +70,18 @@ class _Lowering:
         return [x if left_side else transposed(x)]
 
     def lu(self, a: Term) -> list[Term]:
-        return self._run("lu", [a, _diagonal_like(a, S32)])
+        return self._run("lu", [a, _room(a, steps_of(a), S32)])
 
     def qr(self, a: Term) -> list[Term]:
-        factors, taus = self._run("qr", [transposed(a), _diagonal_like(a, a.element_type)])
+        factors, taus = self._run("qr", [transposed(a), _room(a, steps_of(a))])
         return [transposed(factors), taus]
+
+    def hessenberg(self, a: Term, algorithm: str = "hessenberg") -> list[Term]:
+        reduced, taus = self._run(algorithm, [transposed(a), _room(a, steps_of(a) - 1)])
+        return [transposed(reduced), taus]
+
+    def tridiagonal(self, a: Term, lower: bool) -> Sequence[Term]:
+        return tridiagonal_by(lambda hermitian: self.hessenberg(hermitian, "tridiagonal"), a, lower)
 
     def _reflected(self, columns: Term, a: Term, taus: Term, **flags: bool) -> list[Term]:
         vectors = self._padded(transposed(a[:, :, : size_of(taus, 1)]))

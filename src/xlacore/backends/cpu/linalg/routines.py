@@ -25,6 +25,7 @@ class Form(NamedTuple):
     tile_rows: int  # They divide the lanes, or the lanes them.
     tile_vectors: int
     conjugates: bool = False  # Whether it takes the conjugate of the triangle, or of the reflectors' scales.
+    is_hermitian: bool = False
 
     @property
     def strip(self) -> int:

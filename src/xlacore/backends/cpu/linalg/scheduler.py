@@ -10,14 +10,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from xlacore.backends.cpu.linalg import two_sided
 from xlacore.backends.cpu.linalg.routines import Form
 from xlacore.backends.cpu.machine import Machine
-from xlacore.backends.cpu.schedule import STACK_BYTES, Schedule, Section
+from xlacore.backends.cpu.schedule import PARALLEL_CYCLES, STACK_BYTES, Schedule, Section
 from xlacore.codegen.addressing import LINE_BYTES
 from xlacore.element_type import ElementType
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops.lowered import hero_of
-from xlacore.integer_math import ceil_div, round_up
+from xlacore.integer_math import ceil_div, floor_power_of_two, round_up
 
 # By the vector registers and the parts of a number. The sums, one row of vectors and a multiplier fill the registers.
 _TILES = {(32, 1): (8, 3), (32, 2): (4, 2), (16, 1): (4, 3), (16, 2): (4, 1)}
@@ -31,6 +32,8 @@ _LEAST_SHARED_CYCLES = (
 _LEAST_STEPS = 8  # The first block is factored by one thread, and so should be a small part.
 _AMPLE_BATCH = 8  # So many matrices are tasks enough, if each fits in the cache.
 _TASKS_FOR_EACH_CORE = 4
+_SWEEP_REGISTERS = 8  # For each column: three multipliers, a sum and the column itself, and its part of what all share.
+_SHARE_COLUMNS = 96  # One thread adds up a row for each share, which should be little beside a share's own columns.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,9 +44,9 @@ class LinalgSchedule(Schedule):
     form: Form
     block: int  # The pivots or reflectors of one step.
     steps: int = 0
-    width: int = 0  # The columns of a task that solves or reflects; for LU, the pitch of its transposed panel.
+    width: int = 0  # The columns of a task that solves or reflects; for others, the pitch of their work matrix.
     cached_rows: int = 0  # Of a block of multipliers, which stay in the second-level cache.
-    panel_is_on_stack: bool = True
+    work_is_on_stack: bool = True
 
     @property
     def cycles(self) -> float:
@@ -178,3 +181,19 @@ class _Scheduler:
             self.batch * ceil_div(self.rows, width), self._reflection_cycles(reflectors * self.rows, form)
         )
         return LinalgSchedule((section,), "reflect", form, block, width=width)
+
+    def hessenberg(self, is_hermitian: bool = False) -> LinalgSchedule:
+        """Its `block` is the shares of a sweep."""
+        size, pitch = self.rows, self.hero.operands[0].shape.dimensions[-1]
+        columns = min(max(self.machine.vector_registers // _SWEEP_REGISTERS // self.parts, 1), self.lanes)
+        form = Form(self.type, self.parts, self.lanes, columns, 1, is_hermitian=is_hermitian)
+        cycles = self._cycles(4 * size**3 / (6 if is_hermitian else 2), 4 * size)
+        shares = 1 if self._is_one_task(cycles) else floor_power_of_two(ceil_div(size, _SHARE_COLUMNS))
+        is_short = (two_sided.Y + 1) * pitch * self.element_bytes <= STACK_BYTES
+        if shares == 1 or cycles / size < PARALLEL_CYCLES:
+            return LinalgSchedule((Section(self.batch, cycles),), self.algorithm, form, 1, 0, pitch, 0, is_short)
+        sections = Section(self.batch, self._cycles(0, 4), is_serial=True), Section(self.batch * shares, cycles / size)
+        return LinalgSchedule(sections, self.algorithm, form, shares, size - 1, pitch, work_is_on_stack=False)
+
+    def tridiagonal(self) -> LinalgSchedule:
+        return self.hessenberg(is_hermitian=True)

@@ -1,4 +1,4 @@
-"""Chooses the factorisations and solves that get kernels. The rest are expanded into ordinary ops."""
+"""Chooses the factorisations and solves that get kernels. The rest are expanded, or left to LAPACK."""
 
 from __future__ import annotations
 
@@ -6,13 +6,25 @@ import math
 
 from xlacore.backends.cpu.machine import Machine
 from xlacore.hlo.ir import HloModule, Instruction
+from xlacore.hlo.ops.lapack import has_lapack
 
-OPCODES = frozenset({"cholesky", "triangular-solve", "lu", "qr", "householder-product", "householder-multiply"})
+_HAVE_KERNELS = frozenset({
+    "cholesky", "triangular-solve", "lu", "qr", "householder-product", "householder-multiply", "hessenberg",
+    "tridiagonal",
+})  # fmt: skip
 # An expansion keeps a tiny matrix in registers, and runs its vectors across a batch of small ones.
 _MOST_EXPANDED_SIZE, _MOST_EXPANDED_IN_BATCH = 4, 8
+# Up to this size LAPACK finds vectors by QR iteration, whose signs a change of rounding flips. Such a matrix goes to it
+# whole, so that they are jaxlib's.
+_MOST_ITERATED_SIZE = 25
+_THIN = 2  # From about this ratio of the sides, LAPACK's SVD starts with QR too.
 
 
 def use_kernels(module: HloModule, machine: Machine) -> HloModule:
+    if any(map(_has_stages, module.instructions())) and has_lapack():
+        from xlacore.backends.cpu.linalg.decompositions import STAGES
+
+        module = module.rewritten(lambda i: STAGES[i.opcode](i) if _has_stages(i) else i)
     if not any(map(_suits_kernel, module.instructions())):
         return module
     from xlacore.backends.cpu.linalg.lowering import lowering
@@ -20,8 +32,17 @@ def use_kernels(module: HloModule, machine: Machine) -> HloModule:
     return module.rewritten(lambda i: lowering(i.opcode, machine)(i) if _suits_kernel(i) else i)
 
 
+def _has_stages(instruction: Instruction) -> bool:
+    if instruction.opcode not in ("eigh", "svd") or not instruction.operands[0].shape.size:
+        return False
+    shorter, longer = sorted(instruction.operands[0].shape.dimensions[-2:])
+    if instruction.opcode == "eigh":
+        return shorter > _MOST_ITERATED_SIZE
+    return longer >= _THIN * shorter and (shorter if instruction["compute_uv"] else longer) > _MOST_ITERATED_SIZE
+
+
 def _suits_kernel(instruction: Instruction) -> bool:
-    if instruction.opcode not in OPCODES or not all(x.shape.size for x in instruction.operands):
+    if instruction.opcode not in _HAVE_KERNELS or not all(x.shape.size for x in instruction.operands):
         return False
     *batch, rows, _ = instruction.operands[0].shape.dimensions
     return rows > (_MOST_EXPANDED_IN_BATCH if math.prod(batch) > rows else _MOST_EXPANDED_SIZE)
