@@ -57,6 +57,33 @@ def convolution(pool):
     pool.add(ops.conv_general_dilated(lhs, rhs, strides, padding, base_gaps, gaps, layouts, *groups, *options) + False)
 
 
+def _weights(pool, t, sizes):
+    """Most often a constant, which is then packed."""
+    array = pool.numpy().integers(0 if t.kind in "bu" else -1, 2, sizes).astype(t.dtype)
+    return pool.builder.constant(array) if pool.chance(0.7) else pool.given(array)
+
+
+@step(0.5)
+def linear_layer(pool):
+    t, (rows,) = pool.element_type(), pool.sizes(1, 60)
+    terms, columns = pool.random.choice((20, 70, 400)), pool.random.choice((23, 64, 96, 128))
+    x = pool.summable(pool.value(t, [rows, terms]))
+    weights = pool.random.choice((x, _weights(pool, t, [columns, terms])))
+    pool.add(ops.dot_general(x, weights, (([1], [1]), ([], [])), "DEFAULT", _product_type(pool, t)) + False)
+
+
+@step(0.3)
+def convolution_layers(pool):
+    t, features = pool.element_type(), pool.random.choice((16, 24, 32))
+    x = pool.summable(pool.value(t, [pool.random.choice((1, 7)), features, *pool.sizes(2, 30)]))
+    for _ in range(2):
+        groups, taps = pool.random.choice((1, features)), pool.random.choice((1, 3))
+        weights = _weights(pool, t, [features, features // groups, taps, taps])
+        y = ops.conv_general_dilated(x, weights, [1, 1], "SAME", feature_group_count=groups)
+        x = pool.summable(y + pool.random.choice((x, False)))
+    pool.add(x + False)
+
+
 @step(0.5)
 def csr_dot(pool):
     dense = pool.pick("iufc", min_rank=1)

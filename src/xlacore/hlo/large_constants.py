@@ -6,18 +6,20 @@ leaves a mark which keeps that code out of the cache.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xlacore.element_type import ElementType
 from xlacore.hlo.ir import HloModule, Instruction
-from xlacore.shape import Shape
+from xlacore.shape import Shape, array_shape
 
 # Smaller constants are coefficients and tables, whose values simplify the code around them.
 LARGE_BYTES = 4096
+_ALIGNMENT = 64  # A cache line, which no vector of a panel then straddles.
 
 
 def is_large(shape: Shape) -> bool:
@@ -33,10 +35,34 @@ _VIEWS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
 }
 
 
-class Withheld:
-    """Stands for a program's large constant of that number, after some `_VIEWS`."""
+class Rearrangement(NamedTuple):
+    """A view that reshapes to the sizes, and then transposes."""
 
-    def __init__(self, number: int, array: NDArray[Any], reads: set[int], views: tuple[str, ...] = ()) -> None:
+    sizes: tuple[int, ...]
+    order: tuple[int, ...]
+
+    def __call__(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.reshape(self.sizes).transpose(self.order)
+
+    @property
+    def moves_nothing(self) -> bool:
+        moved = [d for d in self.order if self.sizes[d] > 1]
+        return moved == sorted(moved)
+
+
+View = str | Rearrangement  # A string names one of the `_VIEWS`.
+# By the address, type and shape of the original, and the views. Programs over the same weights share these.
+_copies: weakref.WeakValueDictionary[object, NDArray[Any]] = weakref.WeakValueDictionary()
+
+
+def _apply(view: View, array: NDArray[Any]) -> NDArray[Any]:
+    return _VIEWS[view](array) if isinstance(view, str) else view(array)
+
+
+class Withheld:
+    """Stands for a program's large constant of that number, after some views."""
+
+    def __init__(self, number: int, array: NDArray[Any], reads: set[int], views: tuple[View, ...] = ()) -> None:
         self.number, self.views = number, views
         self._array, self._reads = array, reads
         self.dtype, self.shape, self.ndim = array.dtype, array.shape, array.ndim
@@ -76,23 +102,37 @@ def was_read(module: HloModule) -> bool:
     return any(literal._reads for literal in literals if isinstance(literal, Withheld))
 
 
-def view_constant(constant: Instruction, view: str) -> Instruction:
-    """One of the `_VIEWS` of a constant. That of one which is withheld is withheld."""
+def view_constant(constant: Instruction, view: View) -> Instruction:
+    """A view of a constant. That of one which is withheld is withheld."""
     old = constant["literal"]
     new: Withheld | NDArray[Any]
     if isinstance(old, Withheld):
-        new = Withheld(old.number, _VIEWS[view](old._array), old._reads, (*old.views, view))
+        new = Withheld(old.number, _apply(view, old._array), old._reads, (*old.views, view))
     else:
         new = viewed(old, [view])
-    return _with_literal(constant, new, constant.shape.with_type(ElementType.of(new.dtype)))
+    return _with_literal(constant, new, array_shape(ElementType.of(new.dtype), new.shape))
 
 
-def viewed(array: NDArray[Any], views: Sequence[str]) -> NDArray[Any]:
+def viewed(array: NDArray[Any], views: Sequence[View]) -> NDArray[Any]:
     """The literal after the views, copied if they leave it strided."""
+    result = array
     for view in views:
-        array = np.asarray(_VIEWS[view](array), order="C")
-        array.flags.writeable = False
-    return array
+        result = np.asarray(_apply(view, result))
+    if not result.flags.c_contiguous:
+        key = (array.ctypes.data, array.dtype, array.shape, *views)
+        if (copy := _copies.get(key)) is None:
+            copy = _copies[key] = _aligned_copy(result)
+            weakref.finalize(copy, id, array).atexit = False  # It holds the original, whose address is in the key.
+        result = copy
+    result.flags.writeable = False
+    return result
+
+
+def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    copy: NDArray[Any] = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    copy[...] = array
+    return copy
 
 
 def _with_literal(constant: Instruction, literal: object, shape: Shape) -> Instruction:

@@ -15,7 +15,7 @@ from typing import Any
 
 from xlacore.backends.executable import KernelLabel
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
-from xlacore.hlo.large_constants import Withheld, viewed
+from xlacore.hlo.large_constants import View, Withheld, viewed
 from xlacore.hlo.locations import Location, Origin, alternatives, first_found, known, resolve
 from xlacore.hlo.outline import Outline, outline_of
 from xlacore.shape import Shape
@@ -48,7 +48,7 @@ def _label(name: str, ops: Sequence[Sequence[int]]) -> None:
     """As `_constant`. Each op has its own instruction's number, and then those of the calls around it."""
 
 
-def _constant(number: int, views: Sequence[str]) -> None:
+def _constant(number: int, views: Sequence[View]) -> None:
     """Only its name is stored. `_Unpacker` calls a method in its place."""
 
 

@@ -6,10 +6,13 @@ from xlacore.backends.cpu.linalg.padding import pad_in_place
 from xlacore.backends.cpu.linalg.selection import use_kernels
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.registers import runs_in_registers, stays_in_registers
+from xlacore.element_type import F32
 from xlacore.hlo.ir import Instruction
 from xlacore.passes import pipeline
+from xlacore.passes.channels_last import put_channels_last
 from xlacore.passes.fusion import FusionPolicy
 from xlacore.passes.loop_layouts import transpose_around_loops
+from xlacore.passes.packed_weights import PanelWidths, pack_weights
 from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
 from xlacore.passes.reductions import cpu_block_terms, cpu_extreme_terms
 from xlacore.passes.thin_dots import thin_dots_as_reductions
@@ -35,8 +38,10 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         pipeline.SPLIT_COMPLEX,
         pipeline.SIMPLIFY,
         Pass("loop-layouts", on_entry(transpose_around_loops), optional=True),
-        pipeline.DEAD_STATE,
         pipeline.ACTIVATIONS,
+        Pass("channels-last", on_each_region(lambda c: put_channels_last(c, machine.lanes(F32))), optional=True),
+        Pass("pack-weights", lambda module: pack_weights(module, _panel_widths(machine)), optional=True),
+        pipeline.DEAD_STATE,
         pipeline.COMBINE_ALL_REDUCES,
         Pass("thin-dots", on_each_region(lambda c: thin_dots_as_reductions(c, policy.large_bytes)), optional=True),
         pipeline.algorithms(selects_directly=True),
@@ -52,6 +57,11 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         pipeline.SCHEDULE,
         pipeline.straight_lines(stays_in_registers),
     ]
+
+
+def _panel_widths(machine: Machine) -> PanelWidths:
+    """Those of the register tiles that keep the multipliers busy."""
+    return PanelWidths(machine.vector_bytes, (4, 3, 2) if machine.vector_registers > 16 else (2, 3))
 
 
 def _expand_fft(instruction: Instruction) -> Instruction | None:

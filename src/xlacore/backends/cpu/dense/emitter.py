@@ -23,6 +23,7 @@ from xlacore.backends.cpu.dense.microkernel import Size
 from xlacore.backends.cpu.dense.microkernel_emitter import call_microkernel
 from xlacore.backends.cpu.dense.panel_emitter import pack
 from xlacore.backends.cpu.dense.panels import Extents
+from xlacore.backends.cpu.dense.prefetching import NextBlock
 from xlacore.backends.cpu.dense.products import Product, add, has_tiny_half
 from xlacore.backends.cpu.dense.scheduler import (
     DenseSchedule,
@@ -239,7 +240,8 @@ class _Emitter:
         function = self.kernel.function
         lengths: dict[Axis, Value | int] = {}
         extents = {axis: 1 if axis.is_pooled else self.tile[axis] for axis in self.kept}
-        taps = self._taps({axis: origin[axis] + inside[axis] for axis in self.kept}, extents)
+        corner = {axis: origin[axis] + inside[axis] for axis in self.kept}
+        taps = self._taps(corner, extents)
         with ExitStack() as loops:
             for axis in self.summed:
                 block, chain = self.block[axis], self.tile[axis]
@@ -269,7 +271,7 @@ class _Emitter:
                     pointers.append(self._in_operand(operand, {a: origin[a] + inside[a] for a in operand.strides}))
                 else:
                     pointers.append(advance(memory, sum((inside[a] * s for a, s in panel.strides.items()), ZERO)))
-            self._call(pointers, sums, lengths, adds)
+            self._call(pointers, sums, corner, lengths, adds)
 
     def _taps(self, corner: Position, extents: Extents) -> dict[Axis, list[Value]]:
         """For each clipped axis, the start and the end of the terms that a block or a tile needs."""
@@ -283,12 +285,17 @@ class _Emitter:
             taps[span.tap] = ends
         return taps
 
-    def _call(self, factors: Sequence[Pointer], sums: Pointer, lengths: dict[Axis, Value | int], adds: Value) -> None:
+    def _call(
+        self, factors: Sequence[Pointer], sums: Pointer, corner: Position, lengths: dict[Axis, Value | int], adds: Value
+    ) -> None:
         function, is_general = self.kernel.function, self.schedule.microkernel.is_general
 
         def argument(size: Size) -> Size:
             if isinstance(size, VaryingCount):
                 return lengths[size.axis] * size.times
+            if isinstance(size, NextBlock):
+                turn = sum([(corner[axis] + self.tile[axis] - 1) // self.tile[axis] for axis in size.sharing], ZERO)
+                return evaluate(function, turn % size.lines * size.line + size.distance)
             # The strides 0 and 1 shape the code, so not even a general microkernel takes them.
             return function.constant(size, S64) if is_general and size not in (0, 1) else size
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,15 @@ from xlacore.element_type import ElementType
 Size = Any
 
 
+class Prefetch(enum.Enum):
+    """What each step asks the caches for."""
+
+    NOTHING = ""
+    NEXT_COLUMNS = "its next columns"  # All of that tile's elements of this term.
+    NEXT_ROWS = "its next rows"  # One of that tile's, and the rows take turns.
+    AHEAD = "its next block"  # One line, so many elements beyond the step's own as the factor's `ahead` says.
+
+
 class Factor(NamedTuple):
     """An operand as the microkernel sees it: its types from memory to the sum's, and its strides."""
 
@@ -19,7 +29,8 @@ class Factor(NamedTuple):
     row: Size
     column: int
     loops: tuple[Size, ...]
-    prefetches: bool  # Whether to ask for the elements of the next tile along the columns.
+    prefetch: Prefetch = Prefetch.NOTHING
+    ahead: Size = 0
 
 
 class Microkernel(NamedTuple):
@@ -41,7 +52,10 @@ class Microkernel(NamedTuple):
     is_general: bool = False  # Whether it is one of the few that take all their sizes, and so serve all programs.
 
     def map_sizes(self, change: Callable[[Size], Size]) -> Microkernel:
-        factors = [f._replace(row=change(f.row), loops=tuple(map(change, f.loops))) for f in self.factors]
+        factors = [
+            f._replace(row=change(f.row), loops=tuple(map(change, f.loops)), ahead=change(f.ahead))
+            for f in self.factors
+        ]
         return self._replace(
             factors=tuple(factors), counts=tuple(map(change, self.counts)), row_stride=change(self.row_stride)
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Size
+from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Prefetch, Size
 from xlacore.backends.cpu.dense.products import Product, add, add_product
 from xlacore.codegen.addressing import LINE_BYTES, Array
 from xlacore.codegen.conversion import convert
@@ -51,7 +51,7 @@ def _name(form: Microkernel, pointers: int) -> str:
     words += [form.row_stride, *form.counts]
     words += [flag for flag in ("sums_lanes", "is_ragged", "may_be_empty", "is_general") if getattr(form, flag)]
     for factor in form.factors:
-        words += [*factor.conversions, factor.row, factor.column, *factor.loops, *["prefetches"] * factor.prefetches]
+        words += [*factor.conversions, factor.row, factor.column, *factor.loops, factor.prefetch.name]
     return "xlacore.tile." + ".".join(map(str, words)).replace("None", "n").replace("-", "m").lower()
 
 
@@ -77,7 +77,8 @@ class _Emitter:
             step = form.lanes if form.sums_lanes else 1
             whole = count & -step if form.is_ragged else count
             with function.loop(0, whole, step, at_least_once=not (form.may_be_empty or form.is_ragged)) as term:
-                self._add_products(self._moved(pointers, -1, term))
+                self._prefetch(moved := self._moved(pointers, -1, term), term)
+                self._add_products(moved)
             if form.is_ragged:  # The last vector ends at the last term, and repeats some that are masked.
                 repeated = function.constant(step, S64) + (whole - count)
                 with function.when(repeated < step):
@@ -109,11 +110,18 @@ class _Emitter:
     def _first_lanes(self, count: int, lanes: int) -> Value | None:
         return None if count >= lanes else self.function.constants([lane < count for lane in range(lanes)], PRED)
 
-    def _add_products(self, pointers: Sequence[Pointer], mask: Value | None = None) -> None:
+    def _prefetch(self, pointers: Sequence[Pointer], term: Value) -> None:
         for pointer, factor in zip(pointers, self.form.factors, strict=True):
-            if factor.prefetches:
+            if factor.prefetch is Prefetch.NEXT_COLUMNS:
                 for start in range(0, self.form.columns, LINE_BYTES // pointer.type.itemsize):
                     (pointer + (self.form.columns + start)).prefetch()
+            elif factor.prefetch is Prefetch.NEXT_ROWS:
+                row = (term & (ceil_power_of_two(self.form.rows) - 1)) + self.form.rows
+                (pointer + row * factor.row).prefetch()
+            elif factor.prefetch is Prefetch.AHEAD:
+                (pointer + factor.ahead).prefetch()
+
+    def _add_products(self, pointers: Sequence[Pointer], mask: Value | None = None) -> None:
         loaded: dict[str, Value] = {}
         for (row, start), variable in self.sums.items():
             pair = []

@@ -18,11 +18,11 @@ from xlacore.backends.cpu.dense.contraction import Axis, Contraction
 from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Size
 from xlacore.backends.cpu.dense.operations import convolution_contraction, dot_contraction
 from xlacore.backends.cpu.dense.panels import Panel, lay_out_panel
+from xlacore.backends.cpu.dense.prefetching import choose_prefetch
 from xlacore.backends.cpu.dense.tiling import (
     CALL_CYCLES,
     MAX_ROWS,
     Tiling,
-    gains_from_prefetching,
     packed_operands,
     ranked_tilings,
 )
@@ -33,11 +33,13 @@ from xlacore.hlo.index import Index, Symbol
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.lowered import hero_of
 from xlacore.integer_math import ceil_div
+from xlacore.passes.fusion.rules import operation_cost
 
-_EPILOGUE_CYCLES = 2  # For one instruction on one vector.
+_EPILOGUE_CYCLES = 1  # For one instruction on one vector.
 _ADDING_CYCLES = 3  # For one vector of one share.
 _LONG_LOOP = 32  # Of so many terms, a microkernel loses nothing by taking its sizes as arguments.
-_COLD_SHARE = 0.25  # The loops around the microkernel are not optimised if they take less of the time than this.
+_COLD_SHARE = 0.05  # The loops around the microkernel are not optimised if they take less of the time than this.
+_NEAR_TIE = 1.15  # Packing an operand again for each block seldom adds more.
 _OTHER_TILINGS = 4  # That are listed as alternatives. Later ones are seldom within a fifth of the best.
 
 
@@ -80,7 +82,8 @@ class DenseSchedule(Schedule):
             yield "computes one triangle, and mirrors it"
         for side, panel, factor in zip(("lhs", "rhs"), self.panels, self.microkernel.factors, strict=True):
             if panel is None:
-                yield f"{side} is read in place{', and prefetched' * factor.prefetches}"
+                ahead = factor.prefetch.value
+                yield f"{side} is read in place{ahead and f', with a prefetch of {ahead}'}"
             else:
                 kibibytes = panel.size * self.contraction.type.itemsize / 1024
                 yield f"{side} is {'transposed and ' * panel.transposes}packed into {kibibytes:.3g} KiB"
@@ -90,7 +93,8 @@ def schedule_dense(fusion: Instruction, machine: Machine) -> Iterator[DenseSched
     hero = hero_of(fusion)
     restate = dot_contraction if hero.opcode == "dot" else convolution_contraction
     contraction = restate(fusion["computation"], hero, machine.target)
-    best, *others = ranked_tilings(contraction, machine)
+    others = ranked_tilings(contraction, machine)
+    others.remove(best := _best_with_blocks(contraction, others, machine))
     packed = packed_operands(contraction, best, machine)
     blocking = choose_blocking(contraction, best, packed, machine)
     yield _schedule(fusion, machine, contraction, best, packed, blocking)
@@ -102,6 +106,21 @@ def schedule_dense(fusion: Instruction, machine: Machine) -> Iterator[DenseSched
     for tiling, packed in options:
         if other := with_same_sums(blocking, contraction, tiling, packed, machine):
             yield _schedule(fusion, machine, contraction, tiling, packed, other)
+
+
+def _best_with_blocks(contraction: Contraction, ranked: Sequence[Tiling], machine: Machine) -> Tiling:
+    """A tiling's price has each operand packed once. Near ties between packings are settled with their repeats."""
+    first = ranked[0]
+    near = (tiling for tiling in ranked if tiling.cycles < _NEAR_TIE * first.cycles)
+    rival = next((tiling for tiling in near if sum(tiling.must_pack) < sum(first.must_pack)), None)
+    if rival is None:
+        return first
+
+    def cycles(tiling: Tiling) -> float:
+        return choose_blocking(contraction, tiling, packed_operands(contraction, tiling, machine), few_cores).cycles
+
+    few_cores = machine._replace(cores=1)  # The choice may change the order of a sum.
+    return min(first, rival, key=cycles)
 
 
 def _spread_of_terms(tiling: Tiling) -> tuple[Axis, int] | None:
@@ -126,7 +145,8 @@ def _schedule(
     microkernel = _microkernel(machine, contraction, tiling, blocking, panels, writes_result)
 
     vectors, tiles = hero.shape.size / tiling.sum_lanes, hero.shape.size / (tiling.rows * tiling.columns)
-    epilogue = vectors * _EPILOGUE_CYCLES * sum(i.definition.elementwise for i in computation.instructions)
+    operations = sum(operation_cost(i) for i in computation.instructions if i.definition.elementwise)
+    epilogue = vectors * _EPILOGUE_CYCLES * operations
     outside_microkernel = epilogue + blocking.packing_cycles + tiles * CALL_CYCLES
     outside_microkernel += 0 if writes_result else tiles * tiling.registers * tiling.store_cycles
     blocks = math.prod(ceil_div(axis.size, blocking.block[axis]) for axis in blocking.order)
@@ -178,7 +198,7 @@ def _microkernel(
             strides[side].get(tiling.row_axis, 0),
             strides[side].get(tiling.column_axis, 0),
             tuple(each[side] for each in steps),
-            panel is None and gains_from_prefetching(operand, tiling, steps[-1][side], machine),
+            *(() if panel else choose_prefetch(operand, tiling, blocking, steps[-1][side], machine)),
         )
         for side, (operand, panel) in enumerate(zip(contraction.operands, panels, strict=True))
     )

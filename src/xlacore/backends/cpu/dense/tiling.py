@@ -19,7 +19,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Contraction, fold_overlaps, volume
+from xlacore.backends.cpu.dense.contraction import IRREGULAR, Axis, AxisMap, Contraction, fold_overlaps, volume
 from xlacore.backends.cpu.dense.panels import LEAST_VECTOR, kept_overlaps
 from xlacore.backends.cpu.dense.products import Product
 from xlacore.backends.cpu.dense.spans import Span
@@ -34,6 +34,7 @@ _BROADCAST_CYCLES, _LOAD_CYCLES = 0.55, 0.65
 _LINE_LOAD_CYCLES = 1.1  # A vector as long as a cache line mostly straddles two.
 _LOAD_INTERFERENCE = 5  # Even where they are not the limit, a fifth of the loads' time shows.
 _STORE_CYCLES, _SCATTERED_LANE_CYCLES = 2.0, 1.5
+_CONFLICTING_LANE_CYCLES = 5.0  # Where the lanes' lines evict each other before the next row can use them.
 _COPY_CYCLES, _TRANSPOSE_CYCLES = 2.0, 5.0  # To pack a vector.
 _GATHER_CYCLES = 1.2  # To pack one element.
 _CLIPPING_CYCLES = 20  # To find a tile's taps, and for the loops whose lengths then vary.
@@ -50,9 +51,9 @@ _LEAST_TRANSPOSED_ELEMENTS = 8  # Short stretches are transposed several at a ti
 # An operand that could be read in place is packed if each copy is read this often: to convert it once; to make it
 # contiguous; and merely to align it or to spread it over the cache's sets.
 _CONVERTED_REUSE, _SCATTERED_REUSE, _CONTIGUOUS_REUSE = 3, 6, 24
+PANEL_VECTORS = 4  # An operand whose rows are whole vectors, and no more than these, is as good as a panel.
 _CONFLICTING_BYTES = 2048  # Lines this far apart share two sets of a first-level cache.
 _NARROW_BYTES = 2 * LINE_BYTES  # A tile so narrow does too little with each line to hide a miss.
-_LEAST_PREFETCHING_ROWS = 3  # With fewer, so many loads are under way that more would only get in their way.
 
 
 class Tiling(NamedTuple):
@@ -220,7 +221,10 @@ def _standard_tile(registers: int, width: int) -> tuple[int, int]:
 def _store_cycles(contraction: Contraction, machine: Machine, column: Axis, lanes: int) -> float:
     stride = contraction.result.strides.get(column, 1)
     is_interleaved = machine.target.has_avx512 and lanes >= 8 and 0 < stride <= MAX_INTERLEAVED_STRIDE
-    return _STORE_CYCLES * stride if stride == 1 or is_interleaved else _STORE_CYCLES + _SCATTERED_LANE_CYCLES * lanes
+    if stride == 1 or is_interleaved:
+        return _STORE_CYCLES * stride
+    conflicts = stride != IRREGULAR and stride * contraction.type.itemsize % (_CONFLICTING_BYTES // 2) == 0
+    return _STORE_CYCLES + (_CONFLICTING_LANE_CYCLES if conflicts else _SCATTERED_LANE_CYCLES) * lanes
 
 
 def _packed_size(operand: AxisMap, lane_axis: Axis) -> int:
@@ -287,17 +291,8 @@ def _gains_from_packing(contraction: Contraction, operand: AxisMap, tiling: Tili
         return False
     step = min([abs(operand.strides[axis]) for axis in contraction.summed], default=0)
     if is_vector:
+        if step % tiling.lanes == 0 and step <= PANEL_VECTORS * tiling.lanes:
+            return False
         return reuse >= (_SCATTERED_REUSE if step > tiling.columns else _CONTIGUOUS_REUSE)
     conflicts = step > 0 and step * itemsize % _CONFLICTING_BYTES == 0
     return conflicts and tiling.columns * itemsize <= _NARROW_BYTES and reuse >= _CONTIGUOUS_REUSE
-
-
-def gains_from_prefetching(operand: AxisMap, tiling: Tiling, step: int, machine: Machine) -> bool:
-    """Whether a tile that reads this operand in place, with that stride between terms, would outrun the hardware."""
-    return (
-        operand.strides.get(tiling.lane_axis) == 1
-        and tiling.row_axis not in operand.strides
-        and tiling.rows >= _LEAST_PREFETCHING_ROWS
-        and step > 2 * tiling.columns
-        and volume(operand.strides) * operand.conversions[0].itemsize > machine.caches.second
-    )
