@@ -1,4 +1,4 @@
-"""Sorts, scans, scatters, windows, searches and transforms at 1, 10 and 100 times a size, beside jaxlib.
+"""Each family of ops but products and linear algebra, at 1, 10 and 100 times a size, beside jaxlib.
 
 Usage: python bench/cliffs.py [REGEX] [--cpu x86-64-v3]. A cliff shows as a time for each element that grows with the
 size, or as a ratio below 1. Writes bench/results/cliffs.json too.
@@ -78,6 +78,18 @@ def updated(index):
     return case
 
 
+def search(method):
+    return lambda r, c: (lambda table, x: jnp.searchsorted(table, x, method=method), ascending(c), floats(r, c))
+
+
+def counts(bins):
+    return lambda r, c: (lambda i: jnp.bincount(i.ravel(), length=bins(r, c)), integers(bins(r, c), r, c))
+
+
+def random(draw):
+    return lambda r, c: (lambda seed: draw(seed[0], (r, c)), integers(99, 1))
+
+
 # Each takes the rows and the columns, and gives a function and the makers of its arguments.
 FAMILIES = {
     "sort": unary(jnp.sort),
@@ -116,7 +128,41 @@ FAMILIES = {
     "searchsorted": lambda r, c: (jnp.searchsorted, ascending(r), floats(c)),
     "searchsorted of few": lambda r, c: (jnp.searchsorted, ascending(c), floats(r)),
     "searchsorted of all": lambda r, c: (jnp.searchsorted, ascending(c), floats(r, c)),
+    "searchsorted unrolled": search("scan_unrolled"),
+    "searchsorted by sorting": search("sort"),
+    "searchsorted by comparing": lambda r, c: search("compare_all")(r * c // min(c, 50), min(c, 50)),
+    "interp": lambda r, c: (jnp.interp, floats(r, c), ascending(c), floats(c)),
+    "bincount into 100": counts(lambda r, c: 100),
+    "bincount into a row": counts(lambda r, c: c),
+    "unique": unary(lambda x: jnp.unique(x, size=x.size, return_counts=True), lambda *sizes: integers(999, *sizes)),
+    "nonzero": unary(lambda x: jnp.nonzero(x > 0, size=x.size)),
+    "histogram of equal bins": unary(lambda x: jnp.histogram(x, 64, (-4, 4))[0]),
     "histogram": lambda r, c: (lambda x, edges: jnp.histogram(x, edges)[0], floats(r, c), ascending(min(c, 10_000))),
+    "take along rows": lambda r, c: (lambda x, i: jnp.take_along_axis(x, i, 1), floats(r, c), integers(c, r, c)),
+    "take columns": lambda r, c: (lambda x, i: x[:, i], floats(r, c), integers(c, c)),
+    "take rows": lambda r, c: (lambda x, i: x[i], floats(r, c), integers(r, r)),
+    "sum of rows": unary(lambda x: x.sum(1)),
+    "sum of columns": unary(lambda x: x.sum(0)),
+    "variance of columns": unary(lambda x: x.var(0)),
+    "any of rows": unary(lambda x: (x > 3).any(1)),
+    "argmax of rows": unary(lambda x: x.argmax(1)),
+    "argmax of columns": unary(lambda x: x.argmax(0)),
+    "softmax of rows": unary(jax.nn.softmax),
+    "softmax of columns": unary(lambda x: jax.nn.softmax(x, 0)),
+    "associative_scan": unary(lambda x: lax.associative_scan(jnp.maximum, x, axis=1)),
+    "transpose": unary(jnp.transpose),
+    "transpose of bytes": unary(lambda x: x.astype(np.int8).T, lambda *sizes: integers(99, *sizes)),
+    "reverse": unary(jnp.flip),
+    "roll": unary(lambda x: jnp.roll(x, 2, 1)),
+    "concatenate": unary(lambda x: jnp.concatenate([x, -x, x[:, :2]], 1)),
+    "interleave": unary(lambda x: jnp.stack([x, -x], 2)),
+    "repeat": unary(lambda x: jnp.repeat(x, 3, 1)),
+    "reflect": unary(lambda x: jnp.pad(x, ((0, 0), (3, 3)), "reflect")),
+    "complex sum of squares": unary(lambda z: (z * z).sum(1), complexes),
+    "complex sort": unary(jnp.sort, complexes),
+    "f8 round trip": unary(lambda x: (x.astype(jnp.float8_e4m3fn) * 2).astype(np.float32)),
+    "threefry": random(lambda seed, sizes: jax.random.uniform(jax.random.key(seed), sizes)),
+    "rng_bit_generator": random(lambda seed, sizes: jax.random.uniform(jax.random.key(seed, impl="rbg"), sizes)),
     "fft 2": transform(jnp.fft.fft, complexes, 2),
     "fft 2·3·5": transform(jnp.fft.fft, complexes, 2, 3, 5),
     "fft 2·7": transform(jnp.fft.fft, complexes, 2, 7),

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from xlacore.codegen.function import Function
+from xlacore.codegen.lookups import look_up_in_memory, most_entries
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, maximum, minimum, pack
 from xlacore.element_type import PRED, S32, S64, U8, U64, ElementType
@@ -19,6 +20,7 @@ MAX_SHUFFLED_VECTORS = 8
 MAX_INTERLEAVED_STRIDE = 4
 LINE_BYTES, PAGE_BYTES = 64, 4096
 _PREFETCHED_BYTES = 2048
+_LEAST_LOOKED_UP_LANES = 4  # Fewer are loaded one by one in less time than a table is.
 _SECOND_LEVEL = 2  # As LLVM's prefetch names that cache.
 
 
@@ -199,6 +201,12 @@ class Array:
             start = advance(self.pointer, shared)  # Scalar loads at fixed distances beat a gather instruction.
             loaded = [(start + offset).load() for offset in pattern[:live]]
             return pack(loaded + loaded[-1:] * (lanes - live))
+        entries = min(varying.high - varying.low + 1, self.size)
+        if lanes >= _LEAST_LOOKED_UP_LANES and entries <= most_entries(function.target, self.pointer.type):
+            corner = shared + varying.low
+            if corner.low < 0 or corner.high > self.size - entries:  # Moved inside, it covers all that is in range.
+                corner = corner.clamped(0, self.size - entries)
+            return look_up_in_memory(advance(self.pointer, corner), entries, evaluate(function, position - corner))
         mask = mask_of(function, guard)
         return self.pointer.gather(evaluate(function, position, S32 if self.size < 2**31 else S64), mask)
 

@@ -8,7 +8,7 @@ f16 and bf16 values are only their bits: widen them to compute. Complex types ne
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Union
 
 import numpy as np
@@ -347,3 +347,13 @@ def concatenate(vectors: Sequence[Value]) -> Value:
     width = max(low.lanes, high.lanes)
     first, second = (half.shuffle([*range(half.lanes), *[-1] * (width - half.lanes)]) for half in (low, high))
     return first.shuffle([*range(low.lanes), *range(width, width + high.lanes)], second)
+
+
+def by_registers(compute: Callable[..., Value], step: int, *operands: Value) -> Value:
+    """Applies a function of exactly `step` lanes to operands of any one lane count."""
+    lanes = operands[0].lanes
+    pieces = [
+        compute(*(x.shuffle([min(lane, lanes - 1) for lane in range(start, start + step)]) for x in operands))
+        for start in range(0, lanes, step)
+    ]
+    return concatenate(pieces).shuffle(range(lanes))

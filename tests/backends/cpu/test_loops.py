@@ -148,6 +148,34 @@ def test_a_long_argmax_finds_the_first_extreme_in_any_part(sizes, axis, position
         np.testing.assert_array_equal(executable(x), x.argmax(axis))
 
 
+@pytest.mark.parametrize("cpu", PROCESSORS)
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_short_tables_and_rows_are_looked_up(dtype, cpu):
+    rng, lengths = np.random.default_rng(0), (2, 5, 16, 17, 33, 64, 97, 128)
+    arguments = [
+        x
+        for n in lengths
+        for x in (rng.integers(0, 999, (37, n)).astype(dtype), rng.integers(-1, n + 1, (37, n), np.int32))
+    ]
+
+    def lookups(*xs):
+        in_rows, in_one = (
+            ops.GatherDimensionNumbers([], [1], [1], 2, [0], [0]),
+            ops.GatherDimensionNumbers([], [0], [0], 2),
+        )
+        return [
+            (ops.gather(x, i, in_rows, [1, 1]), ops.gather(x[-1], i, in_one, [1]))
+            for x, i in zip(xs[::2], xs[1::2], strict=True)
+        ]
+
+    computation = build(lambda *xs: [x for pair in lookups(*xs) for x in pair], *map(xc.Shape.of, arguments))
+    results = iter(client_for("cpu").compile(computation, debug_options=xc.DebugOptions(cpu=cpu))(*arguments))
+    for x, i in zip(arguments[::2], arguments[1::2], strict=True):
+        clamped = i.clip(0, x.shape[1] - 1)
+        np.testing.assert_array_equal(next(results), np.take_along_axis(x, clamped, 1))
+        np.testing.assert_array_equal(next(results), x[-1][clamped])
+
+
 def test_streamed_results_may_lie_anywhere():
     x = np.arange(5_000_003, dtype=np.float32)
     executable = client_for("cpu").compile(build(lambda x: x + 1, xc.Shape.of(x)))

@@ -7,15 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xlacore.codegen.math.primitives import at_most, bits_of, by_registers, polynomial
-from xlacore.codegen.values import Value
+from xlacore.codegen.lookups import look_up, permuted_entries
+from xlacore.codegen.math.primitives import at_most, bits_of, polynomial
+from xlacore.codegen.values import Value, by_registers
 from xlacore.element_type import F32
 
 
 def count_of_pieces(x: Value) -> int:
     """How many one instruction can pick from; 0 if none can."""
-    target = x.function.target
-    return 0 if x.type is not F32 else 32 if target.has_avx512 else 8 if "avx2" in target.features else 0
+    return permuted_entries(x.function.target, F32) if x.type is F32 else 0
 
 
 def piecewise(x: Value, numbering: tuple[float, float, int], columns: Sequence[Sequence[float]]) -> Value:
@@ -30,11 +30,9 @@ def piecewise(x: Value, numbering: tuple[float, float, int], columns: Sequence[S
         piece = bits_of(a + offset) >> shift
 
         def pick(column: Sequence[float]) -> Value:
-            low = function.constants(column[:lanes], F32)
-            if len(column) == lanes:
-                return function.intrinsic("llvm.x86.avx2.permps", F32, lanes, low, piece)
-            high = function.constants(column[lanes:], F32)
-            return function.intrinsic("llvm.x86.avx512.vpermi2var.ps.512", F32, lanes, low, piece, high)
+            return look_up(
+                [function.constants(column[k : k + lanes], F32) for k in range(0, len(column), lanes)], piece
+            )
 
         centre, *series = map(pick, columns)
         return polynomial(a - centre, series)

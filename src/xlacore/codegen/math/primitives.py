@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.values import (
     Operand,
     Value,
-    concatenate,
+    by_registers,
     intrinsic,
     maximum,
     minimum,
@@ -157,16 +157,6 @@ def product_error(x: Value, y: Operand, product: Value) -> Value:
     x_high, y_high = high_half(x), high_half(y)
     x_low, y_low = x - x_high, y - y_high
     return x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
-
-
-def by_registers(compute: Callable[..., Value], step: int, *operands: Value) -> Value:
-    """Applies a function of exactly `step` lanes to operands of any one lane count."""
-    lanes = operands[0].lanes
-    pieces = [
-        compute(*(x.shuffle([min(lane, lanes - 1) for lane in range(start, start + step)]) for x in operands))
-        for start in range(0, lanes, step)
-    ]
-    return concatenate(pieces).shuffle(range(lanes))
 
 
 def _avx512(name: str, *operands: Value, immediate: int | None = None) -> Value:
