@@ -16,11 +16,10 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from support import shared_pass_programs
-
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import numpy as np
+from support import shared_pass_programs
 from support.chain_programs import FAMILIES, chain_program
 from support.entangled_programs import entangled_program
 from support.platforms import PROCESSORS, Output, client_for
