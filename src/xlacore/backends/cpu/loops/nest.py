@@ -56,7 +56,17 @@ class Nest(NamedTuple):
         """The kept axes that are loops, outermost first."""
         _, vector_axis, _, transposed_axis, unrolled_axes = self.vectors
         looped = [axis for axis in range(self.axes.first_group) if axis not in unrolled_axes]
-        return sorted(looped, key=lambda axis: (axis == transposed_axis, axis == vector_axis))
+        return sorted(looped, key=lambda axis: (axis == self.field_axis, axis == transposed_axis, axis == vector_axis))
+
+    @property
+    def field_axis(self) -> int | None:
+        """A short axis, like x, y and z, that a read interleaves with the vectors'. It goes innermost, to read once."""
+        _, axis, _, transposed_axis, unrolled_axes = self.vectors
+        if axis is None or transposed_axis is not None or unrolled_axes or self.is_reduction or self.has_interior_body:
+            return None
+        short = [(k, size) for k, size in enumerate(self.kept_sizes) if 1 < size <= MAX_SHUFFLED_VECTORS]
+        reads = self.axes.reads
+        return next((k for k, size in short for x in reads if (x.strides[axis], x.strides[k]) == (size, 1)), None)
 
     @property
     def spreads_terms(self) -> bool:

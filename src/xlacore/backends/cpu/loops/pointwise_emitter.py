@@ -41,7 +41,8 @@ def emit_pointwise(
         for stage, parts in zip(nest.stages, computed, strict=True):
             _store_copies(outputs[stage], points, parts, guard)
 
-    with each_point(function, {k: spans[k] for k in nest.loop_order if k not in (axis, across)}) as outer:
+    fields = {k: spans[k] for k in [nest.field_axis] if k is not None}
+    with each_point(function, {k: spans[k] for k in nest.loop_order if k not in (axis, across, *fields)}) as outer:
         if axis is None:
             store(elements, [outer], ())
         elif across is not None:
@@ -60,7 +61,8 @@ def emit_pointwise(
             positions = itertools.product(*(map(Index.of, range(nest.axes.sizes[k])) for k in unrolled))
             copies = [dict(zip(unrolled, position, strict=True)) for position in positions]
             for index, guard in each_vector(elements, nest, spans[axis]):
-                store(elements, [{**outer, axis: index, **copy} for copy in copies], guard)
+                with each_point(function, fields) as field:
+                    store(elements, [{**outer, **field, axis: index, **copy} for copy in copies], guard)
 
 
 def _store_copies(array: Array, points: Sequence[Point], parts: Sequence[Value], guard: Guard) -> None:
