@@ -11,10 +11,11 @@ from xlacore.hlo.ir import HloComputation, Instruction, remap
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import accumulator_type
-from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.ops.rules import pick
 from xlacore.hlo.reducers import monoids
 from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.windows import rewrite_window
+from xlacore.passes.expand.complex_dots import expand_short_dot
 from xlacore.passes.rewrite import Rule
 
 
@@ -56,24 +57,8 @@ def _bilinear(instruction: Instruction) -> Instruction:
 
 
 def _dot(instruction: Instruction) -> Instruction:
-    """A short one adds unfused complex products in index order."""
-    lhs, shape = instruction.operands[0], instruction.shape
-    summed = pick(lhs.shape.dimensions, instruction["lhs_contracting_dims"])
-    if math.prod(summed) > MAX_ORDERED_TERMS:
-        return _bilinear(instruction)
-    accumulator = accumulator_type(lhs.shape.element_type, shape.element_type)
-    shared = first_free = len(summed) + len(instruction["lhs_batch_dims"])
-    factors = []
-    for x, side in zip(instruction.operands, ("lhs", "rhs"), strict=True):
-        common = instruction[f"{side}_contracting_dims"] + instruction[f"{side}_batch_dims"]
-        free = other_dimensions(x.shape.rank, common)
-        ordered = compose.transpose(compose.convert(x, accumulator), common + free)
-        places = [*range(shared), *range(first_free, first_free + len(free))]
-        factors.append(compose.broadcast_in_dim(ordered, summed + shape.dimensions, places))
-        first_free += len(free)
-    zero, adder = compose.scalar(0, accumulator), compose.binary_computation("add", accumulator)
-    total = make("reduce", make("multiply", *factors), zero, dimensions=range(len(summed)), to_apply=adder)
-    return compose.convert(total, shape.element_type)
+    terms = math.prod(pick(instruction.operands[0].shape.dimensions, instruction["lhs_contracting_dims"]))
+    return _bilinear(instruction) if terms > MAX_ORDERED_TERMS else expand_short_dot(instruction)
 
 
 def _selector(select: HloComputation) -> HloComputation:

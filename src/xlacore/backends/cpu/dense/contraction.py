@@ -18,6 +18,7 @@ from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 IRREGULAR = 1 << 62
 # Cutting a result's axis into shorter pieces than this would cost more than it saves.
 _MIN_PIECE = 8
+_SHORT_AXIS = 32  # Two vectors of the widest kind.
 # A tile's mirror image touches a cache line for every few sums. That takes half as long as sums of so many bytes do.
 _LEAST_MIRRORED_BYTES = 1536
 
@@ -189,6 +190,7 @@ class Contraction:
         self.finished = finished
         self.result = result
         self.product = product
+        self._unpadded = unpadded or {}
         self.ordered = volume(axis for axis in axes if axis.is_summed) <= MAX_ORDERED_TERMS
         self.type = operands[0].instruction.shape.element_type
         self._arrays: dict[AxisMap, Container[Instruction]] = dict.fromkeys(operands, computation.parameters)
@@ -205,14 +207,43 @@ class Contraction:
         self._sort()
         if self._merge():
             self._measure()
+        self._classify()
+
+    def _classify(self) -> None:
         self.kept = [axis for axis in self.axes if not axis.is_summed]
         self.summed = [axis for axis in self.axes if axis.is_summed]
         self.phases = {axis.limit.phase for axis in self.summed if axis.limit}
-        self.pooled = sorted([axis for axis in self.kept if axis.is_pooled], key=lambda axis: -finished.strides[axis])
-        self.mirrored = self._mirrored_axes(computation.parameters)
+        self.pooled = sorted(
+            [axis for axis in self.kept if axis.is_pooled], key=lambda axis: -self.finished.strides[axis]
+        )
+        self.mirrored = self._mirrored_axes(self._arrays[self.operands[0]])
         self.tile_spans = list(self._tile_spans())
-        spans = [Span(operands[0].coordinates[d], *ends) for d, ends in (unpadded or {}).items()]
+        spans = [Span(self.operands[0].coordinates[d], *ends) for d, ends in self._unpadded.items()]
         self.tap_spans = [span for span in spans if sum(axis.is_summed for axis in span.coordinate.steps) == 1]
+
+    def join_short_axes(self) -> bool:
+        """Makes one axis of those that the same arrays have, if all are too short for a tile. Says if there were any.
+
+        Addresses then follow no line, so operands are gathered into panels. That is how a tensor network's
+        contraction, whose axes have 2 or 4 elements and come in any order, becomes a product of matrices.
+        """
+        roles: dict[tuple[bool, ...], list[Axis]] = {}
+        for axis in self.axes:
+            roles.setdefault(tuple(axis in array.strides for array in self._arrays), []).append(axis)
+        short = [
+            axes
+            for role, axes in roles.items()
+            if not all(role) and len(axes) > 1 and max(axis.size for axis in axes) < _SHORT_AXIS
+        ]
+        if not short:
+            return False
+        for axes in short:
+            parts = tuple(part for axis in axes for part in axis.parts or (axis,))
+            self.axes[self.axes.index(axes[-1])] = Axis(volume(axes), axes[0].is_summed, parts)
+            self.axes = [axis for axis in self.axes if axis not in axes]
+        self._measure()
+        self._classify()
+        return True
 
     def _mirrored_axes(self, sources: Container[Instruction]) -> dict[Axis, Axis]:
         """Each with the other, if the operands are one array and differ only in having one of them."""

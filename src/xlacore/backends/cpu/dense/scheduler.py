@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.blocking import Blocking, choose_blocking, with_same_sums
-from xlacore.backends.cpu.dense.contraction import Axis, Contraction
+from xlacore.backends.cpu.dense.contraction import Axis, Contraction, volume
 from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Size
 from xlacore.backends.cpu.dense.operations import convolution_contraction, dot_contraction
 from xlacore.backends.cpu.dense.panels import Panel, lay_out_panel
@@ -94,6 +94,10 @@ def schedule_dense(fusion: Instruction, machine: Machine) -> Iterator[DenseSched
     restate = dot_contraction if hero.opcode == "dot" else convolution_contraction
     contraction = restate(fusion["computation"], hero, machine.target)
     others = ranked_tilings(contraction, machine)
+    if hero.opcode == "dot" and _has_short_axes(contraction, others[0], machine):
+        joined = dot_contraction(fusion["computation"], hero, machine.target)
+        if joined.join_short_axes() and (ranked := ranked_tilings(joined, machine))[0].cycles < others[0].cycles:
+            contraction, others = joined, ranked
     others.remove(best := _best_with_blocks(contraction, others, machine))
     packed = packed_operands(contraction, best, machine)
     blocking = choose_blocking(contraction, best, packed, machine)
@@ -106,6 +110,12 @@ def schedule_dense(fusion: Instruction, machine: Machine) -> Iterator[DenseSched
     for tiling, packed in options:
         if other := with_same_sums(blocking, contraction, tiling, packed, machine):
             yield _schedule(fusion, machine, contraction, tiling, packed, other)
+
+
+def _has_short_axes(contraction: Contraction, best: Tiling, machine: Machine) -> bool:
+    """Whether it has more axes than a product of matrices, and the multipliers would be idle half the time."""
+    least = volume(contraction.axes) / (machine.lanes(contraction.type) * machine.throughput.multiply_adds)
+    return len(contraction.axes) > 3 and best.cycles > 2 * least
 
 
 def _best_with_blocks(contraction: Contraction, ranked: Sequence[Tiling], machine: Machine) -> Tiling:

@@ -45,6 +45,7 @@ _MAX_NARROW_ROWS = 14  # But a tile of one vector needs more to keep the multipl
 _MAX_VECTORS = 16  # In a row. Each needs a register for its sum, and another to be loaded.
 _MAX_SHUFFLED_STRIDE = 4  # Elements further apart are packed rather than shuffled out of whole vectors.
 _LONE_SUM_REGISTERS = 4  # One sum takes vectors of several registers, to keep several additions under way.
+_LONG_SUM = 64  # Lanes along a shorter one spend their time on adding up each other, so no packing is tried for them.
 _ROW_AXES_TRIED = 3  # Outer axes seldom win, and each costs compile time.
 _LEAST_TRANSPOSED_ELEMENTS = 8  # Short stretches are transposed several at a time.
 
@@ -99,7 +100,9 @@ def _column_and_lane_axes(contraction: Contraction, kept: Sequence[Axis]) -> Ite
             yield column, column
     if not contraction.ordered:
         for axis in contraction.summed:
-            if axis.size >= LEAST_VECTOR and not axis.limit and any(_is_close(x, axis) for x in contraction.operands):
+            is_worth_packing = axis.size > max(_LONG_SUM, longest.size)
+            is_close = any(_is_close(x, axis) for x in contraction.operands)
+            if axis.size >= LEAST_VECTOR and not axis.limit and (is_close or is_worth_packing):
                 yield kept[-1], axis
 
 
@@ -257,6 +260,8 @@ def _load_cycles(operand: AxisMap, lane_axis: Axis, vector_bytes: int, is_packed
 def packing_cycles(operand: AxisMap, lane_axis: Axis, width: int) -> float:
     """For one element, where a register holds `width` of them."""
     effort = 2 if operand.is_guarded else 1
+    if set(operand.strides.values()) == {IRREGULAR}:
+        return effort * _GATHER_CYCLES
     if lane_axis not in operand.strides:
         return effort * _COPY_CYCLES / width
     stride, lanes = abs(operand.strides[lane_axis]), min(width, lane_axis.size)
