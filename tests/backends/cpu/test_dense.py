@@ -272,3 +272,20 @@ def test_a_product_with_its_own_transpose_is_mirrored(sizes, summed, dtype, cpu)
     assert sorted("mirrors" in str(each[0]) for each in schedules_on(AVX512, computation)) == [False, True]
     executable = client_for("cpu").compile(computation, debug_options=xc.DebugOptions(cpu=cpu))
     assert_matches(executable(*arguments), interpret(function, *arguments))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize(("size", "left", "summed", "right"), [(2, 6, 5, 6), (3, 4, 3, 2), (2, 9, 2, 2), (2, 3, 3, 9)])
+def test_contractions_of_short_axes_in_any_order(size, left, summed, right, dtype):
+    def shuffled(x):
+        return ops.transpose(x, np.random.default_rng(x.shape.rank).permutation(x.shape.rank).tolist())
+
+    def function(a, b):
+        numbers = (list(range(summed)), list(range(summed))), ([], [])
+        once = shuffled(ops.dot_general(shuffled(a), shuffled(b), numbers))
+        return [once, shuffled(ops.dot_general(once, b if right < left else a, numbers))]
+
+    parts = [np.rint(normal(2, *[size] * (free + summed))) for free in (left, right)]
+    arguments = [(real + 1j * imag if dtype is np.complex64 else real).astype(dtype) for real, imag in parts]
+    for result, expected in zip(run("cpu", function, *arguments), interpret(function, *arguments), strict=True):
+        np.testing.assert_array_equal(result, expected)

@@ -15,6 +15,7 @@ from xlacore.passes.loop_layouts import transpose_around_loops
 from xlacore.passes.packed_weights import PanelWidths, pack_weights
 from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
 from xlacore.passes.reductions import cpu_block_terms, cpu_extreme_terms
+from xlacore.passes.row_blocks import block_wide_products
 from xlacore.passes.thin_dots import thin_dots_as_reductions
 
 
@@ -40,6 +41,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         Pass("loop-layouts", on_entry(transpose_around_loops), optional=True),
         pipeline.ACTIVATIONS,
         Pass("channels-last", on_each_region(lambda c: put_channels_last(c, machine.lanes(F32))), optional=True),
+        Pass("row-blocks", on_each_region(block_wide_products), optional=True),
         Pass("pack-weights", lambda module: pack_weights(module, _panel_widths(machine)), optional=True),
         pipeline.DEAD_STATE,
         pipeline.COMBINE_ALL_REDUCES,
