@@ -58,7 +58,7 @@ def test_values_survive_in_the_memory_of_results(monkeypatch):
     lowered, arguments = checkpointed_gradient(lambda x, v, w: x + jnp.tanh(x @ v) @ w, 64, 64, 128, blocks=6)
     computation = client_for("cpu").load_stablehlo(lowered.as_text())
     alone = compiled(computation)[1].scratch_size
-    monkeypatch.setattr(placement, "_CACHED_SCRATCH_BYTES", 0)
+    monkeypatch.setattr(placement, "_SEARCHED_BYTES", 0)
     assert compiled(computation)[1].scratch_size < alone
     results = client_for("cpu").compile(computation)(*jax.tree.leaves(arguments))
     for actual, expected in zip(results, jax.tree.leaves(lowered.compile()(*arguments)), strict=True):

@@ -105,3 +105,23 @@ def test_a_loop_does_not_store_the_transpose_that_a_vector_multiplies():
     computation = built(lambda a, v: counted_loop(2, lambda _, a, v: [a, ops.transpose(a, [1, 0]) @ v], a, v)[1], a, v)
     assert scratch(computation) < a.nbytes / 10
     np.testing.assert_array_equal(client_for("cpu").compile(computation)(a, v), a.T @ (a.T @ v))
+
+
+@pytest.mark.parametrize("sizes", [(1 << 18,), (250_007,), (2000, 130)])
+def test_sums_join_the_kernel_that_computes_their_terms(sizes):
+    """As in the gradient of a chain of elementwise layers, which then stores no layer."""
+
+    def layers(x, total):
+        sums = []
+        for k in range(3, 9):
+            x = x * k / (x * x + 1)
+            sums.append(total(x * x))
+        return [x, *sums]
+
+    x = rng.standard_normal(sizes, np.float32)
+    computation = built(lambda x: layers(x, lambda y: ops.reduce(y, 0, ADD, range(len(sizes)))), x)
+    assert scratch(computation) < x.nbytes / 10
+    last, *sums = client_for("cpu").compile(computation)(x)
+    expected, *exact = layers(x, lambda y: y.sum(dtype=np.float64))
+    np.testing.assert_array_equal(last, expected)
+    np.testing.assert_allclose(sums, exact, rtol=1e-6)

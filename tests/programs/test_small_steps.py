@@ -7,6 +7,7 @@ from support.platforms import PROCESSORS, build, client_for, counted_loop, inter
 
 import xlacore as xc
 from xlacore import ops
+from xlacore.hlo.ir import HloModule
 
 ADD, MAX = reducer(ops.add, "f32"), reducer(ops.max, "f32")
 rng = np.random.default_rng(0)
@@ -47,7 +48,7 @@ def wrapped(k, size):
 
 def loop(start, test, step, body, *state):
     """The state after a loop whose counter goes from `start` by `step` while `test` holds."""
-    shape = xc.Shape.tuple(xc.Shape.of(start), *(x.shape for x in state))
+    shape = xc.Shape.tuple(start.shape if isinstance(start, xc.Op) else xc.Shape.of(start), *(x.shape for x in state))
     following = build(lambda s: [s[0] + step, *body(s[0], *(s[k + 1] for k in range(len(state))))], shape)
     final = ops.while_(build(lambda s: test(s[0]), shape), following, ops.tuple(start, *state))
     return [final[k + 1] for k in range(len(state))]
@@ -171,3 +172,73 @@ def test_a_product_with_a_vector_takes_in_what_computes_its_matrix(lhs, rhs, sum
         return ops.dot_general(x * 2 + x, y - 1, (summed, batch))
 
     assert " dot(" not in compiled(product, whole(*lhs), whole(*rhs)).hlo_text()
+
+
+def element(x, k):
+    return ops.reshape(ops.dynamic_slice(x, [k], [1]), [])
+
+
+def scrambled(x):
+    """Long enough to be worth computing ahead, and exact."""
+    for k in range(6):
+        x = (x * 5 + k) ^ (x >> 3)
+    return x
+
+
+@pytest.mark.parametrize("cpu", PROCESSORS)
+@pytest.mark.parametrize(
+    ("start", "test", "step"),
+    [
+        (np.int32(0), lambda k: k < 300, 1),
+        (np.int32(299), lambda k: k >= 0, -2),
+        (np.int32(-5), lambda k: k != 400, 3),  # Its reads are clamped at both ends.
+        (np.int8(0), lambda k: k != -1, 1),  # It wraps.
+        (np.uint32(3), lambda k: k > 7, 1),  # No step.
+    ],
+)
+def test_work_that_needs_no_state_is_done_for_many_steps_at_once(start, test, step, cpu):
+    def program(x, pairs, start):
+        def body(k, total, rows, x, pairs):
+            pair = ops.reshape(ops.dynamic_slice(pairs, [k, k * 0], [1, 2]), [2])
+            (mixed,) = counted_loop(3, lambda j, y: [scrambled(ops.rev(y, [0]) + j)], pair + element(x, k))
+            spread = ops.concatenate([mixed, ops.pad(mixed[1:], 7, [(1, 0, 0)])], 0)
+            total = total * 3 + ops.reduce(spread, 1, reducer(ops.add, "s32"), [0])
+            return [total, rows + scrambled(element(x, k)) * total, x, pairs]
+
+        return loop(start, test, step, body, x[0], x[:5], x, pairs)[:2]
+
+    arguments = rng.integers(-99, 99, 300, np.int32), rng.integers(-99, 99, (300, 2), np.int32), start
+    assert "s32[128]" in compiled(program, *arguments, cpu=cpu).hlo_text()
+
+
+def test_a_short_loop_computes_nothing_ahead():
+    def program(x):
+        return counted_loop(40, lambda k, total, x: [total * 3 + scrambled(element(x, k)), x], x[0], x)[0]
+
+    assert "[128]" not in compiled(program, rng.integers(-99, 99, 40, np.int32)).hlo_text()
+
+
+@pytest.mark.parametrize(("start", "step", "back"), [(1, 1, 1), (0, 1, 1), (0, 2, 1), (120, -1, -1), (-3, 1, 2)])
+def test_a_step_takes_what_the_last_one_wrote_from_a_register(start, step, back):
+    def program(x, start):
+        def body(k, x):
+            new = (element(x, k) + element(x, k - back)) / 9
+            return [ops.dynamic_update_slice(x, ops.reshape(new, [1]), [k])]
+
+        return loop(start, lambda k: (k < 130) & (k > -9), step, body, x)
+
+    assert " switch(" in compiled(program, rng.standard_normal(100), np.int32(start)).hlo_text()
+
+
+def test_each_loop_fills_its_own_zeros():
+    def program(x):
+        zeros = ops.broadcast(x.builder.constant(np.float32(0)), x.shape.dimensions)
+        for _ in range(3):
+            filled, _ = counted_loop(90, lambda k, y, x: [ops.dynamic_update_slice(y, x, [k, ZERO]), x], zeros, x[:1])
+            x = filled + x[:1]
+        return x
+
+    x = whole(100, 100)
+    compiled(program, x)
+    module = HloModule("test", build(program, xc.Shape.of(x)).hlo)
+    assert xc.Compiler.get_for_platform("cpu").compile(module).scratch_size < 1.2 * x.nbytes

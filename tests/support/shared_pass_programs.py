@@ -69,7 +69,12 @@ def stencil_program(seed):
 def rows_and_columns_program(seed):
     choose = random.Random(f"rows and columns {seed}")
     sizes = choose.choice((1024, 1100, 1031, 2049)), *choose.choice(((8,), (20,), (70,), (3, 7)))
+    if choose.random() < 0.3:
+        sizes = choose.choice(((70_001,), (65_536,), (5000, 15), (1030, 70), (300, 16, 16)))
     arguments = [np.random.default_rng([seed, n]).integers(-9, 9, sizes).astype(np.int32) for n in range(2)]
+
+    every = list(range(len(sizes)))
+    reduced = [[0], [0], every, *[every[1:]] * 2] if len(sizes) > 1 else [every]
 
     def over(x, dimensions):
         combine, initial = choose.choice(((ops.add, 5), (ops.add, 0), (ops.max, -3)))
@@ -79,7 +84,7 @@ def rows_and_columns_program(seed):
     def steps(*matrices):
         matrices, results = list(matrices), []
         for _ in range(choose.randint(2, 6)):
-            total, spread = over(choose.choice(matrices[-3:]), choose.choice(([0], list(range(1, len(sizes))))))
+            total, spread = over(choose.choice(matrices[-3:]), choose.choice(reduced))
             results.append(total)
             if choose.random() < 0.7:
                 x = choose.choice(matrices)

@@ -12,6 +12,7 @@ from xlacore.passes.algorithms import choose_algorithms
 from xlacore.passes.all_reduce_combiner import combine_all_reduces
 from xlacore.passes.concatenation import assemble_in_place
 from xlacore.passes.dead_state import drop_dead_state
+from xlacore.passes.fills import fill_for_each_update
 from xlacore.passes.flatten import flatten
 from xlacore.passes.fusion.sharing import share_sliced_kernels
 from xlacore.passes.library_calls import use_lapack
@@ -57,6 +58,7 @@ COMBINE_ALL_REDUCES = Pass(
     when=lambda module: module.config.replica_count > 1,
 )
 REGROUP = Pass("regroup", on_each_instruction(regroup_in_order), when=lambda module: module.config.fast_math)
+FILLS = Pass("fills", on_each_region(fill_for_each_update), optional=True)
 CONCATENATE = Pass("concatenate", on_each_instruction(assemble_in_place), optional=True)
 SHARE_SLICES = Pass("share-slices", on_each_region(share_sliced_kernels), optional=True)
 LIVE_RANGES = Pass("live-ranges", on_each_region(shorten_live_ranges), optional=True)

@@ -13,8 +13,8 @@ from xlacore.hlo.ir import Instruction
 from xlacore.integer_math import round_up
 
 SCRATCH_ALIGNMENT = 64
-# Less scratch than this stays in the last-level cache when it is reused, which spreading it over results would spoil.
-_CACHED_SCRATCH_BYTES = 8 << 20
+# Less scratch than this is not worth the time that it takes to search for a better placement.
+_SEARCHED_BYTES = 32 << 10
 # Placing by size and borrowing both take quadratic time, so they consider only this many of the largest buffers.
 _MOST_SEARCHED = 1000
 
@@ -38,7 +38,7 @@ class Buffer:
 def place(buffers: Sequence[Buffer]) -> int:
     """Gives each buffer an offset in the scratch block; returns its size."""
     total = _place_by_time(buffers)
-    if total <= _CACHED_SCRATCH_BYTES:
+    if total <= _SEARCHED_BYTES:
         return total
     offsets = [buffer.offset for buffer in buffers]
     if (smaller := _place_by_size(buffers)) < total:
@@ -111,7 +111,7 @@ def borrow_from_results(buffers: Sequence[Buffer], results: Sequence[Buffer]) ->
 
     A gradient's results are as large as its weights, and are written last, when the activations are done with.
     """
-    if sum(buffer.size for buffer in buffers) <= _CACHED_SCRATCH_BYTES:
+    if sum(buffer.size for buffer in buffers) <= _SEARCHED_BYTES:
         return
     live = np.zeros(int(max(buffer.last for buffer in buffers)) + 2)
     for buffer in buffers:
@@ -121,7 +121,7 @@ def borrow_from_results(buffers: Sequence[Buffer], results: Sequence[Buffer]) ->
     waiting = sorted(buffers, key=lambda buffer: -buffer.size)[:_MOST_SEARCHED]
     lenders = sorted(sorted(results, key=lambda result: -result.size)[:_MOST_SEARCHED], key=lambda result: result.first)
     lent: dict[Buffer, list[Buffer]] = {result: [] for result in lenders}
-    while live[fullest := int(live.argmax())] > _CACHED_SCRATCH_BYTES:
+    while live[fullest := int(live.argmax())] > _SEARCHED_BYTES:
         number = next((k for k, buffer in enumerate(waiting) if buffer.first <= fullest <= buffer.last), None)
         if number is None:
             break

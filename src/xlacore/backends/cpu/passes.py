@@ -10,12 +10,14 @@ from xlacore.element_type import F32
 from xlacore.hlo.ir import Instruction
 from xlacore.passes import pipeline
 from xlacore.passes.channels_last import put_channels_last
+from xlacore.passes.forwarding import forward_stores
 from xlacore.passes.fusion import FusionPolicy
 from xlacore.passes.loop_layouts import transpose_around_loops
 from xlacore.passes.packed_weights import PanelWidths, pack_weights
 from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
 from xlacore.passes.reductions import cpu_block_terms, cpu_extreme_terms
 from xlacore.passes.row_blocks import block_wide_products
+from xlacore.passes.steps_ahead import compute_steps_ahead
 from xlacore.passes.thin_dots import thin_dots_as_reductions
 
 
@@ -44,6 +46,8 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         Pass("row-blocks", on_each_region(block_wide_products), optional=True),
         Pass("pack-weights", lambda module: pack_weights(module, _panel_widths(machine)), optional=True),
         pipeline.DEAD_STATE,
+        Pass("steps-ahead", on_each_region(compute_steps_ahead), optional=True),
+        Pass("forward-stores", on_each_region(forward_stores), optional=True),
         pipeline.COMBINE_ALL_REDUCES,
         Pass("thin-dots", on_each_region(lambda c: thin_dots_as_reductions(c, policy.large_bytes)), optional=True),
         pipeline.algorithms(selects_directly=True),
@@ -52,6 +56,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         pipeline.split_extremes(cpu_extreme_terms),
         Pass("pad-in-place", on_each_instruction(pad_in_place), optional=True),
         pipeline.CONCATENATE,
+        pipeline.FILLS,
         pipeline.fuse(policy),
         pipeline.SHARE_SLICES,
         pipeline.LIVE_RANGES,

@@ -64,6 +64,7 @@ def cuda_passes(has_library: HasLibrary, standalone: bool = False, explains: boo
         Pass("sort-by-order", on_each_instruction(values_by_order)),
         pipeline.block_reductions(_block_terms),
         pipeline.CONCATENATE,
+        pipeline.FILLS,
         pipeline.fuse(policy),
         pipeline.SHARE_SLICES,
         pipeline.LIVE_RANGES,

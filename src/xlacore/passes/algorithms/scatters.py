@@ -14,25 +14,6 @@ _LEAST_UPDATES = 4096  # Fewer do not earn back two more kernels.
 
 
 def rewrite_scatter(scatter: Instruction) -> Instruction | None:
-    return _extreme_of_integers(scatter) or _with_own_fill(scatter)
-
-
-def _with_own_fill(scatter: Instruction) -> Instruction:
-    """A scatter into zeros gets zeros of its own.
-
-    Shared ones would be stored for all their users, and copied for the scatter, whose updates could not read them.
-    """
-    count = len(scatter.operands) // 2
-    inputs = [
-        compose.broadcast_to(x.operands[0], x.shape.dimensions)
-        if x.opcode == "broadcast" and not x.operands[0].shape.rank
-        else x
-        for x in scatter.operands[:count]
-    ]
-    return scatter.with_operands([*inputs, *scatter.operands[count:]])
-
-
-def _extreme_of_integers(scatter: Instruction) -> Instruction | None:
     """Many floats into their maxima or minima.
 
     The maximum of two scalar floats takes several instructions, to pass NaN on and to order the zeros. That of two

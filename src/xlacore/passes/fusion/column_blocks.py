@@ -3,7 +3,8 @@
 A long sum over rows has been cut into blocks: `x.sum(0)` of f32[4096,256] first reduces f32[64,64,256] to
 f32[64,256]. Each block is 64 consecutive rows, which it adds in order. A kernel that takes a few rows at a time can
 add those to the block's sums while they are in cache, if all of a block's rows go to one task. So `(A @ x) @ A`, the
-gradient of a regression, and that of a layer norm each make one pass.
+gradient of a regression, and that of a layer norm each make one pass. A sum of everything, such as a loss or a norm,
+is cut into blocks of rows too, and joins the kernel that computes its terms in the same way.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ _MAX_READERS = 16  # Of one array, that are tried as partners. That keeps the pa
 
 def is_column_block(stage: Instruction, rows: int, block_rows: int) -> bool:
     """Whether it reduces each block of so many consecutive rows, of that many in all."""
-    if not is_long_reduce(stage) or not stage.shape.is_array or stage["dimensions"] != (1,) or stage.shape.rank < 2:
+    if not is_long_reduce(stage) or not stage.shape.is_array or stage["dimensions"][0] != 1:
         return False
     return bool(stage.operands[0].shape.dimensions[:2] == (ceil_div(rows, block_rows), block_rows))
 
@@ -35,7 +36,7 @@ def join_column_blocks(order: KernelOrder, stages: Stages, policy: FusionPolicy)
         if stage.opcode != "reduce" or order.groups[stage] is not columns:
             continue
         terms = stage.operands[0].shape
-        if terms.nbytes < policy.large_bytes or terms.rank < 3 or terms.dimensions[0] < _LEAST_BLOCKS:
+        if terms.nbytes < policy.far_bytes or terms.rank < 2 or terms.dimensions[0] < _LEAST_BLOCKS:
             continue
         blocks, block_rows = terms.dimensions[:2]
         if not all(is_column_block(each, blocks * block_rows, block_rows) for each in columns.stages):
@@ -60,7 +61,7 @@ def _read_by_row(columns: Group, block_rows: int) -> set[Instruction]:
 
 def _partners(order: KernelOrder, columns: Group, by_row: set[Instruction], policy: FusionPolicy) -> list[Group]:
     """The groups that write or read one of its large arrays, the latest first."""
-    arrays = [x for x in columns.inputs if x in by_row and x.shape.nbytes >= policy.large_bytes]
+    arrays = [x for x in columns.inputs if x in by_row and x.shape.nbytes >= policy.far_bytes]
     steps = [step for x in arrays for step in (order.groups.get(x), *order.readers(x)[:_MAX_READERS])]
     return order.in_order(step for step in steps if isinstance(step, Group) and step is not columns)[::-1]
 

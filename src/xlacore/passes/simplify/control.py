@@ -85,7 +85,7 @@ def _constant_integer(loop: Instruction, operands: Sequence[Instruction], x: Ins
     return int(value) if isinstance(value, np.integer) else None
 
 
-def _constant_step(loop: Instruction, operands: Sequence[Instruction], k: int) -> int | None:
+def constant_step(loop: Instruction, operands: Sequence[Instruction], k: int) -> int | None:
     """What each step adds to that part of the state, if it is a counter."""
     following = loop["body"].root.operands[k]
     if following.opcode not in ("add", "subtract") or following.operands[0] is not loop["body"].parameters[k]:
@@ -103,7 +103,7 @@ def trip_count(loop: Instruction, operands: Sequence[Instruction]) -> int | None
     if counter.opcode != "parameter" or stop is None or (k := counter["number"]) >= loop["carried"]:
         return None
     start = splat_value(operands[k])
-    return max(stop - int(start), 0) if start is not None and _constant_step(loop, operands, k) == 1 else None
+    return max(stop - int(start), 0) if start is not None and constant_step(loop, operands, k) == 1 else None
 
 
 def _is_worth_unrolling(body: HloComputation, steps: int) -> bool:
@@ -157,7 +157,7 @@ def add_loop(graph: Graph, loop: Instruction, operands: Sequence[Instruction]) -
     for k in changing:
         arguments[k] = _stand_in(graph, operands[k])
     test = _open(graph, loop["condition"], arguments)
-    counters = {arguments[k]: (operands[k], by) for k in changing if (by := _constant_step(loop, operands, k))}
+    counters = {arguments[k]: (operands[k], by) for k in changing if (by := constant_step(loop, operands, k))}
     graph.bounds.bound_counters(test.root, counters)
     step = _open(graph, body, arguments)
     initial = [operands[k] for k in changing]

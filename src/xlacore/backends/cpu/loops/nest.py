@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xlacore.backends.cpu.loops.live_points import Live
 from xlacore.codegen.addressing import MAX_SHUFFLED_VECTORS
 from xlacore.codegen.axes import Access, Axes
-from xlacore.hlo.index import Point
+from xlacore.hlo.index import Index, Point
 from xlacore.hlo.ir import Instruction
 from xlacore.passes.fusion.rules import is_long_reduce
 
@@ -123,3 +123,8 @@ def is_transposed(access: Access, axis: int, across: int | None) -> bool:
 def shifted(origin: Point, point: Point) -> Point:
     """A point of a box, as one of the whole array. A reduction's terms, which come last, are left off."""
     return tuple([start + index for start, index in zip(origin, point, strict=False)])
+
+
+def later_terms(terms: Point, distance: Index) -> Point:
+    """A point among a reduction's terms, moved along their first dimension."""
+    return (terms[0] + distance, *terms[1:]) if terms else ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from xlacore.backends.cpu.loops.nest import Nest, shifted
+from xlacore.backends.cpu.loops.nest import Nest, later_terms, shifted
 from xlacore.backends.cpu.loops.spans import Span, each_piece, each_point, each_vector, lanes_within
 from xlacore.backends.cpu.loops.transposed_reads import each_transposed_row
 from xlacore.codegen.addressing import Array, bound, evaluate, mask_of
@@ -40,14 +40,14 @@ def emit_reduction(
 
     for kept, guard, columns in _each_result(elements, nest, spans):
         initials = [elements.at(initial, ()) for initial in reducer.initials]
-        starts = reducer.identities(initials) if nest.spreads_terms else initials
         if nest.is_resumed:
             stored = outputs[0].load(shifted(origin, point_at(kept)), guard)
-            starts = [select(evaluate(function, first_term) == 0, starts[0], stored)]
+            initials = [select(evaluate(function, first_term) == 0, initials[0], stored)]
+        starts = reducer.identities(initials) if nest.spreads_terms else initials
         totals = [Variable(start.spread(nest.vectors.lanes)) for start in starts]
         for reader, reduced, tail in _each_term(elements, nest, columns):
             point = point_at({**kept, **reduced})
-            term = reduced_point(reduce, shifted(origin, point), [first_term + index for index in point[len(origin) :]])
+            term = reduced_point(reduce, shifted(origin, point), later_terms(point[len(origin) :], first_term))
             for array in prefetched:
                 array.prefetch(term, nest.vectors.lanes)
             before = [total.get() for total in totals]

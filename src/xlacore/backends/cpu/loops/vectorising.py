@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.loops.interior import interior_guard
 from xlacore.backends.cpu.loops.live_points import live_terms
-from xlacore.backends.cpu.loops.nest import Nest, Vectors, is_scattered, is_transposed, shifted
+from xlacore.backends.cpu.loops.nest import Nest, Vectors, is_scattered, is_transposed, later_terms, shifted
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.addressing import LINE_BYTES, MAX_SHUFFLED_VECTORS
 from xlacore.codegen.axes import Axes
@@ -72,7 +72,7 @@ class Box(NamedTuple):
     origin: Point
     sizes: Dimensions
     is_ragged: bool = False
-    # If it takes only so many terms of a reduction over one dimension.
+    # If it takes only so many indices of a reduction's first dimension.
     first_term: Index = ZERO
     terms: int = 0
 
@@ -169,14 +169,21 @@ def reduction_nest(
 
     def visit(trace: Trace, point: Point) -> list[Index]:
         kept = shifted(box.origin, point)
-        term = reduced_point(reduce, kept, [box.first_term + index for index in point[len(kept) :]])
+        term = reduced_point(reduce, kept, later_terms(point[len(kept) :], box.first_term))
         trace.follow(*(Read(operand, term) for operand in reducer.inputs))
         return [flatten(kept, next(reduce.shape.leaves()).dimensions)]
 
-    axes = Axes([box.sizes, (box.terms,) if box.terms else reduced_sizes(reduce)], visit, sources, box.is_ragged)
+    axes = Axes(
+        [box.sizes, (box.terms, *reduced_sizes(reduce)[1:]) if box.terms else reduced_sizes(reduce)],
+        visit,
+        sources,
+        box.is_ragged,
+    )
     combining = sum(map(operation_cost, reducer.computation.instructions))
     operations = axes.operations + combining
-    vectors = _preferred(_reduction_candidates(machine, axes, reducer, combining, bool(box.terms)), preference)
+    # Then no tile's size changes a sum of columns.
+    in_order = bool(box.terms) and axes.first_group > 0 and reducer.terms <= SEQUENTIAL_TERMS
+    vectors = _preferred(_reduction_candidates(machine, axes, reducer, combining, in_order), preference)
     live = live_terms(reduce) if not box.terms and len(axes.sizes) == 1 and vectors.axis is not None else None
     if len(axes.sizes) > axes.first_group and _has_interleaved_terms(axes, vectors, operations):
         vectors = vectors._replace(unrolled_axes=(len(axes.sizes) - 1,))
