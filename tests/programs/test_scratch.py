@@ -57,6 +57,7 @@ def test_a_checkpointed_gradient_takes_no_more_scratch_than_jaxlib(block, sizes)
 def test_values_survive_in_the_memory_of_results(monkeypatch):
     lowered, arguments = checkpointed_gradient(lambda x, v, w: x + jnp.tanh(x @ v) @ w, 64, 64, 128, blocks=6)
     computation = client_for("cpu").load_stablehlo(lowered.as_text())
+    monkeypatch.setattr(placement, "_SEARCHED_BYTES", 1 << 40)
     alone = compiled(computation)[1].scratch_size
     monkeypatch.setattr(placement, "_SEARCHED_BYTES", 0)
     assert compiled(computation)[1].scratch_size < alone

@@ -1,5 +1,7 @@
 """Small reads and updates in loops: their values against the interpreter, and that they stay small."""
 
+import re
+
 import numpy as np
 import pytest
 from support.arrays import assert_matches
@@ -7,7 +9,6 @@ from support.platforms import PROCESSORS, build, client_for, counted_loop, inter
 
 import xlacore as xc
 from xlacore import ops
-from xlacore.hlo.ir import HloModule
 
 ADD, MAX = reducer(ops.add, "f32"), reducer(ops.max, "f32")
 rng = np.random.default_rng(0)
@@ -239,6 +240,5 @@ def test_each_loop_fills_its_own_zeros():
         return x
 
     x = whole(100, 100)
-    compiled(program, x)
-    module = HloModule("test", build(program, xc.Shape.of(x)).hlo)
-    assert xc.Compiler.get_for_platform("cpu").compile(module).scratch_size < 1.2 * x.nbytes
+    fills = re.findall(r"f32\[100,100\] fusion\(\), computation=%broadcast", compiled(program, x).hlo_text())
+    assert len(fills) == 3

@@ -36,6 +36,8 @@ class ProgramEmitter(PlanWalker[Pointer, Held]):
         self.cycles = 0.0
         self._slots: list[Pointer] = []
         self._slots_taken = 0
+        # Small results that go to registers once they have been computed: whose, which, where they are, and as what.
+        self._unloaded: list[tuple[list[Held], int, Pointer, Shape]] = []
 
     @abc.abstractmethod
     def run(
@@ -53,6 +55,10 @@ class ProgramEmitter(PlanWalker[Pointer, Held]):
     @abc.abstractmethod
     def end_step(self, cycles: float) -> None:
         """Emits what follows each step of a loop, which took about this long."""
+
+    def has_deferred_work(self) -> bool:
+        """Whether `run` has put off an instruction, whose small operands and results must stay where they are."""
+        return False
 
     def writing(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds each write from registers to memory, for a backend whose threads all run this code."""
@@ -97,7 +103,8 @@ class ProgramEmitter(PlanWalker[Pointer, Held]):
             return self.loop(instruction, operands, places, workspace, spares)
         if opcode == "switch":
             return self._switch(instruction, operands, places, workspace)
-        self._slots_taken = 0
+        if not self.has_deferred_work():
+            self._slots_taken = 0
         smalls = [operand for operand in operands if isinstance(operand, Small)]
         if registers.computes(instruction) and len(smalls) == len(operands):
             self.cycles += operation_cost(instruction)
@@ -121,10 +128,12 @@ class ProgramEmitter(PlanWalker[Pointer, Held]):
                 registers.write_window(target, origin, update)
         elif not is_alias and opcode not in ("undefined", "after-all"):
             self.run(instruction, [self._memory(operand) for operand in operands], results, workspace)
-        return [
-            Small.load(result, shape) if place is None else result
-            for result, shape, place in zip(results, shapes, places, strict=True)
-        ]
+        made: list[Held] = [*results]
+        self._unloaded += [(made, k, results[k], shapes[k]) for k, place in enumerate(places) if place is None]
+        while self._unloaded and not self.has_deferred_work():
+            held, number, slot, shape = self._unloaded.pop(0)
+            held[number] = Small.load(slot, shape)
+        return made
 
     def _origin(self, starts: Sequence[Instruction], values: Sequence[Small], whole: Shape, window: Shape) -> Point:
         held = dict(zip(starts, values, strict=True))

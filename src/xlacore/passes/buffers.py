@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.locations import blame
 from xlacore.hlo.ops.lowered import by_branch
 from xlacore.hlo.reducers import results_of
+from xlacore.passes.concurrency import Concurrent
 from xlacore.passes.fusion.rules import VIEWS, is_long_reduce, is_pointwise, updated_operands
 from xlacore.passes.placement import Buffer, borrow_from_results, place
 from xlacore.shape import Shape
@@ -33,6 +34,7 @@ class _Value:
     shape: Shape
     last_use: float
     buffer: Buffer | None = None
+    concurrently_read_at: int | None = None
 
 
 @dataclass
@@ -91,9 +93,18 @@ def element_leaves(element: Instruction, leaves: list[Leaf]) -> list[Leaf]:
 
 
 class Planner:
-    """`in_memory` says which shapes need a buffer; `workspace` gives the bytes that an instruction wants to itself."""
+    """`in_memory` says which shapes need a buffer; `workspace` gives the bytes that an instruction wants to itself.
 
-    def __init__(self, in_memory: Callable[[Shape], bool], workspace: Callable[[Instruction], int]) -> None:
+    Kernels that are `concurrent` all run at the time of the first of them.
+    """
+
+    def __init__(
+        self,
+        in_memory: Callable[[Shape], bool],
+        workspace: Callable[[Instruction], int],
+        concurrent: Concurrent | None = None,
+    ) -> None:
+        self._concurrent = concurrent or {}
         self._in_memory = in_memory
         self._workspace = workspace
         self._plans: dict[HloComputation, Plan] = {}
@@ -111,10 +122,10 @@ class Planner:
     def _make(self, computation: HloComputation, borrows: bool = False) -> Plan:
         plan = Plan(computation)
         values = self._lifetimes(computation)
-        for position, instruction in enumerate(computation.instructions):
+        for now, instruction in self._timed(computation):
             check_cancelled()
             try:
-                self._assign(plan, instruction, values, 2 * position + 1)
+                self._assign(plan, instruction, values, now)
             except XlaError as error:  # A backend emits a kernel to learn its workspace.
                 blame(error, instruction.origin)
                 raise
@@ -139,11 +150,16 @@ class Planner:
         plan.scratch_size = place([buffer for buffer in scratch if buffer.lender is None])
         return plan
 
+    def _timed(self, computation: HloComputation) -> Iterator[tuple[int, Instruction]]:
+        for position, instruction in enumerate(computation.instructions):
+            kernels = self._concurrent.get(instruction)
+            yield 2 * (position - (kernels.index(instruction) if kernels else 0)) + 1, instruction
+
     def _lifetimes(self, computation: HloComputation) -> dict[Instruction, list[_Value]]:
         """Step k runs at time 2k + 1, just after the copies into what it updates. Results are copied last, in turn."""
         values: dict[Instruction, list[_Value]] = {}
-        for position, instruction in enumerate(computation.instructions):
-            opcode, operands, now = instruction.opcode, instruction.operands, 2 * position + 1
+        for now, instruction in self._timed(computation):
+            opcode, operands = instruction.opcode, instruction.operands
             if opcode == "tuple":
                 values[instruction] = [value for operand in operands for value in values[operand]]
             elif opcode == "get-tuple-element":
@@ -152,6 +168,11 @@ class Planner:
                 values[instruction] = values[operands[0]]
             else:
                 copied = len(updated_operands(instruction))
+                if instruction in self._concurrent:
+                    for value in {value for operand in operands for value in values[operand]}:
+                        if value.concurrently_read_at == now:  # Then none of its readers may overwrite it.
+                            value.last_use = now + 1
+                        value.concurrently_read_at = now
                 for number, operand in enumerate(operands):
                     for value in values[operand]:
                         value.last_use = max(value.last_use, now - (number < copied))

@@ -39,6 +39,7 @@ class KernelCall(NamedTuple):
     cycles: float
     workspace_bytes: int
     may_leave: bool  # Whether it returns early on a cancel, so that its caller has to poll.
+    is_serial: bool  # Whether it leaves the other threads idle.
 
 
 class Kernel:
@@ -75,7 +76,9 @@ class Kernel:
         self._outer.is_cold |= self._has_tasks and not self._outer.has_loop
 
     def call(self) -> KernelCall:
-        return KernelCall(self._outer.name, self.cycles, self.workspace_bytes, self._outer.may_leave)
+        return KernelCall(
+            self._outer.name, self.cycles, self.workspace_bytes, self._outer.may_leave, not self._has_tasks
+        )
 
     @property
     def hero(self) -> Instruction:

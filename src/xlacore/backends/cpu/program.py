@@ -10,11 +10,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from xlacore.backends.cpu.abi import Field, Status, poll, slot, words
+from xlacore.backends.cpu.concurrent_calls import LEAST_CONCURRENT_CYCLES, LEAST_SAVED_CYCLES, Call, call_concurrently
 from xlacore.backends.cpu.copies import SHARED_COPY_BYTES, call_copy
 from xlacore.backends.cpu.kernel import Kernel, KernelCall
 from xlacore.backends.cpu.kinds import emit_kernel
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import STRETCH_CYCLES
+from xlacore.cancelling import check_cancelled
 from xlacore.codegen import subroutines
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
@@ -24,12 +26,14 @@ from xlacore.codegen.registers import Small, fits_registers, needs_memory
 from xlacore.codegen.subroutines import SubroutineModule
 from xlacore.codegen.values import Value
 from xlacore.element_type import S32, S64, U8, U32, U64
-from xlacore.errors import UnimplementedError
+from xlacore.errors import UnimplementedError, XlaError
 from xlacore.hlo.custom_calls import find_custom_call
-from xlacore.hlo.ir import HloComputation, HloModule, Instruction
+from xlacore.hlo.ir import HloComputation, HloModule, Instruction, callees_first
+from xlacore.hlo.locations import blame
 from xlacore.hlo.ops.lowered import host_op
 from xlacore.passes.buffers import Planner
-from xlacore.passes.rewrite import CONTROL_FLOW, as_fusion
+from xlacore.passes.concurrency import Concurrent, gather_concurrent
+from xlacore.passes.rewrite import CONTROL_FLOW, as_fusion, in_every_region
 from xlacore.shape import Shape
 
 _POLL_CYCLES = 2_000_000
@@ -79,7 +83,7 @@ def generate(
         module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else "")
     )
     shared = _Shared(program, hlo, machine, standalone, separately)
-    _CpuProgramEmitter(shared, program.entry, [hlo.entry]).emit_entry(hlo.entry)
+    _CpuProgramEmitter(shared, program.entry, [shared.entry]).emit_entry(shared.entry)
     return program
 
 
@@ -98,14 +102,19 @@ class _Shared:
         self.program = program
         self.profiles = hlo.config.profile_kernels
         self.standalone = standalone
-        self.planner = Planner(needs_memory, self._workspace_bytes)
         self.is_unbounded = False
         self._kernels: dict[tuple[Any, ...], KernelCall] = {}
         self._constant_numbers: dict[int, int] = {}
+        self.concurrent: Concurrent = {}
+        self.entry = hlo.entry
+        # A profile times one kernel at a time, and an object's kernels share one area for their buffers.
+        if not (self.profiles or standalone) and machine.cores > 1:
+            self.entry = in_every_region(hlo.entry, self._with_concurrent_kernels)
+        self.planner = Planner(needs_memory, self._workspace_bytes, self.concurrent)
         # For each region with those inside it: its instructions, and the most parameters and results of one.
         self.sizes: dict[HloComputation, int] = {}
         self.arrays: dict[HloComputation, int] = {}
-        for region in hlo.computations:
+        for region in callees_first(self.entry):
             inner = [callee for i in region.instructions if i.opcode in CONTROL_FLOW for callee in i.called]
             self.sizes[region] = len(region.instructions) + sum(self.sizes[callee] for callee in inner)
             own = len(region.parameters) + len(region.root.shape.elements)
@@ -114,11 +123,23 @@ class _Shared:
     def kernel(self, instruction: Instruction) -> KernelCall:
         key = tuple(instruction.attributes.values())
         if key not in self._kernels:
-            if instruction.opcode != "fusion":  # It calls a library, at an address of this process.
-                self._kernels[key] = self._emit_here(as_fusion(instruction, instruction.opcode))
-            else:
-                self._kernels[key] = (self._separately or self._emit_here)(instruction)
+            try:
+                if instruction.opcode != "fusion":  # It calls a library, at an address of this process.
+                    self._kernels[key] = self._emit_here(as_fusion(instruction, instruction.opcode))
+                else:
+                    self._kernels[key] = (self._separately or self._emit_here)(instruction)
+            except XlaError as error:
+                blame(error, instruction.origin)
+                raise
         return self._kernels[key]
+
+    def _with_concurrent_kernels(self, region: HloComputation) -> HloComputation:
+        def lone_cycles(instruction: Instruction) -> float:
+            check_cancelled()
+            kernel = self.kernel(instruction) if instruction.opcode in _KERNELS else None
+            return kernel.cycles if kernel and kernel.is_serial and kernel.cycles >= LEAST_CONCURRENT_CYCLES else 0
+
+        return gather_concurrent(region, lone_cycles, LEAST_SAVED_CYCLES, self.concurrent)
 
     def _emit_here(self, fusion: Instruction) -> KernelCall:
         program = self.program
@@ -153,6 +174,10 @@ class _CpuProgramEmitter(ProgramEmitter):
         self._outlines = self._is_crowded or sum(shared.sizes[region] for region in regions) > _WHOLE_INSTRUCTIONS
         self._has_tight_loop = False
         self._polled_at = 0.0  # In cycles.
+        self._deferred: list[Call] = []  # The concurrent kernels so far, until the last of them.
+
+    def has_deferred_work(self) -> bool:
+        return bool(self._deferred)
 
     def emit_entry(self, entry: HloComputation) -> None:
         function, program = self.function, self._program
@@ -236,18 +261,32 @@ class _CpuProgramEmitter(ProgramEmitter):
         if opcode == "call":
             self.cycles += subroutines.call(self.function, instruction["to_apply"], operands + results).size
             return
+        if instruction in self._shared.concurrent:
+            self._run_concurrently(instruction, [*operands, *results, workspace])
+            return
         began = self._clock() if self._shared.profiles else None
         if opcode in _KERNELS:
             kernel = self._shared.kernel(instruction)
             self.function.call(kernel.name, *operands, *results, workspace, context)
-            self.cycles += kernel.cycles
         elif instruction.definition.on_host:
             self._call_out(instruction, words(self.function, operands), words(self.function, results))
         else:
             raise UnimplementedError(f"the CPU backend cannot generate code for {opcode}")
         if began is not None:
             self._record(instruction, began)
-        if opcode in _KERNELS and (kernel.may_leave or self.cycles - self._polled_at > STRETCH_CYCLES):
+        if opcode in _KERNELS:
+            self._after_kernels([kernel])
+
+    def _run_concurrently(self, instruction: Instruction, arguments: Sequence[Pointer]) -> None:
+        self._deferred.append(Call(self._shared.kernel(instruction), arguments))
+        if instruction is self._shared.concurrent[instruction][-1]:
+            calls, self._deferred = self._deferred, []
+            call_concurrently(self._context, calls)
+            self._after_kernels([call.kernel for call in calls])
+
+    def _after_kernels(self, kernels: Sequence[KernelCall]) -> None:
+        self.cycles += sum(kernel.cycles for kernel in kernels)
+        if any(kernel.may_leave for kernel in kernels) or self.cycles - self._polled_at > STRETCH_CYCLES:
             self._poll()  # A long kernel that was cancelled has left its results unwritten.
 
     def _clock(self) -> Value:
