@@ -217,9 +217,13 @@ class Contraction:
             [axis for axis in self.kept if axis.is_pooled], key=lambda axis: -self.finished.strides[axis]
         )
         self.mirrored = self._mirrored_axes(self._arrays[self.operands[0]])
-        self.tile_spans = list(self._tile_spans())
+        self.tile_spans = list(filter(self._has_axes_of, self._tile_spans()))
         spans = [Span(self.operands[0].coordinates[d], *ends) for d, ends in self._unpadded.items()]
-        self.tap_spans = [span for span in spans if sum(axis.is_summed for axis in span.coordinate.steps) == 1]
+        self.tap_spans = [
+            span
+            for span in filter(self._has_axes_of, spans)
+            if sum(axis.is_summed for axis in span.coordinate.steps) == 1
+        ]
 
     def join_short_axes(self) -> bool:
         """Makes one axis of those that the same arrays have, if all are too short for a tile. Says if there were any.
@@ -258,6 +262,10 @@ class Contraction:
         position[column], fetch = position[row], Trace(sources).fetch
         reads = [locate(x.instruction, x.read(position).point, sources, fetch) for x in self.operands]
         return {row: column, column: row} if reads[0] == reads[1] and lhs.conversions else {}
+
+    def _has_axes_of(self, span: Span) -> bool:
+        """They are merged with others only where the span covers them."""
+        return all(axis in self.axes for axis in span.coordinate.steps)
 
     def _tile_spans(self) -> Iterator[Span]:
         if self.mirrored:
