@@ -25,6 +25,7 @@ class Access:
 
     strides: list[int | None]
     read: Read | None = None
+    guarded_axes: frozenset[int] = frozenset()  # Those along which its guard changes, if all the axes are kept.
 
 
 class Axes:
@@ -74,6 +75,10 @@ class Axes:
             access.read = source
         self.reads, self.writes = accesses[: len(read)], accesses[len(read) : len(read) + len(written)]
         self.tests = accesses[len(read) + len(written) :]
+        for access in self.reads if len(groups) == 1 else ():
+            if access.read and access.read.guard:
+                margins = (test for x, test in zip(trace.margins, self.tests, strict=False) if x in access.read.guard)
+                access.guarded_axes = frozenset(k for test in margins for k, s in enumerate(test.strides) if s != 0)
         # For each axis, the indices at which a guard that depends on nothing else begins or ceases to hold.
         self.edges: list[set[int]] = [set() for _ in self.sizes]
         self.padded_at_last: set[int] = set()  # The axes at whose last index alone some guard fails.

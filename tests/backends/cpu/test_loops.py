@@ -126,6 +126,16 @@ def test_every_schedule(cpu):
         np.testing.assert_array_equal(result, reference(argument), err_msg=name, strict=True)
 
 
+@pytest.mark.parametrize("cpu", PROCESSORS)
+@pytest.mark.parametrize(("dtype", "sizes"), [(np.complex64, (37, 61)), (np.complex128, (64, 16))])
+def test_complex_numbers_are_transposed_in_register_tiles(dtype, sizes, cpu):
+    z = np.random.default_rng(0).standard_normal((*sizes, 2)).view(np.complex128)[..., 0].astype(dtype)
+    computation = build(lambda z: [z.transpose([1, 0]) + 1, z.transpose([1, 0]).apply("imag")], xc.Shape.of(z))
+    moved, imag = client_for("cpu").compile(computation, debug_options=xc.DebugOptions(cpu=cpu))(z)
+    assert (moved == z.T + 1).all() and (imag == z.T.imag).all()
+    assert "gathers" not in xc.Compiler.get_for_platform("cpu").show(xc.HloModule("m", computation.hlo), "schedule")
+
+
 def test_argmax_finds_the_first_nan():
     x = np.zeros((3, 500), np.float32)
     x[0, [70, 133, 499]] = x[1, [499]] = x[2, [3, 2]] = np.nan

@@ -12,6 +12,8 @@ from xlacore.hlo.index import Index, Point
 from xlacore.hlo.ir import Instruction
 from xlacore.passes.fusion.rules import is_long_reduce
 
+TRANSPOSED_STEPS = (1, 2)
+
 
 class Vectors(NamedTuple):
     """How a nest's points are taken several at a time. Axes are numbered as in its `Axes`."""
@@ -114,8 +116,12 @@ def is_scattered(access: Access, axis: int) -> bool:
 
 
 def is_transposed(access: Access, axis: int, across: int | None) -> bool:
-    """Whether a read is regular but scattered along the vectors' axis, and contiguous along the other."""
-    if across is None or access.strides[across] != 1 or (access.read and access.read.guard):
+    """Whether a read is regular but scattered along the vectors' axis, and contiguous along the other.
+
+    So is a part of contiguous complex numbers. Axes after the vectors' are unrolled, which decides their guards.
+    """
+    is_guarded = access.read and access.read.guard and min(access.guarded_axes, default=axis) <= axis
+    if across is None or access.strides[across] not in TRANSPOSED_STEPS or is_guarded:
         return False
     return access.strides[axis] is not None and is_scattered(access, axis)
 

@@ -41,6 +41,8 @@ def emit_pointwise(
         for stage, parts in zip(nest.stages, computed, strict=True):
             _store_copies(outputs[stage], points, parts, guard)
 
+    positions = itertools.product(*(map(Index.of, range(nest.axes.sizes[k])) for k in unrolled))
+    copies = [dict(zip(unrolled, position, strict=True)) for position in positions]
     fields = {k: spans[k] for k in [nest.field_axis] if k is not None}
     with each_point(function, {k: spans[k] for k in nest.loop_order if k not in (axis, across, *fields)}) as outer:
         if axis is None:
@@ -51,15 +53,13 @@ def emit_pointwise(
                 each_transposed_row(elements, nest, columns, spans[across]) as (from_tiles, row),
             ):
                 indices = {**outer, axis: columns.start + lane_index(lanes), across: row}
-                store(from_tiles, [indices], lanes_within(columns, lanes))
+                store(from_tiles, [{**indices, **copy} for copy in copies], lanes_within(columns, lanes))
         elif nest.has_interior_body:
             for index, tail in each_vector(elements, nest, spans[axis]):
                 indices = {**outer, axis: index}
                 for side, guard in each_side(elements, nest.stages, point_at(indices), tail):
                     store(side, [indices], guard)
         else:
-            positions = itertools.product(*(map(Index.of, range(nest.axes.sizes[k])) for k in unrolled))
-            copies = [dict(zip(unrolled, position, strict=True)) for position in positions]
             for index, guard in each_vector(elements, nest, spans[axis]):
                 with each_point(function, fields) as field:
                     store(elements, [{**outer, **field, axis: index, **copy} for copy in copies], guard)

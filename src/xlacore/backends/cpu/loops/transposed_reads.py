@@ -24,7 +24,8 @@ _SHORT_COLUMN_VECTORS = 8  # Columns up to this long lie so close together that 
 @contextmanager
 def each_transposed_row(elements: Elements, nest: Nest, columns: Span, span: Span) -> Iterator[tuple[Elements, Index]]:
     """Loops over the transposed axis, for one vector of columns. Yields an emitter that reads from register tiles."""
-    function, lanes = elements.function, nest.vectors.lanes
+    function, lanes, across = elements.function, nest.vectors.lanes, nest.vectors.transposed_axis
+    assert across is not None
     with each_piece(function, span, lanes) as rows, function.block():
         # The tiles are filled ahead of the rows, but which are wanted shows only as a row is computed.
         filling = function.scope
@@ -34,21 +35,24 @@ def each_transposed_row(elements: Elements, nest: Nest, columns: Span, span: Spa
                 assert access.read is not None
                 array = elements.sources[access.read.operand]
                 assert isinstance(array, Array)
-                sources[access.read.operand] = _TransposedTiles(array, step, rows, columns, lanes, filling)
+                distance = access.strides[across] or 1
+                sources[access.read.operand] = _TransposedTiles(array, step, distance, rows, columns, lanes, filling)
             yield Elements(function, sources), rows.start + step
 
 
 class _TransposedTiles:
-    """Serves the reads of an array that step by one with `row`, and far with each lane."""
+    """Serves the reads of an array that move by `step` with `row`, and far with each lane."""
 
-    def __init__(self, array: Array, row: Index, rows: Span, columns: Span, lanes: int, filling: Scope) -> None:
+    def __init__(
+        self, array: Array, row: Index, step: int, rows: Span, columns: Span, lanes: int, filling: Scope
+    ) -> None:
         self._array, self._row, self._rows, self._columns = array, row, rows, columns
-        self._lanes, self._filling = lanes, filling
+        self._step, self._lanes, self._filling = step, lanes, filling
         self._tiles: dict[tuple[Index, int], Pointer] = {}
 
     def load(self, point: Point, guard: Guard = ()) -> Value:
         array, lanes = self._array, self._lanes
-        start, varying = split_lanes(array.position(point) - self._row)
+        start, varying = split_lanes(array.position(point) - self._row * self._step)
         stride = next(iter(varying.terms.values()), 0)
         symbols = (atom for atom in start.atoms() if isinstance(atom, Symbol))
         if not (
@@ -70,11 +74,23 @@ class _TransposedTiles:
         target = function.target  # Before AVX-512, only elements of 4 and 8 bytes have masked loads.
         has_cheap_masks = target.has_avx512 or (target.has_masked_loads and corner.type.itemsize >= 4)
         if mask is None or has_cheap_masks:
-            columns = [pointer.load(lanes, mask) for pointer in self._column_starts(corner, stride)]
+            columns = [self._column(pointer, mask) for pointer in self._column_starts(corner, stride)]
         else:
             columns = self._columns_without_masks(corner, stride, tile)
         store_transposed(columns, tile, lanes, rows.high)
         return tile
+
+    def _column(self, start: Pointer, mask: Value | None) -> Value:
+        """Every other element comes from two vectors, of which the second ends at the last that is wanted."""
+        lanes = self._lanes
+        if self._step == 1:
+            return start.load(lanes, mask)
+        offsets = [range(first, first + lanes) for first in (0, lanes - 1)]
+        low, high = (
+            (start + k[0]).load(lanes, None if mask is None else mask.shuffle([(n + 1) // 2 for n in k]))
+            for k in offsets
+        )
+        return low.shuffle([2 * lane + (2 * lane >= lanes) for lane in range(lanes)], high)
 
     def _columns_without_masks(self, corner: Pointer, stride: int, tile: Pointer) -> list[Value]:
         """A partial tile is copied one element at a time, so that whole ones need no mask."""
@@ -84,10 +100,12 @@ class _TransposedTiles:
         for is_whole in function.cases(rows == lanes, 2):
             if not is_whole:
                 with function.loop(0, lanes) as column, function.loop(0, rows) as row:
-                    (tile + column * lanes + row).store((corner + values.minimum(last, column) * stride + row).load())
+                    (tile + column * lanes + row).store(
+                        (corner + values.minimum(last, column) * stride + row * self._step).load()
+                    )
             starts = self._column_starts(corner, stride) if is_whole else [tile + k * lanes for k in range(lanes)]
             for variable, pointer in zip(loaded, starts, strict=True):
-                variable.set(pointer.load(lanes))
+                variable.set(self._column(pointer, None) if is_whole else pointer.load(lanes))
         return [variable.get() for variable in loaded]
 
     def _column_starts(self, corner: Pointer, stride: int) -> Iterator[Pointer]:

@@ -21,7 +21,15 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.loops.interior import interior_guard
 from xlacore.backends.cpu.loops.live_points import live_terms
-from xlacore.backends.cpu.loops.nest import Nest, Vectors, is_scattered, is_transposed, later_terms, shifted
+from xlacore.backends.cpu.loops.nest import (
+    TRANSPOSED_STEPS,
+    Nest,
+    Vectors,
+    is_scattered,
+    is_transposed,
+    later_terms,
+    shifted,
+)
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.addressing import LINE_BYTES, MAX_SHUFFLED_VECTORS
 from xlacore.codegen.axes import Axes
@@ -135,7 +143,7 @@ def _pointwise_candidates(machine: Machine, axes: Axes, stores: int) -> Iterator
         stores_vectors = axes.writes[0].strides[axis] == copies <= UNROLLED_ELEMENTS
         if not stores_vectors or (unrolled and copies * axes.operations > _UNROLLED_POINTWISE):
             stores_vectors, unrolled = False, ()
-        across = _longest_transposable(axes, axis) if stores_vectors and not unrolled else None
+        across = _longest_transposable(axes, axis) if stores_vectors and copies <= max(TRANSPOSED_STEPS) else None
         if across is None:
             lanes = _lanes_for(size, natural_lanes)
         else:  # A register tile's rows are whole cache lines.
