@@ -21,11 +21,14 @@ test: $(VENV)/has-dev
 jax-tests: $(VENV)/has-jax-tests
 	$(BIN)/python tools/jax_tests/run.py $(or $(JAX_TESTS),$(error set JAX_TESTS to the folder of JAX's tests)) $(JAX_TESTS_OPTIONS)
 
+# Programs that others wrote are timed too, from the folders in XLACORE_PROGRAMS_DIR and XLACORE_NPBENCH_DIR.
 bench: $(VENV)/has-bench
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python bench/programs.py --peers
 	$(BIN)/python bench/programs.py --set unseen
 	$(BIN)/python bench/programs.py --set library
+	$(if $(XLACORE_PROGRAMS_DIR),$(BIN)/python bench/outside.py && $(BIN)/python bench/many_cores.py)
+	$(if $(XLACORE_NPBENCH_DIR),for set in npbench-S npbench-M; do $(BIN)/python bench/outside.py --set $$set || exit; done)
 	$(BIN)/python bench/compiling.py
 	$(BIN)/python bench/startup.py
 	$(BIN)/python bench/caching.py $(if $(XLACORE_PROGRAMS_DIR),,--set workloads)

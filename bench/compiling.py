@@ -11,12 +11,12 @@ The set `programs` is the .npz files in the folder that XLACORE_PROGRAMS_DIR nam
 import argparse
 import importlib
 import os
-import pathlib
 import statistics
 import subprocess
 import sys
 
 import numpy as np
+import outside_sets
 import timing
 
 _SIDES = (
@@ -52,8 +52,7 @@ def one_op(name, size):
 
 def texts(name):
     if name == "programs":
-        files = sorted(pathlib.Path(os.environ["XLACORE_PROGRAMS_DIR"]).glob("*.npz"))
-        return {path.stem: np.load(path)["text"].tobytes().decode() for path in files}
+        return {label: load()[0] for label, load in outside_sets.cases(name).items()}
     import jax
 
     return {

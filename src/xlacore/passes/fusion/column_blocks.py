@@ -62,8 +62,8 @@ def _read_by_row(columns: Group, block_rows: int) -> set[Instruction]:
 def _partners(order: KernelOrder, columns: Group, by_row: set[Instruction], policy: FusionPolicy) -> list[Group]:
     """The groups that write or read one of its large arrays, the latest first."""
     arrays = [x for x in columns.inputs if x in by_row and x.shape.nbytes >= policy.far_bytes]
-    steps = [step for x in arrays for step in (order.groups.get(x), *order.readers(x)[:_MAX_READERS])]
-    return order.in_order(step for step in steps if isinstance(step, Group) and step is not columns)[::-1]
+    nodes = [node for x in arrays for node in (order.groups.get(x), *order.readers(x)[:_MAX_READERS])]
+    return order.in_order(node for node in nodes if isinstance(node, Group) and node is not columns)[::-1]
 
 
 def _can_take(partner: Group, columns: Group, by_row: set[Instruction], stages: Stages, policy: FusionPolicy) -> bool:

@@ -20,16 +20,16 @@ def make_fusions(
 ) -> HloComputation:
     new: dict[Instruction, Instruction] = {}
     order: list[Instruction] = []
-    for step in kernels.steps():
-        if isinstance(step, Group):
-            outputs = kernels.outputs(step)
-            order.append(fusion := _fusion(step, stages, outputs, new, intern, explains))
+    for node in kernels.nodes():
+        if isinstance(node, Group):
+            outputs = kernels.outputs(node)
+            order.append(fusion := _fusion(node, stages, outputs, new, intern, explains))
             for index, output in enumerate(outputs):
                 new[output] = fusion if len(outputs) == 1 else make("get-tuple-element", fusion, index=index)
             order += [new[output] for output in outputs if len(outputs) > 1]
         else:
-            new[step] = step.remapped(new)
-            order.append(new[step])
+            new[node] = node.remapped(new)
+            order.append(new[node])
     return HloComputation(computation.name, order, new[computation.root])
 
 

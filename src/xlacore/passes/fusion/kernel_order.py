@@ -9,9 +9,9 @@ from xlacore.passes.fusion.groups import Group
 from xlacore.passes.fusion.rules import beneath_reshapes, updated_operands
 from xlacore.passes.fusion.stages import Stages
 
-Step = Group | Instruction  # A kernel, or an instruction outside any.
+Node = Group | Instruction  # A kernel, or an instruction outside any.
 
-_MAX_MOVED = 64  # Steps that a merger may postpone, which keeps the pass linear.
+_MAX_MOVED = 64  # Nodes that a merger may postpone, which keeps the pass linear.
 
 
 class KernelOrder:
@@ -20,26 +20,26 @@ class KernelOrder:
         self._root = computation.root
         # What reads each array from memory. A group is named by one of its stages, which outlasts a merger.
         self._readers: dict[Instruction, list[Instruction]] = {computation.root: []}
-        self._places: dict[Step, tuple[int, ...]] = {}
+        self._places: dict[Node, tuple[int, ...]] = {}
         for instruction in reversed(computation.instructions):
             group = groups.get(instruction)
             if group is None:
-                is_step = instruction in stages.direct or instruction in self._readers
-                is_step |= instruction.opcode == "parameter"
+                is_node = instruction in stages.direct or instruction in self._readers
+                is_node |= instruction.opcode == "parameter"
             else:
-                is_step = instruction is group.stages[-1]
-            if is_step:
+                is_node = instruction is group.stages[-1]
+            if is_node:
                 self._places[group or instruction] = (-len(self._places),)
                 for source in group.inputs if group else instruction.operands:
                     self._readers.setdefault(source, []).append(instruction)
 
-    def steps(self) -> list[Step]:
+    def nodes(self) -> list[Node]:
         return sorted(self._places, key=self._places.__getitem__)
 
     def in_order(self, groups: Iterable[Group]) -> list[Group]:
         return sorted(dict.fromkeys(groups), key=self._places.__getitem__)
 
-    def readers(self, array: Instruction) -> list[Step]:
+    def readers(self, array: Instruction) -> list[Node]:
         return [self.groups.get(reader, reader) for reader in self._readers.get(array, ())]
 
     def outputs(self, *groups: Group) -> list[Instruction]:
@@ -60,24 +60,24 @@ class KernelOrder:
         del self._places[first]
         self._places[merged] = place = self._places.pop(second)
         # Each merger counts lower than the last, so what it postpones comes just after its place.
-        self._places.update({step: (*place, len(self._places), k) for k, step in enumerate(postponed)})
+        self._places.update({node: (*place, len(self._places), k) for k, node in enumerate(postponed)})
         return merged
 
-    def _waiting_between(self, first: Group, second: Group) -> list[Step] | None:
-        """The steps before the second that need the first, in order; None if they cannot all wait."""
+    def _waiting_between(self, first: Group, second: Group) -> list[Node] | None:
+        """The nodes before the second that need the first, in order; None if they cannot all wait."""
         begin, end = self._places[first], self._places[second]
-        found: dict[Step, None] = {}
-        pending: list[Step] = [first]
+        found: dict[Node, None] = {}
+        pending: list[Node] = [first]
         while pending:
-            step = pending.pop()
-            for source in _inputs(step):  # Read after an update in place, it would have to be copied.
+            node = pending.pop()
+            for source in _inputs(node):  # Read after an update in place, it would have to be copied.
                 array = beneath_reshapes(source)
                 if any(begin < self._places[x] < end and array in _updated(x) for x in self.readers(source)):
                     return None
-            for reader in (reader for array in _made(step) for reader in self.readers(array)):
-                if reader is second and step is not first:
+            for reader in (reader for array in _made(node) for reader in self.readers(array)):
+                if reader is second and node is not first:
                     return None
-                if reader is not step and reader not in found and self._places[reader] < end:
+                if reader is not node and reader not in found and self._places[reader] < end:
                     if len(found) == _MAX_MOVED or (isinstance(reader, Instruction) and reader.has_effect):
                         return None
                     found[reader] = None
@@ -85,13 +85,13 @@ class KernelOrder:
         return sorted(found, key=self._places.__getitem__)
 
 
-def _inputs(step: Step) -> Iterable[Instruction]:
-    return step.inputs if isinstance(step, Group) else step.operands
+def _inputs(node: Node) -> Iterable[Instruction]:
+    return node.inputs if isinstance(node, Group) else node.operands
 
 
-def _made(step: Step) -> Sequence[Instruction]:
-    return step.stages if isinstance(step, Group) else [step]
+def _made(node: Node) -> Sequence[Instruction]:
+    return node.stages if isinstance(node, Group) else [node]
 
 
-def _updated(step: Step) -> list[Instruction]:
-    return list(map(beneath_reshapes, updated_operands(_made(step)[-1])))
+def _updated(node: Node) -> list[Instruction]:
+    return list(map(beneath_reshapes, updated_operands(_made(node)[-1])))

@@ -34,10 +34,10 @@ from xlacore.passes.fusion.rules import (
 from xlacore.passes.fusion.stages import Stages
 from xlacore.shape import Dimensions
 
-# Beginning a run of consecutive elements costs as much as this many bytes of it: a partial vector, and the lines
-# that arrive before the prefetcher has found the run.
-_RUN_START_BYTES = 512
-_RUN_MULTIPLE = 16  # Elements, so that a tile's rows are whole vectors.
+# Beginning a segment of consecutive elements costs as much as this many bytes of it: a partial vector, and the lines
+# that arrive before the prefetcher has found it.
+_SEGMENT_START_BYTES = 512
+_SEGMENT_MULTIPLE = 16  # Elements, so that a tile's rows are whole vectors.
 # Tiles shrink until there are this many to share among threads, as long as that adds no more than this to the work.
 _WANTED_TILES, _SPLITTING_COST = 128, 1.1
 _MAX_STAGES = 24  # Each merger looks at all of them again.
@@ -120,8 +120,8 @@ class Stencils:
         total = 0.0
         for stage, box in self._boxes(tile):
             last_cut = max((d for d, size in enumerate(stage.shape.dimensions) if box[d] < size), default=0)
-            run_bytes = math.prod(box[last_cut:]) * stage.shape.element_type.itemsize
-            total += self._costs[stage] * math.prod(box) * (1 + _RUN_START_BYTES / run_bytes)
+            segment_bytes = math.prod(box[last_cut:]) * stage.shape.element_type.itemsize
+            total += self._costs[stage] * math.prod(box) * (1 + _SEGMENT_START_BYTES / segment_bytes)
         return total * self.tiles(tile)
 
     def best_tile(self, cache_bytes: int) -> Dimensions | None:
@@ -141,8 +141,8 @@ class Stencils:
 
     def _halved(self, tile: Dimensions, d: int) -> Dimensions:
         length = ceil_div(tile[d], 2)
-        if d == self.rank - 1 and length > _RUN_MULTIPLE:
-            length = round_up(length, _RUN_MULTIPLE)
+        if d == self.rank - 1 and length > _SEGMENT_MULTIPLE:
+            length = round_up(length, _SEGMENT_MULTIPLE)
         return (*tile[:d], length, *tile[d + 1 :])
 
 
