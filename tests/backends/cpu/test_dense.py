@@ -105,6 +105,18 @@ def test_short_dots_keep_index_order():
     assert_matches(run("cpu", function, terms, ones), interpret(function, terms, ones))
 
 
+@pytest.mark.parametrize("cpu", CPUS)
+def test_a_batch_of_tiny_products_rounds_as_its_kernel_would(cpu):
+    a, b = normal(300, 3, 4), normal(300, 4, 2)
+    computation = build(lambda a, b: a @ b, xc.Shape.of(a), xc.Shape.of(b))
+    expanded, kernel = (
+        client_for("cpu").compile(computation, debug_options=xc.DebugOptions(cpu=cpu, disable_passes=skipped))
+        for skipped in ((), ("tiny-dots",))
+    )
+    assert " dot(" in kernel.hlo_text() and " dot(" not in expanded.hlo_text()
+    assert_matches(expanded(a, b), kernel(a, b))
+
+
 def test_a_short_convolution_rounds_each_product():
     def function(x, w):
         return ops.conv_general_dilated(x, w, [1], "SAME", dimension_numbers=("NWC", "WIO", "NWC"))

@@ -10,6 +10,7 @@ from xlacore.element_type import F32
 from xlacore.hlo.ir import Instruction
 from xlacore.passes import pipeline
 from xlacore.passes.channels_last import put_channels_last
+from xlacore.passes.expand.short_dots import expand_tiny_products
 from xlacore.passes.forwarding import forward_stores
 from xlacore.passes.fusion import FusionPolicy
 from xlacore.passes.loop_layouts import transpose_around_loops
@@ -39,6 +40,9 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         pipeline.SMALL_TYPES,
         Pass("expand-fft", on_each_instruction(_expand_fft), when=pipeline.has_complex),
         pipeline.SPLIT_COMPLEX,
+        Pass(
+            "tiny-dots", on_each_instruction(lambda i: expand_tiny_products(i, machine.target.has_fma)), optional=True
+        ),
         pipeline.SIMPLIFY,
         Pass("loop-layouts", on_entry(transpose_around_loops), optional=True),
         pipeline.ACTIVATIONS,

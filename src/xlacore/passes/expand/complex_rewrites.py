@@ -15,7 +15,7 @@ from xlacore.hlo.ops.rules import pick
 from xlacore.hlo.reducers import monoids
 from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.windows import rewrite_window
-from xlacore.passes.expand.complex_dots import expand_short_dot
+from xlacore.passes.expand.short_dots import expand_short_dot
 from xlacore.passes.rewrite import Rule
 
 

@@ -294,10 +294,11 @@ def _gains_from_packing(contraction: Contraction, operand: AxisMap, tiling: Tili
     itemsize = contraction.type.itemsize
     if volume(operand.strides) * itemsize <= machine.caches.first // 2 or tiling.lane_axis.is_summed:
         return False
-    step = min([abs(operand.strides[axis]) for axis in contraction.summed], default=0)
+    steps = [abs(operand.strides[axis]) for axis in contraction.summed] or [0]
     if is_vector:
+        step = steps[-1]  # Of the innermost loop.
         if step % tiling.lanes == 0 and step <= PANEL_VECTORS * tiling.lanes:
             return False
         return reuse >= (_SCATTERED_REUSE if step > tiling.columns else _CONTIGUOUS_REUSE)
-    conflicts = step > 0 and step * itemsize % _CONFLICTING_BYTES == 0
+    conflicts = min(steps) > 0 and min(steps) * itemsize % _CONFLICTING_BYTES == 0
     return conflicts and tiling.columns * itemsize <= _NARROW_BYTES and reuse >= _CONTIGUOUS_REUSE

@@ -1,4 +1,4 @@
-"""Short complex dots, which add unfused products in index order, as elementwise ops and reductions.
+"""Short dots, which add their products in index order, as elementwise ops and reductions.
 
 Such a dot often applies a small matrix to some dimensions of a large array, as a gate to a quantum state. The program
 then moves dimensions to and fro around each. So the result is computed in the layout in which the large operand lies,
@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 
+from xlacore.element_type import F32, F64
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
@@ -22,7 +23,19 @@ _SMALL_ELEMENTS = 256  # A gate on four qubits.
 _MOST_SEARCHED = 8  # Instructions, back from an operand, that may tell its layout.
 
 
-def expand_short_dot(dot: Instruction) -> Instruction:
+def expand_tiny_products(dot: Instruction, has_fma: bool) -> Instruction | None:
+    """For many real products so small that a register tile would be mostly empty, as in a batch of rotations."""
+    if dot.opcode != "dot" or dot.shape.element_type not in (F32, F64) or dot.shape.size <= _SMALL_ELEMENTS:
+        return None
+    lhs, batch = dot.operands[0].shape, dot["lhs_batch_dims"]
+    if lhs.element_type is not dot.shape.element_type or lhs.rank - 1 in batch:  # Then the batch fills the lanes.
+        return None
+    terms = math.prod(pick(lhs.dimensions, dot["lhs_contracting_dims"]))
+    is_tiny = terms <= _UNROLLED_TERMS and math.prod(dot.shape.dimensions[len(batch) :]) <= _UNROLLED_TERMS**2
+    return expand_short_dot(dot, has_fma) if is_tiny else None
+
+
+def expand_short_dot(dot: Instruction, is_fused: bool = False) -> Instruction:
     shape, lhs = dot.shape, dot.operands[0].shape
     summed = pick(lhs.dimensions, dot["lhs_contracting_dims"])
     accumulator = accumulator_type(lhs.element_type, shape.element_type)
@@ -47,7 +60,8 @@ def expand_short_dot(dot: Instruction) -> Instruction:
     if math.prod(summed) <= _UNROLLED_TERMS:
         total = compose.broadcast_to(total, sizes)
         for term in itertools.product(*map(range, summed)):
-            total = make("add", total, make("multiply", factor(0, term), factor(1, term)))
+            pair = factor(0, term), factor(1, term)
+            total = make("fma", *pair, total) if is_fused else make("add", total, make("multiply", *pair))
     else:
         products, adder = (
             make("multiply", factor(0, None), factor(1, None)),
