@@ -82,7 +82,7 @@ def _emit_nests_in_turn(kernel: Kernel, schedule: LoopSchedule, spans: Sequence[
             block, first_term = divmod(corner[0], schedule.block_rows)
             origin, sums = tile_origin((block,), stage), kernel.result(results_of(kernel.computation).index(stage))
             with _reading(kernel, arrays) as elements:
-                emit_reduction(nest, elements, origin, own_spans, [sums], first_term, ahead)
+                emit_reduction(nest, elements, origin, own_spans, [sums], first_term)
             continue
         origin = tile_origin(corner, stage)
         outputs = _outputs(kernel, nest, origin, tile_sizes(tile, stage))
@@ -128,10 +128,8 @@ def _outputs(kernel: Kernel, nest: Nest, origin: Point, box: Dimensions) -> Mapp
 
 
 def _next_tiles(kernel: Kernel, schedule: LoopSchedule, nest: Nest) -> list[Array]:
-    """Each operand and result that has an element for each of the nest's points or terms, moved on by one tile."""
-    stage, computation = nest.stages[0], kernel.computation
-    domain = stage.operands[0].shape.dimensions if nest.is_resumed else stage.shape.dimensions
-    sizes = (schedule.sizes[0], *domain[2:]) if nest.is_resumed else domain
-    elements_in_tile = math.prod((*schedule.tile, *sizes[len(schedule.tile) :]))
+    """Each operand and result of the nest's dimensions, moved on by one tile."""
+    sizes, computation = nest.stages[0].shape.dimensions, kernel.computation
+    elements_in_tile = math.prod(tile_sizes(schedule.tile, nest.stages[0]))
     arrays = [*map(kernel.operand, computation.parameters), *map(kernel.result, range(len(results_of(computation))))]
-    return [Array(array.pointer + elements_in_tile, domain) for array in arrays if array.dimensions == sizes]
+    return [Array(array.pointer + elements_in_tile, sizes) for array in arrays if array.dimensions == sizes]

@@ -26,12 +26,8 @@ def emit_reduction(
     spans: Sequence[Span],
     outputs: Sequence[Array],
     first_term: Index = ZERO,
-    prefetched: Sequence[Array] = (),
 ) -> None:
-    """Writes the results at `origin` plus each point of the spans.
-
-    A resumed nest begins at `first_term`, and asks for each term's point of the `prefetched`.
-    """
+    """Writes the results at `origin` plus each point of the spans. A resumed nest begins at `first_term`."""
     function, axes, (reduce,) = elements.function, nest.axes, nest.stages
     reducer = Reducer(reduce)
 
@@ -48,8 +44,6 @@ def emit_reduction(
         for reader, reduced, tail in _each_term(elements, nest, columns):
             point = point_at({**kept, **reduced})
             term = reduced_point(reduce, shifted(origin, point), later_terms(point[len(origin) :], first_term))
-            for array in prefetched:
-                array.prefetch(term, nest.vectors.lanes)
             before = [total.get() for total in totals]
             after = reducer.combine(before, [reader.at(x, term, guard + tail) for x in reducer.inputs])
             mask = mask_of(function, tail)

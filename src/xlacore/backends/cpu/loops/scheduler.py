@@ -192,7 +192,7 @@ def _shared_tiles(
     # The largest array's part takes at most half the cache, which leaves room for the other operands and results.
     cached_bytes = variation.tile_scale * floor_power_of_two(machine.caches.first // 2)
     if block_rows and largest_bytes / rows * _SUMMED_ROWS > cached_bytes:
-        cached_bytes = min(largest_bytes / rows * _SUMMED_ROWS, variation.tile_scale * machine.caches.second / 2)
+        cached_bytes = min(largest_bytes / rows * _SUMMED_ROWS, variation.tile_scale * machine.far_bytes)
     least_tiles = max(largest_bytes / cached_bytes, stack_bytes / machine.tile_buffer_bytes)
     sizes, tile = _cut_leading(stages[0].shape.dimensions[: fusion["shared_rank"]], least_tiles)
     if block_rows:
@@ -213,7 +213,7 @@ def _shared_tiles(
 
     # Memory is idle while a nest computes from the cache, so the longest such nest fetches the next tile.
     if largest_bytes > machine.caches.second:
-        able = [number for number, nest in enumerate(nests) if not nest.is_reduction or nest.is_resumed]
+        able = [number for number, nest in enumerate(nests) if not nest.is_reduction]
         if (longest := max(able, key=lambda number: nests[number].cycles, default=None)) is not None:
             nests[longest] = nests[longest]._replace(prefetches=True)
     cycles = sum(nest.cycles for nest in nests) * math.prod(sizes) / tile[-1]
