@@ -12,7 +12,7 @@ from xlacore.hlo.ops.windows import Window
 
 MAX_FUSED_OPERATIONS = 600  # In a kernel. LLVM's time grows faster than a function's length.
 # In instructions: writing a vector beyond the core's own caches, and reading it from there.
-FAR_STORE_COST = 24
+FAR_STORE_COST = 40
 _INLINED_TERMS = 4  # A reduction of so few terms, like x, y and z, is cheaper as an expression than as a loop.
 _POOLED_TERMS = 16  # A convolution keeps a tile of sums for each term of its pooling.
 _SMALL_PART = 8  # Storing an eighth of an array, and loading it, costs a quarter of copying the whole.
