@@ -7,6 +7,8 @@ from support.processes import run_python
 
 import xlacore as xc
 from xlacore import ops
+from xlacore.backends.cpu.linalg.selection import use_kernels
+from xlacore.backends.cpu.targets import jit_machine
 from xlacore.hlo.evaluator import Evaluator
 from xlacore.passes.library_calls import use_lapack
 
@@ -75,22 +77,31 @@ def test_large_factorisations(rng, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.complex128])
 def test_decompositions_in_stages_keep_the_librarys_signs(rng, dtype):
-    def function(square, tall, wide):
+    def function(square, *others):
         modes = [(True, True), (True, False), (False, False)]
         return [
             *(square.apply("eigh", lower=lower) for lower in (True, False)),
-            *(x.apply("svd", compute_uv=uv, full_matrices=full) for x in (tall, wide) for uv, full in modes),
+            *(x.apply("svd", compute_uv=uv, full_matrices=full) for x in others for uv, full in modes),
         ]
 
-    arguments = [normal(rng, dtype, 3, *shape) for shape in [(30, 30), (70, 27), (28, 60)]]
+    arguments = [normal(rng, dtype, 3, *shape) for shape in [(30, 30), (70, 27), (28, 60), (29, 41)]]
     for x in arguments:
         x[1, 2, 2] = np.nan
     computation = build(function, *map(xc.Shape.of, arguments))
     executable = client_for("cpu").compile(computation)
     assert " linalg(" in executable.hlo_text()
-    for actual, expected in zip(leaves(executable(*arguments)), leaves(interpret(function, *arguments)), strict=True):
-        np.testing.assert_allclose(actual[::2], expected[::2], rtol=0, atol=5000 * np.finfo(dtype).eps)
-        assert np.isnan(actual[1]).all()
+    by_meanings = Evaluator().run(use_kernels(xc.HloModule("m", computation.hlo), jit_machine(None)).entry, arguments)
+    for results in (executable(*arguments), by_meanings):
+        for actual, expected in zip(leaves(results), leaves(interpret(function, *arguments)), strict=True):
+            np.testing.assert_allclose(actual[::2], expected[::2], rtol=0, atol=5000 * np.finfo(dtype).eps)
+            assert np.isnan(actual[1]).all()
+
+
+def test_a_decomposition_whose_sweeps_are_shared(rng):
+    a = normal(rng, np.complex64, 2, 420, 401)
+    values, u, vh = run("cpu", lambda x: x.apply("svd", compute_uv=True, full_matrices=False), a)
+    np.testing.assert_allclose(u * values[:, None] @ vh, a, atol=1e-4)
+    np.testing.assert_allclose([u.mT.conj() @ u, vh @ vh.mT.conj()], [[np.eye(401)] * 2] * 2, atol=1e-5)
 
 
 def test_only_a_matrix_that_fails_gives_nan(rng):

@@ -179,6 +179,20 @@ def hessenberg(a: Array) -> list[Array]:
     return [a, taus]
 
 
+def bidiagonal(a: Array) -> list[Array]:
+    """For tall matrices: as `qr`'s results, the reflectors from the left, and then those from the right."""
+    batch, _, count = a.shape
+    right, (taus, right_taus) = np.zeros((batch, count, count), a.dtype), np.zeros((2, batch, count), a.dtype)
+    for j in range(count):
+        if j:
+            right[:, j:, j] = a[:, j - 1, j:].conj()
+            right_taus[:, j] = _annihilate(right[:, j:, j])
+            _reflect(a[:, j:, j:].mT, right[:, j + 1 :, j].conj(), right_taus[:, j])
+        taus[:, j] = _annihilate(a[:, j:, j])
+        _reflect(a[:, j:, j + 1 :], a[:, j + 1 :, j], taus[:, j].conj())
+    return [a, taus, right, right_taus]
+
+
 def tridiagonal(a: Array, lower: bool) -> list[Array]:
     if not lower:
         return [np.flip(x, tuple(range(1, x.ndim))) for x in tridiagonal(a[:, ::-1, ::-1], True)]

@@ -12,6 +12,7 @@ zeros that pad its rows, and are undefined afterwards.
 | qr | a, taus | As `qr`, on the transpose. |
 | hessenberg | a, taus | As `hessenberg`, on the transpose. |
 | tridiagonal | a, taus | As `tridiagonal` from the lower triangle, on the transpose. The other becomes undefined. |
+| bidiagonal | a, taus, zeros, zeros | As `linalg.bidiagonal`, on transposes. Both matrices are padded. |
 | reflect | x, a, taus | As `householder-multiply`, on transposes; the adjoint if it `conjugates`. |
 """
 
@@ -45,6 +46,9 @@ def _meaning(op: Instruction, x: Array, *others: Array) -> Sequence[Array]:
         return linalg.triangular_solve(a, x, True, op["lower"], op["unit_diagonal"], "NO_TRANSPOSE")
     if algorithm == "reflect":
         results = linalg.householder_multiply(x.mT, others[0].mT[:, : op["columns"]], others[1], op["conjugates"])
+    elif algorithm == "bidiagonal":
+        results = linalg.bidiagonal(x.mT)
+        others[1][..., : x.shape[1]], results[2] = results[2].mT, others[1]
     elif algorithm == "tridiagonal":
         results = linalg.tridiagonal(x.mT, lower=True)[::3]
     else:
@@ -73,7 +77,16 @@ def _cost(op: Instruction) -> Cost:
     return Cost(flops=_THIRDS[op["algorithm"]] * batch * rows * op["columns"] * terms // 3)
 
 
-_THIRDS = {"cholesky": 1, "lu": 2, "solve": 3, "qr": 4, "tridiagonal": 4, "hessenberg": 10, "reflect": 12}
+_THIRDS = {
+    "cholesky": 1,
+    "lu": 2,
+    "solve": 3,
+    "qr": 4,
+    "tridiagonal": 4,
+    "bidiagonal": 8,
+    "hessenberg": 10,
+    "reflect": 12,
+}
 _FLAGS = ("lower", "transposes", "conjugates", "unit_diagonal", "starts_as_identity")
 
 DEFINITIONS = (

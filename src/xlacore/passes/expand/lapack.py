@@ -133,13 +133,27 @@ def _eigh(a: Term, lower: bool) -> list[Term]:
     return _where(info == 0, [values, transposed(vectors)])
 
 
+def _finite_bands(diagonal: Term, beside: Term) -> tuple[list[Term], Term]:
+    bands, is_finite = _finite_or_zero(join([diagonal, beside], 1)[:, None])
+    return [bands[:, 0, : size_of(diagonal, 1)], bands[:, 0, size_of(diagonal, 1) :]], is_finite
+
+
 def tridiagonal_eigh(diagonal: Term, beside: Term) -> list[Term]:
     """The eigenvalues and eigenvectors of real symmetric tridiagonal matrices."""
-    n, own = size_of(diagonal, 1), diagonal.element_type
-    bands, is_finite = _finite_or_zero(join([diagonal, beside], 1)[:, None])
+    (bands, is_finite), n, own = _finite_bands(diagonal, beside), size_of(diagonal, 1), diagonal.element_type
     arguments = f"I {n} @0 @1 @2 {n} {_work(own, 1 + 4 * n + n * n)} {_work(S32, 3 + 5 * n)} @3"
-    values, _, vectors, info = _call("stedc", arguments, [bands[:, 0, :n], bands[:, 0, n:]], (own, [n, n]), _INFO)
+    values, _, vectors, info = _call("stedc", arguments, bands, (own, [n, n]), _INFO)
     return _where(is_finite & (info == 0), [values, transposed(vectors)])
+
+
+def bidiagonal_svd(diagonal: Term, beside: Term, lower: bool, compute_uv: bool) -> list[Term]:
+    """The results of `svd`, for real bidiagonal matrices."""
+    (bands, is_finite), n, own = _finite_bands(diagonal, beside), size_of(diagonal, 1), diagonal.element_type
+    work = f"{own}[{require_lapack_size(3 * n * n * compute_uv + 8 * n)}] s32[{8 * n}]"
+    arguments = f"{'UL'[lower]} {'NI'[compute_uv]} {n} @0 @1 @2 {n} @3 {n} {own}[1] s32[1] {work} @4"
+    side: Output = (own, [n, n] if compute_uv else [])
+    values, _, u, vh, info = _call("bdsdc", arguments, bands, side, side, _INFO)
+    return _where(is_finite & (info == 0), [values, transposed(u), transposed(vh)] if compute_uv else [values])
 
 
 def _eig(a: Term, left: bool, right: bool) -> list[Term]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.cpu.linalg import two_sided
+from xlacore.backends.cpu.linalg import bidiagonal, two_sided
 from xlacore.backends.cpu.linalg.elimination import Mode, eliminate, factor_cholesky, factor_lu, swap_rows
 from xlacore.backends.cpu.linalg.numbers import Count, Matrix
 from xlacore.backends.cpu.linalg.reflection import factor_qr, reflect_columns
@@ -19,6 +21,9 @@ from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, minimum, select
 from xlacore.element_type import S64
 from xlacore.integer_math import ceil_div
+
+# A part of a reduction's step. It takes the matrix's number, its work matrix, the step and the share.
+_Phase = Callable[[Value, Matrix, Count, Count], None]
 
 
 def emit_linalg(kernel: Kernel, schedule: LinalgSchedule) -> None:
@@ -49,6 +54,9 @@ class _Emitter:
         parts = range(number * self.form.parts, (number + 1) * self.form.parts)
         pitch = self.hero.operands[parts[0]].shape.dimensions[-1]
         return Matrix(tuple(self._pointer(part, matrix) for part in parts), pitch)
+
+    def _matrices(self, matrix: Value) -> list[Matrix]:
+        return [self._matrix(number, matrix) for number in range(len(self.hero.operands) // self.form.parts)]
 
     def _work(self, rows: int) -> Callable[[Value], Matrix]:
         """Sets aside a work matrix for each of the batch. Gives a function that finds one, inside a section or not."""
@@ -206,7 +214,7 @@ class _Emitter:
             self.hero.operands[-1].shape.dimensions[-1],
         )
         with self._tasks(section) as (matrix, task):
-            x, vectors, taus = (self._matrix(number, matrix) for number in range(3))
+            x, vectors, taus = self._matrices(matrix)
             last = section.tasks // self.batch - 1
             # The columns of the identity take work in proportion to their number, so long tasks alternate with short.
             first = select(task % 2 == 0, last - task // 2, task // 2) * width
@@ -218,34 +226,62 @@ class _Emitter:
                     self.function, self.form, x.at(first), end - first, self.columns, vectors, taus, start, count
                 )
 
-    def hessenberg(self) -> None:
-        """The first section is all that a step does but for its sweep, or else the whole reduction."""
-        (first, *later), form, size, shares = self.schedule.sections, self.form, self.rows, self.block
-        work = self._work(two_sided.Y + shares)
-
-        def begin_step(matrix: Value, step: Count, own: Matrix) -> None:
-            two_sided.begin_step(self.function, form, self._matrix(0, matrix), step, size, self._matrix(1, matrix), own)
-
-        def turn(matrix: Value, step: Value, own: Matrix) -> None:
-            two_sided.end_step(self.function, form, step, size, self._matrix(1, matrix), own, shares)
-            begin_step(matrix, step + 1, own)
-
+    def _sweeps(self, steps: int, begin: _Phase, *phases: tuple[_Phase, _Phase]) -> None:
+        """Each step takes turns at a sweep, in shares, and at the serial work that follows it."""
+        first, *later = self.schedule.sections
+        work = self._work(two_sided.Y + self.block)
         with self._tasks(first) as (matrix, _):
-            two_sided.clear(self.function, form, own := work(matrix), size)
-            begin_step(matrix, 0, own)
+            two_sided.clear(self.function, self.form, own := work(matrix), self.columns)
+            begin(matrix, own, 0, 0)
             if not later:
-                with self._blocks(0, size - 1, 1) as (step, _):
-                    two_sided.sweep(self.function, form, self._matrix(0, matrix), step, size, own, 0, 1)
-                    turn(matrix, step, own)
+                with self._blocks(0, steps, 1) as (step, _):
+                    for phase in itertools.chain(*phases):
+                        phase(matrix, own, step, 0)
         if later:
-            with self._blocks(0, size - 1, 1) as (outer, _):
-                with self._tasks(later[0]) as (matrix, share):
-                    a, step = self._matrix(0, matrix), self.kernel.here(outer)
-                    two_sided.sweep(self.function, form, a, step, size, work(matrix), share, shares)
-                with self._tasks(first) as (matrix, _):
-                    turn(matrix, outer, work(matrix))
+            with self._blocks(0, steps, 1) as (step, _):
+                for phase, section in zip(itertools.chain(*phases), itertools.cycle([*later, first])):
+                    with self._tasks(section) as (matrix, share):
+                        phase(matrix, work(matrix), self.kernel.here(step), share)
+
+    def hessenberg(self) -> None:
+        form, size, shares = self.form, self.rows, self.block
+
+        def begin(matrix: Value, work: Matrix, step: Count, _: Count) -> None:
+            a, taus = self._matrices(matrix)
+            two_sided.begin_step(self.function, form, a, step, step + 1, size, taus, work)
+
+        def sweep(matrix: Value, work: Matrix, step: Count, share: Count) -> None:
+            two_sided.sweep(self.function, form, self._matrix(0, matrix), step, size, work, share, shares)
+
+        def end(matrix: Value, work: Matrix, step: Count, _: Count) -> None:
+            two_sided.end_step(self.function, form, step, size, self._matrix(1, matrix), work, shares)
+            begin(matrix, work, step + 1, 0)
+
+        self._sweeps(size - 1, begin, (sweep, end))
 
     tridiagonal = hessenberg
+
+    def bidiagonal(self) -> None:
+        form, count, length, shares = self.form, self.rows, self.columns, self.block
+
+        def begin(matrix: Value, work: Matrix, step: Count, _: Count) -> None:
+            a, taus, *_others = self._matrices(matrix)
+            two_sided.begin_step(self.function, form, a, step, step, length, taus, work)
+
+        def sweep(routine: Callable[..., None], matrix: Value, work: Matrix, step: Count, share: Count) -> None:
+            routine(self.function, form, self._matrix(0, matrix), step, count, length, work, share, shares)
+
+        def middle(matrix: Value, work: Matrix, step: Count, _: Count) -> None:
+            a, *reflectors = self._matrices(matrix)
+            bidiagonal.reflect_row(self.function, form, a, step, count, work, *reflectors)
+
+        def end(matrix: Value, work: Matrix, step: Count, _: Count) -> None:
+            right_taus = self._matrix(3, matrix)
+            bidiagonal.end_bidiagonal_step(self.function, form, step, count, length, work, right_taus, shares)
+            begin(matrix, work, step + 1, 0)
+
+        left, right = (functools.partial(sweep, x) for x in (bidiagonal.sweep_from_left, bidiagonal.sweep_from_right))
+        self._sweeps(count - 1, begin, (left, middle), (right, end))
 
 
 def _ceil_div(count: Value, divisor: int) -> Value:

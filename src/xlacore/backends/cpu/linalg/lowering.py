@@ -14,13 +14,23 @@ from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.term import Term
 from xlacore.passes.expand.factorisations import steps_of, tridiagonal_by
-from xlacore.passes.expand.matrices import COLUMNS, ROWS, identity, matrix_expansion, numbers, real, size_of, transposed
+from xlacore.passes.expand.matrices import (
+    COLUMNS,
+    ROWS,
+    identity,
+    matrix_expansion,
+    numbers,
+    real,
+    size_of,
+    transposed,
+    zeros,
+)
 from xlacore.shape import Shape
 
 
 @functools.cache
 def lowering(opcode: str, machine: Machine) -> Callable[[Instruction], Instruction]:
-    return matrix_expansion(getattr(_Lowering(machine), opcode.replace("-", "_")))
+    return matrix_expansion(getattr(Lowering(machine), opcode.replace("-", "_")))
 
 
 def _parts(x: Term) -> list[Instruction]:
@@ -32,7 +42,7 @@ def _room(a: Term, count: int, element_type: ElementType | None = None) -> Term:
     return Term(make("undefined", shape=Shape.array(element_type or a.element_type, (size_of(a, 0), count))))
 
 
-class _Lowering:
+class Lowering:
     """It has a method for each op."""
 
     def __init__(self, machine: Machine) -> None:
@@ -82,6 +92,16 @@ class _Lowering:
 
     def tridiagonal(self, a: Term, lower: bool) -> Sequence[Term]:
         return tridiagonal_by(lambda hermitian: self.hessenberg(hermitian, "tridiagonal"), a, lower)
+
+    def bidiagonal(self, a: Term) -> list[Term]:
+        """For tall matrices. Gives the reflectors from the left and their scales, and then those from the right.
+
+        The two diagonals of the form are those of the two matrices of reflectors.
+        """
+        batch, _, count = a.shape.dimensions
+        blank = [_room(a, count), self._padded(zeros(a, (batch, count, count))), zeros(a, (batch, count))]
+        left, taus, right, right_taus = self._run("bidiagonal", [transposed(a), *blank])
+        return [transposed(left), taus, transposed(right[:, :, :count]), right_taus]
 
     def _reflected(self, columns: Term, a: Term, taus: Term, **flags: bool) -> list[Term]:
         vectors = self._padded(transposed(a[:, :, : size_of(taus, 1)]))

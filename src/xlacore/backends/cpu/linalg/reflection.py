@@ -15,11 +15,6 @@ from xlacore.codegen.function import Function
 from xlacore.codegen.values import Value, intrinsic, maximum, minimum, multiply_add, select
 
 
-def singly(form: Form) -> Form:
-    """For one column at a time. Long ones take several vectors a step, so as not to wait for each addition."""
-    return form._replace(lanes=form.strip, tile_rows=1, tile_vectors=1)
-
-
 def reflect_columns(
     function: Function,
     form: Form,
@@ -36,7 +31,7 @@ def reflect_columns(
     arguments = length, vectors, taus, first, count
     if isinstance(grouped, Value) or grouped:
         _reflect(function, form._replace(tile_vectors=1), x, grouped, *arguments)
-    _reflect(function, singly(form), x.at(grouped), columns - grouped, *arguments)
+    _reflect(function, form.for_one_column(), x.at(grouped), columns - grouped, *arguments)
 
 
 @routine
@@ -145,6 +140,8 @@ def factor_qr(function: Function, form: Form, a: Matrix, first: Count, end: Coun
         known = minimum(start, length)
         reflect_columns(function, form, a.at(start), stop - start, length, a, taus, first, known - first)
         with function.loop(start, stop, at_least_once=True) as column:
-            _reflect(function, singly(form), a.at(column), 1, length, a, taus, start, least(column, length) - start)
+            _reflect(
+                function, form.for_one_column(), a.at(column), 1, length, a, taus, start, least(column, length) - start
+            )
             with function.when(column < length):
-                annihilate(function, singly(form), a.at(column), column, length, taus.at(0, column))
+                annihilate(function, form.for_one_column(), a.at(column), column, length, taus.at(0, column))

@@ -32,6 +32,10 @@ class Form(NamedTuple):
         """The columns of a register tile."""
         return self.tile_vectors * self.lanes
 
+    def for_one_column(self) -> Form:
+        """A long column takes a whole strip at each step, so as not to wait for each addition."""
+        return Form(self.element_type, self.parts, self.strip, 1, 1, self.conjugates)
+
 
 def routine(
     body: Callable[Concatenate[Function, Form, Arguments], None],

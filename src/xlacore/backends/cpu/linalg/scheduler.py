@@ -182,18 +182,27 @@ class _Scheduler:
         )
         return LinalgSchedule((section,), "reflect", form, block, width=width)
 
-    def hessenberg(self, is_hermitian: bool = False) -> LinalgSchedule:
-        """Its `block` is the shares of a sweep."""
-        size, pitch = self.rows, self.hero.operands[0].shape.dimensions[-1]
+    def _sweeps(self, products: float, sweeps: int = 1) -> LinalgSchedule:
+        """For so many products for each element in each step. Its `block` is the shares of a sweep."""
+        count, pitch = self.rows, self.hero.operands[0].shape.dimensions[-1]
         columns = min(max(self.machine.vector_registers // _SWEEP_REGISTERS // self.parts, 1), self.lanes)
-        form = Form(self.type, self.parts, self.lanes, columns, 1, is_hermitian=is_hermitian)
-        cycles = self._cycles(4 * size**3 / (6 if is_hermitian else 2), 4 * size)
-        shares = 1 if self._is_one_task(cycles) else floor_power_of_two(ceil_div(size, _SHARE_COLUMNS))
+        form = Form(self.type, self.parts, self.lanes, columns, 1, is_hermitian=self.algorithm == "tridiagonal")
+        cycles = self._cycles(products * count**2 * self.columns, 4 * sweeps * count)
+        shares = 1 if self._is_one_task(cycles) else floor_power_of_two(ceil_div(count, _SHARE_COLUMNS))
         is_short = (two_sided.Y + 1) * pitch * self.element_bytes <= STACK_BYTES
-        if shares == 1 or cycles / size < PARALLEL_CYCLES:
+        if shares == 1 or cycles / count / sweeps < PARALLEL_CYCLES:
             return LinalgSchedule((Section(self.batch, cycles),), self.algorithm, form, 1, 0, pitch, 0, is_short)
-        sections = Section(self.batch, self._cycles(0, 4), is_serial=True), Section(self.batch * shares, cycles / size)
-        return LinalgSchedule(sections, self.algorithm, form, shares, size - 1, pitch, work_is_on_stack=False)
+        serial = Section(self.batch, self._cycles(0, 4), is_serial=True)
+        sections = serial, Section(self.batch * shares, cycles / count / sweeps)
+        return LinalgSchedule(sections, self.algorithm, form, shares, sweeps * count, pitch, work_is_on_stack=False)
+
+    # A live element takes four products. On average half are live, or a third, or a triangle of that third.
+
+    def hessenberg(self) -> LinalgSchedule:
+        return self._sweeps(4 / 2)
+
+    def bidiagonal(self) -> LinalgSchedule:
+        return self._sweeps(4 / 3, sweeps=2)
 
     def tridiagonal(self) -> LinalgSchedule:
-        return self.hessenberg(is_hermitian=True)
+        return self._sweeps(4 / 6)

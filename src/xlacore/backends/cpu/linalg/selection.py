@@ -7,6 +7,7 @@ import math
 from xlacore.backends.cpu.machine import Machine
 from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.hlo.ops.lapack import has_lapack
+from xlacore.shape import Shape
 
 _HAVE_KERNELS = frozenset({
     "cholesky", "triangular-solve", "lu", "qr", "householder-product", "householder-multiply", "hessenberg",
@@ -16,15 +17,14 @@ _HAVE_KERNELS = frozenset({
 _MOST_EXPANDED_SIZE, _MOST_EXPANDED_IN_BATCH = 4, 8
 # Up to this size LAPACK finds vectors by QR iteration, whose signs a change of rounding flips. Such a matrix goes to it
 # whole, so that they are jaxlib's.
-_MOST_ITERATED_SIZE = 25
-_THIN = 2  # From about this ratio of the sides, LAPACK's SVD starts with QR too.
+MOST_ITERATED_SIZE = 25
 
 
 def use_kernels(module: HloModule, machine: Machine) -> HloModule:
     if any(map(_has_stages, module.instructions())) and has_lapack():
-        from xlacore.backends.cpu.linalg.decompositions import STAGES
+        from xlacore.backends.cpu.linalg.decompositions import in_stages
 
-        module = module.rewritten(lambda i: STAGES[i.opcode](i) if _has_stages(i) else i)
+        module = module.rewritten(lambda i: in_stages(i.opcode, machine)(i) if _has_stages(i) else i)
     if not any(map(_suits_kernel, module.instructions())):
         return module
     from xlacore.backends.cpu.linalg.lowering import lowering
@@ -35,10 +35,15 @@ def use_kernels(module: HloModule, machine: Machine) -> HloModule:
 def _has_stages(instruction: Instruction) -> bool:
     if instruction.opcode not in ("eigh", "svd") or not instruction.operands[0].shape.size:
         return False
-    shorter, longer = sorted(instruction.operands[0].shape.dimensions[-2:])
-    if instruction.opcode == "eigh":
-        return shorter > _MOST_ITERATED_SIZE
-    return longer >= _THIN * shorter and (shorter if instruction["compute_uv"] else longer) > _MOST_ITERATED_SIZE
+    shape = instruction.operands[0].shape
+    has_no_vectors = instruction.opcode == "svd" and not instruction["compute_uv"]
+    return (max if has_no_vectors and is_thin(shape) else min)(shape.dimensions[-2:]) > MOST_ITERATED_SIZE
+
+
+def is_thin(matrices: Shape) -> bool:
+    """Whether LAPACK's SVD would start with a QR factorisation."""
+    shorter, longer = sorted(matrices.dimensions[-2:])
+    return longer >= (17 * shorter // 9 if matrices.element_type.is_complex else 11 * shorter // 6)
 
 
 def _suits_kernel(instruction: Instruction) -> bool:
