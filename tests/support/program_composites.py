@@ -28,10 +28,10 @@ def rng_bit_generator(pool):
 def solve(pool):
     t, n, batch = (
         pool.element_type("fc"),
-        pool.random.choice((1, 2, 3, 4, 9)),
+        pool.random.choice((1, 2, 3, 4, 9, 19)),
         pool.sizes(pool.random.randint(0, 1), 20),
     )
-    a = pool.summable(pool.value(t, (*batch, n, n))) / 16 + np.eye(n, dtype=t.dtype) * t.dtype.type(4)
+    a = pool.summable(pool.value(t, (*batch, n, n))) / max(16, 2 * n) + np.eye(n, dtype=t.dtype) * t.dtype.type(4)
     left, lower, unit = (pool.chance(0.5) for _ in range(3))
     b = pool.summable(pool.value(t, (*batch, n, 3) if left else (*batch, 3, n)))
     how = pool.random.choice(("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"))
@@ -42,6 +42,7 @@ def solve(pool):
             ("lu", ops.lu(a)),
             ("tridiagonal_solve", ops.tridiagonal_solve(a[..., 0] / 16, a[..., 0] / 16 + 2, a[..., -1] / 16, a)),
             ("householder_product", ops.householder_product(ops.qr(a)[0], ops.qr(a)[1])),
+            ("householder_multiply", ops.householder_multiply(ops.qr(a)[0], ops.qr(a)[1], a, unit)),
         )
     )
     pool.add_rounded(name, result, 32, scaled=True)

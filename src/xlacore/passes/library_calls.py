@@ -10,7 +10,7 @@ _ONLY_IN_LAPACK = frozenset({"eigh", "eig", "schur", "svd", "pivoted-qr"})
 _EXPANDED_IF_SMALL = frozenset(
     {"cholesky", "triangular-solve", "lu", "qr", "householder-product", "hessenberg", "tridiagonal"}
 )
-# Up to so many rows or columns, generated code is as fast, needs no SciPy, and gives an object file's results.
+# Up to so many rows or columns, an expansion is as fast, and needs no SciPy. The CPU has kernels for all larger ones.
 _INLINED_SIZE = 64
 _LONG_SIZE = 256  # With a longer side, a quarter as many.
 

@@ -42,6 +42,10 @@ def many_solves(x):
     return counted_loop(1 << 30, step, waves(x, 4000, 4000), waves(x, 4000, 1))[1]
 
 
+def long_factorisation(x):
+    return ops.hessenberg(ops.sin(waves(x, 7000)[:, None] * waves(x, 7000)))[1]
+
+
 def sines(x, count=8):
     for _ in range(count):
         x = ops.sin(x)
@@ -86,7 +90,7 @@ def wide_selection(x):
     )
 
 
-LONG_KERNELS = [sum_of_sines, long_product, many_products, many_solves]
+LONG_KERNELS = [sum_of_sines, long_product, many_products, many_solves, long_factorisation]
 LONG_REDUCTIONS = [serial_reduction, serial_reduction_over_short_axes, few_long_rows]
 LONG_MOVEMENTS = [wide_windows, serial_scan, crowded_scatter, wide_selection]
 

@@ -65,7 +65,7 @@ def test_solves_read_one_triangle(rng, dtype, cpu, batch, size, count):
     assert_agrees(cpu, solves, a, normal(rng, dtype, batch, size, count), roundings=10)
 
 
-SHAPES = [(1, 9, 9), (3, 37, 21), (2, 21, 70), (2, 263, 250), (1, 100, 900), (1, 7000, 11)]
+SHAPES = [(1, 9, 9), (3, 37, 21), (2, 21, 70), (2, 263, 250), (1, 100, 900), (1, 7000, 20), (2, 70, 4)]
 
 
 @pytest.mark.parametrize("sizes", SHAPES, ids=str)

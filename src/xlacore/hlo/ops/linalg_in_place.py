@@ -8,6 +8,7 @@ zeros that pad its rows, and are undefined afterwards.
 |---|---|---|
 | cholesky | a | The upper factor, over the upper triangle. Where that fails, its last element is NaN. |
 | lu | a, pivots | As `lu`. |
+| thin_lu | a, pivots | As `lu`, on the transpose of no more columns than a vector holds. |
 | solve | b, a | `op(a) x = b`. The flags say if `op` `transposes` and `conjugates`, and if `op(a)` is `lower`. |
 | qr | a, taus | As `qr`, on the transpose. |
 | hessenberg | a, taus | As `hessenberg`, on the transpose. |
@@ -52,7 +53,7 @@ def _meaning(op: Instruction, x: Array, *others: Array) -> Sequence[Array]:
     elif algorithm == "tridiagonal":
         results = linalg.tridiagonal(x.mT, lower=True)[::3]
     else:
-        results = getattr(linalg, algorithm)(x.mT)
+        results = getattr(linalg, algorithm.removeprefix("thin_"))(x.mT)
     return [results[0].mT, *results[1:]]
 
 
@@ -80,6 +81,7 @@ def _cost(op: Instruction) -> Cost:
 _THIRDS = {
     "cholesky": 1,
     "lu": 2,
+    "thin_lu": 3,
     "solve": 3,
     "qr": 4,
     "tridiagonal": 4,

@@ -139,14 +139,23 @@ def factor_lu(
         steps = minimum(rows, width)
         eliminate(function, form, corner, left, own.at(0, start), rows, lanes, start, Mode.SUBTRACT)
         _transpose_into(function, form, panel, corner, rows)
-        with function.loop(0, steps, at_least_once=True) as step:
-            chosen = _choose_pivot(function, form, panel.at(step), step, rows)
-            (pivots + first + step).store((first + chosen).cast(S32))
-            _eliminate_column(function, form, panel, step, chosen, rows, width)
+        factor_panel(function, form, panel, first, rows, width, pivots)
         swap_rows(function, form, a, pivots, first, first + steps, columns)
         _transpose_back(function, form, panel, corner, rows)
         right, rest = own.at(0, start + lanes), columns - start - lanes
         eliminate(function, form, right.at(start), left, right, steps, rest, start, Mode.SOLVE_WITH_ONES)
+
+
+@routine
+def factor_panel(
+    function: Function, form: Form, panel: Matrix, top: Count, rows: Count, width: Count, pivots: Pointer
+) -> None:
+    """Factors up to a vector's width of columns, which lie as rows. Their diagonal starts in the matrix's row `top`."""
+    rows, width = as_value(function, rows), as_value(function, width)
+    with function.loop(0, minimum(rows, width), at_least_once=True) as step:
+        chosen = _choose_pivot(function, form, panel.at(step), step, rows)
+        (pivots + top + step).store((chosen + top).cast(S32))
+        _eliminate_column(function, form, panel, step, chosen, rows, width)
 
 
 def _transposed(rows: list[Number]) -> list[Number]:

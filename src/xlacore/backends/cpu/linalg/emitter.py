@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from xlacore.backends.cpu.kernel import Kernel
 from xlacore.backends.cpu.linalg import bidiagonal, two_sided
-from xlacore.backends.cpu.linalg.elimination import Mode, eliminate, factor_cholesky, factor_lu, swap_rows
+from xlacore.backends.cpu.linalg.elimination import Mode, eliminate, factor_cholesky, factor_lu, factor_panel, swap_rows
 from xlacore.backends.cpu.linalg.numbers import Count, Matrix
 from xlacore.backends.cpu.linalg.reflection import factor_qr, reflect_columns
 from xlacore.backends.cpu.linalg.routines import as_value, least
@@ -179,6 +179,11 @@ class _Emitter:
                 self._subtract(own.at(end), lower.at(block), solved, self.rows - end, columns, block)
                 with self.function.when((item == 0) & (column < steps)):
                     factor(matrix, column, columns)
+
+    def thin_lu(self) -> None:
+        with self._tasks(self.schedule.sections[0]) as (matrix, _):
+            panel, pivots = self._matrix(0, matrix), self._pointer(self.form.parts, matrix)
+            factor_panel(self.function, self.form, panel, 0, self.columns, self.rows, pivots)
 
     def qr(self) -> None:
         """Its steps are those of `lu`. Here a row of the operand is a column of the matrix."""

@@ -80,7 +80,11 @@ class Lowering:
         return [x if left_side else transposed(x)]
 
     def lu(self, a: Term) -> list[Term]:
-        return self._run("lu", [a, _room(a, steps_of(a), S32)])
+        room, lanes = _room(a, steps_of(a), S32), self._machine.lanes(a.element_type.real)
+        if not size_of(a, COLUMNS) <= lanes < size_of(a, ROWS):
+            return self._run("lu", [a, room])
+        factors, pivots = self._run("thin_lu", [transposed(a), room])  # Its rows would be mostly padding.
+        return [transposed(factors), pivots]
 
     def qr(self, a: Term) -> list[Term]:
         factors, taus = self._run("qr", [transposed(a), _room(a, steps_of(a))])

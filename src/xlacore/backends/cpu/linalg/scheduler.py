@@ -26,12 +26,15 @@ _REFLECTED_COLUMNS = 4  # With as many sums, a pass is bound by its stores and n
 _LONG_VECTORS = 32  # A column of so many is hardly longer for being padded to several more.
 _CROWDED_BYTES = 1024  # Rows that lie a multiple of this apart share few of the first-level cache's sets.
 _STEP_CYCLES = 100  # The chain from one pivot or reflector to the next: a search or a root, and a division.
+_PIVOT_PRODUCTS = 16  # To search a column for its pivot and to divide it takes as long as so many products with it.
+_MOST_WORK_BYTES = STACK_BYTES // 2  # A kernel and its task may both have a work matrix.
 _LEAST_SHARED_CYCLES = (
     120_000  # A shorter factorisation would spend what threads save on passing its blocks among them.
 )
 _LEAST_STEPS = 8  # The first block is factored by one thread, and so should be a small part.
 _AMPLE_BATCH = 8  # So many matrices are tasks enough, if each fits in the cache.
 _TASKS_FOR_EACH_CORE = 4
+_IDENTITY_COLUMNS = 16  # A few tiles, which share each block of reflectors.
 _SWEEP_REGISTERS = 8  # For each column: three multipliers, a sum and the column itself, and its part of what all share.
 _SHARE_COLUMNS = 96  # One thread adds up a row for each share, which should be little beside a share's own columns.
 
@@ -144,12 +147,16 @@ class _Scheduler:
         form, (shorter, longer) = self._elimination_form(), sorted((self.rows, self.columns))
         cycles = self._cycles(shorter**2 * (longer - shorter / 3) / 2, 2 * shorter)
         block, pitch = self._elimination_block(form, cycles), padded_length(self.rows, self.type, self.machine)
-        steps, is_short = ceil_div(shorter, block), self.lanes * pitch * self.element_bytes <= STACK_BYTES
+        steps, is_short = ceil_div(shorter, block), self.lanes * pitch * self.element_bytes <= _MOST_WORK_BYTES
         sections, cached_rows = (
             self._by_column_blocks(cycles, block, self.columns, steps),
             self._cached_rows(form, block),
         )
         return LinalgSchedule(sections, "lu", form, block, steps * (len(sections) > 1), pitch, cached_rows, is_short)
+
+    def thin_lu(self) -> LinalgSchedule:
+        section = Section(self.batch, self._cycles(self.rows * self.columns * (self.rows + _PIVOT_PRODUCTS), self.rows))
+        return LinalgSchedule((section,), "thin_lu", self._elimination_form(), self.rows)
 
     def _reflection_form(self, conjugates: bool) -> Form:
         columns = _REFLECTED_COLUMNS // (self.parts if self.machine.vector_registers < 32 else 1)
@@ -177,6 +184,8 @@ class _Scheduler:
         form, reflectors = self._reflection_form(self.hero["conjugates"]), self.hero.operands[-1].shape.dimensions[-1]
         block = self._cached_columns(form)
         width = self._task_width(self.rows, form.tile_rows, block)
+        if self.hero["starts_as_identity"]:  # A task skips the reflectors past its columns, which shows if one is NaN.
+            width = min(_IDENTITY_COLUMNS, block)
         section = Section(
             self.batch * ceil_div(self.rows, width), self._reflection_cycles(reflectors * self.rows, form)
         )
@@ -189,7 +198,7 @@ class _Scheduler:
         form = Form(self.type, self.parts, self.lanes, columns, 1, is_hermitian=self.algorithm == "tridiagonal")
         cycles = self._cycles(products * count**2 * self.columns, 4 * sweeps * count)
         shares = 1 if self._is_one_task(cycles) else floor_power_of_two(ceil_div(count, _SHARE_COLUMNS))
-        is_short = (two_sided.Y + 1) * pitch * self.element_bytes <= STACK_BYTES
+        is_short = (two_sided.Y + 1) * pitch * self.element_bytes <= _MOST_WORK_BYTES
         if shares == 1 or cycles / count / sweeps < PARALLEL_CYCLES:
             return LinalgSchedule((Section(self.batch, cycles),), self.algorithm, form, 1, 0, pitch, 0, is_short)
         serial = Section(self.batch, self._cycles(0, 4), is_serial=True)
