@@ -59,7 +59,13 @@ class Blocking(NamedTuple):
 
 
 def choose_blocking(contraction: Contraction, tiling: Tiling, packed: Sequence[bool], machine: Machine) -> Blocking:
-    blocking = _Blocker(contraction, tiling, packed, machine, _LEAST_CORES).choose()
+    """For two cores, whatever the machine has."""
+    return _Blocker(contraction, tiling, packed, machine, _LEAST_CORES).choose()
+
+
+def for_all_cores(
+    blocking: Blocking, contraction: Contraction, tiling: Tiling, packed: Sequence[bool], machine: Machine
+) -> Blocking:
     if machine.cores <= _LEAST_CORES or blocking.cycles < 2 * _LEAST_CORES * _THREAD_CYCLES:
         return blocking
     return with_same_sums(blocking, contraction, tiling, packed, machine) or blocking

@@ -34,7 +34,7 @@ from xlacore.backends.cpu.dense.scheduler import (
 )
 from xlacore.backends.cpu.dense.weight_check import WeightCheck
 from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
-from xlacore.codegen.addressing import Array, advance, bound, counted, evaluate, mask_of
+from xlacore.codegen.addressing import LINE_BYTES, Array, advance, bound, counted, evaluate, mask_of
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.elementwise import apply_computation
@@ -271,7 +271,15 @@ class _Emitter:
                     pointers.append(self._in_operand(operand, {a: origin[a] + inside[a] for a in operand.strides}))
                 else:
                     pointers.append(advance(memory, sum((inside[a] * s for a, s in panel.strides.items()), ZERO)))
-            self._call(pointers, sums, corner, lengths, adds)
+            if self.schedule.next_block:
+                pointers.append(self._ahead(self.schedule.next_block, {a: origin[a] + inside[a] for a in inside}))
+            self._call(pointers, sums, lengths, adds)
+
+    def _ahead(self, next_block: NextBlock, position: Position) -> Pointer:
+        operand, distance, sharing, lines = next_block
+        turn = sum([(position[axis] + self.tile[axis] - 1) // self.tile[axis] for axis in sharing], ZERO)
+        own = self._in_operand(operand, {axis: position[axis] for axis in operand.strides})
+        return advance((own + distance).to(U8), turn % lines * LINE_BYTES)
 
     def _taps(self, corner: Position, extents: Extents) -> dict[Axis, list[Value]]:
         """For each clipped axis, the start and the end of the terms that a block or a tile needs."""
@@ -285,17 +293,12 @@ class _Emitter:
             taps[span.tap] = ends
         return taps
 
-    def _call(
-        self, factors: Sequence[Pointer], sums: Pointer, corner: Position, lengths: dict[Axis, Value | int], adds: Value
-    ) -> None:
+    def _call(self, factors: Sequence[Pointer], sums: Pointer, lengths: dict[Axis, Value | int], adds: Value) -> None:
         function, is_general = self.kernel.function, self.schedule.microkernel.is_general
 
         def argument(size: Size) -> Size:
             if isinstance(size, VaryingCount):
                 return lengths[size.axis] * size.times
-            if isinstance(size, NextBlock):
-                turn = sum([(corner[axis] + self.tile[axis] - 1) // self.tile[axis] for axis in size.sharing], ZERO)
-                return evaluate(function, turn % size.lines * size.line + size.distance)
             # The strides 0 and 1 shape the code, so not even a general microkernel takes them.
             return function.constant(size, S64) if is_general and size not in (0, 1) else size
 

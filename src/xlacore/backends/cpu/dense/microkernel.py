@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,15 +12,6 @@ from xlacore.element_type import ElementType
 Size = Any
 
 
-class Prefetch(enum.Enum):
-    """What each step asks the caches for."""
-
-    NOTHING = ""
-    NEXT_COLUMNS = "its next columns"  # All of that tile's elements of this term.
-    NEXT_ROWS = "its next rows"  # One of that tile's, and the rows take turns.
-    AHEAD = "its next block"  # One line, so many elements beyond the step's own as the factor's `ahead` says.
-
-
 class Factor(NamedTuple):
     """An operand as the microkernel sees it: its types from memory to the sum's, and its strides."""
 
@@ -29,12 +19,11 @@ class Factor(NamedTuple):
     row: Size
     column: int
     loops: tuple[Size, ...]
-    prefetch: Prefetch = Prefetch.NOTHING
-    ahead: Size = 0
+    prefetches: bool  # Whether to ask for the elements of the next tile along the columns.
 
 
 class Microkernel(NamedTuple):
-    """A function `void (lhs, rhs, sums, [addends], *sizes)`, which takes each size that is not an int.
+    """A function `void (lhs, rhs, [ahead], sums, [addends], *sizes)`, which takes each size that is not an int.
 
     Lanes run along the columns, or along the last loop if `sums_lanes`.
     """
@@ -50,12 +39,9 @@ class Microkernel(NamedTuple):
     may_be_empty: bool
     product: Product
     is_general: bool = False  # Whether it is one of the few that take all their sizes, and so serve all programs.
+    ahead: tuple[Size, ...] = ()  # If there are any, the steps in bytes of a pointer whose line each term prefetches.
 
     def map_sizes(self, change: Callable[[Size], Size]) -> Microkernel:
-        factors = [
-            f._replace(row=change(f.row), loops=tuple(map(change, f.loops)), ahead=change(f.ahead))
-            for f in self.factors
-        ]
-        return self._replace(
-            factors=tuple(factors), counts=tuple(map(change, self.counts)), row_stride=change(self.row_stride)
-        )
+        factors = tuple(f._replace(row=change(f.row), loops=tuple(map(change, f.loops))) for f in self.factors)
+        counts, ahead = tuple(map(change, self.counts)), tuple(map(change, self.ahead))
+        return self._replace(factors=factors, counts=counts, ahead=ahead, row_stride=change(self.row_stride))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Prefetch, Size
+from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Size
 from xlacore.backends.cpu.dense.products import Product, add, add_product
 from xlacore.codegen.addressing import LINE_BYTES, Array
 from xlacore.codegen.conversion import convert
@@ -48,10 +48,10 @@ def call_microkernel(microkernel: Microkernel, *pointers: Pointer) -> None:
 def _name(form: Microkernel, pointers: int) -> str:
     """A symbol that spells out the whole form."""
     words: list[object] = [f"{form.rows}x{form.columns}", form.product.name, form.lanes, pointers]
-    words += [form.row_stride, *form.counts]
+    words += [form.row_stride, *form.counts, *form.ahead]
     words += [flag for flag in ("sums_lanes", "is_ragged", "may_be_empty", "is_general") if getattr(form, flag)]
     for factor in form.factors:
-        words += [*factor.conversions, factor.row, factor.column, *factor.loops, factor.prefetch.name]
+        words += [*factor.conversions, factor.row, factor.column, *factor.loops, *["prefetches"] * factor.prefetches]
     return "xlacore.tile." + ".".join(map(str, words)).replace("None", "n").replace("-", "m").lower()
 
 
@@ -66,10 +66,11 @@ class _Emitter:
             cells.sort(key=lambda cell: cell[1])
         self.sums = {cell: Variable(zero) for cell in cells}
 
-    def emit(self, lhs: Pointer, rhs: Pointer, sums: Pointer, addends: Pointer | None = None) -> None:
+    def emit(self, lhs: Pointer, rhs: Pointer, *others: Pointer) -> None:
         function, form = self.function, self.form
         *outer_counts, count = form.counts
-        pointers = [lhs.read_only(), rhs.read_only()]
+        first_sums = 1 if form.ahead else 0
+        pointers = [lhs.read_only(), rhs.read_only(), *others[:first_sums]]
         with ExitStack() as loops:
             for level, outer_count in enumerate(outer_counts):
                 term = loops.enter_context(function.loop(0, outer_count, at_least_once=not form.may_be_empty))
@@ -77,17 +78,18 @@ class _Emitter:
             step = form.lanes if form.sums_lanes else 1
             whole = count & -step if form.is_ragged else count
             with function.loop(0, whole, step, at_least_once=not (form.may_be_empty or form.is_ragged)) as term:
-                self._prefetch(moved := self._moved(pointers, -1, term), term)
+                self._prefetch(moved := self._moved(pointers, -1, term))
                 self._add_products(moved)
             if form.is_ragged:  # The last vector ends at the last term, and repeats some that are masked.
                 repeated = function.constant(step, S64) + (whole - count)
                 with function.when(repeated < step):
                     is_new = function.lane_numbers(step) >= repeated.cast(S32)
                     self._add_products(self._moved(pointers, -1, count - step), is_new)
-        self._store(sums, addends)
+        self._store(*others[first_sums:])
 
     def _moved(self, pointers: Sequence[Pointer], level: int, steps: Size) -> list[Pointer]:
-        return [p + steps * factor.loops[level] for p, factor in zip(pointers, self.form.factors, strict=True)]
+        strides = [*(factor.loops for factor in self.form.factors), self.form.ahead]
+        return [pointer + steps * each[level] for pointer, each in zip(pointers, strides, strict=False)]
 
     def _load(self, pointer: Pointer, factor: Factor) -> Value:
         form = self.form
@@ -110,22 +112,19 @@ class _Emitter:
     def _first_lanes(self, count: int, lanes: int) -> Value | None:
         return None if count >= lanes else self.function.constants([lane < count for lane in range(lanes)], PRED)
 
-    def _prefetch(self, pointers: Sequence[Pointer], term: Value) -> None:
-        for pointer, factor in zip(pointers, self.form.factors, strict=True):
-            if factor.prefetch is Prefetch.NEXT_COLUMNS:
+    def _prefetch(self, pointers: Sequence[Pointer]) -> None:
+        for pointer, factor in zip(pointers, self.form.factors, strict=False):
+            if factor.prefetches:
                 for start in range(0, self.form.columns, LINE_BYTES // pointer.type.itemsize):
                     (pointer + (self.form.columns + start)).prefetch()
-            elif factor.prefetch is Prefetch.NEXT_ROWS:
-                row = (term & (ceil_power_of_two(self.form.rows) - 1)) + self.form.rows
-                (pointer + row * factor.row).prefetch()
-            elif factor.prefetch is Prefetch.AHEAD:
-                (pointer + factor.ahead).prefetch()
+        if self.form.ahead:
+            pointers[-1].prefetch(locality=2)
 
     def _add_products(self, pointers: Sequence[Pointer], mask: Value | None = None) -> None:
         loaded: dict[str, Value] = {}
         for (row, start), variable in self.sums.items():
             pair = []
-            for pointer, factor in zip(pointers, self.form.factors, strict=True):
+            for pointer, factor in zip(pointers, self.form.factors, strict=False):
                 place = pointer + (row and factor.row * row) + start * factor.column
                 if place.text not in loaded:
                     loaded[place.text] = self._load(place, factor)
@@ -143,7 +142,7 @@ class _Emitter:
             else:
                 yield from zip([row] * len(vectors), self.starts, vectors, strict=True)
 
-    def _store(self, sums: Pointer, addends: Pointer | None) -> None:
+    def _store(self, sums: Pointer, addends: Pointer | None = None) -> None:
         """The addends are null, or a dense tile. That may be the sums themselves, so loads come before stores."""
         form = self.form
         totals = [(row, column, Variable(vector)) for row, column, vector in self._vectors()]

@@ -13,12 +13,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xlacore.backends.cpu.dense.blocking import Blocking, choose_blocking, with_same_sums
+from xlacore.backends.cpu.dense.blocking import Blocking, choose_blocking, for_all_cores, with_same_sums
 from xlacore.backends.cpu.dense.contraction import Axis, Contraction, volume
 from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Size
 from xlacore.backends.cpu.dense.operations import convolution_contraction, dot_contraction
 from xlacore.backends.cpu.dense.panels import Panel, lay_out_panel
-from xlacore.backends.cpu.dense.prefetching import choose_prefetch
+from xlacore.backends.cpu.dense.prefetching import NextBlock, choose_next_block, prefetches_columns
 from xlacore.backends.cpu.dense.tiling import (
     CALL_CYCLES,
     MAX_ROWS,
@@ -39,7 +39,8 @@ _EPILOGUE_CYCLES = 1  # For one instruction on one vector.
 _ADDING_CYCLES = 3  # For one vector of one share.
 _LONG_LOOP = 32  # Of so many terms, a microkernel loses nothing by taking its sizes as arguments.
 _COLD_SHARE = 0.05  # The loops around the microkernel are not optimised if they take less of the time than this.
-_NEAR_TIE = 1.15  # Packing an operand again for each block seldom adds more.
+# Fetching and idle threads alone add about the first to a tiling's price. Packing again seldom adds more than the second.
+_COSTLY_BLOCKS, _NEAR_TIE = 1.2, 1.2
 _OTHER_TILINGS = 4  # That are listed as alternatives. Later ones are seldom within a fifth of the best.
 
 
@@ -58,6 +59,7 @@ class DenseSchedule(Schedule):
     tiling: Tiling
     blocking: Blocking
     panels: Sequence[Panel | None]  # For each operand, unless it is read in place.
+    next_block: NextBlock | None
     microkernel: Microkernel
     writes_result: bool  # Whether the microkernel does. If not, its sums pass through the stack and the epilogue.
     is_cold: bool
@@ -82,11 +84,13 @@ class DenseSchedule(Schedule):
             yield "computes one triangle, and mirrors it"
         for side, panel, factor in zip(("lhs", "rhs"), self.panels, self.microkernel.factors, strict=True):
             if panel is None:
-                ahead = factor.prefetch.value
-                yield f"{side} is read in place{ahead and f', with a prefetch of {ahead}'}"
+                yield f"{side} is read in place{', and prefetched' * factor.prefetches}"
             else:
                 kibibytes = panel.size * self.contraction.type.itemsize / 1024
                 yield f"{side} is {'transposed and ' * panel.transposes}packed into {kibibytes:.3g} KiB"
+        if self.next_block:
+            is_lhs = self.next_block.operand is self.contraction.operands[0]
+            yield f"the next block of {'lhs' if is_lhs else 'rhs'} is prefetched"
 
 
 def schedule_dense(fusion: Instruction, machine: Machine) -> Iterator[DenseSchedule]:
@@ -98,14 +102,13 @@ def schedule_dense(fusion: Instruction, machine: Machine) -> Iterator[DenseSched
         joined = dot_contraction(fusion["computation"], hero, machine.target)
         if joined.join_short_axes() and (ranked := ranked_tilings(joined, machine))[0].cycles < others[0].cycles:
             contraction, others = joined, ranked
-    others.remove(best := _best_with_blocks(contraction, others, machine))
-    packed = packed_operands(contraction, best, machine)
-    blocking = choose_blocking(contraction, best, packed, machine)
+    best, packed, blocking = _best_with_blocks(contraction, others, machine)
+    blocking = for_all_cores(blocking, contraction, best, packed, machine)
     yield _schedule(fusion, machine, contraction, best, packed, blocking)
 
     packings = itertools.product(*[(True,) if must else (False, True) for must in best.must_pack])
     options = [(best, packed) for packed in packings]
-    alike = [tiling for tiling in others if _spread_of_terms(tiling) == _spread_of_terms(best)]
+    alike = [tiling for tiling in others if tiling != best and _spread_of_terms(tiling) == _spread_of_terms(best)]
     options += [(tiling, packed_operands(contraction, tiling, machine)) for tiling in alike[:_OTHER_TILINGS]]
     for tiling, packed in options:
         if other := with_same_sums(blocking, contraction, tiling, packed, machine):
@@ -118,19 +121,22 @@ def _has_short_axes(contraction: Contraction, best: Tiling, machine: Machine) ->
     return len(contraction.axes) > 3 and best.cycles > 2 * least
 
 
-def _best_with_blocks(contraction: Contraction, ranked: Sequence[Tiling], machine: Machine) -> Tiling:
-    """A tiling's price has each operand packed once. Near ties between packings are settled with their repeats."""
-    first = ranked[0]
-    near = (tiling for tiling in ranked if tiling.cycles < _NEAR_TIE * first.cycles)
-    rival = next((tiling for tiling in near if sum(tiling.must_pack) < sum(first.must_pack)), None)
-    if rival is None:
-        return first
+def _best_with_blocks(
+    contraction: Contraction, ranked: Sequence[Tiling], machine: Machine
+) -> tuple[Tiling, tuple[bool, ...], Blocking]:
+    """A tiling's price has each operand packed once. If its blocks add much to that, simpler ones get a hearing."""
 
-    def cycles(tiling: Tiling) -> float:
-        return choose_blocking(contraction, tiling, packed_operands(contraction, tiling, machine), few_cores).cycles
+    def blocked(tiling: Tiling) -> tuple[Tiling, tuple[bool, ...], Blocking]:
+        packed = packed_operands(contraction, tiling, machine)
+        return tiling, packed, choose_blocking(contraction, tiling, packed, machine)
 
-    few_cores = machine._replace(cores=1)  # The choice may change the order of a sum.
-    return min(first, rival, key=cycles)
+    first, _, blocking = chosen = blocked(ranked[0])
+    if blocking.cycles < _COSTLY_BLOCKS * first.cycles:
+        return chosen
+    near = [tiling for tiling in ranked if tiling.cycles < _NEAR_TIE * first.cycles]
+    rivals = [tiling for tiling in near if sum(tiling.must_pack) < sum(first.must_pack)][:1]
+    rivals += [tiling for tiling in near if len(tiling.clipped) < len(first.clipped)][:1]
+    return min([chosen, *map(blocked, rivals)], key=lambda each: each[-1].cycles)
 
 
 def _spread_of_terms(tiling: Tiling) -> tuple[Axis, int] | None:
@@ -152,7 +158,8 @@ def _schedule(
         for operand, is_packed in zip(contraction.operands, packed, strict=True)
     ]
     writes_result = is_one_chain(blocking) and _sums_are_the_result(contraction, tiling, hero, computation.root)
-    microkernel = _microkernel(machine, contraction, tiling, blocking, panels, writes_result)
+    next_block = choose_next_block(contraction, tiling, blocking, panels, machine)
+    microkernel = _microkernel(machine, contraction, tiling, blocking, panels, next_block, writes_result)
 
     vectors, tiles = hero.shape.size / tiling.sum_lanes, hero.shape.size / (tiling.rows * tiling.columns)
     operations = sum(operation_cost(i) for i in computation.instructions if i.definition.elementwise)
@@ -167,7 +174,9 @@ def _schedule(
     is_cold = outside_microkernel < _COLD_SHARE * blocking.cycles
     if check := plan_weight_check(contraction, machine) if tiling.clipped else None:
         sections = check.section, *sections
-    return DenseSchedule(sections, contraction, tiling, blocking, panels, microkernel, writes_result, is_cold, check)
+    return DenseSchedule(
+        sections, contraction, tiling, blocking, panels, next_block, microkernel, writes_result, is_cold, check
+    )
 
 
 def is_one_chain(blocking: Blocking) -> bool:
@@ -198,9 +207,13 @@ def _microkernel(
     tiling: Tiling,
     blocking: Blocking,
     panels: Sequence[Panel | None],
+    next_block: NextBlock | None,
     writes_result: bool,
 ) -> Microkernel:
     strides = [(panel or operand).strides for operand, panel in zip(contraction.operands, panels, strict=True)]
+    if next_block:
+        source = next_block.operand
+        strides.append({axis: stride * source.conversions[0].itemsize for axis, stride in source.strides.items()})
     counts, steps = zip(*_loops_over_terms(tiling, blocking, strides), strict=True)
     factors = tuple(
         Factor(
@@ -208,7 +221,7 @@ def _microkernel(
             strides[side].get(tiling.row_axis, 0),
             strides[side].get(tiling.column_axis, 0),
             tuple(each[side] for each in steps),
-            *(() if panel else choose_prefetch(operand, tiling, blocking, steps[-1][side], machine)),
+            panel is None and prefetches_columns(operand, tiling, steps[-1][side], machine),
         )
         for side, (operand, panel) in enumerate(zip(contraction.operands, panels, strict=True))
     )
@@ -232,6 +245,7 @@ def _microkernel(
         may_be_empty=bool(contraction.phases or tiling.clipped),
         product=contraction.product,
         is_general=is_general,
+        ahead=tuple(each[-1] for each in steps) if next_block else (),
     )
 
 
@@ -257,4 +271,4 @@ def _loops_over_terms(
             loops[-1] = outer * count if isinstance(outer, int) else outer._replace(times=outer.times * count), steps
         elif count > 1:
             loops.append((count, steps))
-    return loops or [(1, [0, 0])]
+    return loops or [(1, [0] * len(strides))]

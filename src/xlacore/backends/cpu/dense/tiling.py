@@ -119,6 +119,14 @@ def _row_axes(contraction: Contraction, kept: Sequence[Axis], column: Axis) -> l
     return (sharing or others)[:_ROW_AXES_TRIED] or [Axis(1)]
 
 
+class _Load(NamedTuple):
+    """Whether an operand is loaded again for each row and for each column of vectors, and what one load takes."""
+
+    by_row: bool
+    by_column: bool
+    cycles: float
+
+
 class _Prices:
     """What tiles cost whose columns and lanes run along these axes."""
 
@@ -155,10 +163,8 @@ class _Prices:
             self._load_cycles.append(_load_cycles(operand, lane, lanes * contraction.type.itemsize, is_packed))
 
     def best_of_each_width(self, row: Axis) -> Iterator[Tiling]:
-        column, varies = (
-            self._column,
-            [(row in x.strides, self._column in x.strides) for x in self._contraction.operands],
-        )
+        column, pairs = self._column, zip(self._contraction.operands, self._load_cycles, strict=True)
+        loads = [_Load(row in operand.strides, column in operand.strides, cycles) for operand, cycles in pairs]
         planes = self._outputs // (row.size * column.size)
         for vectors in range(1, self._most_vectors + 1):
             columns = min(vectors * self._columns_per_register, column.size)
@@ -166,19 +172,17 @@ class _Prices:
             tallest = min(self._most_rows(vectors), row.size)
             # A shorter tile may divide the rows more evenly. One of half the height would only do so in two calls.
             priced = [
-                self._tiling(row, rows, columns, vectors, strips * ceil_div(row.size, rows), varies)
+                self._tiling(row, rows, columns, vectors, strips * ceil_div(row.size, rows), loads)
                 for rows in range(tallest, tallest // 2, -1)
             ]
             if priced:
                 yield min(priced, key=lambda tiling: tiling.cycles)
 
-    def _tiling(
-        self, row: Axis, rows: int, columns: int, vectors: int, tiles: float, varies: Sequence[tuple[bool, bool]]
-    ) -> Tiling:
+    def _tiling(self, row: Axis, rows: int, columns: int, vectors: int, tiles: float, loads: Sequence[_Load]) -> Tiling:
         extents = {row: rows, self._column: columns}
         for span in self._contraction.tile_spans:
             tiles *= span.share(extents)
-        summing = tiles * self._steps * self._step_cycles(rows, vectors, columns, varies)
+        summing = tiles * self._steps * self._step_cycles(rows, vectors, columns, loads)
         clipped = tuple(span for span in self._clippable if span.share(extents) < 1)
         left = math.prod([span.share(extents) for span in clipped])
         clipping = summing * left + tiles * _CLIPPING_CYCLES + self._checking_cycles
@@ -193,11 +197,9 @@ class _Prices:
         holding_numbers = min(self._registers // (vectors + 1), vectors)
         return min(max(holding_vectors, holding_numbers), MAX_ROWS if vectors > 1 else _MAX_NARROW_ROWS)
 
-    def _step_cycles(self, rows: int, vectors: int, columns: int, varies: Sequence[tuple[bool, bool]]) -> float:
-        loads = 0.0
-        for (by_row, by_column), cycles in zip(varies, self._load_cycles, strict=True):
-            loads += (rows if by_row else 1) * (vectors if by_column else 1) * cycles
-        step = max(rows * vectors * self._product_cycles, loads, self._latency) + loads / _LOAD_INTERFERENCE
+    def _step_cycles(self, rows: int, vectors: int, columns: int, loads: Sequence[_Load]) -> float:
+        loading = sum([(rows if x.by_row else 1) * (vectors if x.by_column else 1) * x.cycles for x in loads])
+        step = max(rows * vectors * self._product_cycles, loading, self._latency) + loading / _LOAD_INTERFERENCE
         return step * _STANDARD_BONUS if (rows, columns) == self._standard else step
 
 
