@@ -244,9 +244,11 @@ class _Blocker:
         for operand in self._operands:
             elements = operand.elements(block)
             stack_bytes += operand.panel_bytes(elements, block)
-            cache_bytes += elements * operand.itemsize
             fetching, packing = operand.fetch_cycles(elements, block), elements * operand.packing_cycles
             stays_cached = operand.size * operand.itemsize <= self._cache_bytes / 2
+            # The next block of an operand whose vectors are loaded is prefetched beside this one.
+            is_doubled = not stays_cached and self._tiling.lane_axis in operand.axes
+            cache_bytes += elements * operand.itemsize * (2 if is_doubled else 1)
             again = packing if stays_cached else packing + fetching
             first_uses = min(math.prod([counts[axis] for axis in operand.axes]), uses)
             later_uses = uses - first_uses

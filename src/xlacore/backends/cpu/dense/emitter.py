@@ -70,6 +70,7 @@ class _Emitter:
         self.share_size = self.kept_blocks * self.block_size
         self._has_tiny: list[Variable] = []
         self._has_non_finite: Value | None = None
+        self._to_next_block: Value | int = 0
 
     def emit(self) -> None:
         kernel, check = self.kernel, self.schedule.weight_check
@@ -147,6 +148,7 @@ class _Emitter:
                 summed_numbers = self._block_numbers(bound(level, 0, depth - 1), self.summed)
                 numbers |= summed_numbers
                 origin |= self._origin(summed_numbers)
+                self._to_next_block = self._distance_to_next_block(task, level, stop, origin)
                 with self._if_any_tap(origin):
                     self._pack(memories, origin, counter, held)
                 with self._each_tile(numbers, origin) as (number, inside, corner):
@@ -159,6 +161,20 @@ class _Emitter:
                     if shares is None and not self.schedule.writes_result:
                         with function.when(level == depth - 1) if depth > 1 else function.block():
                             self._finish(sums, corner)
+
+    def _distance_to_next_block(self, task: Index, level: Value, stop: Value, origin: Position) -> Value | int:
+        """In the operand that is prefetched: to the task's next block, or else to the next task's other one."""
+        if self.schedule.next_block is None:
+            return 0
+        function, operand, depth = self.kernel.function, self.schedule.next_block.operand, self.summed_blocks
+        period, tasks = self._period(operand), self.kept_blocks * self.shares
+        later = minimum(evaluate(function, (task // period + 1) * period), tasks - 1)
+        goes_on = level + 1 < stop
+        next_task = select(goes_on, evaluate(function, task), later)
+        next_level = select(goes_on, level + 1, later // self.kept_blocks * depth // self.shares)
+        numbers = self._block_numbers(bound(next_task, 0, tasks - 1) % self.kept_blocks, self.order)
+        following = self._origin(numbers | self._block_numbers(bound(next_level, 0, depth - 1), self.summed))
+        return evaluate(function, sum([(following[a] - origin[a]) * s for a, s in operand.strides.items()], ZERO))
 
     def _if_needed(self, corner: Position, extents: Extents) -> AbstractContextManager[object]:
         """Runs its body if a block or a tile has any work."""
@@ -190,14 +206,19 @@ class _Emitter:
         found.set(self.kernel.function.constant(False, PRED))
         return lambda words: found.set(found.get() | has_tiny_half(words))
 
-    @contextmanager
-    def _unless_packed(self, operand: AxisMap, task: Value, held: Variable) -> Iterator[None]:
-        """Runs its body unless an earlier task left the same block of the operand. `held` numbers that block."""
+    def _period(self, operand: AxisMap) -> int:
+        """How many tasks in a row use the same block of the operand."""
         period = 1
         for axis in reversed(self.order):
             if self.summed_blocks > 1 or (axis in operand.strides and self.blocks[axis] > 1):
                 break
             period *= self.blocks[axis]
+        return period
+
+    @contextmanager
+    def _unless_packed(self, operand: AxisMap, task: Value, held: Variable) -> Iterator[None]:
+        """Runs its body unless an earlier task left the same block of the operand. `held` numbers that block."""
+        period = self._period(operand)
         function = self.kernel.function
         with function.when(task // period != held.get()) if period > 1 else function.block():
             held.set(task // period)
@@ -276,10 +297,10 @@ class _Emitter:
             self._call(pointers, sums, lengths, adds)
 
     def _ahead(self, next_block: NextBlock, position: Position) -> Pointer:
-        operand, distance, sharing, lines = next_block
+        operand, sharing, lines = next_block
         turn = sum([(position[axis] + self.tile[axis] - 1) // self.tile[axis] for axis in sharing], ZERO)
         own = self._in_operand(operand, {axis: position[axis] for axis in operand.strides})
-        return advance((own + distance).to(U8), turn % lines * LINE_BYTES)
+        return advance((own + self._to_next_block).to(U8), turn % lines * LINE_BYTES)
 
     def _taps(self, corner: Position, extents: Extents) -> dict[Axis, list[Value]]:
         """For each clipped axis, the start and the end of the terms that a block or a tile needs."""

@@ -118,7 +118,7 @@ class _Emitter:
                 for start in range(0, self.form.columns, LINE_BYTES // pointer.type.itemsize):
                     (pointer + (self.form.columns + start)).prefetch()
         if self.form.ahead:
-            pointers[-1].prefetch(locality=2)
+            pointers[-1].prefetch(locality=2)  # Into the second level, since the first is too small to keep it.
 
     def _add_products(self, pointers: Sequence[Pointer], mask: Value | None = None) -> None:
         loaded: dict[str, Value] = {}

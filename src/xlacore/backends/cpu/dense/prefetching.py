@@ -22,13 +22,12 @@ _LEAST_ROWS = 3  # With fewer, so many loads are under way that more would only 
 
 
 class NextBlock(NamedTuple):
-    """A tile prefetches part of what its counterpart in the operand's next block will need, so many elements on.
+    """A tile prefetches part of what its counterpart in the operand's next block will need.
 
     That is some `lines` for each term. The tiles along the `sharing` axes read the same ones, and take them in turn.
     """
 
     operand: AxisMap
-    distance: int
     sharing: tuple[Axis, ...]
     lines: int
 
@@ -53,7 +52,6 @@ def choose_next_block(
     contraction: Contraction, tiling: Tiling, blocking: Blocking, panels: Sequence[Panel | None], machine: Machine
 ) -> NextBlock | None:
     """Of the operand whose vectors are loaded. One that fits the nearest cache comes too soon to matter."""
-    visited = [*blocking.order, *(axis for axis in blocking.tile if axis.is_summed)]
     for operand, panel in zip(contraction.operands, panels, strict=True):
         strides = operand.strides
         if not operand.conversions or strides.get(tiling.lane_axis) != 1 or tiling.lane_axis.is_summed:
@@ -62,8 +60,8 @@ def choose_next_block(
         if panel is None and prefetches_columns(operand, tiling, step, machine):
             continue
         sharing = tuple(axis for axis in blocking.order if axis not in strides and blocking.tile[axis] < axis.size)
-        cut = [axis for axis in visited if axis in strides and blocking.block[axis] < axis.size]
-        if sharing and cut and _size(operand) > machine.caches.first:
+        is_cut = any(blocking.block[axis] < axis.size for axis in strides)
+        if sharing and is_cut and _size(operand) > machine.caches.first:
             lines = ceil_div(tiling.columns * operand.conversions[0].itemsize, LINE_BYTES)
-            return NextBlock(operand, blocking.block[cut[-1]] * strides[cut[-1]], sharing, lines)
+            return NextBlock(operand, sharing, lines)
     return None

@@ -39,8 +39,8 @@ _EPILOGUE_CYCLES = 1  # For one instruction on one vector.
 _ADDING_CYCLES = 3  # For one vector of one share.
 _LONG_LOOP = 32  # Of so many terms, a microkernel loses nothing by taking its sizes as arguments.
 _COLD_SHARE = 0.05  # The loops around the microkernel are not optimised if they take less of the time than this.
-# Fetching and idle threads alone add about the first to a tiling's price. Packing again seldom adds more than the second.
-_COSTLY_BLOCKS, _NEAR_TIE = 1.2, 1.2
+_COSTLY_BLOCKS = 1.2  # Fetching and idle threads alone add about this to a tiling's price.
+_NEAR_TIE = 1.2  # Packing an operand again for each block seldom adds more.
 _OTHER_TILINGS = 4  # That are listed as alternatives. Later ones are seldom within a fifth of the best.
 
 
