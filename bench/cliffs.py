@@ -107,9 +107,9 @@ FAMILIES = {
     "moving sum 5": window(5, lax.add),
     "moving max 64": window(64, lax.max),
     "gradient of max pool": unary(gradient(pool((1, 3), (1, 2), "SAME"))),
-    "segment_sum into 100": segments(jax.ops.segment_sum, lambda _: 100),
+    "segment_sum into 100": segments(jax.ops.segment_sum, lambda rows: min(rows, 100)),
     "segment_sum into as many": segments(jax.ops.segment_sum, lambda rows: rows),
-    "segment_max into 100": segments(jax.ops.segment_max, lambda _: 100),
+    "segment_max into 100": segments(jax.ops.segment_max, lambda rows: min(rows, 100)),
     "add to columns": lambda r, c: (lambda x, i, u: x.at[:, i].add(u), floats(r, c), integers(c, c), floats(r, c)),
     "add along axis": lambda r, c: (
         jax.vmap(lambda x, i, u: x.at[i].add(u)),

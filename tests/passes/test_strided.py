@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.movement_cases import Case, binary, scalar_function
+from support.platforms import build, client_for
 
 from xlacore import ops
 
@@ -24,6 +25,14 @@ def grid(x, rows, columns):
 def digits(x, rows, columns, step):
     i, j = grid(x, rows, columns)
     return ops.reshape(i * step + j, [rows, columns, 1])
+
+
+@pytest.mark.parametrize(("step", "iotas"), [(300, 1), (301, 2)])
+def test_a_flat_position_is_one_iota(step, iotas):
+    computation = build(lambda x: x + digits(x, 400, 300, step), "s32[]")
+    executable = client_for("cpu").compile(computation)
+    assert executable.hlo_text().count(" iota(") == iotas
+    np.testing.assert_array_equal(executable(np.int32(1))[..., 0], np.arange(400)[:, None] * step + np.arange(300) + 1)
 
 
 # Indices into 300 rows; and whether a gather, and a scatter, with them are movement.

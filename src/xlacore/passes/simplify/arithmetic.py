@@ -6,7 +6,10 @@ import math
 
 from xlacore.element_type import F32, F64
 from xlacore.hlo import compose
+from xlacore.hlo.index import flatten
+from xlacore.hlo.indexing import free_point
 from xlacore.hlo.ir import Instruction
+from xlacore.hlo.known_integers import known_integer
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import other_dimensions
 from xlacore.hlo.reducers import MONOIDS, identity
@@ -31,6 +34,21 @@ def _commutative(instruction: Instruction) -> Instruction | None:
         if y.opcode in ("broadcast", "constant") and _holds(y, identity(instruction.opcode, y.shape.element_type)):
             return x
     return None
+
+
+def _flat_position(add: Instruction) -> Instruction | None:
+    """`iota(0) * columns + iota(1)`, as a random key's counters are, is one iota. A kernel then has one long loop."""
+    shape = add.shape
+    if (
+        shape.rank < 2
+        or not shape.element_type.is_integer
+        or not any(x.opcode in ("iota", "broadcast") for x in add.operands)
+    ):
+        return None
+    point = free_point(shape.dimensions)
+    if known_integer(add, point) != flatten(point, shape.dimensions):
+        return None
+    return compose.reshape(compose.iota(shape.element_type, [shape.size]), shape.dimensions)
 
 
 def _right_zero(instruction: Instruction) -> Instruction | None:
@@ -118,6 +136,7 @@ def _transposed_matrix(dot: Instruction) -> Instruction | None:
 RULES: dict[str, Rule] = {
     **dict.fromkeys(MONOIDS, _commutative),
     **dict.fromkeys(("subtract", "shift-left", "shift-right-logical", "shift-right-arithmetic"), _right_zero),
+    "add": lambda add: _commutative(add) or _flat_position(add),
     "divide": _divide,
     "dot": lambda dot: _dot(dot) or _transposed_matrix(dot),
     "select": _select,
