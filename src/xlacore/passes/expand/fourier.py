@@ -130,7 +130,7 @@ def _as_convolution(z: Parts, is_inverse: bool, scale: float) -> Term:
         raise UnimplementedError(
             f"fft: a length with a prime factor above {MAX_RADIX} is at most {_MAX_CONVOLVED_LENGTH}; got {length}"
         )
-    padded = min(_at_least(2 * length - 1, odd) for odd in (1, 3, 5))
+    padded = min(_at_least(2 * length - 1, odd) for odd in (1, 3, 5, 7, 9, 15))
     chirp = _roots(z, 2 * length, lambda k: -k * k if is_inverse else k * k, length)
 
     def pad(part: Term, size: int = padded) -> Term:
