@@ -90,10 +90,22 @@ def _extremum(x: Value, y: Value, is_maximum: bool) -> Value:
         return bounded(x, y)
     # The two orders differ only for zeros and NaNs, and a NaN stays one whatever bits are added to it.
     first, second = bits_of(bounded(x, y)), bits_of(bounded(y, x))
+    if is_maximum and x.function.target.has_avx512 and first.lanes % x.function.target.lanes(x.type) == 0:
+        return _majority(first, second, (1 << x.type.bits - 1) - 1).bitcast(x.type)  # The same, in one instruction.
     either = first | second
     if is_maximum:
         either ^= (first ^ second) & -1 << x.type.bits - 1
     return either.bitcast(x.type)
+
+
+def _majority(*operands: Operand) -> Value:
+    """Of three integers, bit by bit, in whole AVX-512 registers."""
+    values = unify(*operands)
+    function, own = values[0].function, values[0].type
+    name, lanes = f"llvm.x86.avx512.pternlog.{'d' if own is S32 else 'q'}.512", function.target.lanes(own)
+    return by_registers(
+        lambda *xs: function.intrinsic(name, own, lanes, *xs, function.constant(0xE8, S32)), lanes, *values
+    )
 
 
 def _has_rounding(x: Value) -> bool:
