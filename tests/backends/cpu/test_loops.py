@@ -186,6 +186,26 @@ def test_short_tables_and_rows_are_looked_up(dtype, cpu):
         np.testing.assert_array_equal(next(results), x[-1][clamped])
 
 
+@pytest.mark.parametrize("cpu", PROCESSORS)
+@pytest.mark.parametrize("columns", [11, 40, 50])
+def test_short_rows_in_a_loop_go_through_a_function_side_by_side(columns, cpu):
+    def step(count, x):
+        return ops.tuple(count + 1, ops.tanh(x + x[0]))
+
+    def steps(x):
+        state = ops.tuple(x.builder.constant(np.int32(0)), x)
+        condition = build(lambda state: state[0] < 20, state.shape)
+        return ops.while_(condition, build(lambda state: step(state[0], state[1]), state.shape), state)[1]
+
+    x = np.random.default_rng(0).standard_normal((32, columns), np.float32)
+    executable = client_for("cpu").compile(build(steps, xc.Shape.of(x)), debug_options=xc.DebugOptions(cpu=cpu))
+    assert "is_repeated" in executable.hlo_text()
+    expected = x.astype(np.float64)
+    for _ in range(20):
+        expected = np.tanh(expected + expected[0])
+    np.testing.assert_allclose(executable(x), expected, atol=1e-4)
+
+
 def test_streamed_results_may_lie_anywhere():
     x = np.arange(5_000_003, dtype=np.float32)
     executable = client_for("cpu").compile(build(lambda x: x + 1, xc.Shape.of(x)))

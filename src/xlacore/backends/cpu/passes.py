@@ -17,6 +17,7 @@ from xlacore.passes.loop_layouts import transpose_around_loops
 from xlacore.passes.packed_weights import PanelWidths, pack_weights
 from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
 from xlacore.passes.reductions import cpu_block_terms, cpu_extreme_terms
+from xlacore.passes.repeated_kernels import mark_repeated_kernels
 from xlacore.passes.row_blocks import block_wide_products
 from xlacore.passes.steps_ahead import compute_steps_ahead
 from xlacore.passes.thin_dots import thin_dots_as_reductions
@@ -63,6 +64,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         pipeline.FILLS,
         pipeline.fuse(policy),
         pipeline.SHARE_SLICES,
+        Pass("mark-repeated", on_each_instruction(mark_repeated_kernels), optional=True),
         pipeline.LIVE_RANGES,
         pipeline.DROP_BARRIERS,
         pipeline.SCHEDULE,

@@ -108,6 +108,7 @@ DEFINITIONS = (
     # A stage reads the stages before it only at its own position along the first `shared_rank` dimensions.
     # The exceptions: with an `overlapped_tile` it may read their neighbours, and with `block_rows` it may reduce
     # each block of so many of their rows.
+    # `is_repeated` says that a loop runs it at every step.
     # `backend_config` says which of the backend's schedules it takes; 0 is the default.
     # `reasons` has a line for each stage, saying why it was not fused, if fusion was asked to explain itself.
     OpDefinition(
@@ -121,6 +122,7 @@ DEFINITIONS = (
             "shared_rank": Attribute(Kind.INT, 0),
             "overlapped_tile": OPTIONAL_INTS,
             "block_rows": Attribute(Kind.INT, 0),
+            "is_repeated": Attribute(Kind.BOOL, False),
             "backend_config": Attribute(Kind.INT, 0),
             "reasons": Attribute(Kind.STRING, ""),
         },

@@ -77,7 +77,6 @@ class _Variation(NamedTuple):
     flips_streaming: bool = False
 
 
-_DEFAULT = _Variation()
 _ALTERNATIVES = (
     *(_Variation(Preference(registers=count)) for count in (1, 2, 4)),
     _Variation(Preference(rank=1)),
@@ -85,6 +84,10 @@ _ALTERNATIVES = (
     _Variation(tile_scale=1 / 4),
     _Variation(flips_streaming=True),
 )
+
+
+def _default(fusion: Instruction) -> _Variation:
+    return _Variation(Preference(is_repeated=fusion["is_repeated"]))
 
 
 def schedule_loops(fusion: Instruction, machine: Machine) -> Iterator[LoopSchedule]:
@@ -101,7 +104,7 @@ def schedule_loops(fusion: Instruction, machine: Machine) -> Iterator[LoopSchedu
         nest = _nest(machine, runs[0], set(computation.parameters), box, variation.preference)
         return _own_tiles(machine, _with_streaming(machine, nest, variation), variation)
 
-    yield (default := schedule(_DEFAULT))
+    yield (default := schedule(_default(fusion)))
     orders = [nest.order_of_terms for nest in default.nests]
     yield from (each for each in map(schedule, _ALTERNATIVES) if [n.order_of_terms for n in each.nests] == orders)
 
@@ -110,7 +113,7 @@ def schedule_update(fusion: Instruction, machine: Machine) -> Iterator[LoopSched
     """A dynamic-update-slice is a nest over its update, which writes into the larger array."""
     hero, sources = hero_of(fusion), set(fusion["computation"].parameters)
     update = hero.operands[1]
-    for variation in (_DEFAULT, *_ALTERNATIVES):
+    for variation in (_default(fusion), *_ALTERNATIVES):
         box = _whole(update.shape.dimensions)
         nest = pointwise_nest(machine, [update], sources, box, variation.preference, hero.shape.dimensions)
         if len(nest.axes.sizes) == 1 and nest.vectors.axis is not None:

@@ -37,7 +37,7 @@ from xlacore.codegen.reducer import Reducer, Reordering
 from xlacore.hlo.index import ZERO, Index, Point, flatten
 from xlacore.hlo.indexing import Read, Trace, free_point, reduced_point, reduced_sizes
 from xlacore.hlo.ir import Instruction
-from xlacore.integer_math import ceil_div, ceil_power_of_two
+from xlacore.integer_math import ceil_div, ceil_power_of_two, round_up
 from xlacore.passes.concatenation import UNROLLED_ELEMENTS
 from xlacore.passes.fusion.rules import operation_cost
 from xlacore.passes.reductions import SEQUENTIAL_TERMS
@@ -65,6 +65,7 @@ _INTERIOR_VECTORS = 8  # In a row of fewer, the two at its ends take most of the
 # A chain of this many operations outruns the processor's reordering, so several registers go side by side,
 # where there are enough elements to repay compiling them.
 _LONG_CHAIN, _WIDENED_ELEMENTS = 20, 1 << 14
+_REPEATED_OPERATIONS, _REPEATED_ELEMENTS = 128, 256  # In a loop fewer elements repay it, unless the body is long.
 _REGISTERS_PER_CHAIN = 8  # What one copy of such a chain keeps live.
 _MOST_CHAINS, _SPILLED_ELEMENTS = 4, 1 << 20  # With 16 registers four spill, and gain a tenth for longer compiles.
 _ACCUMULATORS = 4  # They hide the latency of an addition.
@@ -90,6 +91,7 @@ class Preference(NamedTuple):
 
     rank: int = 0  # Among the candidates, cheapest first.
     registers: int | None = None  # That one vector spans.
+    is_repeated: bool = False  # Whether a loop runs the nest often enough to repay a longer body for few elements.
 
 
 def pointwise_nest(
@@ -111,14 +113,8 @@ def pointwise_nest(
     vectors = _preferred(_pointwise_candidates(machine, axes, len(stages)), preference)
     is_contiguous = vectors.axis is not None and axes.writes[0].strides[vectors.axis] == 1
     if is_contiguous and vectors.transposed_axis is None:
-        is_long_chain = axes.operations >= _LONG_CHAIN and stages[0].shape.size >= _WIDENED_ELEMENTS
-        chains = (
-            _MOST_CHAINS
-            if stages[0].shape.size >= _SPILLED_ELEMENTS
-            else machine.vector_registers // _REGISTERS_PER_CHAIN
-        )
-        most = preference.registers or (chains if is_long_chain else 1)
-        vectors = _widened(vectors, axes, min(most, _WIDENED_POINTWISE // max(axes.operations, 1)))
+        most = preference.registers or _chains(machine, axes, stages[0].shape.size, preference.is_repeated)
+        vectors = _side_by_side(vectors, axes, min(most, _WIDENED_POINTWISE // max(axes.operations, 1)))
     bytes_per_point = axes.bytes_read() + sum(stage.shape.element_type.itemsize for stage in stages)
     nest = Nest(stages, axes, vectors, _cycles(machine, axes, vectors, bytes_per_point), bytes_per_point, False)
     if vectors.axis is None or vectors.transposed_axis is not None:
@@ -130,6 +126,21 @@ def pointwise_nest(
         masks_every_vector=not vectors.unrolled_axes and _masks_pay(machine, axes, vectors.axis, axes.operations),
         edges=frozenset(axes.edges[vectors.axis] if axes.operations * copies <= _CUT_AT_EDGES else ()),
     )
+
+
+def _chains(machine: Machine, axes: Axes, elements: int, is_repeated: bool) -> int:
+    """How many registers should go through a pointwise body side by side."""
+    is_short_step = is_repeated and axes.operations <= _REPEATED_OPERATIONS
+    if axes.operations < _LONG_CHAIN or elements < (_REPEATED_ELEMENTS if is_short_step else _WIDENED_ELEMENTS):
+        return 1
+    return _MOST_CHAINS if elements >= _SPILLED_ELEMENTS else machine.vector_registers // _REGISTERS_PER_CHAIN
+
+
+def _side_by_side(vectors: Vectors, axes: Axes, most_registers: int) -> Vectors:
+    """A row that fits is one vector, of any number of registers."""
+    if vectors.axis is not None and (size := axes.sizes[vectors.axis]) <= most_registers * vectors.lanes:
+        return vectors._replace(lanes=round_up(size, vectors.lanes))
+    return _widened(vectors, axes, most_registers)
 
 
 def _pointwise_candidates(machine: Machine, axes: Axes, stores: int) -> Iterator[Vectors]:
