@@ -13,6 +13,7 @@ import xlacore as xc
 from xlacore import ops
 from xlacore.hlo.large_constants import Rearrangement, viewed
 
+ROWS = (([1], [1]), ([], []))  # A dot of rows with rows.
 NHWC = ("NHWC", "HWIO", "NHWC")
 
 
@@ -40,6 +41,7 @@ def held(x, array):
 PRODUCTS = {
     "plain": (lambda x: x @ held(x, whole(70, 192)), (50, 70)),
     "transposed": (lambda x: x @ ops.transpose(held(x, whole(96, 70)), [1, 0]), (2, 25, 70)),
+    "on the left": (lambda x: ops.transpose(ops.dot_general(held(x, whole(96, 70)), x, ROWS) * 2, [1, 0]), (50, 70)),
     "reshaped": (lambda x: x @ ops.reshape(held(x, whole(70, 2, 96)), [70, 192]), (50, 70)),
     "one panel": (lambda x: x @ ops.transpose(held(x, whole(23, 70)), [1, 0]), (50, 70)),
     "bytes": (lambda x: x @ ops.convert_element_type(held(x, whole(70, 192, dtype="i1")), "f32"), (1, 70)),
@@ -62,7 +64,7 @@ def test_constant_weights_are_read_where_they_lie(name):
     computation = checked(function, whole(*sizes))
     for machine in (AVX512, AVX2, NEON):
         ((schedule, *_),) = schedules_on(machine, computation)
-        assert "rhs is read in place" in str(schedule)
+        assert f"{'lhs' if name == 'on the left' else 'rhs'} is read in place" in str(schedule)
         assert len(large_constants(machine, computation)) == 1
 
 
@@ -96,7 +98,7 @@ def test_an_invariant_is_packed_outside_all_loops():
 
         return loop
 
-    function = repeated(repeated(lambda x, w: ops.sign(ops.dot_general(x, w, (([1], [1]), ([], []))) + x @ w)))
+    function = repeated(repeated(lambda x, w: ops.sign(ops.dot_general(x, w, ROWS) + x @ w)))
     module = optimized(AVX512, checked(function, whole(40, 128), whole(128, 128)))
     packings = [[i.shape.dimensions for i in c.instructions if i.opcode == "fusion"] for c in module.computations]
     assert [each for each in packings if (2, 128, 64) in each] == [packings[-1]]

@@ -24,6 +24,7 @@ from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.passes.rewrite import CONTROL_FLOW
 from xlacore.passes.simplify.control import trip_count
 
+_SIDES = ("lhs", "rhs")
 _LEAST_STEPS = 4  # Of a loop. Packing into scratch costs about twice as much as packing onto the stack.
 _LEAST_ROWS = 2  # One row reads each weight once, as fast from where it lies, unless it has to convert it too.
 _MOST_UNCUT_VECTORS = 8  # So few columns are one panel, if no tile's width divides them.
@@ -50,7 +51,7 @@ def pack_weights(module: HloModule, widths: PanelWidths) -> HloModule:
 
 
 class _Weights(NamedTuple):
-    """A product's right-hand operand: the `source`, reshaped to `sizes`, transposed by `order`, and converted."""
+    """A product's operand: the `source`, reshaped to `sizes`, transposed by `order`, and converted."""
 
     source: Instruction
     sizes: tuple[int, ...]
@@ -89,22 +90,23 @@ class _Panels(NamedTuple):
         return compose.reshape(compose.transpose(packed, order), sizes)
 
 
-def _panels(product: Instruction, widths: PanelWidths, run: int) -> _Panels | None:
+def _panels(product: Instruction, side: int, widths: PanelWidths, run: int) -> _Panels | None:
     """None unless the result's rows run along the operand's columns, so that vectors would too."""
-    rhs = product.operands[1].shape
-    sum_type = accumulator_type(rhs.element_type, product.shape.element_type)
+    shape = product.operands[side].shape
+    sum_type = accumulator_type(shape.element_type, product.shape.element_type)
     if product.opcode == "dot":
-        summed = pick(product["rhs_contracting_dims"], _ranking(product["lhs_contracting_dims"]))
-        free = other_dimensions(rhs.rank, product["rhs_batch_dims"], summed)
-        if not free:
+        own, other = _SIDES[side], _SIDES[1 - side]
+        batch, summed = product[f"{own}_batch_dims"], product[f"{own}_contracting_dims"]
+        summed = pick(summed, _ranking(product[f"{other}_contracting_dims"]))
+        if not (free := other_dimensions(shape.rank, batch, summed)):
             return None
-        outer, column = product["rhs_batch_dims"] + free[:-1], free[-1]
-        width = widths.dividing(rhs.dimensions[column], sum_type, run)
+        outer, column = batch + free[:-1], free[-1]
+        width = widths.dividing(shape.dimensions[column], sum_type, run)
     else:
         column, channel, *taps = product["kernel_dimensions"]
-        if product["output_dimensions"][1] != rhs.rank - 1 or product["batch_group_count"] > 1:
+        if product["output_dimensions"][1] != shape.rank - 1 or product["batch_group_count"] > 1:
             return None
-        outer, summed, features = (), (*taps, channel), rhs.dimensions[column]
+        outer, summed, features = (), (*taps, channel), shape.dimensions[column]
         # A depthwise convolution's lanes run along its groups.
         in_group = features // product["feature_group_count"]
         width = features if in_group == 1 else widths.dividing(in_group, sum_type, run)
@@ -127,16 +129,29 @@ class _Packer:
         self._readings: dict[int, set[Rearrangement | None]] = collections.defaultdict(set)
         # For a value that is split and then transposed, as into the heads of attention, the length of its last part.
         self._runs: dict[Instruction, int] = {}
+        self._last: dict[Instruction, int] = {}  # For a value that is transposed, the dimension that then comes last.
         for computation in module.computations:
-            self._find_runs(computation)
+            self._follow_transposes(computation)
             self._survey(computation)
 
-    def _find_runs(self, computation: HloComputation) -> None:
+    def _follow_transposes(self, computation: HloComputation) -> None:
         for instruction in reversed(computation.instructions):
-            if instruction.opcode == "transpose" and (split := instruction.operands[0]).opcode == "reshape":
-                self._runs[split.operands[0]] = math.prod(split.shape.dimensions[-1:])
-            elif instruction in self._runs and (instruction.definition.elementwise or instruction.opcode == "reshape"):
+            if instruction.opcode == "transpose" and instruction.shape.rank:
+                (operand,) = instruction.operands
+                self._last[operand] = instruction["dimensions"][-1]
+                if operand.opcode == "reshape":
+                    self._runs[operand.operands[0]] = operand.shape.dimensions[-1]
+            if instruction in self._runs and (instruction.definition.elementwise or instruction.opcode == "reshape"):
                 self._runs.update(dict.fromkeys(instruction.operands, self._runs[instruction]))
+            if instruction in self._last and instruction.definition.elementwise:
+                self._last.update(dict.fromkeys(instruction.operands, self._last[instruction]))
+
+    def _side(self, product: Instruction) -> int:
+        """The operand along which the result's rows run, as it is stored. For `vmap` of `w @ x`, that is `w`."""
+        if product.opcode != "dot":
+            return 1
+        last_of_lhs = product.operands[0].shape.rank - len(product["lhs_contracting_dims"]) - 1
+        return 0 if self._last.get(product) == last_of_lhs >= len(product["lhs_batch_dims"]) else 1
 
     def _survey(self, computation: HloComputation) -> None:
         sources = {i: i for i in computation.instructions if i.opcode == "constant" and is_large(i.shape)}
@@ -147,16 +162,17 @@ class _Packer:
                 if instruction.opcode in ("transpose", "convert", "reshape") and instruction is not computation.root:
                     sources[instruction] = sources[operand]
                     continue
-                plan = self._plan(instruction) if number == 1 else None
+                plan = self._plan(instruction) if number == self._side(instruction) else None
                 packing = plan[1].packing(plan[0]) if plan and plan[0].source is sources[operand] else None
                 self._readings[id(sources[operand]["literal"])].add(packing)
 
     def _plan(self, product: Instruction) -> tuple[_Weights, _Panels] | None:
         if product.opcode not in ("dot", "convolution"):
             return None
-        if (panels := _panels(product, self._widths, self._runs.get(product, 1))) is None:
+        side = self._side(product)
+        if (panels := _panels(product, side, self._widths, self._runs.get(product, 1))) is None:
             return None
-        weights, sizes = _Weights.of(product.operands[1]), product.operands[1].shape.dimensions
+        weights, sizes = _Weights.of(product.operands[side]), product.operands[side].shape.dimensions
         rows = product.shape.size // math.prod(pick(sizes, (*panels.outer, panels.column)))
         is_converted = weights.source.shape.element_type.itemsize < product.shape.element_type.itemsize
         if not is_large(weights.source.shape) or (rows < _LEAST_ROWS and not is_converted):
@@ -192,10 +208,11 @@ class _Packer:
                 value = packed(source, packing)  # Only a transposition repays the scratch.
             else:
                 return None
-            value = panels.unpacked(value, old.operands[1].shape.dimensions)
+            side = self._side(old)
+            value = panels.unpacked(value, old.operands[side].shape.dimensions)
             for element_type in weights.types:
                 value = compose.convert(value, element_type)
-            return rebuilt.with_operands([rebuilt.operands[0], value])
+            return rebuilt.with_operands([value if k == side else x for k, x in enumerate(rebuilt.operands)])
 
         new = remap(region.instructions, {}, restate)
         if any(old is not result for old, result in new.items()):
