@@ -191,18 +191,18 @@ def tridiagonal_by(reduce: Callable[[Term], Sequence[Term]], a: Term, lower: boo
     if not lower:
         reduced, *vectors = tridiagonal_by(reduce, a[:, ::-1, ::-1], True)
         return [reduced[:, ::-1, ::-1], *(x[:, ::-1] for x in vectors)]
-    reduced, taus = reduce(_with_real_diagonal(a, a))
+    reduced, taus = reduce(with_real_diagonal(a, a))
     elements, stride = real(reduced).reshape([size_of(a, 0), size_of(a, ROWS) ** 2]), size_of(a, ROWS) + 1
-    return [_with_real_diagonal(reduced, a), elements[:, ::stride], elements[:, stride - 1 :: stride], taus]
+    return [with_real_diagonal(reduced, a), elements[:, ::stride], elements[:, stride - 1 :: stride], taus]
 
 
-def _with_real_diagonal(below: Term, above: Term) -> Term:
+def with_real_diagonal(below: Term, above: Term) -> Term:
     depth = numbers(below, ROWS) - numbers(below, COLUMNS)
     return (depth > 0).select(below, (depth == 0).select(real(below).astype(below.element_type), above))
 
 
 def _tridiagonal(a: Term, lower: bool) -> Sequence[Term]:
-    return tridiagonal_by(lambda x: _hessenberg(_with_real_diagonal(x, adjoint(x))), a, lower)
+    return tridiagonal_by(lambda x: _hessenberg(with_real_diagonal(x, adjoint(x))), a, lower)
 
 
 EXPANSIONS = {

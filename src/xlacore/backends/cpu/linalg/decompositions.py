@@ -14,6 +14,7 @@ from xlacore.backends.cpu.machine import Machine
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.term import Term
+from xlacore.passes.expand.factorisations import with_real_diagonal
 from xlacore.passes.expand.lapack import bidiagonal_svd, tridiagonal_eigh
 from xlacore.passes.expand.matrices import (
     COLUMNS,
@@ -24,6 +25,7 @@ from xlacore.passes.expand.matrices import (
     numbers,
     real,
     size_of,
+    transposed,
     zeros,
 )
 from xlacore.passes.expand.tracing import join
@@ -31,18 +33,19 @@ from xlacore.passes.expand.tracing import join
 
 @functools.cache
 def in_stages(opcode: str, machine: Machine) -> Callable[[Instruction], Instruction]:
-    return matrix_expansion(_eigh if opcode == "eigh" else functools.partial(_svd, Lowering(machine)))
+    return matrix_expansion(functools.partial(_eigh if opcode == "eigh" else _svd, Lowering(machine)))
 
 
-def _eigh(a: Term, lower: bool) -> list[Term]:
+def _eigh(lowering: Lowering, a: Term, lower: bool) -> list[Term]:
     """From the upper triangle, the reflectors are those of the reversed matrix."""
-    forms, direction = a.apply("tridiagonal", lower=lower), 1 if lower else -1
-    values, vectors = tridiagonal_eigh(forms[1], forms[2])
-    vectors, reflectors = vectors.astype(a.element_type)[:, ::direction], forms[0][:, ::direction, ::direction]
-    # The first reflector would start in the second row. One that does nothing goes before it.
-    shifted = join([zeros(a, (*a.shape.dimensions[:2], 1)), reflectors[:, :, :-1]], COLUMNS)
-    taus = join([zeros(a, (size_of(a, 0), 1)), forms[3][:, ::direction]], 1)
-    return [values, vectors.apply("householder-multiply", shifted, taus)[:, ::direction]]
+    direction = 1 if lower else -1
+    a = a[:, ::direction, ::direction]
+    reduced, taus = lowering.hessenberg(with_real_diagonal(a, a), "tridiagonal")
+    values, vectors = tridiagonal_eigh(_diagonal(reduced)[:, ::direction], _diagonal(reduced, below=1)[:, ::direction])
+    # The first reflector starts in the second row, so one that does nothing goes before it.
+    reflectors, taus = transposed(_padded(transposed(reduced), 1, -1)), _padded(taus, 1, 0)
+    vectors = vectors.astype(a.element_type)[:, ::direction].apply("householder-multiply", reflectors, taus)
+    return [values, vectors[:, ::direction]]
 
 
 def _svd(lowering: Lowering, a: Term, compute_uv: bool, full_matrices: bool) -> list[Term]:
@@ -74,14 +77,19 @@ def _square_svd(lowering: Lowering, a: Term, compute_uv: bool) -> list[Term]:
     return [svd[k] for k in range(3)] if compute_uv else [svd]
 
 
-def _diagonal(a: Term) -> Term:
+def _diagonal(a: Term, below: int = 0) -> Term:
     """Of a tall matrix, and real. It reads the transpose, which is how a kernel leaves it."""
     batch, rows, columns = a.shape.dimensions
-    return real(a.transpose((0, 2, 1)).reshape((batch, rows * columns))[:, :: rows + 1])
+    return real(transposed(a).reshape((batch, rows * columns))[:, below :: rows + 1])
+
+
+def _padded(x: Term, before: int, after: int) -> Term:
+    """With so many rows of zeros."""
+    return Term(compose.pad_in_dim(x.instruction, compose.scalar(0, x.element_type), ROWS, before, after))
 
 
 def _extended(corner: Term, rows: int, is_square: bool) -> Term:
     """With rows of zeros below, and perhaps the identity's columns beside those."""
     batch, count, _ = corner.shape.dimensions
-    long = Term(compose.pad_in_dim(corner.instruction, compose.scalar(0, corner.element_type), ROWS, 0, rows - count))
+    long = _padded(corner, 0, rows - count)
     return join([long, identity(zeros(long, (batch, rows, rows)))[:, :, count:]], COLUMNS) if is_square else long

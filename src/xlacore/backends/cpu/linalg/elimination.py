@@ -11,12 +11,15 @@ import math
 
 from xlacore.backends.cpu.linalg.numbers import Accumulator, Count, Matrix, Number, across_lanes
 from xlacore.backends.cpu.linalg.routines import Form, as_value, lane_positions, least, routine
+from xlacore.codegen.addressing import prefetch_lines
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.transposing import transposed
 from xlacore.codegen.values import Value, intrinsic, maximum, minimum, select
 from xlacore.element_type import S32, S64
+
+_LEAST_PREFETCHED_TERMS = 48  # Fewer are of a matrix that is in the cache, or end before its lines could arrive.
 
 
 class Mode(enum.IntEnum):
@@ -72,6 +75,9 @@ def _tile(
         return place.load().conjugate() if form.conjugates else place.load()
 
     tile = [[Accumulator(c.zero(form.lanes)) for _ in columns] for _ in rows]
+    with function.when(terms >= _LEAST_PREFETCHED_TERMS):
+        for plane in (plane for row in rows for plane in c.at(row).planes):
+            prefetch_lines(plane, vectors * form.lanes)
     with function.loop(0, terms) as term:
         right = [b.at(term, column).load(form.lanes) for column in columns]
         for row, sums in zip(rows, tile, strict=True):

@@ -48,15 +48,15 @@ class Lowering:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
 
-    def _padded(self, x: Term) -> Term:
+    def _padded(self, x: Term, algorithm: str) -> Term:
         length = size_of(x, COLUMNS)
-        extra = padded_length(length, x.element_type.real, self._machine) - length
+        extra = padded_length(length, x.element_type.real, self._machine, algorithm) - length
         return Term(compose.pad_in_dim(x.instruction, compose.scalar(0, x.element_type), COLUMNS, 0, extra))
 
     def _run(self, algorithm: str, updated: Sequence[Term], read: Sequence[Term] = (), **flags: bool) -> list[Term]:
         """What becomes of the updated arrays. The first of them is padded meanwhile."""
         first, columns = updated[0], size_of(updated[0], COLUMNS)
-        written = [part for x in (self._padded(first), *updated[1:]) for part in _parts(x)]
+        written = [part for x in (self._padded(first, algorithm), *updated[1:]) for part in _parts(x)]
         attributes = {"algorithm": algorithm, "columns": columns, "parts": len(_parts(first)), "updated": len(written)}
         result = make("linalg", *written, *(part for x in read for part in _parts(x)), **attributes, **flags)
         parts = map(Term, compose.arrays_of(result))
@@ -103,12 +103,12 @@ class Lowering:
         The two diagonals of the form are those of the two matrices of reflectors.
         """
         batch, _, count = a.shape.dimensions
-        blank = [_room(a, count), self._padded(zeros(a, (batch, count, count))), zeros(a, (batch, count))]
+        blank = [_room(a, count), self._padded(zeros(a, (batch, count, count)), "bidiagonal"), zeros(a, (batch, count))]
         left, taus, right, right_taus = self._run("bidiagonal", [transposed(a), *blank])
         return [transposed(left), taus, transposed(right[:, :, :count]), right_taus]
 
     def _reflected(self, columns: Term, a: Term, taus: Term, **flags: bool) -> list[Term]:
-        vectors = self._padded(transposed(a[:, :, : size_of(taus, 1)]))
+        vectors = self._padded(transposed(a[:, :, : size_of(taus, 1)]), "reflect")
         return [transposed(self._run("reflect", [columns], [vectors, taus], **flags)[0])]
 
     def householder_multiply(self, x: Term, a: Term, taus: Term, adjoint: bool) -> list[Term]:

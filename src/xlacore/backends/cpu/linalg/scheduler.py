@@ -61,9 +61,10 @@ class LinalgSchedule(Schedule):
         yield f"register tiles of {form.tile_rows} rows by {form.tile_vectors} vectors of {form.lanes} lanes"
 
 
-def padded_length(length: int, element_type: ElementType, machine: Machine) -> int:
+def padded_length(length: int, element_type: ElementType, machine: Machine, algorithm: str) -> int:
     """The pitch for rows of so many elements."""
-    vector = machine.lanes(element_type) * _vectors_at_once(length, element_type, machine)
+    vectors = _vectors_at_once(length, element_type, machine) if algorithm in ("qr", "reflect") else 1
+    vector = vectors * machine.lanes(element_type)
     pitch = round_up(length, vector)
     is_crowded = pitch * element_type.itemsize % _CROWDED_BYTES == 0
     return pitch + is_crowded * max(LINE_BYTES // element_type.itemsize, vector)
@@ -146,7 +147,7 @@ class _Scheduler:
     def lu(self) -> LinalgSchedule:
         form, (shorter, longer) = self._elimination_form(), sorted((self.rows, self.columns))
         cycles = self._cycles(shorter**2 * (longer - shorter / 3) / 2, 2 * shorter)
-        block, pitch = self._elimination_block(form, cycles), padded_length(self.rows, self.type, self.machine)
+        block, pitch = self._elimination_block(form, cycles), padded_length(self.rows, self.type, self.machine, "lu")
         steps, is_short = ceil_div(shorter, block), self.lanes * pitch * self.element_bytes <= _MOST_WORK_BYTES
         sections, cached_rows = (
             self._by_column_blocks(cycles, block, self.columns, steps),
