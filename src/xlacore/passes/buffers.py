@@ -204,6 +204,8 @@ class Planner:
                 value.buffer = ending[0]
                 value.buffer.last = value.last_use
                 taken.add(value.buffer)
+                if updated and updated[number].opcode == "undefined":  # Later passes may have moved it far ahead.
+                    value.buffer.first = start
             else:
                 value.buffer = Buffer(value.shape.nbytes, start, value.last_use, may_replace=given)
                 value.buffer.alignment = _alignment(value.shape)
