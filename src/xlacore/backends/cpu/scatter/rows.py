@@ -189,6 +189,9 @@ class Row:
 
     def _strips_of_run(self) -> Iterator[tuple[Index, int]]:
         function, run, lanes, share = self.function, self.groups.run, self.schedule.window_lanes, self.schedule.share
+        if self.schedule.unrolls_run:
+            yield from ((Index.of(start), width) for start, width in unrolled_strips(run, lanes))
+            return
         if self.band is None:
             yield from strips(function, run, lanes)
             return

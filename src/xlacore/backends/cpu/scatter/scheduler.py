@@ -32,7 +32,7 @@ from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two
 _BLOCK = 384  # Its list stays in the first-level cache, and is long enough to hide the mispredicted end of its loop.
 _MOST_UNLISTED = 32  # So few windows in a row do not earn back the start of a list.
 _MOST_UNLISTED_WORK = 16  # Without a list, indices and single updates are computed in scalars.
-_UNROLLED = 4  # The update of one element is only a few instructions, so the loop's own would show.
+_UNROLLED = 4  # The update of one element or vector is only a few instructions, so the loop's own would show.
 _PREFETCH_DISTANCE = 12  # Windows: about the misses that a core can have under way.
 _MOST_PREFETCHED_BYTES = 8 * LINE_BYTES  # Further into a window, the processor's own prefetcher takes over.
 # Of n terms in random order, about log n are the greatest so far. From here on, a branch on that is well predicted.
@@ -72,6 +72,7 @@ class ScatterSchedule(Schedule):
     index_lanes: int
     window_lanes: int
     unrolled: int  # Windows that are applied in each turn of the loop.
+    unrolls_run: bool  # Whether a window's contiguous elements are updated without a loop.
     holds_repeats: bool  # Whether a block that begins with equal indices keeps each window in registers.
     skips_unchanged: bool  # Whether an element is stored only if it changes.
     prefetched_bytes: int  # Of the result, from the start of a later window.
@@ -154,6 +155,7 @@ class _Scheduler:
             index_lanes=self.index_lanes,
             window_lanes=machine.vector_bytes // groups.itemsize,
             unrolled=_UNROLLED if has_many_elements else 1,
+            unrolls_run=groups.run * groups.itemsize <= _UNROLLED * machine.vector_bytes,
             # Through memory, a float takes three times as long from one update to the next. Sorted indices show it.
             holds_repeats=groups.types[0].is_float and self._may_repeat(),
             skips_unchanged=self._seldom_changes(share if sharing is Sharing.COPIES else groups.count),
