@@ -235,7 +235,7 @@ LARGE = {
     "sort of rows": (ops.sort, "f64[3,2000000]"),
     "merge sort": (lambda x: ops.sort(x, binary(lambda a, b: a - b < 0, F32)), "f32[4000000]"),
     "sums": (long_sum, f"f32[4,{1 << 24}]"),
-    "segment sums": (segment_sum, "f32[10000,16]", "s32[2000000]", "f32[2000000,16]"),
+    "segment sums": (segment_sum, "f32[10000,64]", "s32[2000000]", "f32[2000000,64]"),
     "wide segment sums": (segment_sum, "f32[3,1000000]", "s32[50]", "f32[50,1000000]"),
     "histograms": (segment_sum, "s32[100,2]", "s32[9000000]", "s32[9000000,2]"),
     "pool's gradient": (pool_gradient, "f32[4000000]", "f32[2000000]"),

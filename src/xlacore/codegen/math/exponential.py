@@ -38,20 +38,38 @@ def _reduce(x: Value) -> tuple[Value, Value, float]:
     return n, multiply_add(n, -high, x), -low
 
 
-def _exp_within_limit(x: Value) -> Value:
-    n, high, step = _reduce(x)
-    return scale(polynomial(multiply_add(n, step, high), (1.0, 1.0, *coefficients.EXP[x.type])), n)
+def _exponents(x: Value) -> tuple[int, int]:
+    """The powers of two at which a number near 1 has surely become zero, and infinite."""
+    form = FORMATS[x.type]
+    return -(form.bias + form.mantissa_bits + 1), form.bias + 2
+
+
+def _scale_near_one(x: Value, whole: Value) -> Value:
+    """`scale`, within `_exponents`. At the least, a factor is zero, since a product that underflows is very slow."""
+    if x.function.target.has_avx512:
+        return scale(x, whole)
+    form, offset = FORMATS[x.type], 1 - _exponents(x)[0]
+    both = (whole + (form.rounder + offset)).bitcast(x.type.unsigned)
+    small = both >> 1
+    large = both - small + (2 * form.bias - offset)
+    return x * (large << form.mantissa_bits).bitcast(x.type) * (small << form.mantissa_bits).bitcast(x.type)
+
+
+def _exp_below_overflow(x: Value) -> Value:
+    n, high, step = _reduce(at_least(x, _exponents(x)[0] * math.log(2)))
+    return _scale_near_one(polynomial(multiply_add(n, step, high), (1.0, 1.0, *coefficients.EXP[x.type])), n)
 
 
 def exp(x: Value) -> Value:
-    return _exp_within_limit(at_most(at_least(x, -_limit(x)), _limit(x)))
+    return _exp_below_overflow(at_most(x, _exponents(x)[1] * math.log(2)))
 
 
 def exp2(x: Value) -> Value:
     """Exact for a whole number."""
-    bounded, rounder = at_most(at_least(x, -_limit(x)), _limit(x)), FORMATS[x.type].rounder
+    (least, most), rounder = _exponents(x), FORMATS[x.type].rounder
+    bounded = at_most(at_least(x, float(least)), float(most))
     n = bounded + rounder - rounder
-    return scale(polynomial((bounded - n) * math.log(2), (1.0, 1.0, *coefficients.EXP[x.type])), n)
+    return _scale_near_one(polynomial((bounded - n) * math.log(2), (1.0, 1.0, *coefficients.EXP[x.type])), n)
 
 
 def exp_parts(x: Pair) -> tuple[Pair, Value]:
@@ -105,14 +123,12 @@ def rough_expm1(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     if table := coefficients.TANH_PIECES.get(count_of_pieces(x)):
         return copy_sign(piecewise(x, *table), x)
-    twice = at_most(abs(x) * 2.0, _saturation(x))
-    growth = rough_expm1(twice)
-    is_flat = twice > 1.1  # Near 1, it is better to compute the distance from it.
-    return copy_sign(select(is_flat, -2.0, growth) / (growth + 2.0) + select(is_flat, x.like(1.0), 0.0), x)
+    growth = rough_expm1(at_most(abs(x) * 2.0, _saturation(x)))
+    return copy_sign(growth / (growth + 2.0), x)
 
 
 def logistic(x: Value) -> Value:
-    decay = _exp_within_limit(at_least(-abs(x), -_limit(x)))
+    decay = _exp_below_overflow(-abs(x))
     return select(x < 0.0, decay, 1.0) / (1.0 + decay)
 
 

@@ -7,7 +7,7 @@ matter. Each way of `Sharing` that the scatter allows gets an estimate, and the 
     x.at[:, i].add(u), on [300, 2003]                 rows
     a float segment_sum of [100, 100000]              bands of its wide windows
     a histogram of integers                           copies
-    a float segment_sum of [200000, 16], on 2 cores   owners, which all read every index
+    a float segment_sum of [200000, 64], on 2 cores   owners, which all read every index
     the same on 64 cores                              buckets, so that each index is read once
 """
 
@@ -48,6 +48,7 @@ _WINDOW_CYCLES = 1.3  # To read a window's offset, and to update its first eleme
 _VISIT_CYCLES = 40  # For an owner to find a bucket that another core wrote.
 
 _LEAST_OWNED_BYTES = 4 * LINE_BYTES  # Below this, neighbouring owners would fight over the cache lines between them.
+_LEAST_SKIPPED_BYTES = 4 * LINE_BYTES  # The prefetchers bring an owner the others' updates too, if those are shorter.
 _UPDATES_FOR_EACH_COPIED = 8  # A copy must be cleared and combined, which this many updates to an element hide.
 _BUCKET_WINDOWS = 64  # In the average bucket, so that a visit costs less than they do.
 _MOST_LIST_BYTES = 192 * 1024  # Of `STACK_BYTES`.
@@ -115,6 +116,9 @@ class _Scheduler:
         window_cycles = max(self.window_vectors * vector_cycles, streaming_cycles) if groups.window else 0
         # Of the whole scatter.
         self.windows = groups.row_count * groups.count
+        self.streamed_bytes = sum(
+            x.shape.nbytes for x in fusion.operands if x.shape.size == groups.updates[0].shape.size
+        )
         self.listing_cycles = self.windows * (_LISTING_CYCLES + vector_cycles) / self.index_lanes
         self.applying_cycles = self.windows * (_WINDOW_CYCLES + window_cycles)
 
@@ -206,6 +210,8 @@ class _Scheduler:
             else:
                 dropping = _COMPACTING_CYCLES
             cycles = owners * (self.listing_cycles + self.windows * dropping) + self.applying_cycles
+            if groups.window_size * groups.itemsize < _LEAST_SKIPPED_BYTES and not groups.hero["indices_are_sorted"]:
+                cycles += (owners - 1) * self.streamed_bytes / machine.throughput.streamed_bytes
             section = Section(groups.row_count * owners, cycles)
             yield self._listed(Sharing.OWNERS, share, section)
 
