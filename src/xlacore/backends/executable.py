@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -64,7 +64,8 @@ class Run:
     # Call this before overwriting one. Until then the caller keeps them, so a failed allocation loses nothing.
     consume_donated: Callable[[], None]
     wait: bool  # If false, the work may be left queued; reading its results then waits, or raises its error.
-    kernel_times: list[KernelTime] | None = None  # To be set when the module's config has `profile_kernels`.
+    # To be set when the module's config has `profile_kernels`. It is read once, after the run's clock has stopped.
+    kernel_times: Iterable[KernelTime] | None = None
     timeline: Timeline | None = None  # Then also this, if the platform can: the first `MOST_TIMED_CALLS`.
 
     @property

@@ -57,7 +57,7 @@ class Execution:
         self._seed = seed or (fresh_seed() if program.executable.uses_seed else 0)
         self._results: list[list[Buffer]] = [[]] * len(device.ordinals)
         self._errors: list[BaseException] = []
-        self._kernel_times: list[KernelTime] | None = None
+        self._kernel_times: Iterable[KernelTime] | None = None
         self._timeline: Timeline | None = None
         self._unfinished = set(range(len(device.ordinals)))
         self._watchers: list[Bell] = []
@@ -118,6 +118,7 @@ class Execution:
         profile.executable_size_in_bytes = self.program.executable.size_in_bytes
         profile.flop_count = self.program.flop_count
         # A program that has no timed parts is one kernel.
+        self._kernel_times = list(self._kernel_times or ())
         kernels = self._kernel_times or [KernelTime(self.program.module.name, 1, profile.compute_time_ns)]
         profile.set_kernels(kernels, self._timeline)
 

@@ -13,7 +13,7 @@ from xlacore._ext.pool import ThreadPool
 from xlacore.backends.cpu.linking import link
 from xlacore.backends.cpu.machine_code import AddressSlot, MachineCode
 from xlacore.backends.devices import Buffer
-from xlacore.backends.executable import MOST_TIMED_CALLS, Executable, Run
+from xlacore.backends.executable import MOST_TIMED_CALLS, Executable, KernelLabel, Run
 from xlacore.backends.host_ops import run_on_host
 from xlacore.hlo.custom_calls import custom_call_failure, find_custom_call
 from xlacore.hlo.evaluator import Evaluator
@@ -46,7 +46,7 @@ class CpuExecutable(Executable):
             return self.host_code.execute(arguments, run, pool, host, member)
         totals, timeline = np.zeros((len(labels), 2), np.int64), np.empty((MOST_TIMED_CALLS, 3), np.int64)
         results = self.host_code.execute(arguments, run, pool, host, member, totals, timeline)
-        run.kernel_times = [label.timed(*total) for label, total in zip(labels, totals.tolist(), strict=True)]
+        run.kernel_times = map(KernelLabel.timed, labels, *totals.T.tolist())
         run.timeline = timeline[: totals[:, 0].sum()]
         return results
 
