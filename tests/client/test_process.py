@@ -81,7 +81,8 @@ def test_a_thread_with_a_small_stack_can_run_anything():
         from support.platforms import build, client_for
 
         x = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
-        computation = build(lambda x: [x @ x, xc.ops.fft(x, "RFFT", [512]), xc.ops.lu(x)[0]], "f32[512,512]")
+        factor = lambda x: [xc.ops.lu(x)[0], x.apply("pivoted-qr")[0]]
+        computation = build(lambda x: [x @ x, xc.ops.fft(x, "RFFT", [512]), *factor(x)], "f32[512,512]")
         executable = client_for("cpu").compile(computation)
 
         def work():

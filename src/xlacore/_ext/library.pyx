@@ -26,7 +26,7 @@ cdef extern from "<pthread.h>" nogil:
 
 cdef enum:
     WORDS = 17
-    STACK_BYTES = 2 << 20  # Some of OpenBLAS's routines keep arrays of half a megabyte in their frames.
+    STACK_BYTES = 4 << 20  # Where OpenBLAS keeps its threads, its LU needs about half of this.
     NAP_MICROSECONDS = 100
 
 # A routine that takes fewer arguments ignores the rest.

@@ -60,14 +60,12 @@ class _Emitter:
 
     def _work(self, rows: int) -> Callable[[Value], Matrix]:
         """Sets aside a work matrix for each of the batch. Gives a function that finds one, inside a section or not."""
-        kernel, form, pitch = self.kernel, self.form, self.schedule.width
+        kernel, form, pitch = self.kernel, self.form, self.schedule.work_pitch
         size = form.parts * rows * pitch
         shared = None if self.schedule.work_is_on_stack else kernel.temporary(form.element_type, self.batch * size)
 
         def find(matrix: Value) -> Matrix:
-            own = (
-                self.function.stack(form.element_type, size) if shared is None else kernel.here(shared) + matrix * size
-            )
+            own = kernel.here(shared) + matrix * size if shared else self.function.stack(form.element_type, size)
             return Matrix(tuple(own + part * rows * pitch for part in range(form.parts)), pitch)
 
         return find
@@ -112,16 +110,10 @@ class _Emitter:
         mode = Mode.SOLVE_WITH_ONES if self.hero["unit_diagonal"] else Mode.SOLVE
         with self._tasks(section) as (matrix, task):
             x, a = self._matrix(0, matrix).at(0, task * width), self._matrix(1, matrix)
-            a, columns = (
-                a.transposed() if self.hero["transposes"] else a.strided(),
-                least(self.columns - task * width, width),
-            )
+            a = a.transposed() if self.hero["transposes"] else a.strided()
+            columns = least(self.columns - task * width, width)
             if not self.hero["lower"]:
-                assert a.step is not None
-                x, a = (
-                    Matrix(x.at(size - 1).planes, -x.pitch),
-                    Matrix(a.at(size - 1, size - 1).planes, -a.pitch, -a.step),
-                )
+                x, a = x.at(size - 1).backwards(), a.at(size - 1, size - 1).backwards()
             with self._blocks(0, size, self.block) as (start, count):
                 solved, end = x.at(start), start + count
                 eliminate(self.function, self.form, solved, a.at(start, start), solved, count, columns, 0, mode)
@@ -187,17 +179,11 @@ class _Emitter:
 
     def qr(self) -> None:
         """Its steps are those of `lu`. Here a row of the operand is a column of the matrix."""
-        (first, *later), block, form, count, length = (
-            self.schedule.sections,
-            self.block,
-            self.form,
-            self.rows,
-            self.columns,
-        )
+        (first, *later), block, form = self.schedule.sections, self.block, self.form
+        count, length = self.rows, self.columns
         with self._tasks(first) as (matrix, _):
-            factor_qr(
-                self.function, form, self._matrix(0, matrix), 0, min(block, count), length, self._matrix(1, matrix)
-            )
+            a, taus = self._matrices(matrix)
+            factor_qr(self.function, form, a, 0, min(block, count), length, taus)
         if not later:
             return
         with (
@@ -213,11 +199,8 @@ class _Emitter:
 
     def reflect(self) -> None:
         """Each task takes some columns through every block of reflectors."""
-        (section,), width, reflectors = (
-            self.schedule.sections,
-            self.schedule.width,
-            self.hero.operands[-1].shape.dimensions[-1],
-        )
+        (section,), form, width = self.schedule.sections, self.form, self.schedule.width
+        length, reflectors = self.columns, self.hero.operands[-1].shape.dimensions[-1]
         with self._tasks(section) as (matrix, task):
             x, vectors, taus = self._matrices(matrix)
             last = section.tasks // self.batch - 1
@@ -227,14 +210,12 @@ class _Emitter:
             wanted = least(end, reflectors) if self.hero["starts_as_identity"] else reflectors
             with self._blocks(0, wanted, self.block) as (done, count):
                 start = done if self.form.conjugates else wanted - done - count
-                reflect_columns(
-                    self.function, self.form, x.at(first), end - first, self.columns, vectors, taus, start, count
-                )
+                reflect_columns(self.function, form, x.at(first), end - first, length, vectors, taus, start, count)
 
     def _sweeps(self, steps: int, begin: _Phase, *phases: tuple[_Phase, _Phase]) -> None:
         """Each step takes turns at a sweep, in shares, and at the serial work that follows it."""
         first, *later = self.schedule.sections
-        work = self._work(two_sided.Y + self.block)
+        work = self._work(two_sided.Y + self.schedule.shares)
         with self._tasks(first) as (matrix, _):
             two_sided.clear(self.function, self.form, own := work(matrix), self.columns)
             begin(matrix, own, 0, 0)
@@ -249,7 +230,7 @@ class _Emitter:
                         phase(matrix, work(matrix), self.kernel.here(step), share)
 
     def hessenberg(self) -> None:
-        form, size, shares = self.form, self.rows, self.block
+        form, size, shares = self.form, self.rows, self.schedule.shares
 
         def begin(matrix: Value, work: Matrix, step: Count, _: Count) -> None:
             a, taus = self._matrices(matrix)
@@ -267,7 +248,7 @@ class _Emitter:
     tridiagonal = hessenberg
 
     def bidiagonal(self) -> None:
-        form, count, length, shares = self.form, self.rows, self.columns, self.block
+        form, count, length, shares = self.form, self.rows, self.columns, self.schedule.shares
 
         def begin(matrix: Value, work: Matrix, step: Count, _: Count) -> None:
             a, taus, *_others = self._matrices(matrix)

@@ -116,6 +116,10 @@ class Matrix(NamedTuple):
     def transposed(self) -> Matrix:
         return Matrix(self.planes, 1 if self.step is None else self.step, self.pitch)
 
+    def backwards(self) -> Matrix:
+        """With its rows running upwards and, if it is strided, its columns to the left."""
+        return Matrix(self.planes, -self.pitch, None if self.step is None else -self.step)
+
     def zero(self, lanes: int = 1) -> Number:
         return Number(*(plane.function.constant(0, plane.type, lanes) for plane in self.planes))
 

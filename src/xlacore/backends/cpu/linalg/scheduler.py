@@ -8,7 +8,7 @@ alternative.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xlacore.backends.cpu.linalg import two_sided
 from xlacore.backends.cpu.linalg.routines import Form
@@ -45,10 +45,12 @@ class LinalgSchedule(Schedule):
 
     algorithm: str
     form: Form
-    block: int  # The pivots or reflectors of one step.
+    block: int = 1  # The pivots or reflectors of one step.
     steps: int = 0
-    width: int = 0  # The columns of a task that solves or reflects; for others, the pitch of their work matrix.
+    width: int = 0  # The columns of a task that solves or reflects.
     cached_rows: int = 0  # Of a block of multipliers, which stay in the second-level cache.
+    shares: int = 1  # Of a sweep.
+    work_pitch: int = 0  # Of LU's transposed panel, or of a reduction's vectors.
     work_is_on_stack: bool = True
 
     @property
@@ -58,6 +60,8 @@ class LinalgSchedule(Schedule):
     def describe(self) -> Iterator[str]:
         form = self.form
         yield f"{self.algorithm} in blocks of {self.block}" + f", with {self.steps} steps of tasks" * bool(self.steps)
+        if self.width:
+            yield f"{self.width} columns in each task"
         yield f"register tiles of {form.tile_rows} rows by {form.tile_vectors} vectors of {form.lanes} lanes"
 
 
@@ -138,22 +142,23 @@ class _Scheduler:
         updating = Section(self.batch * steps**2, max((cycles - first.cycles) / steps - solving.cycles, solving.cycles))
         return LinalgSchedule((first, solving, updating), "cholesky", form, block, steps)
 
-    def _by_column_blocks(self, cycles: float, block: int, columns: int, steps: int) -> tuple[Section, ...]:
+    def _by_column_blocks(self, form: Form, cycles: float, block: int, columns: int, diagonal: int) -> LinalgSchedule:
         if columns <= block:
-            return (Section(self.batch, cycles),)
-        blocks = ceil_div(columns, block)
-        return Section(self.batch, cycles / blocks / steps), Section(self.batch * (blocks - 1), cycles / steps)
+            return LinalgSchedule((Section(self.batch, cycles),), self.algorithm, form, block)
+        blocks, steps = ceil_div(columns, block), ceil_div(diagonal, block)
+        sections = Section(self.batch, cycles / blocks / steps), Section(self.batch * (blocks - 1), cycles / steps)
+        return LinalgSchedule(sections, self.algorithm, form, block, steps)
 
     def lu(self) -> LinalgSchedule:
         form, (shorter, longer) = self._elimination_form(), sorted((self.rows, self.columns))
         cycles = self._cycles(shorter**2 * (longer - shorter / 3) / 2, 2 * shorter)
         block, pitch = self._elimination_block(form, cycles), padded_length(self.rows, self.type, self.machine, "lu")
-        steps, is_short = ceil_div(shorter, block), self.lanes * pitch * self.element_bytes <= _MOST_WORK_BYTES
-        sections, cached_rows = (
-            self._by_column_blocks(cycles, block, self.columns, steps),
-            self._cached_rows(form, block),
+        return replace(
+            self._by_column_blocks(form, cycles, block, self.columns, shorter),
+            cached_rows=self._cached_rows(form, block),
+            work_pitch=pitch,
+            work_is_on_stack=self.lanes * pitch * self.element_bytes <= _MOST_WORK_BYTES,
         )
-        return LinalgSchedule(sections, "lu", form, block, steps * (len(sections) > 1), pitch, cached_rows, is_short)
 
     def thin_lu(self) -> LinalgSchedule:
         section = Section(self.batch, self._cycles(self.rows * self.columns * (self.rows + _PIVOT_PRODUCTS), self.rows))
@@ -177,9 +182,7 @@ class _Scheduler:
         cycles = self._reflection_cycles(reflectors * (self.rows - reflectors / 2 + _REFLECTED_COLUMNS), form)
         block = min(round_up(ceil_div(self.rows, _LEAST_STEPS), form.tile_rows), self._cached_columns(form))
         block = self.rows if self._is_one_task(cycles) else block
-        steps = ceil_div(reflectors, block)
-        sections = self._by_column_blocks(cycles, block, self.rows, steps)
-        return LinalgSchedule(sections, "qr", form, block, steps * (len(sections) > 1))
+        return self._by_column_blocks(form, cycles, block, self.rows, reflectors)
 
     def reflect(self) -> LinalgSchedule:
         form, reflectors = self._reflection_form(self.hero["conjugates"]), self.hero.operands[-1].shape.dimensions[-1]
@@ -187,24 +190,23 @@ class _Scheduler:
         width = self._task_width(self.rows, form.tile_rows, block)
         if self.hero["starts_as_identity"]:  # A task skips the reflectors past its columns, which shows if one is NaN.
             width = min(_IDENTITY_COLUMNS, block)
-        section = Section(
-            self.batch * ceil_div(self.rows, width), self._reflection_cycles(reflectors * self.rows, form)
-        )
+        cycles = self._reflection_cycles(reflectors * self.rows, form)
+        section = Section(self.batch * ceil_div(self.rows, width), cycles)
         return LinalgSchedule((section,), "reflect", form, block, width=width)
 
     def _sweeps(self, products: float, sweeps: int = 1) -> LinalgSchedule:
-        """For so many products for each element in each step. Its `block` is the shares of a sweep."""
+        """For so many products for each element in each step."""
         count, pitch = self.rows, self.hero.operands[0].shape.dimensions[-1]
         columns = min(max(self.machine.vector_registers // _SWEEP_REGISTERS // self.parts, 1), self.lanes)
         form = Form(self.type, self.parts, self.lanes, columns, 1, is_hermitian=self.algorithm == "tridiagonal")
         cycles = self._cycles(products * count**2 * self.columns, 4 * sweeps * count)
         shares = 1 if self._is_one_task(cycles) else floor_power_of_two(ceil_div(count, _SHARE_COLUMNS))
-        is_short = (two_sided.Y + 1) * pitch * self.element_bytes <= _MOST_WORK_BYTES
+        alone = LinalgSchedule((Section(self.batch, cycles),), self.algorithm, form, work_pitch=pitch)
         if shares == 1 or cycles / count / sweeps < PARALLEL_CYCLES:
-            return LinalgSchedule((Section(self.batch, cycles),), self.algorithm, form, 1, 0, pitch, 0, is_short)
+            return replace(alone, work_is_on_stack=(two_sided.Y + 1) * pitch * self.element_bytes <= _MOST_WORK_BYTES)
         serial = Section(self.batch, self._cycles(0, 4), is_serial=True)
         sections = serial, Section(self.batch * shares, cycles / count / sweeps)
-        return LinalgSchedule(sections, self.algorithm, form, shares, sweeps * count, pitch, work_is_on_stack=False)
+        return replace(alone, sections=sections, steps=sweeps * count, shares=shares, work_is_on_stack=False)
 
     # A live element takes four products. On average half are live, or a third, or a triangle of that third.
 
