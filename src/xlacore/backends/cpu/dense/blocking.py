@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Contraction, fold_overlaps, volume
 from xlacore.backends.cpu.dense.panels import Extents, kept_overlaps, padded_row
-from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, Tiling, packing_cycles
+from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, Tiling, packing_cycles, prefetches_blocks
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import PARALLEL_CYCLES, STACK_BYTES
 from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two, round_up
@@ -89,7 +89,10 @@ def _even_piece(extent: int, most: int, unit: int) -> int:
 class _Traffic:
     """What one array's part in a block takes and costs."""
 
-    def __init__(self, array: AxisMap, tiling: Tiling, is_packed: bool, machine: Machine) -> None:
+    def __init__(
+        self, array: AxisMap, tiling: Tiling, is_packed: bool, machine: Machine, is_prefetched: bool = False
+    ) -> None:
+        self.is_prefetched = is_prefetched
         element_type = array.instruction.shape.element_type
         self.axes = list(array.strides)
         self.itemsize: int = element_type.itemsize if is_packed else array.conversions[0].itemsize
@@ -158,7 +161,10 @@ class _Blocker:
             tiling.column_axis: tiling.columns,
         }
         self._one_tile = {axis: self._units[axis] for axis in self.kept}
-        self._operands = [_Traffic(x, tiling, p, machine) for x, p in zip(contraction.operands, packed, strict=True)]
+        self._operands = [
+            _Traffic(x, tiling, p, machine, prefetches_blocks(contraction, x, tiling))
+            for x, p in zip(contraction.operands, packed, strict=True)
+        ]
         self._result = _Traffic(contraction.result, tiling, not contraction.result.conversions, machine)
         self._cache_bytes = max(machine.caches.second * _CACHE_SHARE, _LEAST_CACHE_BYTES)
         self._tiles = math.prod(ceil_div(axis.size, self._units[axis]) for axis in self.kept)
@@ -246,8 +252,7 @@ class _Blocker:
             stack_bytes += operand.panel_bytes(elements, block)
             fetching, packing = operand.fetch_cycles(elements, block), elements * operand.packing_cycles
             stays_cached = operand.size * operand.itemsize <= self._cache_bytes / 2
-            # The next block of an operand whose vectors are loaded is prefetched beside this one.
-            is_doubled = not stays_cached and self._tiling.lane_axis in operand.axes
+            is_doubled = operand.is_prefetched and not stays_cached  # Its next block arrives beside this one.
             cache_bytes += elements * operand.itemsize * (2 if is_doubled else 1)
             again = packing if stays_cached else packing + fetching
             first_uses = min(math.prod([counts[axis] for axis in operand.axes]), uses)

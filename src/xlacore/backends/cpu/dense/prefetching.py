@@ -13,7 +13,7 @@ from typing import NamedTuple
 from xlacore.backends.cpu.dense.blocking import Blocking
 from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Contraction, volume
 from xlacore.backends.cpu.dense.panels import Panel
-from xlacore.backends.cpu.dense.tiling import PANEL_VECTORS, Tiling
+from xlacore.backends.cpu.dense.tiling import PANEL_VECTORS, Tiling, prefetches_blocks
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.addressing import LINE_BYTES
 from xlacore.integer_math import ceil_div
@@ -54,7 +54,7 @@ def choose_next_block(
     """Of the operand whose vectors are loaded. One that fits the nearest cache comes too soon to matter."""
     for operand, panel in zip(contraction.operands, panels, strict=True):
         strides = operand.strides
-        if not operand.conversions or strides.get(tiling.lane_axis) != 1 or tiling.lane_axis.is_summed:
+        if not prefetches_blocks(contraction, operand, tiling):
             continue
         step = math.prod([strides[axis] for axis in contraction.summed[-1:]])
         if panel is None and prefetches_columns(operand, tiling, step, machine):

@@ -25,6 +25,7 @@ from xlacore.backends.cpu.dense.tiling import (
     Tiling,
     packed_operands,
     ranked_tilings,
+    without_clipping,
 )
 from xlacore.backends.cpu.dense.weight_check import WeightCheck, plan_weight_check
 from xlacore.backends.cpu.machine import Machine
@@ -41,6 +42,7 @@ _LONG_LOOP = 32  # Of so many terms, a microkernel loses nothing by taking its s
 _COLD_SHARE = 0.05  # The loops around the microkernel are not optimised if they take less of the time than this.
 _COSTLY_BLOCKS = 1.2  # Fetching and idle threads alone add about this to a tiling's price.
 _NEAR_TIE = 1.2  # Packing an operand again for each block seldom adds more.
+_CLEAR_GAIN = 0.97  # Estimates that are closer than this say nothing.
 _OTHER_TILINGS = 4  # That are listed as alternatives. Later ones are seldom within a fifth of the best.
 
 
@@ -135,8 +137,9 @@ def _best_with_blocks(
         return chosen
     near = [tiling for tiling in ranked if tiling.cycles < _NEAR_TIE * first.cycles]
     rivals = [tiling for tiling in near if sum(tiling.must_pack) < sum(first.must_pack)][:1]
-    rivals += [tiling for tiling in near if len(tiling.clipped) < len(first.clipped)][:1]
-    return min([chosen, *map(blocked, rivals)], key=lambda each: each[-1].cycles)
+    rivals += [without_clipping(first)] if first.clipped else []
+    best = min(map(blocked, rivals), key=lambda each: each[-1].cycles, default=chosen)
+    return best if best[-1].cycles < _CLEAR_GAIN * blocking.cycles else chosen
 
 
 def _spread_of_terms(tiling: Tiling) -> tuple[Axis, int] | None:

@@ -38,6 +38,7 @@ _CONFLICTING_LANE_CYCLES = 5.0  # Where the lanes' lines evict each other before
 _COPY_CYCLES, _TRANSPOSE_CYCLES = 2.0, 5.0  # To pack a vector.
 _GATHER_CYCLES = 1.2  # To pack one element.
 _CLIPPING_CYCLES = 20  # To find a tile's taps, and for the loops whose lengths then vary.
+_WORTH_CLIPPING = 0.95  # A smaller gain is lost again, since loops over taps no longer merge.
 _STANDARD_BONUS = 0.97  # Near ties go to one tile, which is then compiled once for many kernels.
 
 MAX_ROWS = 8  # More would evict each other from the nearest cache, and their addresses from the registers.
@@ -52,6 +53,7 @@ _LEAST_TRANSPOSED_ELEMENTS = 8  # Short stretches are transposed several at a ti
 # An operand that could be read in place is packed if each copy is read this often: to convert it once; to make it
 # contiguous; and merely to align it or to spread it over the cache's sets.
 _CONVERTED_REUSE, _SCATTERED_REUSE, _CONTIGUOUS_REUSE = 3, 6, 24
+_PREFETCHED_REUSE = 12  # With less, the product waits for memory either way.
 PANEL_VECTORS = 4  # An operand whose rows are whole vectors, and no more than these, is as good as a panel.
 _CONFLICTING_BYTES = 2048  # Lines this far apart share two sets of a first-level cache.
 _NARROW_BYTES = 2 * LINE_BYTES  # A tile so narrow does too little with each line to hide a miss.
@@ -70,6 +72,7 @@ class Tiling(NamedTuple):
     lanes: int
     must_pack: tuple[bool, ...]  # For each operand.
     clipped: tuple[Span, ...]  # Each tile passes over the taps that lie outside these for all its sums.
+    saved_cycles: float  # By that.
 
     @property
     def sum_lanes(self) -> int:
@@ -79,6 +82,10 @@ class Tiling(NamedTuple):
     @property
     def registers(self) -> int:
         return self.rows * (self.columns if self.lane_axis.is_summed else ceil_div(self.columns, self.lanes))
+
+
+def without_clipping(tiling: Tiling) -> Tiling:
+    return tiling._replace(cycles=tiling.cycles + tiling.saved_cycles, clipped=(), saved_cycles=0)
 
 
 def ranked_tilings(contraction: Contraction, machine: Machine) -> list[Tiling]:
@@ -186,10 +193,10 @@ class _Prices:
         clipped = tuple(span for span in self._clippable if span.share(extents) < 1)
         left = math.prod([span.share(extents) for span in clipped])
         clipping = summing * left + tiles * _CLIPPING_CYCLES + self._checking_cycles
-        summing, clipped = (clipping, clipped) if clipping < summing else (summing, ())
-        cycles = summing + tiles * (rows * vectors * self._store_cycles + CALL_CYCLES) + self._packing_cycles
+        saved, clipped = (summing - clipping, clipped) if clipping < _WORTH_CLIPPING * summing else (0, ())
+        cycles = summing - saved + tiles * (rows * vectors * self._store_cycles + CALL_CYCLES) + self._packing_cycles
         shape = row, rows, self._column, columns, self._lane, self._lanes
-        return Tiling(cycles, self._store_cycles, *shape, self._must_pack, clipped)
+        return Tiling(cycles, self._store_cycles, *shape, self._must_pack, clipped, saved)
 
     def _most_rows(self, vectors: int) -> int:
         """Beside the sums, registers hold one step's vectors, or else its broadcast numbers if those are fewer."""
@@ -304,3 +311,10 @@ def _gains_from_packing(contraction: Contraction, operand: AxisMap, tiling: Tili
         return reuse >= (_SCATTERED_REUSE if step > tiling.columns else _CONTIGUOUS_REUSE)
     conflicts = min(steps) > 0 and min(steps) * itemsize % _CONFLICTING_BYTES == 0
     return conflicts and tiling.columns * itemsize <= _NARROW_BYTES and reuse >= _CONTIGUOUS_REUSE
+
+
+def prefetches_blocks(contraction: Contraction, operand: AxisMap, tiling: Tiling) -> bool:
+    """Whether its vectors are loaded from whole lines, and used so often that the next ones can arrive meanwhile."""
+    is_loaded = bool(operand.conversions) and operand.strides.get(tiling.lane_axis) == 1
+    reuse = volume(axis for axis in contraction.kept if axis not in operand.strides)
+    return is_loaded and not tiling.lane_axis.is_summed and reuse >= _PREFETCHED_REUSE
