@@ -4,12 +4,13 @@
     python bench/inference.py [--peers onnxruntime,torch,torch.compile,jaxlib] [--keep FOLDER] [NAME ...]
 
 Each side's result is checked against PyTorch's before anything is timed. A side's *share* is of whichever limit is
-nearer: the multiply-adds that the cores can do, or the rate at which they can read as many bytes as the weights have.
+nearer: the multiply-adds that the cores can do, or the rate at which they can read the weights, if those decide.
 """
 
 import argparse
 import pathlib
 import tempfile
+import timeit
 
 import jax
 import numpy as np
@@ -21,7 +22,6 @@ from inference_models import MODELS
 from torch.utils.flop_counter import FlopCounterMode
 
 import xlacore.jax
-from xlacore.hlo.outline import outline_of
 from xlacore.host import default_threads
 
 TOLERANCE = 1e-3  # Of the result's largest value.
@@ -67,10 +67,10 @@ def measure(name, peers, folder, rounds):
     for side, run in sides.items():
         error = np.abs(run(*model.arguments) - expected).max() / np.abs(expected).max()
         assert error < TOLERANCE, f"{name}: {side} is off by {error:.2g}"
-    weights = sum(each.nbytes for each in outline_of(ours.lower(*model.arguments).hlo).constants)
-    limits = [peak.multiplying(counter.get_total_flops() // 2), peak.reading(weights)]
+    limits = [peak.multiplying(counter.get_total_flops() // 2), peak.reading(model.bytes_read)]
     calls = [lambda run=run: run(*model.arguments) for run in sides.values()]
-    times = timing.in_turn([*calls, *limits], seconds=0.1, rounds=rounds, pause=0.05)
+    times = timing.in_turn(calls, seconds=0.1, rounds=rounds, pause=0.05)
+    times += [min(timeit.repeat(limit, number=1, repeat=rounds)) for limit in limits]
     torch.compiler.reset()
     return dict(zip([*sides, "multiplying", "reading"], times, strict=True))
 

@@ -20,6 +20,7 @@ class Model(NamedTuple):
     module: torch.nn.Module
     function: Any  # It closes over the weights, so they are constants of the program.
     arguments: list[np.ndarray]
+    bytes_read: int = 0  # Of weights, where those take longer than the arithmetic.
 
 
 class Wrapped(torch.nn.Module):
@@ -211,7 +212,8 @@ def gpt2(decodes, int8=False):
 
     sizes = (2 * len(body.h), 1, heads, CACHED_TOKENS, model.config.n_embd // heads)
     cache = np.random.default_rng(0).standard_normal(sizes, np.float32)
-    return Model(Wrapped(model, call), function, [_tokens(1), *cache] if decodes else [_tokens(CACHED_TOKENS + 1)])
+    arguments = [_tokens(1), *cache] if decodes else [_tokens(CACHED_TOKENS + 1)]
+    return Model(Wrapped(model, call), function, arguments, sum(matrix.nbytes for matrix, _ in stored.values()))
 
 
 MODELS = {

@@ -19,6 +19,7 @@ from xlacore.codegen.addressing import LINE_BYTES
 from xlacore.integer_math import ceil_div
 
 _LEAST_ROWS = 3  # With fewer, so many loads are under way that more would only get in their way.
+_MOST_LINE_CYCLES = 250  # Of work on one line. Beyond this, waiting for it costs less than a prefetch in each step.
 
 
 class NextBlock(NamedTuple):
@@ -61,7 +62,10 @@ def choose_next_block(
             continue
         sharing = tuple(axis for axis in blocking.order if axis not in strides and blocking.tile[axis] < axis.size)
         is_cut = any(blocking.block[axis] < axis.size for axis in strides)
-        if sharing and is_cut and _size(operand) > machine.caches.first:
+        is_resident = all(blocking.block[axis] == axis.size for axis in contraction.summed)
+        uses = math.prod([axis.size if is_resident else blocking.block[axis] for axis in sharing])
+        line_cycles = uses * LINE_BYTES / (machine.vector_bytes * machine.throughput.multiply_adds)
+        if sharing and is_cut and line_cycles < _MOST_LINE_CYCLES and _size(operand) > machine.caches.first:
             lines = ceil_div(tiling.columns * operand.conversions[0].itemsize, LINE_BYTES)
             return NextBlock(operand, sharing, lines)
     return None
