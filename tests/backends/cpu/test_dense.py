@@ -1,6 +1,7 @@
 """Dots and convolutions on the CPU, against the interpreter and against NumPy in higher precision."""
 
 import platform
+import re
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 from support.arrays import assert_matches
 from support.contractions import convolution_case, einsum_case, random_convolution, random_dot
 from support.machines import AVX512, schedules_on
+from support.objects import AARCH64, compile_objects, run_objects
 from support.platforms import Output, Program, build, client_for, interpret, run
 
 import xlacore as xc
@@ -184,6 +186,34 @@ def test_narrow_factors_in_pairs(dtype, wide, cpu):
     computation = build(function, *map(xc.Shape.of, arguments))
     executable = client_for("cpu").compile(computation, debug_options=xc.DebugOptions(cpu=cpu))
     assert_matches(executable(*arguments), interpret(function, *arguments))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_bytes_in_fours(dtype, tmp_path):
+    def function(a, b, x, w):
+        products = [
+            ops.dot_general(*pair, (([1], [1]), ([], [])), preferred_element_type="s32")
+            for pair in [(a, b), (b, a[:26])]
+        ]
+        return [*products, ops.conv_general_dilated(x, w, [1, 2], "SAME", None, None, NHWC, 1, 1, "DEFAULT", "s32")]
+
+    generator, shapes = np.random.default_rng(7), [(70, 1804), (33, 1804), (9, 4, 11, 12), (3, 3, 12, 38)]
+    arguments = [generator.integers(0, 256, sizes, np.uint8).view(dtype) for sizes in shapes]
+    arguments[0][:2] = arguments[1][:2] = np.uint8([[128], [255]]).view(dtype)
+    computation, expected = build(function, *map(xc.Shape.of, arguments)), interpret(function, *arguments)
+    assert_matches(client_for("cpu").compile(computation)(*arguments), expected)
+    for triple, cpu in [
+        ("x86_64-linux", "cascadelake"),
+        ("x86_64-linux", "alderlake"),
+        ("aarch64-linux", "neoverse-n1"),
+    ]:
+        instance, options = xc.AotComputationInstance(computation, "bytes"), xc.DebugOptions(dump_to=tmp_path)
+        compile_objects([instance], triple=triple, cpu=cpu, debug_options=options)
+        assert re.search("vpdpbusd|[su]dot", (tmp_path / "bytes.s").read_text())
+    if AARCH64.is_installed:
+        assert_matches(
+            run_objects(tmp_path, [(computation, arguments, expected)], AARCH64, cpu="neoverse-n1")[0], tuple(expected)
+        )
 
 
 @pytest.mark.parametrize(("small", "other"), [(2.0**-130, 2.0**20), (2.0**-70, 2.0**-70), (2.0**-56, -(2.0**-56))])

@@ -28,6 +28,14 @@ _RELOCATION_MODELS = {"static": "static"} | dict.fromkeys(
     ("pic", "pie", "small_pic", "big_pic", "small_pie", "big_pie"), "pic"
 )
 
+
+def _sum_of_byte_products(widening: str) -> str:
+    return (
+        f"%a = {widening} <64 x i8> %x to <64 x i32>\n%b = sext <64 x i8> %y to <64 x i32>\n"
+        "%c = mul <64 x i32> %a, %b\ncall i32 @llvm.vector.reduce.add.v64i32(<64 x i32> %c)"
+    )
+
+
 # LLVM does not say what a processor has, so it is asked for code. Each feature that emitters rely on has an
 # operation here, with its operand's type, its result's, and what its code looks like only with that feature.
 _BASELINE = "baseline"
@@ -43,7 +51,10 @@ _X86_PROBES = {
     "avx512dq": ("<8 x i64>", "sitofp <8 x i64> %x to <8 x double>", "<8 x double>", r"vcvtqq2pd"),
     "avx512bf16": ("<16 x float>", "fptrunc <16 x float> %x to <16 x bfloat>", "<16 x bfloat>", r"ps2bf16.*zmm"),
     "avx512vl": ("<4 x i64>", "ashr <4 x i64> %x, %y", "<4 x i64>", r"vpsravq.*ymm"),
+    "avx512vnni": ("<64 x i8>", _sum_of_byte_products("zext"), "i32", r"vpdpbusd.*zmm"),
+    "avxvnni": ("<64 x i8>", _sum_of_byte_products("zext"), "i32", r"vex.\s+vpdpbusd"),
 }
+_ARM_PROBES = {"dotprod": ("<64 x i8>", _sum_of_byte_products("sext"), "i32", r"sdot")}
 _PROBE_SCRIPT = """
 import json, sys
 sys.path[:], triple, cpu, features, text = json.load(sys.stdin)
@@ -103,12 +114,13 @@ def _baseline(triple: str) -> Target:
 def _probed(triple: str, cpu: str, features: str) -> Target:
     """Tries the names in another process, since LLVM ends its own on some wrong ones and only warns of others."""
     target = Target(triple, cpu, feature_string=features)
-    probes = _ANY_PROBE | (_X86_PROBES if target.is_x86 else {})
+    probes = _ANY_PROBE | (_X86_PROBES if target.is_x86 else _ARM_PROBES)
     module = Module(target)
     for number, (operand, operation, result, _) in enumerate(probes.values()):
         function = module.function(f"probe{number}", [PointerTo()] * 2, prefix="")
         function.write(f"%x = load {operand}, ptr %p0\n%y = load {operand}, ptr %p1")
-        function.write(f"%z = {operation}\nstore {result} %z, ptr %p0")
+        steps, _, last = operation.rpartition("\n")
+        function.write(f"{steps}\n%z = {last}\nstore {result} %z, ptr %p0")
     if not re.fullmatch(r"[\w.-]+", cpu, re.ASCII):
         raise InvalidArgumentError(f"{cpu!r} is not a recognized processor for {triple}")
     request = json.dumps([[*map(str, sys.path)], triple, cpu, features, module.text()])

@@ -91,6 +91,7 @@ class AxisMap:
     conversions: tuple[ElementType, ...] = ()
     overlaps: tuple[AxisOverlap, ...] = ()
     is_guarded: bool = False
+    word: int = 2
 
     def read(self, position: Position) -> Read:
         """The element at a position, in which a missing axis is at 0."""
@@ -133,8 +134,8 @@ class AxisMap:
 
     @property
     def unit(self) -> int:
-        """The stride along which vectors load cheaply. It is 2 where every other element is read, as in pairs."""
-        return 1 if 1 in self.strides.values() else 2
+        """The stride along which vectors load cheaply. It is 2 or 4 where only the first of each word is counted."""
+        return 1 if 1 in self.strides.values() else self.word
 
     def find_overlaps(self) -> None:
         overlaps = []
@@ -190,6 +191,8 @@ class Contraction:
         self.finished = finished
         self.result = result
         self.product = product
+        for operand in operands:
+            operand.word = max(product.factors_in_word, 2)
         self._unpadded = unpadded or {}
         self.ordered = volume(axis for axis in axes if axis.is_summed) <= MAX_ORDERED_TERMS
         self.type = operands[0].instruction.shape.element_type

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Size
-from xlacore.backends.cpu.dense.products import Product, add, add_product
+from xlacore.backends.cpu.dense.products import FLIPPED_ZEROS, Product, add, add_product
 from xlacore.codegen.addressing import LINE_BYTES, Array
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.flow import Variable
@@ -65,6 +65,13 @@ class _Emitter:
         if form.rows < len(self.starts):  # What varies fastest is held in registers, so that is the shorter side.
             cells.sort(key=lambda cell: cell[1])
         self.sums = {cell: Variable(zero) for cell in cells}
+        # What the bias adds to the sums: one for each vector of lhs.
+        self.biases = {key: Variable(zero) for key in dict.fromkeys(map(self._of_lhs, cells)) if form.product.is_biased}
+
+    def _of_lhs(self, cell: tuple[int, int]) -> tuple[int, int]:
+        """The first cell that has the same vector of lhs."""
+        lhs = self.form.factors[0]
+        return cell[0] if isinstance(lhs.row, Value) or lhs.row else 0, cell[1] if lhs.column else 0
 
     def emit(self, lhs: Pointer, rhs: Pointer, *others: Pointer) -> None:
         function, form = self.function, self.form
@@ -129,14 +136,24 @@ class _Emitter:
                 if place.text not in loaded:
                     loaded[place.text] = self._load(place, factor)
                 pair.append(loaded[place.text])
-            before = variable.get()
-            after = add_product(before, pair[0], pair[1], self.form.product)
-            variable.set(after if mask is None else select(mask, after, before))
+            self._add_product(variable, pair[0], pair[1], mask)
+            if (row, start) in self.biases:
+                zeros = self.function.constant(FLIPPED_ZEROS, S32, self.form.lanes)
+                self._add_product(self.biases[row, start], pair[0], zeros, mask)
+
+    def _add_product(self, variable: Variable, a: Value, b: Value, mask: Value | None) -> None:
+        before = variable.get()
+        after = add_product(before, a, b, self.form.product)
+        variable.set(after if mask is None else select(mask, after, before))
+
+    def _sum(self, cell: tuple[int, int]) -> Value:
+        total = self.sums[cell].get()
+        return total - self.biases[self._of_lhs(cell)].get() if self.biases else total
 
     def _vectors(self) -> Iterator[tuple[int, int, Value]]:
         """The finished vectors, each with its row and column."""
         for row in range(self.form.rows):
-            vectors = [self.sums[row, start].get() for start in self.starts]
+            vectors = [self._sum((row, start)) for start in self.starts]
             if self.form.sums_lanes:
                 yield row, 0, _lane_totals(vectors, self.form.product)
             else:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Contraction, Coordinate, Limit
-from xlacore.backends.cpu.dense.products import Product, in_pairs, pairing
+from xlacore.backends.cpu.dense.products import Product, in_words, joined_products
 from xlacore.codegen.target import Target
 from xlacore.element_type import PRED, U8
 from xlacore.hlo import compose
@@ -17,7 +17,7 @@ from xlacore.hlo.ops.contraction import accumulator_type
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.integer_math import ceil_div, round_up
 
-# Pairs must be packed into a panel, which pays if each element is then multiplied this often.
+# Words must be packed into a panel, which pays if each element is then multiplied this often.
 _PAIRING_REUSE = 24
 
 
@@ -26,14 +26,15 @@ def _factors(
 ) -> tuple[list[Instruction], Product]:
     """The operands in the type of the sum, which has so many terms. Predicates are summed as bytes.
 
-    So many are `adjacent` along one of the `dimensions` of each operand, and may be halved by joining them in pairs.
+    So many are `adjacent` along one of the `dimensions` of each operand, and may be joined into words.
     """
     operand_type = hero.operands[0].shape.element_type
     sum_type = accumulator_type(operand_type, hero.shape.element_type)
     is_reused = hero.shape.size * terms >= _PAIRING_REUSE * max(operand.shape.size for operand in hero.operands)
-    paired = pairing(operand_type, sum_type, target)
-    if paired and is_reused and adjacent % 2 == 0 and terms > 2 * MAX_ORDERED_TERMS:
-        return [in_pairs(operand, d) for operand, d in zip(hero.operands, dimensions, strict=True)], paired
+    for joined in joined_products(operand_type, sum_type, target) if is_reused else ():
+        count = joined.factors_in_word
+        if adjacent % count == 0 and terms > count * MAX_ORDERED_TERMS:
+            return [in_words(hero.operands[side], dimensions[side], joined, bool(side)) for side in (0, 1)], joined
     # StableHLO's test files expect a short convolution to round each product.
     product = Product.ROUNDED if hero.opcode == "convolution" and terms <= MAX_ORDERED_TERMS else Product.FUSED
     if sum_type is PRED:

@@ -200,6 +200,10 @@ class _Prices:
 
     def _most_rows(self, vectors: int) -> int:
         """Beside the sums, registers hold one step's vectors, or else its broadcast numbers if those are fewer."""
+        if self._contraction.product.is_biased:  # Either each row or each column has one more sum.
+            return min(
+                (self._registers - 2 * vectors) // vectors, (self._registers - vectors) // (vectors + 1), MAX_ROWS
+            )
         holding_vectors = (self._registers - vectors) // vectors
         holding_numbers = min(self._registers // (vectors + 1), vectors)
         return min(max(holding_vectors, holding_numbers), MAX_ROWS if vectors > 1 else _MAX_NARROW_ROWS)
