@@ -1,4 +1,4 @@
-"""Emits the loops around the microkernel, and the epilogue that turns its sums into results.
+"""Emits the loops around the microkernel.
 
 for each task (a block of the kept axes, and a share of the sum), in parallel:
     for each block of the summed axes in the share:
@@ -8,6 +8,7 @@ for each task (a block of the kept axes, and a share of the sum), in parallel:
             after the last block, finish the tile
 
 Every block, tile and vector is whole: the last along an axis moves back, and repeats part of the one before.
+Blocks, tiles and taps outside the contraction's spans are passed over.
 """
 
 from __future__ import annotations
@@ -19,12 +20,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Position, locate, volume
+from xlacore.backends.cpu.dense.epilogue_emitter import EpilogueEmitter
 from xlacore.backends.cpu.dense.microkernel import Size
 from xlacore.backends.cpu.dense.microkernel_emitter import call_microkernel
-from xlacore.backends.cpu.dense.panel_emitter import pack
+from xlacore.backends.cpu.dense.panel_emitter import check_weights, pack
 from xlacore.backends.cpu.dense.panels import Extents
 from xlacore.backends.cpu.dense.prefetching import NextBlock
-from xlacore.backends.cpu.dense.products import Product, add, has_tiny_half
+from xlacore.backends.cpu.dense.products import Product, has_tiny_half
 from xlacore.backends.cpu.dense.scheduler import (
     DenseSchedule,
     VaryingCount,
@@ -32,19 +34,14 @@ from xlacore.backends.cpu.dense.scheduler import (
     is_one_chain,
     sums_row_stride,
 )
-from xlacore.backends.cpu.dense.weight_check import WeightCheck
-from xlacore.backends.cpu.kernel import Kernel, piece_start, pieces
-from xlacore.codegen.addressing import LINE_BYTES, Array, advance, bound, counted, evaluate, mask_of
-from xlacore.codegen.conversion import convert
-from xlacore.codegen.elements import Elements, Known
-from xlacore.codegen.elementwise import apply_computation
+from xlacore.backends.cpu.kernel import Kernel, piece_start
+from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate, mask_of
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import PRED, S64, U8
-from xlacore.hlo.index import ZERO, Guard, Index, flatten, lane_index, unflatten, within
-from xlacore.hlo.indexing import Read
-from xlacore.integer_math import ceil_div, ceil_power_of_two
+from xlacore.hlo.index import ZERO, Index, flatten, unflatten
+from xlacore.integer_math import ceil_div
 
 
 def emit_dense(kernel: Kernel, schedule: DenseSchedule) -> None:
@@ -56,7 +53,6 @@ class _Emitter:
         self.kernel, self.schedule = kernel, schedule
         self.contraction, self.tiling = schedule.contraction, schedule.tiling
         _, _, self.block, self.tile, self.order, self.shares = schedule.blocking
-        self.root = kernel.computation.root
         self.kept = [axis for axis in self.tile if not axis.is_summed]
         self.summed = [axis for axis in self.tile if axis.is_summed]
         self.blocks = {axis: ceil_div(axis.size, self.block[axis]) for axis in self.tile}
@@ -64,10 +60,10 @@ class _Emitter:
         self.summed_blocks = math.prod(self.blocks[axis] for axis in self.summed)
         self.tiles = {axis: ceil_div(self.block[axis], self.tile[axis]) for axis in self.kept}  # In a block.
         # The sums on the stack and in shares. A pooled tile has a member for each term of the pooling.
-        self.member_size = self.tiling.rows * sums_row_stride(self.tiling)
-        self.tile_size = self.member_size * volume(self.contraction.pooled)
+        self.tile_size = self.tiling.rows * sums_row_stride(self.tiling) * volume(self.contraction.pooled)
         self.block_size = self.tile_size * math.prod(self.tiles.values())
         self.share_size = self.kept_blocks * self.block_size
+        self.epilogue = EpilogueEmitter(kernel, schedule, self.share_size)
         self._has_tiny: list[Variable] = []
         self._has_non_finite: Value | None = None
         self._to_next_block: Value | int = 0
@@ -75,7 +71,7 @@ class _Emitter:
     def emit(self) -> None:
         kernel, check = self.kernel, self.schedule.weight_check
         summing, *adding = self.schedule.sections[1 if check else 0 :]
-        has_non_finite = self._check_weights(check) if check else None
+        has_non_finite = check_weights(kernel, self.contraction, check) if check else None
         shares = kernel.temporary(self.contraction.type, self.shares * self.share_size) if adding else None
         with kernel.task_ranges(summing) as (begin, end):
             kernel.function.is_cold = self.schedule.is_cold
@@ -87,26 +83,7 @@ class _Emitter:
                 origin = self._origin(numbers)
                 with self._each_tile(numbers, origin) as (number, _, corner):
                     sums = advance(kernel.here(shares), task * self.block_size + number * self.tile_size)
-                    self._finish(sums, corner)
-
-    def _check_weights(self, check: WeightCheck) -> Pointer:
-        """A byte that says whether any weight is not finite."""
-        kernel, weights = self.kernel, self.contraction.operands[1]
-        (flag := kernel.temporary(U8, 1)).store(kernel.function.constant(0, U8))
-        with kernel.tasks(check.section) as task:
-            origin = dict.fromkeys(weights.strides, ZERO)
-            origin.update(zip(check.outer, unflatten(task, [axis.size for axis in check.outer]), strict=True))
-            # Without its sign, a number that is not finite has larger bits than any that is.
-            bits = self.contraction.type.unsigned
-            most = Variable(kernel.function.constant(0, bits, check.panel.lanes))
-
-            def watch(vector: Value) -> None:
-                most.set(maximum(most.get(), abs(vector).bitcast(bits)))
-
-            pack(kernel.elements(), weights, origin, check.panel, None, watch)
-            with kernel.function.when((~(most.get().bitcast(self.contraction.type) < math.inf)).any()):
-                kernel.here(flag).store(kernel.function.constant(1, U8))
-        return flag
+                    self.epilogue.finish(sums, corner)
 
     def _block_numbers(self, flat: Index, axes: Sequence[Axis]) -> dict[Axis, Index]:
         return dict(zip(axes, unflatten(flat, [self.blocks[axis] for axis in axes]), strict=True))
@@ -153,14 +130,14 @@ class _Emitter:
                     self._pack(memories, origin, counter, held)
                 with self._each_tile(numbers, origin) as (number, inside, corner):
                     if self.schedule.writes_result:
-                        sums = self.kernel.result().pointer_to(self._in_result(corner).point)
+                        sums = self.kernel.result().pointer_to(self.epilogue.in_result(corner).point)
                     elif depth > 1:
                         sums = advance(sums, number * self.tile_size)
-                    with self._each_member(sums) as (member, offsets):
+                    with self.epilogue.each_member(sums) as (member, offsets):
                         self._chains(memories, member, numbers, origin, inside | offsets, level > first)
                     if shares is None and not self.schedule.writes_result:
                         with function.when(level == depth - 1) if depth > 1 else function.block():
-                            self._finish(sums, corner)
+                            self.epilogue.finish(sums, corner)
 
     def _distance_to_next_block(self, task: Index, level: Value, stop: Value, origin: Position) -> Value | int:
         """In the operand that is prefetched: to the task's next block, or else to the next task's other one."""
@@ -239,14 +216,6 @@ class _Emitter:
             corner = {axis: origin[axis] + inside[axis] for axis in self.kept}
             with self._if_needed(corner, self.tile):
                 yield flatten(counters, list(self.tiles.values())), inside, corner
-
-    @contextmanager
-    def _each_member(self, sums: Pointer) -> Iterator[tuple[Pointer, dict[Axis, Index]]]:
-        """Yields the sums and the position of each term of a pooled tile, in index order. Other tiles have one."""
-        pooled = self.contraction.pooled
-        with counted(self.kernel.function, volume(pooled)) as number:
-            offsets = unflatten(number, [axis.size for axis in pooled])
-            yield advance(sums, number * self.member_size), dict(zip(pooled, offsets, strict=True))
 
     def _chains(
         self,
@@ -339,56 +308,3 @@ class _Emitter:
         elements, parameters = self.kernel.elements(), self.kernel.computation.parameters
         read, _ = locate(operand.instruction, operand.read(position).point, parameters, elements.index)
         return self.kernel.operand(read.operand).pointer_to(read.point)
-
-    def _in_result(self, position: Position) -> Read:
-        view, point, guard = self.contraction.result.read(position)
-        read, _ = locate(view, point, [self.root], self.kernel.elements().index)
-        return read._replace(guard=guard)
-
-    def _finish(self, sums: Pointer, corner: Position) -> None:
-        """Applies the epilogue to a tile, and stores the result."""
-        function, tiling, lanes = self.kernel.function, self.tiling, self.tiling.sum_lanes
-        with pieces(function, lanes, max(tiling.columns, lanes)) as column, counted(function, tiling.rows) as row:
-            lane = lane_index(lanes)
-            self._finish_vector(sums, corner, row, column + lane, within(lane, 0, tiling.columns - 1))
-        if self.contraction.mirrored:  # A column of the tile is part of a row of its image.
-            with counted(function, tiling.columns) as column:
-                lane = lane_index(ceil_power_of_two(tiling.rows))
-                self._finish_vector(sums, corner, lane, column, within(lane, 0, tiling.rows - 1), is_image=True)
-
-    def _finish_vector(
-        self, sums: Pointer, corner: Position, row: Index, column: Index, live: Guard, is_image: bool = False
-    ) -> None:
-        kernel, function, tiling = self.kernel, self.kernel.function, self.tiling
-        position, place = dict(corner), row * sums_row_stride(tiling) + column
-        position[tiling.row_axis] += row
-        position[tiling.column_axis] += column
-        if is_image:
-            position = {self.contraction.mirrored.get(axis, axis): index for axis, index in position.items()}
-        _, point, guard = self._in_result(position)
-        inside = mask_of(function, tuple(margin for margin in guard if margin.lanes == 1))
-        guard = tuple(margin for margin in guard if margin.lanes > 1) + live
-        with nullcontext() if inside is None else function.when(inside):
-            if self.root.opcode != "reduce-window":
-                kernel.result().store(point, self._epilogue(sums, place, live).at(self.root, point, guard), guard)
-                return
-            pooled = Variable(kernel.elements().at(self.root.operands[1], ()).spread(place.lanes))
-            with self._each_member(sums) as (member, offsets):
-                finished, at, _ = self.contraction.finished.read(position | offsets)
-                term = self._epilogue(member, place, live).at(finished, at, guard)
-                pooled.set(*apply_computation(self.root["to_apply"], [pooled.get(), term]))
-            kernel.result().store(point, pooled.get(), guard)
-
-    def _epilogue(self, sums: Pointer, place: Index, live: Guard) -> Elements:
-        """An element emitter for which the hero is this vector of a tile's sums, with their other shares added."""
-
-        def load(tile: Pointer) -> Value:
-            return Array(tile, (self.member_size,)).load((place,), live)
-
-        total, hero = load(sums), self.kernel.hero
-        if self.shares > 1:
-            running = Variable(total)
-            with self.kernel.function.loop(1, self.shares) as share:
-                running.set(add(running.get(), load(sums + share * self.share_size), self.contraction.product))
-            total = running.get()
-        return self.kernel.elements({hero: Known(convert(total, hero.shape.element_type))})

@@ -1,0 +1,93 @@
+"""Turns a tile of sums into results: through the epilogue, a pooling, and into its mirror image."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from xlacore.backends.cpu.dense.contraction import Axis, Position, locate, volume
+from xlacore.backends.cpu.dense.products import add
+from xlacore.backends.cpu.dense.scheduler import (
+    DenseSchedule,
+    sums_row_stride,
+)
+from xlacore.backends.cpu.kernel import Kernel, pieces
+from xlacore.codegen.addressing import Array, advance, counted, mask_of
+from xlacore.codegen.conversion import convert
+from xlacore.codegen.elements import Elements, Known
+from xlacore.codegen.elementwise import apply_computation
+from xlacore.codegen.flow import Variable
+from xlacore.codegen.memory import Pointer
+from xlacore.codegen.values import Value
+from xlacore.hlo.index import Guard, Index, lane_index, unflatten, within
+from xlacore.hlo.indexing import Read
+from xlacore.integer_math import ceil_power_of_two
+
+
+class EpilogueEmitter:
+    def __init__(self, kernel: Kernel, schedule: DenseSchedule, share_size: int) -> None:
+        """The shares of a sum lie so many elements apart."""
+        self.kernel, self.contraction, self.tiling = kernel, schedule.contraction, schedule.tiling
+        self.root, self.shares, self.share_size = kernel.computation.root, schedule.blocking.shares, share_size
+        self.member_size = self.tiling.rows * sums_row_stride(self.tiling)
+
+    @contextmanager
+    def each_member(self, sums: Pointer) -> Iterator[tuple[Pointer, dict[Axis, Index]]]:
+        """Yields the sums and the position of each term of a pooled tile, in index order. Other tiles have one."""
+        pooled = self.contraction.pooled
+        with counted(self.kernel.function, volume(pooled)) as number:
+            offsets = unflatten(number, [axis.size for axis in pooled])
+            yield advance(sums, number * self.member_size), dict(zip(pooled, offsets, strict=True))
+
+    def in_result(self, position: Position) -> Read:
+        view, point, guard = self.contraction.result.read(position)
+        read, _ = locate(view, point, [self.root], self.kernel.elements().index)
+        return read._replace(guard=guard)
+
+    def finish(self, sums: Pointer, corner: Position) -> None:
+        """Applies the epilogue to a tile, and stores the result."""
+        function, tiling, lanes = self.kernel.function, self.tiling, self.tiling.sum_lanes
+        with pieces(function, lanes, max(tiling.columns, lanes)) as column, counted(function, tiling.rows) as row:
+            lane = lane_index(lanes)
+            self._finish_vector(sums, corner, row, column + lane, within(lane, 0, tiling.columns - 1))
+        if self.contraction.mirrored:  # A column of the tile is part of a row of its image.
+            with counted(function, tiling.columns) as column:
+                lane = lane_index(ceil_power_of_two(tiling.rows))
+                self._finish_vector(sums, corner, lane, column, within(lane, 0, tiling.rows - 1), is_image=True)
+
+    def _finish_vector(
+        self, sums: Pointer, corner: Position, row: Index, column: Index, live: Guard, is_image: bool = False
+    ) -> None:
+        kernel, function, tiling = self.kernel, self.kernel.function, self.tiling
+        position, place = dict(corner), row * sums_row_stride(tiling) + column
+        position[tiling.row_axis] += row
+        position[tiling.column_axis] += column
+        if is_image:
+            position = {self.contraction.mirrored.get(axis, axis): index for axis, index in position.items()}
+        _, point, guard = self.in_result(position)
+        inside = mask_of(function, tuple(margin for margin in guard if margin.lanes == 1))
+        guard = tuple(margin for margin in guard if margin.lanes > 1) + live
+        with nullcontext() if inside is None else function.when(inside):
+            if self.root.opcode != "reduce-window":
+                kernel.result().store(point, self._epilogue(sums, place, live).at(self.root, point, guard), guard)
+                return
+            pooled = Variable(kernel.elements().at(self.root.operands[1], ()).spread(place.lanes))
+            with self.each_member(sums) as (member, offsets):
+                finished, at, _ = self.contraction.finished.read(position | offsets)
+                term = self._epilogue(member, place, live).at(finished, at, guard)
+                pooled.set(*apply_computation(self.root["to_apply"], [pooled.get(), term]))
+            kernel.result().store(point, pooled.get(), guard)
+
+    def _epilogue(self, sums: Pointer, place: Index, live: Guard) -> Elements:
+        """An element emitter for which the hero is this vector of a tile's sums, with their other shares added."""
+
+        def load(tile: Pointer) -> Value:
+            return Array(tile, (self.member_size,)).load((place,), live)
+
+        total, hero = load(sums), self.kernel.hero
+        if self.shares > 1:
+            running = Variable(total)
+            with self.kernel.function.loop(1, self.shares) as share:
+                running.set(add(running.get(), load(sums + share * self.share_size), self.contraction.product))
+            total = running.get()
+        return self.kernel.elements({hero: Known(convert(total, hero.shape.element_type))})
