@@ -65,10 +65,10 @@ def test_solves_read_one_triangle(rng, dtype, cpu, batch, size, count):
     assert_agrees(cpu, solves, a, normal(rng, dtype, batch, size, count), roundings=10)
 
 
-SHAPES = [(1, 9, 9), (3, 37, 21), (2, 21, 70), (2, 263, 250), (1, 100, 900), (1, 7000, 20), (2, 70, 4)]
+SHAPES = [(1, 9, 9), (3, 37, 21), (2, 21, 70), (1, 7000, 20), (2, 70, 4)]
 
 
-@pytest.mark.parametrize("sizes", SHAPES, ids=str)
+@pytest.mark.parametrize("sizes", [*SHAPES, (2, 263, 250), (1, 100, 900)], ids=str)
 def test_lu(rng, dtype, cpu, sizes):
     """Rounding may choose other pivots than the interpreter's, so this checks what defines them."""
     a, steps = normal(rng, dtype, *sizes), min(sizes[1:])
@@ -89,7 +89,7 @@ def test_pivots_stay_inside_a_matrix_that_is_not_finite(rng, dtype, cpu):
     assert pivots[0, 0] == 7 and ((np.arange(19) <= pivots) & (pivots < 19)).all()
 
 
-@pytest.mark.parametrize("sizes", SHAPES, ids=str)
+@pytest.mark.parametrize("sizes", [*SHAPES, (2, 150, 141), (1, 30, 700)], ids=str)
 def test_qr_and_its_reflectors(rng, dtype, cpu, sizes):
     def function(a, b):
         factors, taus = ops.qr(a)[0], ops.qr(a)[1]
@@ -119,3 +119,16 @@ def test_reductions_from_both_sides(rng, dtype, cpu, batch, size):
         assert_near(whole, q @ form @ q.mT.conj())
     assert (diagonal == banded.diagonal(0, 1, 2)).all() and (beside == banded.diagonal(-1, 1, 2)).all()
     assert np.isnan(banded[:, ~np.tri(size, dtype=bool)]).all()
+
+
+def test_long_columns_are_reflected_by_products(rng, dtype, cpu):
+    def function(a, b):
+        factors, taus = ops.qr(a)[0], ops.qr(a)[1]
+        there = ops.householder_multiply(factors, taus, b, adjoint=True)
+        return [factors, ops.householder_product(factors, taus), there, ops.householder_multiply(factors, taus, there)]
+
+    a, b = normal(rng, dtype, 2, 2, 8400 // np.dtype(dtype).itemsize, 203)
+    factors, q, there, back = by_kernels(cpu, function, a, b)
+    r = np.triu(factors[:, :203])
+    for actual, expected in [(r, np.linalg.qr(a, "r")), (a, q @ r), (there[:, :203], q.mT.conj() @ b), (back, b)]:
+        assert_near(actual, expected)

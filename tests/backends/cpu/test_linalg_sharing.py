@@ -12,7 +12,7 @@ from xlacore.backends.cpu import compiler
 from xlacore.backends.cpu.targets import jit_machine
 from xlacore.hlo.evaluator import Evaluator
 
-A = np.random.default_rng(0).standard_normal((330, 330)) / 20 + 3 * np.eye(330)
+A = np.random.default_rng(0).standard_normal((400, 400)) / 20 + 3 * np.eye(400)
 
 
 def everything(a):

@@ -60,3 +60,18 @@ def test_a_small_loop_around_a_decomposition():
     for _ in range(3):
         expected = expected + np.linalg.eigvalsh(expected)
     assert_near(run_through_lapack(function, a), expected)
+
+
+def test_reflectors_are_applied_on_the_device():
+    def there_and_back(a, b):
+        factors, taus = ops.qr(a)[0], ops.qr(a)[1]
+        there = ops.householder_multiply(factors, taus, b, adjoint=True)
+        return [
+            ops.triangular_solve(factors[:3], there[:3], lower=False),
+            ops.householder_multiply(factors, taus, there),
+        ]
+
+    a, b = np.random.default_rng(0).standard_normal((2, 500, 3))
+    solution, back = client_for("cuda").compile(build(there_and_back, "f64[500,3]", "f64[500,3]"))(a, b)
+    assert_near(solution, np.linalg.lstsq(a, b)[0])
+    assert_near(back, b)

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from xlacore.backends.cpu.linalg.numbers import Accumulator, Count, Matrix, total
 from xlacore.backends.cpu.linalg.reflection import annihilate, reflector
-from xlacore.backends.cpu.linalg.routines import Form, as_value, lane_positions, routine
-from xlacore.backends.cpu.linalg.two_sided import NEXT_V, P, Q, Tile, V, W, Y, Z, clear_row, sum_of_shares, tiles
+from xlacore.backends.cpu.linalg.routines import Form, as_value, clear_row, lane_positions, routine
+from xlacore.backends.cpu.linalg.two_sided import NEXT_V, P, Q, Tile, V, W, Y, Z, sum_of_shares, tiles
 from xlacore.codegen.function import Function
 
 

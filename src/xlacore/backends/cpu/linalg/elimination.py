@@ -9,13 +9,12 @@ from __future__ import annotations
 import enum
 import math
 
-from xlacore.backends.cpu.linalg.numbers import Accumulator, Count, Matrix, Number, across_lanes
+from xlacore.backends.cpu.linalg.numbers import Accumulator, Count, Matrix, Number, across_lanes, transposed_tile
 from xlacore.backends.cpu.linalg.routines import Form, as_value, lane_positions, least, routine
 from xlacore.codegen.addressing import prefetch_lines
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.transposing import transposed
 from xlacore.codegen.values import Value, intrinsic, maximum, minimum, select
 from xlacore.element_type import S32, S64
 
@@ -164,21 +163,16 @@ def factor_panel(
         _eliminate_column(function, form, panel, step, chosen, rows, width)
 
 
-def _transposed(rows: list[Number]) -> list[Number]:
-    planes = [transposed(plane) for plane in zip(*(row.parts for row in rows), strict=True)]
-    return [Number(*parts) for parts in zip(*planes, strict=True)]
-
-
 def _transpose_into(function: Function, form: Form, panel: Matrix, a: Matrix, rows: Value) -> None:
     with function.loop(0, rows, form.lanes, at_least_once=True) as start:
         tile = [a.at(minimum(start + row, rows - 1)).load(form.lanes) for row in range(form.lanes)]
-        for number, column in enumerate(_transposed(tile)):
+        for number, column in enumerate(transposed_tile(tile)):
             panel.at(number, start).store(column)
 
 
 def _transpose_back(function: Function, form: Form, panel: Matrix, a: Matrix, rows: Value) -> None:
     with function.loop(0, rows, form.lanes, at_least_once=True) as start:
-        tile = _transposed([panel.at(number, start).load(form.lanes) for number in range(form.lanes)])
+        tile = transposed_tile([panel.at(number, start).load(form.lanes) for number in range(form.lanes)])
         for row in reversed(range(form.lanes)):
             a.at(minimum(start + row, rows - 1)).store(tile[row])
 

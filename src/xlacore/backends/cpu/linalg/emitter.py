@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from xlacore.backends.cpu.kernel import Kernel
-from xlacore.backends.cpu.linalg import bidiagonal, two_sided
+from xlacore.backends.cpu.linalg import bidiagonal, block_reflection, two_sided
 from xlacore.backends.cpu.linalg.elimination import Mode, eliminate, factor_cholesky, factor_lu, factor_panel, swap_rows
 from xlacore.backends.cpu.linalg.numbers import Count, Matrix
 from xlacore.backends.cpu.linalg.reflection import factor_qr, reflect_columns
@@ -177,6 +177,27 @@ class _Emitter:
             panel, pivots = self._matrix(0, matrix), self._pointer(self.form.parts, matrix)
             factor_panel(self.function, self.form, panel, 0, self.columns, self.rows, pivots)
 
+    def _reflect(self, matrix: Value, x: Matrix, columns: Value, first: Value, count: Value) -> None:
+        """Applies a block of reflectors, which are the last two arrays. Any that fill no group go one by one."""
+        function, product_form, length = self.function, self.schedule.product_form, self.columns
+        *_, vectors, taus = self._matrices(matrix)
+        if product_form is None:
+            reflect_columns(function, self.form, x, columns, length, vectors, taus, first, count)
+            return
+        size, work = self.schedule.work_pitch, self._work(block_reflection.work_rows(product_form))(matrix)
+        grouped = count - count % size
+
+        def in_groups() -> None:
+            with function.loop(0, grouped, size) as done:
+                start = first + (done if self.form.conjugates else grouped - size - done)
+                block_reflection.reflect_group(function, product_form, x, columns, length, vectors, taus, start, work)
+
+        if self.form.conjugates:
+            in_groups()
+        reflect_columns(function, self.form, x, columns, length, vectors, taus, first + grouped, count - grouped)
+        if not self.form.conjugates:
+            in_groups()
+
     def qr(self) -> None:
         """Its steps are those of `lu`. Here a row of the operand is a column of the matrix."""
         (first, *later), block, form = self.schedule.sections, self.block, self.form
@@ -193,24 +214,25 @@ class _Emitter:
             start, a, taus = self.kernel.here(outer), self._matrix(0, matrix), self._matrix(1, matrix)
             column = start + (item + 1) * block
             end, reflectors = minimum(column + block, count), minimum(length - start, block)
-            reflect_columns(self.function, form, a.at(column), end - column, length, a, taus, start, reflectors)
+            self._reflect(matrix, a.at(column), end - column, start, reflectors)
             with self.function.when(item == 0):
                 factor_qr(self.function, form, a, column, end, length, taus)
 
     def reflect(self) -> None:
         """Each task takes some columns through every block of reflectors."""
-        (section,), form, width = self.schedule.sections, self.form, self.schedule.width
-        length, reflectors = self.columns, self.hero.operands[-1].shape.dimensions[-1]
+        (section,), block, width = self.schedule.sections, self.block, self.schedule.width
+        reflectors = self.hero.operands[-1].shape.dimensions[-1]
         with self._tasks(section) as (matrix, task):
-            x, vectors, taus = self._matrices(matrix)
             last = section.tasks // self.batch - 1
             # The columns of the identity take work in proportion to their number, so long tasks alternate with short.
             first = select(task % 2 == 0, last - task // 2, task // 2) * width
             end = minimum(first + width, self.rows)
             wanted = least(end, reflectors) if self.hero["starts_as_identity"] else reflectors
-            with self._blocks(0, wanted, self.block) as (done, count):
-                start = done if self.form.conjugates else wanted - done - count
-                reflect_columns(self.function, form, x.at(first), end - first, length, vectors, taus, start, count)
+            with self._blocks(0, wanted, block) as (done, _):
+                start = done if self.form.conjugates else (wanted - 1) // block * block - done
+                self._reflect(
+                    matrix, self._matrix(0, matrix).at(first), end - first, start, minimum(wanted - start, block)
+                )
 
     def _sweeps(self, steps: int, begin: _Phase, *phases: tuple[_Phase, _Phase]) -> None:
         """Each step takes turns at a sweep, in shares, and at the serial work that follows it."""

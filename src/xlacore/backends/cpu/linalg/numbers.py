@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
+from xlacore.codegen.transposing import transposed
 from xlacore.codegen.values import Value, multiply_add, select
 
 Count: TypeAlias = Value | int
@@ -150,3 +151,8 @@ def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Val
 
 def total(vector: Number) -> Number:
     return vector.map(lambda part: across_lanes(part, Value.__add__))
+
+
+def transposed_tile(rows: list[Number]) -> list[Number]:
+    planes = [transposed(plane) for plane in zip(*(row.parts for row in rows), strict=True)]
+    return [Number(*parts) for parts in zip(*planes, strict=True)]

@@ -87,3 +87,8 @@ def lane_positions(function: Function, form: Form, start: Count = 0) -> Value:
     integer = form.element_type.signed
     numbers = function.lane_numbers(form.lanes, integer)
     return numbers + (start.cast(integer) if isinstance(start, Value) else start)
+
+
+def clear_row(function: Function, form: Form, row: Matrix, length: Count) -> None:
+    with function.loop(0, length, form.lanes) as start:
+        row.at(0, start).store(row.zero(form.lanes))

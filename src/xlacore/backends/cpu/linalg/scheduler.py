@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from xlacore.backends.cpu.linalg import two_sided
+from xlacore.backends.cpu.linalg import block_reflection, two_sided
 from xlacore.backends.cpu.linalg.routines import Form
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import PARALLEL_CYCLES, STACK_BYTES, Schedule, Section
@@ -23,6 +23,7 @@ from xlacore.integer_math import ceil_div, floor_power_of_two, round_up
 # By the vector registers and the parts of a number. The sums, one row of vectors and a multiplier fill the registers.
 _TILES = {(32, 1): (8, 3), (32, 2): (4, 2), (16, 1): (4, 3), (16, 2): (4, 1)}
 _REFLECTED_COLUMNS = 4  # With as many sums, a pass is bound by its stores and not by the latency of its additions.
+_COLUMNS_IN_CACHE = 16  # Such passes keep up with products while the first-level cache holds so many columns.
 _LONG_VECTORS = 32  # A column of so many is hardly longer for being padded to several more.
 _CROWDED_BYTES = 1024  # Rows that lie a multiple of this apart share few of the first-level cache's sets.
 _STEP_CYCLES = 100  # The chain from one pivot or reflector to the next: a search or a root, and a division.
@@ -50,8 +51,9 @@ class LinalgSchedule(Schedule):
     width: int = 0  # The columns of a task that solves or reflects.
     cached_rows: int = 0  # Of a block of multipliers, which stay in the second-level cache.
     shares: int = 1  # Of a sweep.
-    work_pitch: int = 0  # Of LU's transposed panel, or of a reduction's vectors.
+    work_pitch: int = 0  # Of LU's transposed panel, a reduction's vectors, or the products with reflectors.
     work_is_on_stack: bool = True
+    product_form: Form | None = None  # If groups of reflectors are applied as products.
 
     @property
     def cycles(self) -> float:
@@ -60,6 +62,8 @@ class LinalgSchedule(Schedule):
     def describe(self) -> Iterator[str]:
         form = self.form
         yield f"{self.algorithm} in blocks of {self.block}" + f", with {self.steps} steps of tasks" * bool(self.steps)
+        if self.product_form:
+            yield f"applies {self.work_pitch} reflectors at a time, as products"
         if self.width:
             yield f"{self.width} columns in each task"
         yield f"register tiles of {form.tile_rows} rows by {form.tile_vectors} vectors of {form.lanes} lanes"
@@ -177,22 +181,36 @@ class _Scheduler:
         """A pass takes two products for each element of a column, and then waits for their sum."""
         return self._cycles(2 * passes * self.columns, int(passes) // form.tile_rows // 2)
 
+    def _takes_products(self, reflectors: int) -> bool:
+        is_long = self.columns * self.element_bytes * _COLUMNS_IN_CACHE > self.machine.caches.first
+        return is_long and min(reflectors, self.rows) >= 2 * block_reflection.BLOCK
+
+    def _with_products(self, schedule: LinalgSchedule) -> LinalgSchedule:
+        form = self._elimination_form()._replace(conjugates=schedule.form.conjugates)
+        return replace(schedule, product_form=form, work_pitch=block_reflection.group_size(form))
+
     def qr(self) -> LinalgSchedule:
         form, reflectors = self._reflection_form(conjugates=True), min(self.rows, self.columns)
         cycles = self._reflection_cycles(reflectors * (self.rows - reflectors / 2 + _REFLECTED_COLUMNS), form)
+        if self._takes_products(reflectors):
+            return self._with_products(
+                self._by_column_blocks(form, cycles, block_reflection.BLOCK, self.rows, reflectors)
+            )
         block = min(round_up(ceil_div(self.rows, _LEAST_STEPS), form.tile_rows), self._cached_columns(form))
         block = self.rows if self._is_one_task(cycles) else block
         return self._by_column_blocks(form, cycles, block, self.rows, reflectors)
 
     def reflect(self) -> LinalgSchedule:
         form, reflectors = self._reflection_form(self.hero["conjugates"]), self.hero.operands[-1].shape.dimensions[-1]
-        block = self._cached_columns(form)
+        block, cycles = self._cached_columns(form), self._reflection_cycles(reflectors * self.rows, form)
         width = self._task_width(self.rows, form.tile_rows, block)
-        if self.hero["starts_as_identity"]:  # A task skips the reflectors past its columns, which shows if one is NaN.
+        if takes_products := self._takes_products(reflectors):
+            block = width = block_reflection.BLOCK
+        elif self.hero["starts_as_identity"]:  # A task skips reflectors past its columns, which shows if one is NaN.
             width = min(_IDENTITY_COLUMNS, block)
-        cycles = self._reflection_cycles(reflectors * self.rows, form)
         section = Section(self.batch * ceil_div(self.rows, width), cycles)
-        return LinalgSchedule((section,), "reflect", form, block, width=width)
+        schedule = LinalgSchedule((section,), "reflect", form, block, width=width)
+        return self._with_products(schedule) if takes_products else schedule
 
     def _sweeps(self, products: float, sweeps: int = 1) -> LinalgSchedule:
         """For so many products for each element in each step."""

@@ -15,17 +15,12 @@ from contextlib import contextmanager
 
 from xlacore.backends.cpu.linalg.numbers import Accumulator, Count, Matrix, Number, total
 from xlacore.backends.cpu.linalg.reflection import annihilate, reflector
-from xlacore.backends.cpu.linalg.routines import Form, as_value, lane_positions, routine
+from xlacore.backends.cpu.linalg.routines import Form, as_value, clear_row, lane_positions, routine
 from xlacore.codegen.function import Function
 from xlacore.codegen.values import Value, minimum
 
 # The rows of a work matrix. An update is `A -= p w^H + v q^H`; here w is v. Each share of a sweep has its own y.
 V, NEXT_V, W, P, Q, Z, Y = range(7)
-
-
-def clear_row(function: Function, form: Form, row: Matrix, length: Count) -> None:
-    with function.loop(0, length, form.lanes) as start:
-        row.at(0, start).store(row.zero(form.lanes))
 
 
 @routine
