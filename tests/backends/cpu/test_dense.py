@@ -263,6 +263,17 @@ def test_a_relu_and_its_gradients_mask_need_one_stored_array():
     assert_matches(executable(x, w), interpret(function, x, w))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.int4])
+def test_weights_are_dequantised_inside_the_product(dtype):
+    def function(x, w, scales):
+        return x @ ops.reshape((ops.convert_element_type(w, "f32") - 1) * scales, [96, 50])
+
+    arguments = np.rint(normal(5, 96)), np.rint(normal(3, 32, 50)).astype(dtype), np.rint(normal(3, 1, 50))
+    executable = client_for("cpu").compile(build(function, *map(xc.Shape.of, arguments)))
+    assert executable.hlo_text().count(" fusion(") == 1
+    np.testing.assert_array_equal(executable(*arguments), interpret(function, *arguments))
+
+
 def test_vast_dilations_cost_only_the_work():
     x, w, far = np.float32([[[1, 2]]]), np.float32([[[3, 5]]]), 2**40 + 1
     wide_taps = run("cpu", lambda x, w: ops.conv_general_dilated(x, w, [1], [(2, far)], [2], [far]), x, w)

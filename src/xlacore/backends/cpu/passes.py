@@ -32,6 +32,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         overlapped_tile_bytes=2 * machine.tile_buffer_bytes,
         sums_column_blocks=True,
         updates_read_in_place=True,
+        dots_dequantise=True,
         explains=explains,
     )
     return [

@@ -15,6 +15,7 @@ MAX_FUSED_OPERATIONS = 600  # In a kernel. LLVM's time grows faster than a funct
 FAR_STORE_COST = 40
 _INLINED_TERMS = 4  # A reduction of so few terms, like x, y and z, is cheaper as an expression than as a loop.
 _POOLED_TERMS = 16  # A convolution keeps a tile of sums for each term of its pooling.
+_DEQUANTISING_OPERATIONS = 16  # With their operands: a conversion, a zero point and a scale, between reshapes.
 _SMALL_PART = 8  # Storing an eighth of an array, and loading it, costs a quarter of copying the whole.
 _DIVISION_COST, _TRANSCENDENTAL_COST = 6, 20  # A divider takes a vector every few cycles; a polynomial has many terms.
 # The ops whose result can be their operand's memory.
@@ -81,6 +82,8 @@ class FusionPolicy:
     sums_column_blocks: bool = False
     # Whether a dynamic-update-slice's kernel can read the elements that it replaces, each just before it does so.
     updates_read_in_place: bool = False
+    # Whether a dot's kernel can compute an operand as it packs it, which pays if that `is_dequantised`.
+    dots_dequantise: bool = False
     # False gives every op a kernel of its own.
     enabled: bool = True
     # Whether fusions get their `reasons`. Those would keep equal kernels apart, so that is only for reading.
@@ -113,6 +116,20 @@ def beneath_reshapes(instruction: Instruction) -> Instruction:
     while instruction.opcode == "reshape":
         instruction = instruction.operands[0]
     return instruction
+
+
+def is_dequantised(value: Instruction) -> bool:
+    """Whether a few cheap ops make it from narrower arrays and from small ones, as `convert(w) * scales` does."""
+    pending = [value]
+    for _ in range(_DEQUANTISING_OPERATIONS):
+        current = pending.pop()
+        if is_fusible(current) and operation_cost(current) <= 1:
+            pending += [operand for operand in current.operands if not is_small_part(operand, value)]
+        elif is_fusible(current) or current.shape.element_type.itemsize >= value.shape.element_type.itemsize:
+            return False
+        if not pending:
+            return True
+    return False
 
 
 def is_small_part(part: Instruction, whole: Instruction) -> bool:

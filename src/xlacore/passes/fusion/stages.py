@@ -26,6 +26,7 @@ from xlacore.passes.fusion.rules import (
     FusionPolicy,
     beneath_reshapes,
     can_pool,
+    is_dequantised,
     is_fusible,
     is_long_reduce,
     is_pointwise,
@@ -301,7 +302,8 @@ class _StageChooser:
             elif updated and not self._can_fuse_into_update(hero, operand):
                 self._needed.setdefault(operand, Stored.FEEDS_UPDATE)
             else:
-                count = operand.shape.size if reads_once else math.inf
+                is_packed = hero.opcode == "dot" and self._policy.dots_dequantise and is_dequantised(operand)
+                count = operand.shape.size if reads_once or is_packed else math.inf
                 path = 0 if self._policy.heroes[hero.opcode].reads_together else position
                 self._counter.read_by_hero(hero, path, operand, stage, count)
 
