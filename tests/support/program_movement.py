@@ -90,6 +90,17 @@ def dynamic_update_slice(pool):
     pool.add(updated(pool, pool.pick()))
 
 
+def _evenly_spaced(pool, sizes, highest):
+    """Indices that follow from their positions. Most stay within `0..highest`, if they can."""
+    strides = [pool.random.choice((0, 1, 1, 2, 3, -1, -2, math.prod(sizes[d + 1 :]))) for d in range(len(sizes))]
+    reaches = [stride * (size - 1) for stride, size in zip(strides, sizes, strict=True)]
+    start = pool.random.randint(0, max(highest - sum(map(abs, reaches)), 1)) - sum(min(k, 0) for k in reaches)
+    indices = ops.broadcast(pool.builder.constant(np.int32(start)), sizes)
+    for d, stride in enumerate(strides):
+        indices += ops.iota(pool.builder, indices.shape, d) * stride
+    return indices
+
+
 def _windows_at_indices(pool, x):
     """Indices, the dimension numbers that gather and scatter share, the window's sizes and those of all windows."""
     sizes, choose = x.shape.dimensions, pool.random.choice
@@ -114,7 +125,8 @@ def _windows_at_indices(pool, x):
     offsets = sorted(pool.random.sample(range(rank), len(kept))) if pool.chance(0.4) else range(len(batch), rank)
     for place, size in zip(offsets, kept, strict=True):
         all_sizes.insert(place, size)
-    indices = pool.indices(index_sizes, max((sizes[d] - window[d] for d in index_map), default=0))
+    highest = max((sizes[d] - window[d] for d in index_map), default=0)
+    indices = _evenly_spaced(pool, index_sizes, highest) if pool.chance(0.25) else pool.indices(index_sizes, highest)
     return indices, (offsets, collapsed, index_map, vector, batching, partners), window, all_sizes
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from support.program_pool import step
 
 from xlacore import ops
-from xlacore.element_type import S32
+from xlacore.element_type import S32, S64
 
 
 def reduction(pool, x, terms):
@@ -71,9 +71,9 @@ def argmax(pool):
         first = (best == value) | ((best != best) & (value != value))
         return [ops.select(keep, best, value), ops.select(ops.select(first, at < position, keep), at, position)]
 
-    d, t = pool.random.randrange(x.shape.rank), x.element_type
-    computation = pool.scalar_function(reducer, t, S32, t, S32)
-    result = ops.reduce([x, ops.iota(pool.builder, x.shape.with_type(S32), d)], [0, -1], computation, [d])
+    d, t, counter = pool.random.randrange(x.shape.rank), x.element_type, pool.random.choice((S32, S64))
+    computation = pool.scalar_function(reducer, t, counter, t, counter)
+    result = ops.reduce([x, ops.iota(pool.builder, x.shape.with_type(counter), d)], [0, -1], computation, [d])
     pool.add(result[1], result[0] + 0)  # Either zero may win a tie.
 
 
