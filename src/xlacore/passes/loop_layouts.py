@@ -42,7 +42,7 @@ def _with_outermost_transposed(region: HloComputation, done: dict[HloComputation
             operands = [_forth(x) if k in numbers else x for k, x in enumerate(control.operands)]
             control = _transposed_loop(control, operands, numbers)
         if any(_with_outermost_transposed(inner, done) is not inner for inner in control.called):
-            control = control.with_called(done.__getitem__)
+            control = control.with_called(lambda inner: _with_outermost_transposed(inner, done))
         if not numbers:
             return control
         return make("tuple", *[_back(x) if k in numbers else x for k, x in enumerate(compose.elements(control))])
