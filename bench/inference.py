@@ -5,6 +5,7 @@
 
 Each side's result is checked against PyTorch's before anything is timed. A side's *share* is of whichever limit is
 nearer: the multiply-adds that the cores can do, or the rate at which they can read the weights, if those decide.
+The peers' threads spin, and lose far more than xlacore's on a busy machine. There, run it under `taskset` on one core.
 """
 
 import argparse
@@ -83,6 +84,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     print(f"{'':18}{'xlacore':>9} share" + "".join(f"{peer:>14} share" for peer in options.peers))
+    torch.set_num_threads(default_threads())
     results = {}
     for name in options.names:
         with tempfile.TemporaryDirectory() as folder:
@@ -90,9 +92,10 @@ def main():
         ours, limit = row["xlacore"], max(row["multiplying"], row["reading"])
         peers = "".join(f"{row[peer] / ours:13.2f}×{limit / row[peer]:6.0%}" for peer in options.peers)
         print(f"{name:18}{timing.format_seconds(ours):>9}{limit / ours:6.0%}{peers}", flush=True)
-    for peer in options.peers:
+    in_f32 = {name: row for name, row in results.items() if "int8" not in name}
+    for peer in options.peers if in_f32 else ():
         print(f"in f32, beside {peer}: ", end="")
-        timing.print_summary({name: row[peer] / row["xlacore"] for name, row in results.items() if "int8" not in name})
+        timing.print_summary({name: row[peer] / row["xlacore"] for name, row in in_f32.items()})
     timing.save("inference", results)
 
 
