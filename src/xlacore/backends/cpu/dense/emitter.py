@@ -133,6 +133,9 @@ class _Emitter:
                         sums = self.kernel.result().pointer_to(self.epilogue.in_result(corner).point)
                     elif depth > 1:
                         sums = advance(sums, number * self.tile_size)
+                    if self.schedule.prefetches_epilogue:
+                        with function.when(level == depth - 1) if depth > 1 else function.block():
+                            self.epilogue.prefetch(corner)
                     with self.epilogue.each_member(sums) as (member, offsets):
                         self._chains(memories, member, numbers, origin, inside | offsets, level > first)
                     if shares is None and not self.schedule.writes_result:

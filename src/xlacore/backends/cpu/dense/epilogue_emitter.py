@@ -12,7 +12,7 @@ from xlacore.backends.cpu.dense.scheduler import (
     sums_row_stride,
 )
 from xlacore.backends.cpu.kernel import Kernel, pieces
-from xlacore.codegen.addressing import Array, advance, counted, mask_of
+from xlacore.codegen.addressing import Array, advance, counted, mask_of, prefetch_lines
 from xlacore.codegen.conversion import convert
 from xlacore.codegen.elements import Elements, Known
 from xlacore.codegen.elementwise import apply_computation
@@ -21,6 +21,7 @@ from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
 from xlacore.hlo.index import Guard, Index, lane_index, unflatten, within
 from xlacore.hlo.indexing import Read
+from xlacore.hlo.ir import operands_of, post_order
 from xlacore.integer_math import ceil_power_of_two
 
 
@@ -43,6 +44,16 @@ class EpilogueEmitter:
         view, point, guard = self.contraction.result.read(position)
         read, _ = locate(view, point, [self.root], self.kernel.elements().index)
         return read._replace(guard=guard)
+
+    def prefetch(self, corner: Position) -> None:
+        """Asks for the lines that finishing the tile will write and read, which then arrive while it is summed."""
+        kernel, tiling, point = self.kernel, self.tiling, self.in_result(corner).point
+        factors = set(post_order(kernel.hero.operands, operands_of))
+        alike = [x for x in kernel.computation.parameters if x.shape.dimensions == self.root.shape.dimensions]
+        row_stride = self.contraction.result.strides.get(tiling.row_axis, 0)
+        for array in [kernel.result(), *(kernel.operand(x) for x in alike if x not in factors)]:
+            for row in range(tiling.rows):
+                prefetch_lines(array.pointer_to(point) + row * row_stride, tiling.columns)
 
     def finish(self, sums: Pointer, corner: Position) -> None:
         """Applies the epilogue to a tile, and stores the result."""

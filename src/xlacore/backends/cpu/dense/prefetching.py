@@ -69,3 +69,10 @@ def choose_next_block(
             lines = ceil_div(tiling.columns * operand.conversions[0].itemsize, LINE_BYTES)
             return NextBlock(operand, sharing, lines)
     return None
+
+
+def prefetches_epilogue(contraction: Contraction, tiling: Tiling, machine: Machine) -> bool:
+    """Whether a tile first asks for its lines of the result, and of the epilogue's operands of the same dimensions."""
+    result = contraction.result
+    is_far = result.instruction.shape.nbytes > machine.caches.second
+    return is_far and bool(result.conversions) and result.strides.get(tiling.column_axis) == 1

@@ -18,7 +18,7 @@ from xlacore.backends.cpu.dense.contraction import Axis, Contraction, volume
 from xlacore.backends.cpu.dense.microkernel import Factor, Microkernel, Size
 from xlacore.backends.cpu.dense.operations import convolution_contraction, dot_contraction
 from xlacore.backends.cpu.dense.panels import Panel, lay_out_panel
-from xlacore.backends.cpu.dense.prefetching import NextBlock, choose_next_block, prefetches_columns
+from xlacore.backends.cpu.dense.prefetching import NextBlock, choose_next_block, prefetches_columns, prefetches_epilogue
 from xlacore.backends.cpu.dense.tiling import (
     CALL_CYCLES,
     MAX_ROWS,
@@ -62,6 +62,7 @@ class DenseSchedule(Schedule):
     blocking: Blocking
     panels: Sequence[Panel | None]  # For each operand, unless it is read in place.
     next_block: NextBlock | None
+    prefetches_epilogue: bool
     microkernel: Microkernel
     writes_result: bool  # Whether the microkernel does. If not, its sums pass through the stack and the epilogue.
     is_cold: bool
@@ -175,10 +176,21 @@ def _schedule(
         adding = blocking.shares * vectors * _ADDING_CYCLES
         sections = Section(blocks * blocking.shares, blocking.cycles), Section(blocks, adding + epilogue)
     is_cold = outside_microkernel < _COLD_SHARE * blocking.cycles
+    prefetches = blocking.shares == 1 and prefetches_epilogue(contraction, tiling, machine)
     if check := plan_weight_check(contraction, machine) if tiling.clipped else None:
         sections = check.section, *sections
     return DenseSchedule(
-        sections, contraction, tiling, blocking, panels, next_block, microkernel, writes_result, is_cold, check
+        sections,
+        contraction,
+        tiling,
+        blocking,
+        panels,
+        next_block,
+        prefetches,
+        microkernel,
+        writes_result,
+        is_cold,
+        check,
     )
 
 
