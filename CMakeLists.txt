@@ -43,7 +43,7 @@ function(add_kernels width)
 endfunction()
 
 foreach(name IN ITEMS monitor interrupts pool memory boxes layout copying handles transfer dlpack native call library pivots
-    code_generator graphs gathering)
+    code_generator graphs gathering traced)
   add_extension(${name} ${name})
 endforeach()
 foreach(name IN ITEMS table devices shapes buffers executables callbacks execution ffi_runtime ffi)

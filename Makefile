@@ -29,6 +29,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python bench/programs.py --set library
 	$(if $(XLACORE_PROGRAMS_DIR),$(BIN)/python bench/outside.py && $(BIN)/python bench/many_cores.py)
 	$(if $(XLACORE_NPBENCH_DIR),for set in npbench-S npbench-M; do $(BIN)/python bench/outside.py --set $$set || exit; done)
+	$(if $(XLACORE_NPBENCH_DIR),$(BIN)/python bench/numpy_jit.py)
 	$(BIN)/python bench/compiling.py
 	$(BIN)/python bench/startup.py
 	$(BIN)/python bench/caching.py $(if $(XLACORE_PROGRAMS_DIR),,--set workloads)

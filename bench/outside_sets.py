@@ -21,14 +21,43 @@ def cases(name):
     if name == "programs":
         files = sorted(pathlib.Path(os.environ["XLACORE_PROGRAMS_DIR"]).glob("*.npz"))
         return {path.stem: functools.partial(_stored, path) for path in files}
+    preset = name.removeprefix("npbench-")
+    return {label: functools.partial(_lowered, kernel, preset) for label, kernel in npbench_kernels("jax").items()}
+
+
+class Kernel:
+    """One of NPBench's, by its description."""
+
+    def __init__(self, description):
+        self._description = description
+        self._module = (
+            f"npbench.benchmarks.{description['relative_path'].replace('/', '.')}.{description['module_name']}"
+        )
+
+    def module(self, framework):
+        return importlib.import_module(f"{self._module}_{framework}")
+
+    def function(self, framework):
+        return getattr(self.module(framework), self._description["func_name"])
+
+    def arguments(self, preset):
+        values = dict(self._description["parameters"][preset])
+        if setup := self._description.get("init"):
+            initialise = getattr(importlib.import_module(self._module), setup["func_name"])
+            made = initialise(*map(values.get, setup["input_args"]))
+            values.update(zip(setup["output_args"], made if isinstance(made, tuple) else [made], strict=True))
+        return [values[name] for name in self._description["input_args"]]
+
+
+def npbench_kernels(framework):
+    """By name, those that are written for it."""
     folder = pathlib.Path(os.environ["XLACORE_NPBENCH_DIR"])
     sys.path.insert(0, str(folder))
     descriptions = {path.stem: json.loads(path.read_text())["benchmark"] for path in folder.glob("bench_info/*.json")}
-    preset = name.removeprefix("npbench-")
     return {
-        label: functools.partial(_lowered, description, preset)
+        label: Kernel(description)
         for label, description in sorted(descriptions.items())
-        if any((folder / "npbench/benchmarks" / description["relative_path"]).glob("*_jax.py"))
+        if any((folder / "npbench/benchmarks" / description["relative_path"]).glob(f"*_{framework}.py"))
     }
 
 
@@ -37,18 +66,12 @@ def _stored(path):
         return file["text"].tobytes().decode(), [file[f"arr_{number}"] for number in range(len(file) - 1)]
 
 
-def _lowered(description, preset):
+def _lowered(benchmark, preset):
     """As NPBench calls it: an argument is traced unless the kernel's own `jit` makes it static."""
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    module = f"npbench.benchmarks.{description['relative_path'].replace('/', '.')}.{description['module_name']}"
-    values = dict(description["parameters"][preset])
-    if setup := description.get("init"):
-        made = getattr(importlib.import_module(module), setup["func_name"])(*map(values.get, setup["input_args"]))
-        values.update(zip(setup["output_args"], made if isinstance(made, tuple) else [made], strict=True))
-    kernel = getattr(importlib.import_module(f"{module}_jax"), description["func_name"])
-    arguments = [values[name] for name in description["input_args"]]
+    kernel, arguments = benchmark.function("jax"), benchmark.arguments(preset)
     if hasattr(kernel, "_jit_info"):
         kernel, static = kernel.__wrapped__, kernel._jit_info.static_argnums
     else:

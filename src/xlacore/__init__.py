@@ -46,20 +46,73 @@ if TYPE_CHECKING:
     from xlacore.client.builder import ComputationBuilder, Op
     from xlacore.client.compile_only import AotComputationInstance, CompileOnlyClient
     from xlacore.formats.snapshot import SessionModule
+    from xlacore.numpy import TracingError, UnrollingWarning, cond, fori_loop, jit, scan, while_loop
     from xlacore.remote import connect
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "AotCompilationOptions", "AotCompilationResult", "AotComputationInstance", "CancelledError", "ChannelHandle",
-    "Client", "ClientLibrary", "CompileOnlyClient", "Compiler", "Computation", "ComputationBuilder",
-    "ComputationHandle", "ComputationInstance", "ComputationStats", "ComputationTracker", "DeadlineExceededError",
-    "DebugOptions", "DeviceHandle", "Devices", "ElementType", "Executable", "ExecutionHandle", "ExecutionProfile",
-    "FailedPreconditionError", "GlobalData", "HloModule", "HloModuleConfig", "InternalError", "InvalidArgumentError",
-    "Literal", "LocalClient", "LocalClientOptions", "LocalExecutable", "LocalService", "NotFoundError", "Op",
-    "Platform", "ProgramShape", "ResourceExhaustedError", "Run", "ServiceInterface", "SessionModule", "Shape",
-    "UnauthenticatedError", "UnavailableError", "UnimplementedError", "UserComputation", "VersionedComputationHandle",
-    "XlaError", "connect", "ops", "register_custom_call", "relayout", "unregister_custom_call",
+    "AotCompilationOptions",
+    "AotCompilationResult",
+    "AotComputationInstance",
+    "CancelledError",
+    "ChannelHandle",
+    "Client",
+    "ClientLibrary",
+    "CompileOnlyClient",
+    "Compiler",
+    "Computation",
+    "ComputationBuilder",
+    "ComputationHandle",
+    "ComputationInstance",
+    "ComputationStats",
+    "ComputationTracker",
+    "DeadlineExceededError",
+    "DebugOptions",
+    "DeviceHandle",
+    "Devices",
+    "ElementType",
+    "Executable",
+    "ExecutionHandle",
+    "ExecutionProfile",
+    "FailedPreconditionError",
+    "GlobalData",
+    "HloModule",
+    "HloModuleConfig",
+    "InternalError",
+    "InvalidArgumentError",
+    "Literal",
+    "LocalClient",
+    "LocalClientOptions",
+    "LocalExecutable",
+    "LocalService",
+    "NotFoundError",
+    "Op",
+    "Platform",
+    "ProgramShape",
+    "ResourceExhaustedError",
+    "Run",
+    "ServiceInterface",
+    "SessionModule",
+    "Shape",
+    "TracingError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnimplementedError",
+    "UnrollingWarning",
+    "UserComputation",
+    "VersionedComputationHandle",
+    "XlaError",
+    "cond",
+    "connect",
+    "fori_loop",
+    "jit",
+    "ops",
+    "register_custom_call",
+    "relayout",
+    "scan",
+    "unregister_custom_call",
+    "while_loop",
 ]  # fmt: skip
 
 
@@ -77,6 +130,9 @@ _MODULES_OF_LAZY_NAMES = {
     **dict.fromkeys(("ComputationBuilder", "Op"), "xlacore.client.builder"),
     "SessionModule": "xlacore.formats.snapshot",
     "connect": "xlacore.remote",
+    **dict.fromkeys(
+        ("TracingError", "UnrollingWarning", "cond", "fori_loop", "jit", "scan", "while_loop"), "xlacore.numpy"
+    ),
 }
 
 if not TYPE_CHECKING:

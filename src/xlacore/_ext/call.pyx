@@ -254,13 +254,13 @@ cdef class NativeRoute(Route):
         return True
 
     cdef bint overlaps(self, Frame *frame, Py_ssize_t leaf, cnp.ndarray array) noexcept:
-        """Whether a dense array for this leaf shares memory with any buffer before it."""
+        """Whether a dense array for this leaf shares memory with any buffer before it, but the one that it may replace."""
         cdef char *start = cnp.PyArray_BYTES(array)
         cdef char *end = start + (<ArrayType>self.types[leaf]).nbytes
         cdef char *other
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, alias = self.program.aliases[leaf - self.argument_count]
         for index in range(leaf):
-            if frame.buffers[index]:
+            if frame.buffers[index] and not (index == alias and frame.buffers[index] == <PyObject *>array):
                 other = cnp.PyArray_BYTES(<cnp.ndarray>frame.buffers[index])
                 if other < end and start < other + (<ArrayType>self.types[index]).nbytes:
                     return True

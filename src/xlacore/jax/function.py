@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -15,11 +14,11 @@ from xlacore.backends.platform import Platform
 from xlacore.client.computation import Computation
 from xlacore.client.library import ClientLibrary
 from xlacore.client.local import LocalClient
-from xlacore.errors import FailedPreconditionError, InvalidArgumentError
+from xlacore.client.signatures import StaticArguments, listed, remember, with_dynamic
+from xlacore.errors import FailedPreconditionError
 from xlacore.jax import debugging, leaves, lowering
 from xlacore.jax.internals import debug_infs, debug_nans, disable_jit, is_outside_transformations, trace_context
 
-_MAX_SIGNATURES = 4096  # For each function, as in JAX.
 _flatten = jax.tree_util.default_registry.flatten
 _ndarray = np.ndarray
 _PLAIN_KINDS = (np.ndarray, bool, int, float, complex)
@@ -46,17 +45,13 @@ def jit(
     """
     return Jitted(
         function,
-        _listed(static_argnums),
-        _listed(static_argnames),
-        _listed(donate_argnums),
+        listed(static_argnums),
+        listed(static_argnames),
+        listed(donate_argnums),
         platform,
         keep_on_device,
-        _listed(donate_argnames),
+        listed(donate_argnames),
     )
-
-
-def _listed(value: Any) -> tuple[Any, ...]:
-    return (value,) if isinstance(value, int | np.integer | str) else tuple(value or ())
 
 
 class _Program:
@@ -146,7 +141,7 @@ class Jitted:
             donate_argnums=donate_argnums or None,
             donate_argnames=donate_argnames or None,
         )
-        self._static_numbers, self._static_names = _static_parameters(function, static_argnums, static_argnames)
+        self._static = StaticArguments(function, static_argnums, static_argnames)
         self._has_static = bool(static_argnums or static_argnames)
         self._platform = platform
         self._keep_on_device = keep_on_device
@@ -172,7 +167,7 @@ class Jitted:
             self._latest = context, callers
         arguments: Sequence[Any]
         if kwargs or self._has_static:
-            dynamic, static = self._split(args, kwargs)
+            dynamic, static = self._static.split(args, kwargs)
             arguments, tree = _flatten(dynamic)
             key: list[Hashable] = [tree, static]
         else:
@@ -186,7 +181,7 @@ class Jitted:
                 return self._call_op_by_op(args, kwargs)
             is_flat = key[1] is None and tree == jax.tree.structure((0,) * len(args))
             entry = self._program((context, *key[:2]), args, kwargs, arguments).caller(arguments, is_flat)
-            _remember(callers, signature, entry)
+            remember(callers, signature, entry)
         caller, attempt = entry
         self._direct = context, attempt
         try:
@@ -230,12 +225,11 @@ class Jitted:
         self, convert: Callable[[Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, with those that are not static converted as one tree."""
-        positional, named = convert(self._split(args, kwargs)[0])
-        return tuple(old if new is None else new for old, new in zip(args, positional, strict=True)), kwargs | named
+        return with_dynamic(args, kwargs, convert(self._static.split(args, kwargs)[0]))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Computation:
         """The computation for these arguments, with a parameter for each leaf that is not static."""
-        arguments = _flatten(self._split(args, kwargs)[0])[0]
+        arguments = _flatten(self._static.split(args, kwargs)[0])[0]
         return self._client().load_module(lowering.with_every_leaf(self._lower(args, kwargs), arguments))
 
     def clear_cache(self) -> None:
@@ -260,7 +254,7 @@ class Jitted:
         signature = (setting, *map(leaves.type_of, arguments))
         if (program := self._programs.get(signature)) is None:
             program = _Program(self._client(), self._lower(args, kwargs), self._keep_on_device)
-            _remember(self._programs, signature, program)
+            remember(self._programs, signature, program)
         return program
 
     def _lower(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> lowering.Lowered:
@@ -272,41 +266,3 @@ class Jitted:
             )
 
         return lowering.lower(self._tracer, tuple(map(described, args)), {k: described(v) for k, v in kwargs.items()})
-
-    def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Hashable]:
-        """The dynamic arguments, with None for the others; and the static ones, which differ if their types do."""
-        positional, static = list(args), list[Any]()
-        for number in self._static_numbers:
-            if -len(args) <= number < len(args):
-                static += number, type(args[number]), args[number]
-                positional[number] = None
-        if kwargs:
-            kwargs = kwargs.copy()
-            for name in self._static_names:
-                if name in kwargs:
-                    static += name, type(kwargs[name]), kwargs.pop(name)
-        try:
-            hash(key := tuple(static))
-        except TypeError as error:
-            raise InvalidArgumentError(f"static arguments must be hashable: {error}") from None
-        return (positional, kwargs), key
-
-
-def _static_parameters(
-    function: Callable[..., Any], numbers: tuple[int, ...], names: tuple[str, ...]
-) -> tuple[Sequence[int], Sequence[str]]:
-    """Given only one of the two, JAX finds the other from the signature."""
-    if bool(numbers) == bool(names):
-        return numbers, names
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return numbers, names
-    either = [(k, p.name) for k, p in enumerate(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD]
-    return numbers or [k for k, name in either if name in names], names or [name for k, name in either if k in numbers]
-
-
-def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
-    if len(cache) >= _MAX_SIGNATURES:
-        cache.pop(next(iter(cache)), None)
-    cache[key] = value
