@@ -159,6 +159,17 @@ def test_an_array_that_loops_walk_by_columns_is_transposed(reads_all):
     )
 
 
+def test_every_branch_has_its_loops_transposed():
+    def branch(offset):
+        def step(k, a):
+            return [ops.dynamic_update_slice(a, column(a, k) + offset, [ZERO, k + 1])]
+
+        return build(lambda a: counted_loop(28, step, a)[0], "f32[50,30]")
+
+    executable = compiled(lambda k, a: ops.conditional(k, [branch(1), branch(2)], [a, a]), np.int32(1), whole(50, 30))
+    assert "f32[50,1] dynamic-slice(" not in executable.hlo_text()
+
+
 @pytest.mark.parametrize(
     ("lhs", "rhs", "summed", "batch"),
     [

@@ -36,7 +36,7 @@ _BLOCK_CYCLES = 60  # To find a block's corner, and start its loops.
 _SECTION_CYCLES = 4000  # For threads that are awake to meet, and begin adding up the shares.
 _JUMP_CYCLES = 12  # To begin reading or writing at a new place beyond the core's caches.
 
-_THREAD_CYCLES = 100_000  # The work that makes it worth planning for one more thread.
+_PLANNED_THREAD_CYCLES = 100_000  # The work that makes it worth planning for one more thread.
 # Code may be saved and run elsewhere, so it is planned as if one run in three had at least this many threads.
 _OTHER_THREADS, _OTHER_RUNS = 8, 3
 _LEAST_CORES = 2
@@ -66,7 +66,7 @@ def choose_blocking(contraction: Contraction, tiling: Tiling, packed: Sequence[b
 def for_all_cores(
     blocking: Blocking, contraction: Contraction, tiling: Tiling, packed: Sequence[bool], machine: Machine
 ) -> Blocking:
-    if machine.cores <= _LEAST_CORES or blocking.cycles < 2 * _LEAST_CORES * _THREAD_CYCLES:
+    if machine.cores <= _LEAST_CORES or blocking.cycles < 2 * _LEAST_CORES * _PLANNED_THREAD_CYCLES:
         return blocking
     return with_same_sums(blocking, contraction, tiling, packed, machine) or blocking
 
@@ -178,7 +178,7 @@ class _Blocker:
     def _bounds_on_shares(self, contraction: Contraction) -> tuple[int, int]:
         chains = self._terms // self._chain
         for_accuracy = math.isqrt(chains) if chains > _MAX_CHAINS_IN_A_ROW and contraction.type.is_float else 1
-        threads = min(int(self._tiling.cycles) // _THREAD_CYCLES, _SHARING_THREADS)
+        threads = min(int(self._tiling.cycles) // _PLANNED_THREAD_CYCLES, _SHARING_THREADS)
         for_threads = min(threads * _TILES_PER_TASK // self._tiles, threads, chains) if threads > _OTHER_THREADS else 1
         operand_bytes = sum(operand.size * operand.itemsize for operand in self._operands)
         room = max(operand_bytes // _WORKSPACE_SHARE, _LEAST_WORKSPACE_BYTES)
@@ -273,7 +273,7 @@ class _Blocker:
         shares = min(self._least_shares, most)
         if self._tiling.cycles < PARALLEL_CYCLES:
             return cycles, shares
-        worthwhile = floor_power_of_two(max(math.ceil(cycles / _THREAD_CYCLES) - 1, _LEAST_CORES))
+        worthwhile = floor_power_of_two(max(math.ceil(cycles / _PLANNED_THREAD_CYCLES) - 1, _LEAST_CORES))
         threads, other_threads = min(self._cores, worthwhile), min(max(self._cores, _OTHER_THREADS), worthwhile)
         kept_part = math.prod([block[axis] / axis.size for axis in self.kept])
         summed_part = math.prod([block[axis] for axis in self.summed]) / self._terms
