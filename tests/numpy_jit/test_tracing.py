@@ -297,7 +297,10 @@ def smooth(u, weight):
     return np.abs(np.diff(u)).max()
 
 
-def test_it_keeps_its_name_and_survives_a_pickle_and_a_new_client():
+def test_it_keeps_its_name_and_survives_a_pickle_and_a_new_client(monkeypatch):
+    monkeypatch.setattr("xlacore.client.library._instances.local", {})  # Other tests' clients must outlive this one.
+    monkeypatch.setattr("xlacore.client.library._instances.compile_only", {})
+    smooth.clear_cache()
     assert smooth.__doc__ == "Smooths." and pickle.loads(pickle.dumps(smooth)) is smooth
     before = smooth(X**2, 1.0)
     xc.ClientLibrary.destroy_local_instances()

@@ -328,9 +328,10 @@ def test_an_old_grpcio_is_refused(server, monkeypatch):
 @pytest.mark.parametrize("call", ["execute", "wait", "outfeed"])
 def test_an_abandoned_call_stops_on_the_server_and_takes_nothing(server, client, calls, call):
     waiting = fed(client)
+    started = client.execute_async(waiting) if call == "wait" else None  # Or this might be the call that is abandoned.
     blocked = {
         "execute": lambda: client.execute(waiting),
-        "wait": lambda: client.wait_for_execution(client.execute_async(waiting)),
+        "wait": lambda: client.wait_for_execution(started),
         "outfeed": lambda: client.transfer_from_outfeed("f32[]"),
     }
     client.memory_stats()
