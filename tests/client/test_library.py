@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support.computations import assert_works, axpy, blocked_work
+from support.platforms import hide_clients
 
 import xlacore as xc
 from xlacore import ClientLibrary, LocalClientOptions, host
@@ -19,8 +20,7 @@ def no_clients(monkeypatch):
     """Hides the clients that other tests have made."""
     monkeypatch.setenv("XLACORE_PLATFORM", "cpu")
     monkeypatch.delenv("XLACORE_NUM_THREADS", raising=False)
-    for kind in ("local", "compile_only"):
-        monkeypatch.setattr(f"xlacore.client.library._instances.{kind}", {})
+    hide_clients(monkeypatch)
     yield
     ClientLibrary.destroy_local_instances()
 

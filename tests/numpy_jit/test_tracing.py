@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from numpy import zeros
 from support.numpy_cases import agree, assert_same
+from support.platforms import hide_clients
 
 import xlacore as xc
 
@@ -298,8 +299,7 @@ def smooth(u, weight):
 
 
 def test_it_keeps_its_name_and_survives_a_pickle_and_a_new_client(monkeypatch):
-    monkeypatch.setattr("xlacore.client.library._instances.local", {})  # Other tests' clients must outlive this one.
-    monkeypatch.setattr("xlacore.client.library._instances.compile_only", {})
+    hide_clients(monkeypatch)
     smooth.clear_cache()
     assert smooth.__doc__ == "Smooths." and pickle.loads(pickle.dumps(smooth)) is smooth
     before = smooth(X**2, 1.0)

@@ -25,6 +25,12 @@ def _tiny_caches(**choices):
     return FusionPolicy(**choices | {"large_bytes": 256, "far_bytes": 256, "overlapped_tile_bytes": 16384})
 
 
+def hide_clients(monkeypatch):
+    """For a test that destroys the clients: those that other tests have made must outlive it."""
+    for kind in ("local", "compile_only"):
+        monkeypatch.setattr(f"xlacore.client.library._instances.{kind}", {})
+
+
 def client_for(platform):
     return xc.ClientLibrary.get_or_create_local_client(platform)
 

@@ -20,7 +20,7 @@ from xlacore.hlo.ir import HloComputation, HloModule, Instruction, remap
 from xlacore.hlo.large_constants import Rearrangement, is_large, view_constant
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.contraction import accumulator_type
-from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.ops.rules import other_dimensions, pick, ranking
 from xlacore.passes.rewrite import CONTROL_FLOW
 from xlacore.passes.simplify.control import trip_count
 
@@ -86,8 +86,7 @@ class _Panels(NamedTuple):
 
     def unpacked(self, packed: Instruction, sizes: tuple[int, ...]) -> Instruction:
         dimensions = [*self.outer, self.column, *self.summed, self.column]
-        order = sorted(range(len(dimensions)), key=dimensions.__getitem__)
-        return compose.reshape(compose.transpose(packed, order), sizes)
+        return compose.reshape(compose.transpose(packed, ranking(dimensions)), sizes)
 
 
 def _panels(product: Instruction, side: int, widths: PanelWidths, run: int) -> _Panels | None:
@@ -97,7 +96,7 @@ def _panels(product: Instruction, side: int, widths: PanelWidths, run: int) -> _
     if product.opcode == "dot":
         own, other = _SIDES[side], _SIDES[1 - side]
         batch, summed = product[f"{own}_batch_dims"], product[f"{own}_contracting_dims"]
-        summed = pick(summed, _ranking(product[f"{other}_contracting_dims"]))
+        summed = pick(summed, ranking(product[f"{other}_contracting_dims"]))
         if not (free := other_dimensions(shape.rank, batch, summed)):
             return None
         outer, column = batch + free[:-1], free[-1]
@@ -111,10 +110,6 @@ def _panels(product: Instruction, side: int, widths: PanelWidths, run: int) -> _
         in_group = features // product["feature_group_count"]
         width = features if in_group == 1 else widths.dividing(in_group, sum_type, run)
     return None if width is None else _Panels(outer, column, summed, width)
-
-
-def _ranking(values: tuple[int, ...]) -> list[int]:
-    return sorted(range(len(values)), key=values.__getitem__)
 
 
 _Request = tuple[int, Rearrangement]  # The number of a loop's operand, and how the body wants it packed.

@@ -17,6 +17,7 @@ from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
+from xlacore.hlo.ops.contraction import terms_of
 from xlacore.hlo.ops.rules import other_dimensions, pick
 from xlacore.passes.fusion.rules import is_long_reduce
 
@@ -60,7 +61,7 @@ def _vector_side(dot: Instruction) -> str | None:
     if dot.opcode != "dot" or dot.shape.element_type not in (F32, F64):
         return None
     lhs = dot.operands[0].shape
-    terms = math.prod(pick(lhs.dimensions, dot["lhs_contracting_dims"]))
+    terms = terms_of(dot)
     if lhs.element_type is not dot.shape.element_type or terms <= MAX_ORDERED_TERMS:
         return None
     return next((side for side in _SIDES if _free_size(dot, side) == 1), None)

@@ -53,6 +53,11 @@ CONVOLUTION_LAYOUTS = ("input_dimensions", "kernel_dimensions", "output_dimensio
 _SPATIAL = ("window_strides", "padding_low", "padding_high", "lhs_dilation", "rhs_dilation", "window_reversal")
 
 
+def terms_of(dot: Instruction) -> int:
+    """How many products each element of its result adds up."""
+    return math.prod(pick(dot.operands[0].shape.dimensions, dot["lhs_contracting_dims"]))
+
+
 def accumulator_type(operand: ElementType, result: ElementType) -> ElementType:
     """The type to which both operands are converted, and in which products add up, before the result's."""
     wide = max(result, operand, key=lambda t: (t.is_complex, t.is_float, t.is_integer, t.real.bits))
@@ -120,7 +125,7 @@ def _evaluate_dot(_: object, instruction: Instruction, operands: Sequence[Array]
 
 
 def _dot_cost(instruction: Instruction) -> Cost:
-    terms = math.prod(pick(instruction.operands[0].shape.dimensions, instruction["lhs_contracting_dims"]))
+    terms = terms_of(instruction)
     return Cost(flops=2 * terms * instruction.shape.size)
 
 

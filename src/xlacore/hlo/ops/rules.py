@@ -109,6 +109,11 @@ def pick(values: Sequence[Item], positions: Iterable[int]) -> tuple[Item, ...]:
     return tuple(map(values.__getitem__, positions))
 
 
+def ranking(values: Sequence[int]) -> list[int]:
+    """The positions in the order of their values, ties as they stand. Of a permutation, that is its inverse."""
+    return sorted(range(len(values)), key=values.__getitem__)
+
+
 def other_dimensions(rank: int, *taken: Sequence[int]) -> tuple[int, ...]:
     """The dimensions, in order, that none of `taken` lists."""
     return tuple(sorted(set(range(rank)).difference(*taken)))

@@ -15,6 +15,7 @@ from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import make
 from xlacore.hlo.term import Term
 from xlacore.numpy.tracing import current
+from xlacore.passes.expand.complex_parts import has_sign_bit
 from xlacore.passes.simplify.folding import splat_value
 
 Formula = Callable[..., Any]
@@ -98,12 +99,8 @@ def _sign(x: Term) -> Term:
     return (x == 0).select(0, x.apply("sign"))
 
 
-def _signbit(x: Term) -> Term:
-    return x.bitcast(x.element_type.signed) < 0
-
-
 def copysign(x: Term, sign: Term) -> Term:
-    return _signbit(sign).select(-abs(x), abs(x))
+    return has_sign_bit(sign).select(-abs(x), abs(x))
 
 
 @_widened
@@ -270,7 +267,7 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.fmax: _ignoring_nan("maximum"),
     np.fmin: _ignoring_nan("minimum"),
     np.copysign: copysign,
-    np.signbit: _signbit,
+    np.signbit: has_sign_bit,
     np.heaviside: lambda x, at_zero: (x == 0).select(at_zero, (x != x).select(x, (x > 0).astype(x.element_type))),
     np.isnan: _is_nan,
     np.isinf: _is_infinite,

@@ -10,8 +10,7 @@ from xlacore.hlo.associativity import is_associative
 from xlacore.hlo.ir import HloComputation, Instruction, remap
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
-from xlacore.hlo.ops.contraction import accumulator_type
-from xlacore.hlo.ops.rules import pick
+from xlacore.hlo.ops.contraction import accumulator_type, terms_of
 from xlacore.hlo.reducers import monoids
 from xlacore.hlo.term import Term
 from xlacore.passes.algorithms.windows import rewrite_window
@@ -57,7 +56,7 @@ def _bilinear(instruction: Instruction) -> Instruction:
 
 
 def _dot(instruction: Instruction) -> Instruction:
-    terms = math.prod(pick(instruction.operands[0].shape.dimensions, instruction["lhs_contracting_dims"]))
+    terms = terms_of(instruction)
     return _bilinear(instruction) if terms > MAX_ORDERED_TERMS else expand_short_dot(instruction)
 
 

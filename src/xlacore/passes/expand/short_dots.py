@@ -14,8 +14,8 @@ from xlacore.element_type import F32, F64
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import make
-from xlacore.hlo.ops.contraction import accumulator_type
-from xlacore.hlo.ops.rules import other_dimensions, pick
+from xlacore.hlo.ops.contraction import accumulator_type, terms_of
+from xlacore.hlo.ops.rules import other_dimensions, pick, ranking
 
 _SIDES = ("lhs", "rhs")
 _UNROLLED_TERMS = 4  # More are compiled faster as a loop, which then costs little.
@@ -30,7 +30,7 @@ def expand_tiny_products(dot: Instruction, has_fma: bool) -> Instruction | None:
     lhs, batch = dot.operands[0].shape, dot["lhs_batch_dims"]
     if lhs.element_type is not dot.shape.element_type or lhs.rank - 1 in batch:  # Then the batch fills the lanes.
         return None
-    terms = math.prod(pick(lhs.dimensions, dot["lhs_contracting_dims"]))
+    terms = terms_of(dot)
     is_tiny = terms <= _UNROLLED_TERMS and math.prod(dot.shape.dimensions[len(batch) :]) <= _UNROLLED_TERMS**2
     return expand_short_dot(dot, has_fma) if is_tiny else None
 
@@ -101,4 +101,4 @@ def _stored_order(x: Instruction) -> list[int]:
         elif not x.definition.elementwise:
             break
         x = next((operand for operand in x.operands if operand.opcode != "broadcast"), x.operands[0])
-    return sorted(range(len(places)), key=places.__getitem__)
+    return ranking(places)

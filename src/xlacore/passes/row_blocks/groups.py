@@ -7,12 +7,10 @@ elementwise. The *core* adds the small values on the way from one wide value to 
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from xlacore.hlo.ir import HloComputation, Instruction, post_order
-from xlacore.hlo.ops.rules import pick
+from xlacore.hlo.ops.contraction import terms_of
 
 _WIDENING = 8  # A source has so many times the elements of its operands. A transformer's hidden layer has four.
 _MOST_REPEATED_TERMS = 256  # A longer dot takes more time to compute again than its result does to store and load.
@@ -53,7 +51,7 @@ def find_groups(computation: HloComputation, least_bytes: int) -> list[Group]:
     for source in sorted(sources, key=positions.__getitem__):
         if source in seen:
             continue
-        seen.update(members := _connected(source, neighbours))
+        seen.update(members := set(post_order([source], neighbours)))
         by_level: dict[int, list[Instruction]] = {}
         for sink in sorted(members & sinks, key=positions.__getitem__):
             by_level.setdefault(levels[sink], []).append(sink)
@@ -62,10 +60,6 @@ def find_groups(computation: HloComputation, least_bytes: int) -> list[Group]:
             continue
         groups += [Group(own, [i for i in post_order(own, core_operands) if i in core]) for own in by_level.values()]
     return groups
-
-
-def terms_of(dot: Instruction) -> int:
-    return math.prod(pick(dot.operands[0].shape.dimensions, dot["lhs_contracting_dims"]))
 
 
 def _is_source(instruction: Instruction, least_bytes: int) -> bool:
@@ -100,12 +94,3 @@ def _wide_and_core(
         if i in derived and any(user in core and user not in sources for user in users[i]):
             core.add(i)
     return wide, core
-
-
-def _connected(first: Instruction, neighbours: Callable[[Instruction], list[Instruction]]) -> set[Instruction]:
-    members, pending = {first}, [first]
-    while pending:
-        found = set(neighbours(pending.pop())) - members
-        members |= found
-        pending += found
-    return members

@@ -10,9 +10,9 @@ from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction, post_order
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
-from xlacore.hlo.ops.contraction import accumulator_type
+from xlacore.hlo.ops.contraction import accumulator_type, terms_of
 from xlacore.hlo.ops.rules import other_dimensions
-from xlacore.passes.row_blocks.groups import REARRANGING, Group, is_sliceable, terms_of
+from xlacore.passes.row_blocks.groups import REARRANGING, Group, is_sliceable
 
 # A value, with the dimension along which a step takes a slice of it; or with None, if each takes all of it.
 Part = tuple[Instruction, int | None]
