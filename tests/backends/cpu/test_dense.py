@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.arrays import assert_matches
 from support.contractions import convolution_case, einsum_case, random_convolution, random_dot
-from support.machines import AVX512, schedules_on
+from support.machines import AVX2, AVX512, SMALL_CACHE, run_on, runnable, schedules_on
 from support.objects import AARCH64, compile_objects, run_objects
 from support.platforms import Output, Program, build, client_for, interpret, run
 
@@ -77,6 +77,30 @@ def test_convolutions_of_many_blocks(cpu):
         ([1, 2, 6, 9000], [4, 2, 2, 3], NCHW, [1, 700], [(1, 0), (5, 5)], {}),
     ]  # fmt: skip
     check([convolution_case(generator, *shape, F32, **options) for *shape, options in shapes], cpu)
+
+
+SHORT_ROWS = [
+    ([1, 7, 7, 200], [3, 3, 200, 128], NHWC, [1, 1], [(1, 1)] * 2, {}),
+    ([3, 7, 7, 700], [3, 3, 700, 64], NHWC, [1, 1], [(1, 1)] * 2, {"window_reversal": [True, True]}),
+    ([1, 13, 13, 90], [3, 3, 90, 70], NHWC, [2, 2], [(1, 1)] * 2, {}),
+    ([1, 37, 7, 40], [5, 1, 40, 64], NHWC, [1, 1], [(4, 4), (0, 0)], {"rhs_dilation": [2, 1]}),
+    ([2, 14, 14, 300], [1, 1, 300, 192], NHWC, [2, 2], [(0, 0)] * 2, {}),
+]
+
+
+@pytest.mark.parametrize("machine", [AVX512, AVX2, SMALL_CACHE], ids=["avx512", "avx2", "small cache"])
+@pytest.mark.parametrize(("x", "w", "layouts", "strides", "padding", "options"), SHORT_ROWS)
+def test_tiles_wrap_over_short_rows(x, w, layouts, strides, padding, options, machine):
+    def function(x, w):
+        return ops.max(ops.conv_general_dilated(x, w, strides, padding, dimension_numbers=layouts, **options), -20)
+
+    x, w = np.rint(normal(*x)), np.rint(normal(*w))
+    computation, expected = build(function, xc.Shape.of(x), xc.Shape.of(w)), interpret(function, x, w)
+    (schedules,) = schedules_on(runnable(machine), computation)
+    wrapping = [number for number, schedule in enumerate(schedules) if "rows wrap" in str(schedule)]
+    assert any("rows wrap" in str(schedule) for schedule in schedules_on(machine, computation)[0])
+    for number in wrapping[:2]:
+        np.testing.assert_array_equal(run_on(machine, computation, [x, w], number), expected)
 
 
 def test_long_sums_stay_near_pairwise_ones():

@@ -16,7 +16,7 @@ from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, minimum
 from xlacore.element_type import S64, U8, ElementType
-from xlacore.hlo.index import ZERO, Index
+from xlacore.hlo.index import Index
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops.lowered import hero_of
 from xlacore.integer_math import ceil_div, round_up
@@ -201,10 +201,14 @@ def _add_pointer_parameter(function: Function) -> Pointer:
 
 def piece_start(function: Function, number: Index, piece: int, extent: int) -> Index:
     """Where one of the equal pieces that cover an extent begins. The last overlaps the one before it."""
-    start = number * piece
-    if start.high <= extent - piece:
-        return start
-    return bound(minimum(evaluate(function, start), extent - piece), 0, extent - piece) if start.terms else ZERO
+    return clamped(function, number * piece, max(extent - piece, 0))
+
+
+def clamped(function: Function, index: Index, most: int) -> Index:
+    """The smaller of the two, neither of which is negative."""
+    if index.high <= most:
+        return index
+    return bound(minimum(evaluate(function, index), most), 0, most) if index.terms else Index.of(most)
 
 
 @contextmanager

@@ -155,11 +155,7 @@ class _Blocker:
             self.summed.sort(key=lambda axis: axis is tiling.lane_axis)
         # What a block's extent along each axis is a multiple of.
         self._units = {axis: axis.size if axis.is_pooled else 1 for axis in self.kept + self.summed}
-        self._units |= {
-            tiling.lane_axis: tiling.lanes,
-            tiling.row_axis: tiling.rows,
-            tiling.column_axis: tiling.columns,
-        }
+        self._units |= {tiling.lane_axis: tiling.lanes, **tiling.row_extents, tiling.column_axis: tiling.columns}
         self._one_tile = {axis: self._units[axis] for axis in self.kept}
         self._operands = [
             _Traffic(x, tiling, p, machine, prefetches_blocks(contraction, x, tiling))
@@ -168,7 +164,8 @@ class _Blocker:
         self._result = _Traffic(contraction.result, tiling, not contraction.result.conversions, machine)
         self._cache_bytes = max(machine.caches.second * _CACHE_SHARE, _LEAST_CACHE_BYTES)
         self._tiles = math.prod(ceil_div(axis.size, self._units[axis]) for axis in self.kept)
-        sums_in_tile = tiling.rows * max(tiling.columns, tiling.sum_lanes) * volume(contraction.pooled)
+        members = tiling.register_tiles * volume(contraction.pooled)
+        sums_in_tile = members * tiling.rows * max(tiling.columns, tiling.sum_lanes)
         self._tile_bytes = sums_in_tile * contraction.type.itemsize
         self._spans = [*contraction.tile_spans, *tiling.clipped]
         self._terms = volume(self.summed)
@@ -179,7 +176,8 @@ class _Blocker:
         chains = self._terms // self._chain
         for_accuracy = math.isqrt(chains) if chains > _MAX_CHAINS_IN_A_ROW and contraction.type.is_float else 1
         threads = min(int(self._tiling.cycles) // _PLANNED_THREAD_CYCLES, _SHARING_THREADS)
-        for_threads = min(threads * _TILES_PER_TASK // self._tiles, threads, chains) if threads > _OTHER_THREADS else 1
+        tiles = self._tiles * self._tiling.register_tiles
+        for_threads = min(threads * _TILES_PER_TASK // tiles, threads, chains) if threads > _OTHER_THREADS else 1
         operand_bytes = sum(operand.size * operand.itemsize for operand in self._operands)
         room = max(operand_bytes // _WORKSPACE_SHARE, _LEAST_WORKSPACE_BYTES)
         least = max(for_accuracy, floor_power_of_two(max(for_threads, 1)))
@@ -242,7 +240,8 @@ class _Blocker:
             summed_blocks *= counts[axis]
         cycles = self._tiling.cycles + kept_blocks * summed_blocks * _BLOCK_CYCLES
         # Between summed blocks, each tile's sums are stored and loaded again.
-        cycles += (summed_blocks - 1) * self._tiles * (CALL_CYCLES + 2 * self._tiling.registers)
+        register_tiles = self._tiles * self._tiling.register_tiles
+        cycles += (summed_blocks - 1) * register_tiles * (CALL_CYCLES + 2 * self._tiling.registers)
         cycles += kept_blocks * self._result.fetch_cycles(self._result.elements(block), block)
         stack_bytes = cache_bytes = self._tile_bytes * (tiles_in_block if summed_blocks > 1 else 1)
         saving, resident = 0.0, self._operands[1]

@@ -30,12 +30,13 @@ from xlacore.backends.cpu.dense.products import Product, has_tiny_half
 from xlacore.backends.cpu.dense.scheduler import (
     DenseSchedule,
     VaryingCount,
+    WrappedRow,
     has_short_chains,
     is_one_chain,
     sums_row_stride,
 )
-from xlacore.backends.cpu.kernel import Kernel, piece_start
-from xlacore.codegen.addressing import LINE_BYTES, advance, bound, evaluate, mask_of
+from xlacore.backends.cpu.kernel import Kernel, clamped, piece_start
+from xlacore.codegen.addressing import advance, bound, counted, evaluate, mask_of
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value, maximum, minimum, select
@@ -60,7 +61,8 @@ class _Emitter:
         self.summed_blocks = math.prod(self.blocks[axis] for axis in self.summed)
         self.tiles = {axis: ceil_div(self.block[axis], self.tile[axis]) for axis in self.kept}  # In a block.
         # The sums on the stack and in shares. A pooled tile has a member for each term of the pooling.
-        self.tile_size = self.tiling.rows * sums_row_stride(self.tiling) * volume(self.contraction.pooled)
+        self.register_tile_size = self.tiling.rows * sums_row_stride(self.tiling)
+        self.tile_size = self.register_tile_size * self.tiling.register_tiles * volume(self.contraction.pooled)
         self.block_size = self.tile_size * math.prod(self.tiles.values())
         self.share_size = self.kept_blocks * self.block_size
         self.epilogue = EpilogueEmitter(kernel, schedule, self.share_size)
@@ -133,11 +135,14 @@ class _Emitter:
                         sums = self.kernel.result().pointer_to(self.epilogue.in_result(corner).point)
                     elif depth > 1:
                         sums = advance(sums, number * self.tile_size)
-                    if self.schedule.prefetches_epilogue:
-                        with function.when(level == depth - 1) if depth > 1 else function.block():
-                            self.epilogue.prefetch(corner)
-                    with self.epilogue.each_member(sums) as (member, offsets):
-                        self._chains(memories, member, numbers, origin, inside | offsets, level > first)
+                    with self._each_register_tile(sums, inside) as (own_sums, rows):
+                        if self.schedule.prefetches_epilogue:
+                            with function.when(level == depth - 1) if depth > 1 else function.block():
+                                self.epilogue.prefetch({axis: origin[axis] + rows[0][axis] for axis in self.kept})
+                        with self.epilogue.each_member(own_sums) as (member, offsets):
+                            self._chains(
+                                memories, member, numbers, origin, [row | offsets for row in rows], level > first
+                            )
                     if shares is None and not self.schedule.writes_result:
                         with function.when(level == depth - 1) if depth > 1 else function.block():
                             self.epilogue.finish(sums, corner)
@@ -220,21 +225,39 @@ class _Emitter:
             with self._if_needed(corner, self.tile):
                 yield flatten(counters, list(self.tiles.values())), inside, corner
 
+    @contextmanager
+    def _each_register_tile(
+        self, sums: Pointer, inside: dict[Axis, Index]
+    ) -> Iterator[tuple[Pointer, list[dict[Axis, Index]]]]:
+        """Yields its sums, and the position in the block of its first row, or of each if they wrap.
+
+        The last tile repeats its last row, into sums that nothing reads.
+        """
+        function, tiling = self.kernel.function, self.tiling
+        if tiling.wrap is None:
+            yield sums, [inside]
+            return
+        axes, extents = zip(*tiling.row_extents.items(), strict=True)
+        with counted(function, tiling.wrap.tiles) as number:
+            rows = []
+            for row in range(tiling.rows):
+                steps = unflatten(clamped(function, number * tiling.rows + row, math.prod(extents) - 1), extents)
+                own = [bound(evaluate(function, step), 0, n - 1) for step, n in zip(steps, extents, strict=True)]
+                rows.append(inside | {axis: inside[axis] + step for axis, step in zip(axes, own, strict=True)})
+            yield advance(sums, number * self.register_tile_size), rows
+
     def _chains(
         self,
         memories: Sequence[Pointer | None],
         sums: Pointer,
         numbers: Position,
         origin: Position,
-        inside: dict[Axis, Index],
+        rows: Sequence[Position],
         adds: Value,
     ) -> None:
         """Calls the microkernel for all the terms of a block. `adds` says whether the sums hold earlier ones."""
-        function = self.kernel.function
+        function, inside, taps = self.kernel.function, dict(rows[0]), self._taps_of_rows(origin, rows)
         lengths: dict[Axis, Value | int] = {}
-        extents = {axis: 1 if axis.is_pooled else self.tile[axis] for axis in self.kept}
-        corner = {axis: origin[axis] + inside[axis] for axis in self.kept}
-        taps = self._taps(corner, extents)
         with ExitStack() as loops:
             for axis in self.summed:
                 block, chain = self.block[axis], self.tile[axis]
@@ -265,14 +288,35 @@ class _Emitter:
                 else:
                     pointers.append(advance(memory, sum((inside[a] * s for a, s in panel.strides.items()), ZERO)))
             if self.schedule.next_block:
-                pointers.append(self._ahead(self.schedule.next_block, {a: origin[a] + inside[a] for a in inside}))
-            self._call(pointers, sums, lengths, adds)
+                pointers.append(self._ahead(self.schedule.next_block, origin, inside))
+            self._call(pointers, sums, lengths, rows, adds)
 
-    def _ahead(self, next_block: NextBlock, position: Position) -> Pointer:
-        operand, sharing, lines = next_block
-        turn = sum([(position[axis] + self.tile[axis] - 1) // self.tile[axis] for axis in sharing], ZERO)
-        own = self._in_operand(operand, {axis: position[axis] for axis in operand.strides})
-        return advance((own + self._to_next_block).to(U8), turn % lines * LINE_BYTES)
+    def _ahead(self, next_block: NextBlock, origin: Position, inside: Position) -> Pointer:
+        operand, sharing, turns, turn_bytes, steps = next_block
+        position, turn, tiles = {axis: origin[axis] + inside[axis] for axis in sharing}, ZERO, 1
+        if self.tiling.wrap:  # Its rows count as one axis.
+            extents = {axis: axis.size for axis in self.tiling.row_extents}
+            row = flatten([position.pop(axis, ZERO) for axis in extents], list(extents.values()))
+            turn, tiles = row // self.tiling.rows, ceil_div(volume(extents), self.tiling.rows)
+        for axis, index in reversed(position.items()):
+            turn += (index + self.tile[axis] - 1) // self.tile[axis] * tiles
+            tiles *= ceil_div(axis.size, self.tile[axis])
+        block = self._in_operand(operand, {axis: origin[axis] for axis in steps}) + self._to_next_block
+        within_block = sum([inside[axis] * step for axis, step in steps.items()], ZERO)
+        return advance(block.to(U8), within_block + turn % turns * turn_bytes)
+
+    def _taps_of_rows(self, origin: Position, rows: Sequence[Position]) -> dict[Axis, list[Value]]:
+        """For a register tile. If its rows wrap, it needs the taps of the first and the last, and all between."""
+        extents = {axis: 1 if axis.is_pooled else self.tile[axis] for axis in self.kept}
+        first, last = ({axis: origin[axis] + row[axis] for axis in self.kept} for row in (rows[0], rows[-1]))
+        if (wrap := self.tiling.wrap) is None:
+            return self._taps(first, extents)
+        early, late = (
+            self._taps(each | {self.tiling.row_axis: ZERO}, extents | {wrap.axis: 1}) for each in (first, last)
+        )
+        return {
+            axis: [minimum(early[axis][0], late[axis][0]), maximum(early[axis][1], late[axis][1])] for axis in early
+        }
 
     def _taps(self, corner: Position, extents: Extents) -> dict[Axis, list[Value]]:
         """For each clipped axis, the start and the end of the terms that a block or a tile needs."""
@@ -286,12 +330,24 @@ class _Emitter:
             taps[span.tap] = ends
         return taps
 
-    def _call(self, factors: Sequence[Pointer], sums: Pointer, lengths: dict[Axis, Value | int], adds: Value) -> None:
+    def _call(
+        self,
+        factors: Sequence[Pointer],
+        sums: Pointer,
+        lengths: dict[Axis, Value | int],
+        rows: Sequence[Position],
+        adds: Value,
+    ) -> None:
         function, is_general = self.kernel.function, self.schedule.microkernel.is_general
 
         def argument(size: Size) -> Size:
             if isinstance(size, VaryingCount):
                 return lengths[size.axis] * size.times
+            if isinstance(size, WrappedRow):
+                steps = [
+                    (rows[size.number][axis] - rows[0][axis]) * size.strides[axis] for axis in self.tiling.row_extents
+                ]
+                return evaluate(function, sum(steps, ZERO))
             # The strides 0 and 1 shape the code, so not even a general microkernel takes them.
             return function.constant(size, S64) if is_general and size not in (0, 1) else size
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from xlacore.backends.cpu.dense.contraction import Axis, Position, locate, volume
 from xlacore.backends.cpu.dense.products import add
@@ -19,7 +19,7 @@ from xlacore.codegen.elementwise import apply_computation
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
-from xlacore.hlo.index import Guard, Index, lane_index, unflatten, within
+from xlacore.hlo.index import Guard, Index, flatten, lane_index, unflatten, within
 from xlacore.hlo.indexing import Read
 from xlacore.hlo.ir import operands_of, post_order
 from xlacore.integer_math import ceil_power_of_two
@@ -30,7 +30,8 @@ class EpilogueEmitter:
         """The shares of a sum lie so many elements apart."""
         self.kernel, self.contraction, self.tiling = kernel, schedule.contraction, schedule.tiling
         self.root, self.shares, self.share_size = kernel.computation.root, schedule.blocking.shares, share_size
-        self.member_size = self.tiling.rows * sums_row_stride(self.tiling)
+        self.member_size = self.tiling.register_tiles * self.tiling.rows * sums_row_stride(self.tiling)
+        self.lanes = schedule.epilogue_lanes
 
     @contextmanager
     def each_member(self, sums: Pointer) -> Iterator[tuple[Pointer, dict[Axis, Index]]]:
@@ -46,7 +47,7 @@ class EpilogueEmitter:
         return read._replace(guard=guard)
 
     def prefetch(self, corner: Position) -> None:
-        """Asks for the lines that finishing the tile will write and read, which then arrive while it is summed."""
+        """Asks for the lines that finishing a register tile will write and read, which arrive while it is summed."""
         kernel, tiling, point = self.kernel, self.tiling, self.in_result(corner).point
         factors = set(post_order(kernel.hero.operands, operands_of))
         alike = [x for x in kernel.computation.parameters if x.shape.dimensions == self.root.shape.dimensions]
@@ -57,21 +58,22 @@ class EpilogueEmitter:
 
     def finish(self, sums: Pointer, corner: Position) -> None:
         """Applies the epilogue to a tile, and stores the result."""
-        function, tiling, lanes = self.kernel.function, self.tiling, self.tiling.sum_lanes
-        with pieces(function, lanes, max(tiling.columns, lanes)) as column, counted(function, tiling.rows) as row:
+        function, tiling, lanes = self.kernel.function, self.tiling, self.lanes
+        with pieces(function, lanes, max(tiling.columns, lanes)) as column, ExitStack() as loops:
+            rows = [loops.enter_context(counted(function, extent)) for extent in tiling.row_extents.values()]
             lane = lane_index(lanes)
-            self._finish_vector(sums, corner, row, column + lane, within(lane, 0, tiling.columns - 1))
+            self._finish_vector(sums, corner, rows, column + lane, within(lane, 0, tiling.columns - 1))
         if self.contraction.mirrored:  # A column of the tile is part of a row of its image.
             with counted(function, tiling.columns) as column:
                 lane = lane_index(ceil_power_of_two(tiling.rows))
-                self._finish_vector(sums, corner, lane, column, within(lane, 0, tiling.rows - 1), is_image=True)
+                self._finish_vector(sums, corner, [lane], column, within(lane, 0, tiling.rows - 1), is_image=True)
 
     def _finish_vector(
-        self, sums: Pointer, corner: Position, row: Index, column: Index, live: Guard, is_image: bool = False
+        self, sums: Pointer, corner: Position, rows: Sequence[Index], column: Index, live: Guard, is_image: bool = False
     ) -> None:
         kernel, function, tiling = self.kernel, self.kernel.function, self.tiling
-        position, place = dict(corner), row * sums_row_stride(tiling) + column
-        position[tiling.row_axis] += row
+        place = flatten(rows, list(tiling.row_extents.values())) * sums_row_stride(tiling) + column
+        position = {**corner, **{axis: corner[axis] + row for axis, row in zip(tiling.row_extents, rows, strict=True)}}
         position[tiling.column_axis] += column
         if is_image:
             position = {self.contraction.mirrored.get(axis, axis): index for axis, index in position.items()}

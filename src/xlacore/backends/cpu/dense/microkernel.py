@@ -20,6 +20,11 @@ class Factor(NamedTuple):
     column: int
     loops: tuple[Size, ...]
     prefetches: bool  # Whether to ask for the elements of the next tile along the columns.
+    later_rows: tuple[Size, ...] = ()  # Where rows wrap, the distance of each from the first, in place of `row`.
+
+    def map_sizes(self, change: Callable[[Size], Size]) -> Factor:
+        row, loops = change(self.row), tuple(map(change, self.loops))
+        return self._replace(row=row, loops=loops, later_rows=tuple(map(change, self.later_rows)))
 
 
 class Microkernel(NamedTuple):
@@ -42,6 +47,6 @@ class Microkernel(NamedTuple):
     ahead: tuple[Size, ...] = ()  # If there are any, the steps in bytes of a pointer whose line each term prefetches.
 
     def map_sizes(self, change: Callable[[Size], Size]) -> Microkernel:
-        factors = tuple(f._replace(row=change(f.row), loops=tuple(map(change, f.loops))) for f in self.factors)
+        factors = tuple(factor.map_sizes(change) for factor in self.factors)
         counts, ahead = tuple(map(change, self.counts)), tuple(map(change, self.ahead))
         return self._replace(factors=factors, counts=counts, ahead=ahead, row_stride=change(self.row_stride))

@@ -52,6 +52,7 @@ def _name(form: Microkernel, pointers: int) -> str:
     words += [flag for flag in ("sums_lanes", "is_ragged", "may_be_empty", "is_general") if getattr(form, flag)]
     for factor in form.factors:
         words += [*factor.conversions, factor.row, factor.column, *factor.loops, *["prefetches"] * factor.prefetches]
+        words += ["wraps"] * bool(factor.later_rows)
     return "xlacore.tile." + ".".join(map(str, words)).replace("None", "n").replace("-", "m").lower()
 
 
@@ -71,7 +72,7 @@ class _Emitter:
     def _of_lhs(self, cell: tuple[int, int]) -> tuple[int, int]:
         """The first cell that has the same vector of lhs."""
         lhs = self.form.factors[0]
-        return cell[0] if isinstance(lhs.row, Value) or lhs.row else 0, cell[1] if lhs.column else 0
+        return cell[0] if isinstance(lhs.row, Value) or lhs.row or lhs.later_rows else 0, cell[1] if lhs.column else 0
 
     def emit(self, lhs: Pointer, rhs: Pointer, *others: Pointer) -> None:
         function, form = self.function, self.form
@@ -132,7 +133,8 @@ class _Emitter:
         for (row, start), variable in self.sums.items():
             pair = []
             for pointer, factor in zip(pointers, self.form.factors, strict=False):
-                place = pointer + (row and factor.row * row) + start * factor.column
+                down = row and (factor.later_rows[row - 1] if factor.later_rows else factor.row * row)
+                place = pointer + down + start * factor.column
                 if place.text not in loaded:
                     loaded[place.text] = self._load(place, factor)
                 pair.append(loaded[place.text])

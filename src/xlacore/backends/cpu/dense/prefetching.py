@@ -7,16 +7,16 @@ tiles leave the memory idle. So the lines that come next are asked for one at a 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.blocking import Blocking
 from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Contraction, volume
-from xlacore.backends.cpu.dense.panels import Panel
+from xlacore.backends.cpu.dense.panels import Extents, Panel
 from xlacore.backends.cpu.dense.tiling import PANEL_VECTORS, Tiling, prefetches_blocks
 from xlacore.backends.cpu.machine import Machine
 from xlacore.codegen.addressing import LINE_BYTES
-from xlacore.integer_math import ceil_div
+from xlacore.integer_math import ceil_div, floor_power_of_two
 
 _LEAST_ROWS = 3  # With fewer, so many loads are under way that more would only get in their way.
 _MOST_LINE_CYCLES = 250  # Of work on one line. Beyond this, waiting for it costs less than a prefetch in each step.
@@ -25,12 +25,15 @@ _MOST_LINE_CYCLES = 250  # Of work on one line. Beyond this, waiting for it cost
 class NextBlock(NamedTuple):
     """A tile prefetches part of what its counterpart in the operand's next block will need.
 
-    That is some `lines` for each term. The tiles along the `sharing` axes read the same ones, and take them in turn.
+    The tiles along the `sharing` axes read the same lines, and take `turns`. Each turn is `turn_bytes` further on: the
+    next line of every term, or else, where the terms follow each other in memory, the next part of their run.
     """
 
     operand: AxisMap
     sharing: tuple[Axis, ...]
-    lines: int
+    turns: int
+    turn_bytes: int
+    steps: Mapping[Axis, int]  # Of the prefetched address along each axis, in bytes.
 
 
 def _size(operand: AxisMap) -> int:
@@ -60,15 +63,32 @@ def choose_next_block(
         step = math.prod([strides[axis] for axis in contraction.summed[-1:]])
         if panel is None and prefetches_columns(operand, tiling, step, machine):
             continue
-        sharing = tuple(axis for axis in blocking.order if axis not in strides and blocking.tile[axis] < axis.size)
+        sharing = tuple(axis for axis in blocking.order if axis not in strides)
         is_cut = any(blocking.block[axis] < axis.size for axis in strides)
         is_resident = all(blocking.block[axis] == axis.size for axis in contraction.summed)
-        uses = math.prod([axis.size if is_resident else blocking.block[axis] for axis in sharing])
-        line_cycles = uses * LINE_BYTES / (machine.vector_bytes * machine.throughput.multiply_adds)
-        if sharing and is_cut and line_cycles < _MOST_LINE_CYCLES and _size(operand) > machine.caches.first:
-            lines = ceil_div(tiling.columns * operand.conversions[0].itemsize, LINE_BYTES)
-            return NextBlock(operand, sharing, lines)
+        extents = {axis: axis.size if is_resident else blocking.block[axis] for axis in sharing}
+        tiles = tiling.register_tiles * math.prod([ceil_div(extents[axis], blocking.tile[axis]) for axis in sharing])
+        line_cycles = (
+            math.prod(extents.values()) * LINE_BYTES / (machine.vector_bytes * machine.throughput.multiply_adds)
+        )
+        if tiles > 1 and is_cut and line_cycles < _MOST_LINE_CYCLES and _size(operand) > machine.caches.first:
+            return _dealt(operand, sharing, tiles, tiling.columns, blocking.block)
     return None
+
+
+def _dealt(operand: AxisMap, sharing: tuple[Axis, ...], tiles: int, columns: int, block: Extents) -> NextBlock:
+    """A run is dealt to as many tiles as can be, since memory is too slow to fill the cache during one."""
+    itemsize = operand.conversions[0].itemsize
+    steps, term_bytes = {axis: stride * itemsize for axis, stride in operand.strides.items()}, columns * itemsize
+    run, run_bytes = [], term_bytes
+    for axis in sorted((axis for axis in steps if axis.is_summed), key=steps.__getitem__):
+        if steps[axis] == run_bytes:
+            run.append(axis)
+            run_bytes *= block[axis]
+    turns, lines = math.gcd(floor_power_of_two(tiles), term_bytes), ceil_div(term_bytes, LINE_BYTES)
+    if not run or turns < lines:
+        return NextBlock(operand, sharing, lines, LINE_BYTES, steps)
+    return NextBlock(operand, sharing, turns, run_bytes // turns, steps | {axis: steps[axis] // turns for axis in run})
 
 
 def prefetches_epilogue(contraction: Contraction, tiling: Tiling, machine: Machine) -> bool:

@@ -28,6 +28,7 @@ from xlacore.backends.cpu.dense.tiling import (
     without_clipping,
 )
 from xlacore.backends.cpu.dense.weight_check import WeightCheck, plan_weight_check
+from xlacore.backends.cpu.loops.vectorising import registers_side_by_side
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import Schedule, Section
 from xlacore.hlo.index import Index, Symbol
@@ -53,6 +54,13 @@ class VaryingCount(NamedTuple):
     times: int = 1
 
 
+class WrappedRow(NamedTuple):
+    """The distance from a register tile's first row to a later one, in the operand with these strides."""
+
+    number: int
+    strides: Mapping[Axis, int]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class DenseSchedule(Schedule):
     """A task is one block of the kept axes and one share of the sum. A second section adds up several shares."""
@@ -63,6 +71,7 @@ class DenseSchedule(Schedule):
     panels: Sequence[Panel | None]  # For each operand, unless it is read in place.
     next_block: NextBlock | None
     prefetches_epilogue: bool
+    epilogue_lanes: int
     microkernel: Microkernel
     writes_result: bool  # Whether the microkernel does. If not, its sums pass through the stack and the epilogue.
     is_cold: bool
@@ -81,6 +90,8 @@ class DenseSchedule(Schedule):
             f"{names[tiling.column_axis]}, {tiling.lanes} lanes along {names[tiling.lane_axis]}, "
             f"chains of {math.prod(blocking.tile[axis] for axis in summed)} terms"
         )
+        if wrap := tiling.wrap:
+            yield f"rows wrap over {wrap.extent} along {names[wrap.axis]}, as {wrap.tiles} register tiles"
         if tiling.clipped:
             yield f"passes over the padding along {', '.join(names[span.tap] for span in tiling.clipped if span.tap)}"
         if self.contraction.mirrored:
@@ -187,11 +198,20 @@ def _schedule(
         panels,
         next_block,
         prefetches,
+        _epilogue_lanes(tiling, registers_side_by_side(machine, operations, hero.shape.size, is_repeated=False)),
         microkernel,
         writes_result,
         is_cold,
         check,
     )
+
+
+def _epilogue_lanes(tiling: Tiling, most_vectors: int) -> int:
+    """A row's vectors go side by side, as far as they divide it."""
+    lanes = tiling.sum_lanes
+    while tiling.columns % (2 * lanes) == 0 and 2 * lanes <= most_vectors * tiling.sum_lanes:
+        lanes *= 2
+    return lanes
 
 
 def is_one_chain(blocking: Blocking) -> bool:
@@ -209,7 +229,7 @@ def _sums_are_the_result(contraction: Contraction, tiling: Tiling, hero: Instruc
     result, anywhere = contraction.result, {axis: Index.of(Symbol(0, axis.size - 1)) for axis in contraction.kept}
     return (
         root is hero
-        and not contraction.mirrored
+        and not (contraction.mirrored or tiling.wrap)
         and result.conversions == (contraction.type,)
         and result.strides.get(tiling.column_axis, 1) == 1
         and not result.read(anywhere).guard
@@ -227,16 +247,17 @@ def _microkernel(
 ) -> Microkernel:
     strides = [(panel or operand).strides for operand, panel in zip(contraction.operands, panels, strict=True)]
     if next_block:
-        source = next_block.operand
-        strides.append({axis: stride * source.conversions[0].itemsize for axis, stride in source.strides.items()})
+        strides.append(next_block.steps)
     counts, steps = zip(*_loops_over_terms(tiling, blocking, strides), strict=True)
+    wraps = [bool(tiling.wrap) and tiling.row_axis in each for each in strides]
     factors = tuple(
         Factor(
             (contraction.type,) if panel else operand.conversions,
-            strides[side].get(tiling.row_axis, 0),
+            0 if wraps[side] else strides[side].get(tiling.row_axis, 0),
             strides[side].get(tiling.column_axis, 0),
             tuple(each[side] for each in steps),
             panel is None and prefetches_columns(operand, tiling, steps[-1][side], machine),
+            tuple(WrappedRow(row, strides[side]) for row in range(1, tiling.rows) if wraps[side]),
         )
         for side, (operand, panel) in enumerate(zip(contraction.operands, panels, strict=True))
     )

@@ -11,6 +11,9 @@ square, and as large as the registers allow. With 32 registers, and two multiply
 Every shape is priced in that way, for each axis that lanes could run along, with the time to store the sums and to
 pack an operand that cannot be read where it lies. Lanes may also run along a summed axis, as in a matrix times a
 vector; each register is then one sum, whose lanes are added at the end.
+
+A row of 7 pixels would waste most of a second tile of 6. So a tile's rows may *wrap* from the end of one row of the
+image to the start of the next. 7 x 7 pixels then take ten tiles of 5, which together stand for one tile of 7 x 7.
 """
 
 from __future__ import annotations
@@ -39,6 +42,7 @@ _COPY_CYCLES, _TRANSPOSE_CYCLES = 2.0, 5.0  # To pack a vector.
 _GATHER_CYCLES = 1.2  # To pack one element.
 _CLIPPING_CYCLES = 20  # To find a tile's taps, and for the loops whose lengths then vary.
 _WORTH_CLIPPING = 0.95  # A smaller gain is lost again, since loops over taps no longer merge.
+_WRAPPING_CYCLES = 20  # To find the place of each row.
 _STANDARD_BONUS = 0.97  # Near ties go to one tile, which is then compiled once for many kernels.
 
 MAX_ROWS = 8  # More would evict each other from the nearest cache, and their addresses from the registers.
@@ -48,6 +52,7 @@ _MAX_SHUFFLED_STRIDE = 4  # Elements further apart are packed rather than shuffl
 _LONE_SUM_REGISTERS = 4  # One sum takes vectors of several registers, to keep several additions under way.
 _LONG_SUM = 64  # Lanes along a shorter one spend their time on adding up each other, so no packing is tried for them.
 _ROW_AXES_TRIED = 3  # Outer axes seldom win, and each costs compile time.
+_MOST_WRAPPED_ROWS = 128  # More would gain under 2%, and leave too few tasks.
 _LEAST_TRANSPOSED_ELEMENTS = 8  # Short stretches are transposed several at a time.
 
 # An operand that could be read in place is packed if each copy is read this often: to convert it once; to make it
@@ -57,6 +62,14 @@ _PREFETCHED_REUSE = 12  # With less, the product waits for memory either way.
 PANEL_VECTORS = 4  # An operand whose rows are whole vectors, and no more than these, is as good as a panel.
 _CONFLICTING_BYTES = 2048  # Lines this far apart share two sets of a first-level cache.
 _NARROW_BYTES = 2 * LINE_BYTES  # A tile so narrow does too little with each line to hide a miss.
+
+
+class Wrap(NamedTuple):
+    """So many register tiles cover the whole of the row axis, at `extent` positions along an outer axis."""
+
+    axis: Axis
+    extent: int
+    tiles: int
 
 
 class Tiling(NamedTuple):
@@ -73,6 +86,19 @@ class Tiling(NamedTuple):
     must_pack: tuple[bool, ...]  # For each operand.
     clipped: tuple[Span, ...]  # Each tile passes over the taps that lie outside these for all its sums.
     saved_cycles: float  # By that.
+    wrap: Wrap | None
+
+    @property
+    def row_extents(self) -> dict[Axis, int]:
+        """Of the rows that are finished together, outermost first."""
+        if self.wrap is None:
+            return {self.row_axis: self.rows}
+        return {self.wrap.axis: self.wrap.extent, self.row_axis: self.row_axis.size}
+
+    @property
+    def register_tiles(self) -> int:
+        """That cover those rows."""
+        return self.wrap.tiles if self.wrap else 1
 
     @property
     def sum_lanes(self) -> int:
@@ -95,7 +121,9 @@ def ranked_tilings(contraction: Contraction, machine: Machine) -> list[Tiling]:
     for column, lane in _column_and_lane_axes(contraction, kept):
         prices = _Prices(contraction, machine, column, lane)
         for row in _row_axes(contraction, kept, column):
-            tilings += prices.best_of_each_width(row)
+            tilings += prices.best_of_each_width(row, None)
+            if not lane.is_summed and (outer := _axis_to_wrap_along(contraction, kept, row, column)):
+                tilings += prices.best_of_each_width(row, outer)
     return sorted(tilings, key=lambda tiling: tiling.cycles)
 
 
@@ -124,6 +152,21 @@ def _row_axes(contraction: Contraction, kept: Sequence[Axis], column: Axis) -> l
         axis for axis in others if any(column in x.strides and axis not in x.strides for x in contraction.operands)
     ]
     return (sharing or others)[:_ROW_AXES_TRIED] or [Axis(1)]
+
+
+def _axis_to_wrap_along(contraction: Contraction, kept: Sequence[Axis], row: Axis, column: Axis) -> Axis | None:
+    """The innermost other one that just the same operands have, if these do not have the columns."""
+    having = [x for x in contraction.operands if row in x.strides]
+    if any(column in x.strides for x in having) or contraction.pooled or contraction.tile_spans:
+        return None
+    others = [axis for axis in reversed(kept) if axis not in (row, column) and 2 * row.size <= _MOST_WRAPPED_ROWS]
+    return next((axis for axis in others if [x for x in contraction.operands if axis in x.strides] == having), None)
+
+
+def _best_wrap(outer: Axis, row: Axis, rows: int) -> Wrap:
+    extents = range(2, min(outer.size, _MOST_WRAPPED_ROWS // row.size) + 1)
+    wraps = [Wrap(outer, extent, ceil_div(extent * row.size, rows)) for extent in extents]
+    return min(wraps, key=lambda wrap: ceil_div(outer.size, wrap.extent) * wrap.tiles)
 
 
 class _Load(NamedTuple):
@@ -169,34 +212,40 @@ class _Prices:
             self._packing_cycles += size * packing_cycles(operand, lane, width) if is_packed else 0
             self._load_cycles.append(_load_cycles(operand, lane, lanes * contraction.type.itemsize, is_packed))
 
-    def best_of_each_width(self, row: Axis) -> Iterator[Tiling]:
+    def best_of_each_width(self, row: Axis, outer: Axis | None) -> Iterator[Tiling]:
+        """With an outer axis, the rows wrap along that."""
         column, pairs = self._column, zip(self._contraction.operands, self._load_cycles, strict=True)
         loads = [_Load(row in operand.strides, column in operand.strides, cycles) for operand, cycles in pairs]
         planes = self._outputs // (row.size * column.size)
         for vectors in range(1, self._most_vectors + 1):
             columns = min(vectors * self._columns_per_register, column.size)
             strips = planes * ceil_div(column.size, columns)
-            tallest = min(self._most_rows(vectors), row.size)
+            tallest = min(self._most_rows(vectors), row.size if outer is None else min(row.size * outer.size, MAX_ROWS))
             # A shorter tile may divide the rows more evenly. One of half the height would only do so in two calls.
-            priced = [
-                self._tiling(row, rows, columns, vectors, strips * ceil_div(row.size, rows), loads)
-                for rows in range(tallest, tallest // 2, -1)
-            ]
+            wraps = {rows: _best_wrap(outer, row, rows) if outer else None for rows in range(tallest, tallest // 2, -1)}
+            priced = [self._tiling(row, rows, wrap, columns, vectors, strips, loads) for rows, wrap in wraps.items()]
             if priced:
                 yield min(priced, key=lambda tiling: tiling.cycles)
 
-    def _tiling(self, row: Axis, rows: int, columns: int, vectors: int, tiles: float, loads: Sequence[_Load]) -> Tiling:
-        extents = {row: rows, self._column: columns}
+    def _tiling(
+        self, row: Axis, rows: int, wrap: Wrap | None, columns: int, vectors: int, strips: int, loads: Sequence[_Load]
+    ) -> Tiling:
+        extents, tiles = {row: rows, self._column: columns}, float(strips * ceil_div(row.size, rows))
+        unwrapped = 1.0  # The share of tiles that lie within one row. The others have nearly every tap.
+        if wrap:
+            extents[row], tiles = row.size, strips / wrap.axis.size * ceil_div(wrap.axis.size, wrap.extent) * wrap.tiles
+            unwrapped = row.size // rows * rows / row.size
         for span in self._contraction.tile_spans:
             tiles *= span.share(extents)
         summing = tiles * self._steps * self._step_cycles(rows, vectors, columns, loads)
         clipped = tuple(span for span in self._clippable if span.share(extents) < 1)
-        left = math.prod([span.share(extents) for span in clipped])
+        left = 1 - unwrapped * (1 - math.prod([span.share(extents) for span in clipped]))
         clipping = summing * left + tiles * _CLIPPING_CYCLES + self._checking_cycles
         saved, clipped = (summing - clipping, clipped) if clipping < _WORTH_CLIPPING * summing else (0, ())
-        cycles = summing - saved + tiles * (rows * vectors * self._store_cycles + CALL_CYCLES) + self._packing_cycles
+        around = rows * vectors * self._store_cycles + CALL_CYCLES + (_WRAPPING_CYCLES if wrap else 0)
+        cycles = summing - saved + tiles * around + self._packing_cycles
         shape = row, rows, self._column, columns, self._lane, self._lanes
-        return Tiling(cycles, self._store_cycles, *shape, self._must_pack, clipped, saved)
+        return Tiling(cycles, self._store_cycles, *shape, self._must_pack, clipped, saved, wrap)
 
     def _most_rows(self, vectors: int) -> int:
         """Beside the sums, registers hold one step's vectors, or else its broadcast numbers if those are fewer."""

@@ -113,7 +113,9 @@ def pointwise_nest(
     vectors = _preferred(_pointwise_candidates(machine, axes, len(stages)), preference)
     is_contiguous = vectors.axis is not None and axes.writes[0].strides[vectors.axis] == 1
     if is_contiguous and vectors.transposed_axis is None:
-        most = preference.registers or _chains(machine, axes, stages[0].shape.size, preference.is_repeated)
+        most = preference.registers or registers_side_by_side(
+            machine, axes.operations, stages[0].shape.size, preference.is_repeated
+        )
         vectors = _side_by_side(vectors, axes, min(most, _WIDENED_POINTWISE // max(axes.operations, 1)))
     bytes_per_point = axes.bytes_read() + sum(stage.shape.element_type.itemsize for stage in stages)
     nest = Nest(stages, axes, vectors, _cycles(machine, axes, vectors, bytes_per_point), bytes_per_point, False)
@@ -128,10 +130,10 @@ def pointwise_nest(
     )
 
 
-def _chains(machine: Machine, axes: Axes, elements: int, is_repeated: bool) -> int:
-    """How many registers should go through a pointwise body side by side."""
-    is_short_step = is_repeated and axes.operations <= _REPEATED_OPERATIONS
-    if axes.operations < _LONG_CHAIN or elements < (_REPEATED_ELEMENTS if is_short_step else _WIDENED_ELEMENTS):
+def registers_side_by_side(machine: Machine, operations: int, elements: int, is_repeated: bool) -> int:
+    """How many should go through a pointwise body of so many operations."""
+    is_short_step = is_repeated and operations <= _REPEATED_OPERATIONS
+    if operations < _LONG_CHAIN or elements < (_REPEATED_ELEMENTS if is_short_step else _WIDENED_ELEMENTS):
         return 1
     return _MOST_CHAINS if elements >= _SPILLED_ELEMENTS else machine.vector_registers // _REGISTERS_PER_CHAIN
 
