@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.arrays import assert_matches
 from support.contractions import convolution_case, einsum_case, random_convolution, random_dot
-from support.machines import AVX2, AVX512, SMALL_CACHE, run_on, runnable, schedules_on
+from support.machines import AVX512, MANY_CORES, run_on, runnable, schedules_on
 from support.objects import AARCH64, compile_objects, run_objects
 from support.platforms import Output, Program, build, client_for, interpret, run
 
@@ -88,7 +88,7 @@ SHORT_ROWS = [
 ]
 
 
-@pytest.mark.parametrize("machine", [AVX512, AVX2, SMALL_CACHE], ids=["avx512", "avx2", "small cache"])
+@pytest.mark.parametrize("machine", [AVX512, MANY_CORES], ids=["2 cores", "64 cores"])
 @pytest.mark.parametrize(("x", "w", "layouts", "strides", "padding", "options"), SHORT_ROWS)
 def test_tiles_wrap_over_short_rows(x, w, layouts, strides, padding, options, machine):
     def function(x, w):
@@ -101,6 +101,17 @@ def test_tiles_wrap_over_short_rows(x, w, layouts, strides, padding, options, ma
     assert any("rows wrap" in str(schedule) for schedule in schedules_on(machine, computation)[0])
     for number in wrapping[:2]:
         np.testing.assert_array_equal(run_on(machine, computation, [x, w], number), expected)
+
+
+def test_wrapped_tiles_leave_tasks_for_many_cores():
+    def function(x, w):
+        return ops.conv_general_dilated(x, w, [1, 1], "SAME", dimension_numbers=NHWC)
+
+    arguments = [normal(1, 14, 14, 256), normal(3, 3, 256, 256)]
+    computation = build(function, *map(xc.Shape.of, arguments))
+    ((schedule, *_),) = schedules_on(MANY_CORES, computation)
+    assert schedule.sections[0].tasks >= 28
+    assert_matches(*(run_on(machine, computation, arguments) for machine in (AVX512, MANY_CORES)))
 
 
 def test_long_sums_stay_near_pairwise_ones():

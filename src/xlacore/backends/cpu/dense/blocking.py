@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from xlacore.backends.cpu.dense.contraction import Axis, AxisMap, Contraction, fold_overlaps, volume
 from xlacore.backends.cpu.dense.panels import Extents, kept_overlaps, padded_row
-from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, Tiling, packing_cycles, prefetches_blocks
+from xlacore.backends.cpu.dense.tiling import CALL_CYCLES, Tiling, packing_cycles, prefetches_blocks, with_shorter_wraps
 from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.schedule import PARALLEL_CYCLES, STACK_BYTES
 from xlacore.integer_math import ceil_div, ceil_power_of_two, floor_power_of_two, round_up
@@ -65,10 +65,14 @@ def choose_blocking(contraction: Contraction, tiling: Tiling, packed: Sequence[b
 
 def for_all_cores(
     blocking: Blocking, contraction: Contraction, tiling: Tiling, packed: Sequence[bool], machine: Machine
-) -> Blocking:
+) -> tuple[Tiling, Blocking]:
     if machine.cores <= _LEAST_CORES or blocking.cycles < 2 * _LEAST_CORES * _PLANNED_THREAD_CYCLES:
-        return blocking
-    return with_same_sums(blocking, contraction, tiling, packed, machine) or blocking
+        return tiling, blocking
+    blocked = {
+        each: with_same_sums(blocking, contraction, each, packed, machine) for each in with_shorter_wraps(tiling)
+    }
+    fitting = [(each, blocks) for each, blocks in blocked.items() if blocks]
+    return min(fitting, key=lambda pair: pair[1].cycles, default=(tiling, blocking))
 
 
 def with_same_sums(

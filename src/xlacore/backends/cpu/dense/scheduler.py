@@ -117,7 +117,7 @@ def schedule_dense(fusion: Instruction, machine: Machine) -> Iterator[DenseSched
         if joined.join_short_axes() and (ranked := ranked_tilings(joined, machine))[0].cycles < others[0].cycles:
             contraction, others = joined, ranked
     best, packed, blocking = _best_with_blocks(contraction, others, machine)
-    blocking = for_all_cores(blocking, contraction, best, packed, machine)
+    best, blocking = for_all_cores(blocking, contraction, best, packed, machine)
     yield _schedule(fusion, machine, contraction, best, packed, blocking)
 
     packings = itertools.product(*[(True,) if must else (False, True) for must in best.must_pack])

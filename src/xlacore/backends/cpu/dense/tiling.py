@@ -71,6 +71,11 @@ class Wrap(NamedTuple):
     extent: int
     tiles: int
 
+    @property
+    def all_tiles(self) -> int:
+        """That cover the whole of the outer axis."""
+        return ceil_div(self.axis.size, self.extent) * self.tiles
+
 
 class Tiling(NamedTuple):
     """A register tile of `rows` by `columns` sums. `lane_axis` is the column axis or a summed one."""
@@ -112,6 +117,15 @@ class Tiling(NamedTuple):
 
 def without_clipping(tiling: Tiling) -> Tiling:
     return tiling._replace(cycles=tiling.cycles + tiling.saved_cycles, clipped=(), saved_cycles=0)
+
+
+def with_shorter_wraps(tiling: Tiling) -> Iterator[Tiling]:
+    """The tiling, and then those that wrap over half as many rows each time. They waste more, but give more tasks."""
+    yield tiling
+    while (wrap := tiling.wrap) and wrap.extent > 1:
+        extent = ceil_div(wrap.extent, 2)
+        shorter = Wrap(wrap.axis, extent, ceil_div(extent * tiling.row_axis.size, tiling.rows))
+        yield (tiling := tiling._replace(cycles=tiling.cycles * shorter.all_tiles / wrap.all_tiles, wrap=shorter))
 
 
 def ranked_tilings(contraction: Contraction, machine: Machine) -> list[Tiling]:
@@ -166,7 +180,7 @@ def _axis_to_wrap_along(contraction: Contraction, kept: Sequence[Axis], row: Axi
 def _best_wrap(outer: Axis, row: Axis, rows: int) -> Wrap:
     extents = range(2, min(outer.size, _MOST_WRAPPED_ROWS // row.size) + 1)
     wraps = [Wrap(outer, extent, ceil_div(extent * row.size, rows)) for extent in extents]
-    return min(wraps, key=lambda wrap: ceil_div(outer.size, wrap.extent) * wrap.tiles)
+    return min(wraps, key=lambda wrap: wrap.all_tiles)
 
 
 class _Load(NamedTuple):
@@ -233,7 +247,7 @@ class _Prices:
         extents, tiles = {row: rows, self._column: columns}, float(strips * ceil_div(row.size, rows))
         unwrapped = 1.0  # The share of tiles that lie within one row. The others have nearly every tap.
         if wrap:
-            extents[row], tiles = row.size, strips / wrap.axis.size * ceil_div(wrap.axis.size, wrap.extent) * wrap.tiles
+            extents[row], tiles = row.size, strips / wrap.axis.size * wrap.all_tiles
             unwrapped = row.size // rows * rows / row.size
         for span in self._contraction.tile_spans:
             tiles *= span.share(extents)
