@@ -68,6 +68,34 @@ def test_constant_weights_are_read_where_they_lie(name):
         assert len(large_constants(machine, computation)) == 1
 
 
+def in_groups(x, dtype, sizes, scale_sizes):
+    weights = np.random.default_rng(sizes).integers(0, 16, sizes, np.uint8).astype(dtype)
+    return (ops.convert_element_type(held(x, weights), "f32") - 3) * held(x, whole(*scale_sizes))
+
+
+QUANTISED = {
+    "plain": lambda x, t: x @ ops.reshape(in_groups(x, t, (3, 32, 50), (3, 1, 50)), [96, 50]),
+    "by rows": lambda x, t: ops.reshape(in_groups(x, t, (50, 3, 32), (50, 3, 1)), [50, 96]) @ x,
+    "two sums": lambda x, t: ops.dot_general(
+        ops.reshape(x, [12, 8]),
+        ops.transpose(in_groups(x, t, (5, 12, 10, 8), (10, 1)), [3, 0, 2, 1]),
+        (([1, 0], [0, 3]), ([], [])),
+    ),
+}
+
+
+@pytest.mark.parametrize(("dtype", "halves"), [(ml_dtypes.int4, 2), (ml_dtypes.uint4, 2), (np.int8, 1)])
+@pytest.mark.parametrize("name", QUANTISED)
+def test_quantised_weights_are_read_at_their_own_width(name, dtype, halves):
+    computation = checked(lambda x: QUANTISED[name](x, dtype), whole(96))
+    assert [np.prod(sizes) for sizes in large_constants(AVX512, computation)] == [50 * 96 // halves]
+    assert len(schedules_on(AVX512, computation)) == 1
+
+
+def test_an_odd_number_of_four_bit_terms():
+    checked(lambda x: x @ in_groups(x, ml_dtypes.int4, (97, 50), (50,)), whole(97))
+
+
 def test_a_constant_with_another_use_is_not_held_twice():
     def function(x):
         table = held(x, whole(128, 70))

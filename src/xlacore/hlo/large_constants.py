@@ -32,6 +32,7 @@ _VIEWS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
     "real": np.real,
     "imag": np.imag,
     "bytes": lambda array: array.view(np.uint8),
+    "nibbles": lambda array: array[:, 0] & 15 | array[:, 1] << 4,
 }
 
 
@@ -114,16 +115,16 @@ def view_constant(constant: Instruction, view: View) -> Instruction:
 
 
 def viewed(array: NDArray[Any], views: Sequence[View]) -> NDArray[Any]:
-    """The literal after the views, copied if they leave it strided."""
+    """The literal after the views, copied unless they leave it as it lies."""
+    key = (array.ctypes.data, array.dtype, array.shape, *views)
+    if views and (copy := _copies.get(key)) is not None:
+        return copy
     result = array
     for view in views:
         result = np.asarray(_apply(view, result))
-    if not result.flags.c_contiguous:
-        key = (array.ctypes.data, array.dtype, array.shape, *views)
-        if (copy := _copies.get(key)) is None:
-            copy = _copies[key] = _aligned_copy(result)
-            weakref.finalize(copy, id, array).atexit = False  # It holds the original, whose address is in the key.
-        result = copy
+    if not (result.flags.c_contiguous and (result.size == 0 or np.may_share_memory(result, array))):
+        result = _copies[key] = _aligned_copy(result)
+        weakref.finalize(result, id, array).atexit = False  # It holds the original, whose address is in the key.
     result.flags.writeable = False
     return result
 

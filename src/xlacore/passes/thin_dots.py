@@ -19,31 +19,31 @@ from xlacore.hlo.ops import make
 from xlacore.hlo.ops.arithmetic import MAX_ORDERED_TERMS
 from xlacore.hlo.ops.contraction import terms_of
 from xlacore.hlo.ops.rules import other_dimensions, pick
-from xlacore.passes.fusion.rules import is_long_reduce
+from xlacore.passes.fusion.rules import is_long_reduce, is_pointwise
 
-_SIDES = ("lhs", "rhs")
+SIDES = ("lhs", "rhs")
 
 
 def thin_dots_as_reductions(computation: HloComputation, large_bytes: int) -> HloComputation:
-    if not any(map(_vector_side, computation.instructions)):
+    if not any(map(vector_side, computation.instructions)):
         return computation
     users = computation.users()
 
     def is_computed_for_one_user(matrix: Instruction) -> bool:
-        while matrix.opcode in ("reshape", "transpose") and len(users[matrix]) == 1:
-            matrix = matrix.operands[0]
         # The dot's kernel converts as it reads, and is faster at that.
-        return matrix.definition.elementwise and matrix.opcode != "convert" and len(users[matrix]) == 1
+        while matrix.opcode in ("reshape", "transpose", "convert") and len(users[matrix]) == 1:
+            matrix = matrix.operands[0]
+        return is_pointwise(matrix) and len(users[matrix]) == 1
 
     def shares_a_pass(matrix: Instruction) -> bool:
         is_large = matrix.shape.nbytes >= large_bytes
-        return is_large and sum(bool(_vector_side(user)) or is_long_reduce(user) for user in users[matrix]) > 1
+        return is_large and sum(bool(vector_side(user)) or is_long_reduce(user) for user in users[matrix]) > 1
 
     def restate(dot: Instruction, rebuilt: Instruction) -> Instruction | None:
-        if (side := _vector_side(dot)) is None:
+        if (side := vector_side(dot)) is None:
             return None
-        other = 1 - _SIDES.index(side)
-        is_inner_product, matrix = _free_size(dot, _SIDES[other]) == 1, dot.operands[other]
+        other = 1 - SIDES.index(side)
+        is_inner_product, matrix = _free_size(dot, SIDES[other]) == 1, dot.operands[other]
         gains = is_inner_product or is_computed_for_one_user(matrix) or shares_a_pass(matrix)
         return _as_reduction(rebuilt, other) if gains else None
 
@@ -51,12 +51,12 @@ def thin_dots_as_reductions(computation: HloComputation, large_bytes: int) -> Hl
 
 
 def _free_size(dot: Instruction, side: str) -> int:
-    sizes = dot.operands[_SIDES.index(side)].shape.dimensions
+    sizes = dot.operands[SIDES.index(side)].shape.dimensions
     paired = dot[f"{side}_batch_dims"] + dot[f"{side}_contracting_dims"]
     return math.prod(pick(sizes, other_dimensions(len(sizes), paired)))
 
 
-def _vector_side(dot: Instruction) -> str | None:
+def vector_side(dot: Instruction) -> str | None:
     """The operand that has one vector for each item of the batch, if the dot's rounding allows a reduction."""
     if dot.opcode != "dot" or dot.shape.element_type not in (F32, F64):
         return None
@@ -64,13 +64,13 @@ def _vector_side(dot: Instruction) -> str | None:
     terms = terms_of(dot)
     if lhs.element_type is not dot.shape.element_type or terms <= MAX_ORDERED_TERMS:
         return None
-    return next((side for side in _SIDES if _free_size(dot, side) == 1), None)
+    return next((side for side in SIDES if _free_size(dot, side) == 1), None)
 
 
 def _as_reduction(dot: Instruction, matrix_number: int) -> Instruction:
     """The products are taken in the order in which the matrix lies."""
     matrix, vector = dot.operands[matrix_number], dot.operands[1 - matrix_number]
-    own, other = _SIDES[matrix_number], _SIDES[1 - matrix_number]
+    own, other = SIDES[matrix_number], SIDES[1 - matrix_number]
     batch, summed = dot[f"{own}_batch_dims"], dot[f"{own}_contracting_dims"]
     places = dict(zip(dot[f"{other}_batch_dims"] + dot[f"{other}_contracting_dims"], batch + summed, strict=True))
     paired = sorted(places)

@@ -16,6 +16,7 @@ from xlacore.passes.fusion import FusionPolicy
 from xlacore.passes.loop_layouts import transpose_around_loops
 from xlacore.passes.packed_weights import PanelWidths, pack_weights
 from xlacore.passes.pass_manager import Pass, on_each_instruction, on_each_region, on_entry
+from xlacore.passes.quantised_weights import store_quantised_by_rows
 from xlacore.passes.reductions import cpu_block_terms, cpu_extreme_terms
 from xlacore.passes.repeated_kernels import mark_repeated_kernels
 from xlacore.passes.row_blocks import block_wide_products
@@ -55,6 +56,7 @@ def cpu_passes(machine: Machine, standalone: bool = False, explains: bool = Fals
         Pass("steps-ahead", on_each_region(compute_steps_ahead), optional=True),
         Pass("forward-stores", on_each_region(forward_stores), optional=True),
         pipeline.COMBINE_ALL_REDUCES,
+        Pass("quantised-weights", store_quantised_by_rows, optional=True),
         Pass("thin-dots", on_each_region(lambda c: thin_dots_as_reductions(c, policy.large_bytes)), optional=True),
         pipeline.algorithms(selects_directly=True),
         pipeline.REGROUP,
