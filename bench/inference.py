@@ -1,6 +1,6 @@
 """Times pretrained models beside ONNX Runtime, PyTorch, `torch.compile` and jaxlib, with NumPy in and out.
 
-    pip install torch transformers onnxruntime onnxscript
+    pip install torch transformers timm onnxruntime onnxscript
     python bench/inference.py [--peers onnxruntime,torch,torch.compile,jaxlib] [--keep FOLDER] [NAME ...]
 
 Each side's result is checked against PyTorch's before anything is timed. A side's *share* is of whichever limit is

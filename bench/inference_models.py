@@ -1,4 +1,4 @@
-"""Pretrained models, each as the PyTorch module of `transformers` and as a JAX function of the same weights.
+"""Pretrained models, each as the PyTorch module of `transformers` or `timm`, and as a JAX function of the same weights.
 
 The JAX functions follow the modules op for op: NCHW images, weights as PyTorch stores them, and batch norms unfolded.
 """
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import timm
 import torch
 import transformers
 from jax import lax
@@ -49,8 +50,8 @@ def _layer_norm(layer, x):
     return centered * scale * _array(layer.weight) + _array(layer.bias)
 
 
-def _convolution(layer, x, padding=None):
-    padding = padding or [(each, each) for each in layer.padding]
+def _convolution(layer, x):
+    padding = [(each, each) for each in layer.padding]
     y = lax.conv_general_dilated(x, _array(layer.weight), layer.stride, padding, feature_group_count=layer.groups)
     return y if layer.bias is None else y + _array(layer.bias)[:, None, None]
 
@@ -142,28 +143,23 @@ def resnet(depth, batch):
 
 
 def mobilenet():
-    """MobileNetV2 with random weights. Its batch norms take their statistics from the benchmark's image."""
-    torch.manual_seed(0)
-    model = transformers.MobileNetV2ForImageClassification(
-        transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
-    )
-    for norm in _of_type(model, torch.nn.BatchNorm2d):
-        norm.momentum = 1.0
-    model.train()(torch.from_numpy(_images(1)))
+    model = timm.create_model("mobilenetv2_100.ra_in1k", pretrained=True)
 
-    def units(module, x):
-        for layer in _of_type(module, transformers.models.mobilenet_v2.modeling_mobilenet_v2.MobileNetV2ConvLayer):
-            x = _batch_norm(layer.normalization, _convolution(layer.convolution, x))
-            x = x if layer.activation is None else jax.nn.relu6(x)
+    def units(x, *modules):
+        for layer in _of_type(torch.nn.ModuleList(modules), (torch.nn.Conv2d, torch.nn.BatchNorm2d, torch.nn.ReLU6)):
+            if isinstance(layer, torch.nn.ReLU6):
+                x = jax.nn.relu6(x)
+            else:
+                x = (_convolution if isinstance(layer, torch.nn.Conv2d) else _batch_norm)(layer, x)
         return x
 
     def function(images):
-        x = units(model.mobilenet_v2.conv_stem, images)
-        for block in model.mobilenet_v2.layer:
-            x = x + units(block, x) if block.use_residual else units(block, x)
-        return _linear(model.classifier, units(model.mobilenet_v2.conv_1x1, x).mean((2, 3)))
+        x = units(images, model.conv_stem, model.bn1)
+        for block in (block for stage in model.blocks for block in stage):
+            x = x + units(x, block) if block.has_skip else units(x, block)
+        return _linear(model.classifier, units(x, model.conv_head, model.bn2).mean((2, 3)))
 
-    return Model(Wrapped(model), function, [_images(1)])
+    return Model(Wrapped(model, lambda inner, x: inner(x)), function, [_images(1)])
 
 
 def _as_int8(weight, summed):

@@ -32,6 +32,7 @@ _MAX_CHAINS_IN_A_ROW = 64  # Beyond this, shares add a third level, for the same
 _CACHE_SHARE = 3 / 4  # Of the second level, for a block. A cache that is not fully associative cannot be filled.
 _LEAST_CACHE_BYTES = 48 * 1024  # The largest pooled tile, over one term, fits in this.
 
+_MINOR_RATIO = 4  # Every core then fetches all of an operand, which must cost less than half the others would.
 _BLOCK_CYCLES = 60  # To find a block's corner, and start its loops.
 _SECTION_CYCLES = 4000  # For threads that are awake to meet, and begin adding up the shares.
 _JUMP_CYCLES = 12  # To begin reading or writing at a new place beyond the core's caches.
@@ -254,7 +255,7 @@ class _Blocker:
             elements = operand.elements(block)
             stack_bytes += operand.panel_bytes(elements, block)
             fetching, packing = operand.fetch_cycles(elements, block), elements * operand.packing_cycles
-            stays_cached = operand.size * operand.itemsize <= self._cache_bytes / 2
+            stays_cached = self._stays_cached(operand)
             is_doubled = operand.is_prefetched and not stays_cached  # Its next block arrives beside this one.
             cache_bytes += elements * operand.itemsize * (2 if is_doubled else 1)
             again = packing if stays_cached else packing + fetching
@@ -293,11 +294,20 @@ class _Blocker:
             shares *= 2
         return min(options)
 
+    def _is_minor(self, operand: _Traffic) -> bool:
+        """Whether it is read in place, and so small that a thread had better keep to the same rows in every layer."""
+        others = sum(array.size for array in (*self._operands, self._result) if array is not operand)
+        return not operand.packing_cycles and self._stays_cached(operand) and operand.size * _MINOR_RATIO < others
+
+    def _stays_cached(self, operand: _Traffic) -> bool:
+        return operand.size * operand.itemsize <= self._cache_bytes / 2
+
     def _blocking(self, block: Extents) -> Blocking:
         cycles, shares, resident = self._estimate(block)
         # Tasks that use the same block of the resident operand are neighbours, so that one thread takes them.
         order = self.kept
-        if any(block[axis] < axis.size for axis in self.kept if axis not in resident.axes):
+        is_reused = any(block[axis] < axis.size for axis in self.kept if axis not in resident.axes)
+        if is_reused and not self._is_minor(resident):
             order = sorted(self.kept, key=lambda axis: axis not in resident.axes)
         counts = {axis: ceil_div(axis.size, extent) for axis, extent in block.items()}
         packing = sum(
