@@ -151,6 +151,8 @@ class _Emitter:
         """In the operand that is prefetched: to the task's next block, or else to the next task's other one."""
         if self.schedule.next_block is None:
             return 0
+        if self.schedule.next_block.distance is not None:
+            return self.schedule.next_block.distance
         function, operand, depth = self.kernel.function, self.schedule.next_block.operand, self.summed_blocks
         period, tasks = self._period(operand), self.kept_blocks * self.shares
         later = minimum(evaluate(function, (task // period + 1) * period), tasks - 1)
@@ -292,7 +294,7 @@ class _Emitter:
             self._call(pointers, sums, lengths, rows, adds)
 
     def _ahead(self, next_block: NextBlock, origin: Position, inside: Position) -> Pointer:
-        operand, sharing, turns, turn_bytes, steps = next_block
+        operand, sharing, turns, turn_bytes, steps, _ = next_block
         position, turn, tiles = {axis: origin[axis] + inside[axis] for axis in sharing}, ZERO, 1
         if self.tiling.wrap:  # Its rows count as one axis.
             extents = {axis: axis.size for axis in self.tiling.row_extents}

@@ -19,6 +19,7 @@ from xlacore.codegen.addressing import LINE_BYTES
 from xlacore.integer_math import ceil_div, floor_power_of_two
 
 _LEAST_ROWS = 3  # With fewer, so many loads are under way that more would only get in their way.
+_TILES_AHEAD = 2  # One tile of short rows takes less time than memory does to answer.
 _MOST_LINE_CYCLES = 250  # Of work on one line. Beyond this, waiting for it costs less than a prefetch in each step.
 
 
@@ -34,6 +35,7 @@ class NextBlock(NamedTuple):
     turns: int
     turn_bytes: int
     steps: Mapping[Axis, int]  # Of the prefetched address along each axis, in bytes.
+    distance: int | None = None  # In elements, if it is the same from every block.
 
 
 def _size(operand: AxisMap) -> int:
@@ -55,7 +57,7 @@ def prefetches_columns(operand: AxisMap, tiling: Tiling, step: int, machine: Mac
 def choose_next_block(
     contraction: Contraction, tiling: Tiling, blocking: Blocking, panels: Sequence[Panel | None], machine: Machine
 ) -> NextBlock | None:
-    """Of the operand whose vectors are loaded. One that fits the nearest cache comes too soon to matter."""
+    """Of the operand whose vectors are loaded, if that does not fit the nearest cache; or else of a tall lhs."""
     for operand, panel in zip(contraction.operands, panels, strict=True):
         strides = operand.strides
         if not prefetches_blocks(contraction, operand, tiling):
@@ -73,7 +75,19 @@ def choose_next_block(
         )
         if tiles > 1 and is_cut and line_cycles < _MOST_LINE_CYCLES and _size(operand) > machine.caches.first:
             return _dealt(operand, sharing, tiles, tiling.columns, blocking.block)
-    return None
+    return None if panels[0] else _later_rows(contraction, tiling, blocking, machine)
+
+
+def _later_rows(contraction: Contraction, tiling: Tiling, blocking: Blocking, machine: Machine) -> NextBlock | None:
+    """Of a tall lhs, whose rows are too short for the hardware to follow. A tile's rows are asked for as one run."""
+    lhs, row, terms = contraction.operands[0], tiling.row_axis, volume(contraction.summed)
+    if len(contraction.summed) != 1 or tiling.lane_axis.is_summed or _size(lhs) <= machine.caches.second:
+        return None
+    (term,), itemsize = contraction.summed, lhs.conversions[0].itemsize
+    if lhs.strides != {row: terms, term: 1} or blocking.block[term] < terms:
+        return None
+    steps = {row: terms * itemsize, term: tiling.rows * itemsize}
+    return NextBlock(lhs, (), turns=1, turn_bytes=0, steps=steps, distance=_TILES_AHEAD * tiling.rows * terms)
 
 
 def _dealt(operand: AxisMap, sharing: tuple[Axis, ...], tiles: int, columns: int, block: Extents) -> NextBlock:
