@@ -77,9 +77,15 @@ def calls(client, table, largest):
     data, on_device = [client.transfer_to_server(x) for x in (a, b)], jax.device_put((a, b))
     for result in (executable(a, b), client.execute(computation, data), executable.run(data), jitted(*on_device)):
         np.testing.assert_array_equal(np.asarray(result), a * 2 + b)
+    traced, in_place = xc.jit(lambda a, b: a * 2 + b), xc.jit(lambda a, b: np.maximum(a, b, out=a))
+    for result in (traced(a, b), traced(a, 1.0)):
+        np.testing.assert_array_equal(result, a * 2 + b)
     names = {**locals(), "add": np.add, "x": on_device[0], "y": on_device[1]}
     for path, statement, peer, their_statement, wanted in [
         ("executable", "executable(a, b)", "np.add", "add(a, b)", 1 / 1.5),
+        ("jit", "traced(a, b)", "np.add", "add(a, b)", 1 / 2),
+        ("jit, with a number", "traced(a, 1.0)", "np.add", "add(a, b)", 1 / 2),
+        ("jit, in place", "in_place(a, b)", "np.add", "add(a, b)", 1 / 2),
         ("execute", "client.execute(computation, data)", "jax.jit", "jitted(x, y)", 8),
         ("run", "executable.run(data)", "jax.jit", "jitted(x, y)", None),
         ("transfer_to_server", "client.transfer_to_server(a)", "jax.device_put", "jax.device_put(a)", 40),

@@ -336,6 +336,10 @@ cdef class CallPath:
 
     def __call__(self, *literals, out=None, seed=0):
         """Runs over NumPy arrays, which it never changes, and returns arrays that the caller owns, or `out`."""
+        return self._call_with(literals, out, seed)
+
+    cpdef _call_with(self, tuple literals, out, seed=0):
+        """As a call, for a caller that has the tuple and would spend more time on a keyword than on the run."""
         cdef Route route = self._route
         if route is not None:
             result = route.call(literals, out, seed, LITERALS, True)

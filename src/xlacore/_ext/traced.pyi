@@ -1,11 +1,13 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 DECLINED: object
 
 def count_traces(change: int) -> None: ...
+def number_as(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]: ...
 def overlap(a: NDArray[Any], b: NDArray[Any]) -> bool: ...
 
 class Step:
@@ -14,9 +16,9 @@ class Step:
     ) -> None: ...
 
 class TracedCall:
-    executable: Any
-    finish: Callable[[Iterator[Any]], Any] | None
-    raise_error: Callable[[Any], None] | None
+    execute: Callable[[tuple[Any, ...], tuple[Any, ...] | None], Any]
+    finish: Callable[[list[Any]], Any] | None
+    raise_error: Callable[[int, int], None] | None
     steps: tuple[Step, ...]
     draws: tuple[Step, ...]
     parameters: tuple[int, ...]
@@ -26,7 +28,7 @@ class TracedCall:
     outputs: tuple[tuple[int, Callable[[Any], Any] | None], ...]
     argument_count: int
     def __call__(self, arguments: tuple[Any, ...]) -> Any: ...
-    def run(self, values: list[Any]) -> Any: ...
+    def run(self, values: tuple[Any, ...]) -> Any: ...
 
 class TracedPath:
     _latest: TracedCall | None

@@ -2,7 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport intptr_t
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from libc.stdint cimport int64_t, intptr_t
 
 from xlacore._ext.memory cimport ArrayType
 
@@ -24,6 +26,15 @@ cdef Py_ssize_t open_traces = 0  # On all threads.
 def count_traces(int change):
     global open_traces
     open_traces += change
+
+
+def number_as(value, cnp.dtype dtype not None):
+    """As `np.asarray`, which takes longer to look at a Python number than a tiny program does to run."""
+    if type(value) is not float and type(value) is not int:
+        return np.asarray(value, dtype)
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNew(0, NULL, dtype.type_num)
+    cnp.PyArray_SETITEM(array, cnp.PyArray_BYTES(array), value)
+    return array
 
 
 cdef bint has_same_form(cnp.ndarray a, cnp.ndarray b) noexcept:
@@ -79,11 +90,13 @@ cdef class Step:
             self.is_array
         ) else value if is_pinned else None
 
-    cdef evaluate(self, list values):
+    cdef evaluate(self, tuple values):
         if self.function is None:
             return self.value
         if not self.operands:
             return self.function()
+        if len(self.operands) == 2:  # The most common, which so needs no tuple.
+            return self.function(values[<Py_ssize_t>self.operands[0]], values[<Py_ssize_t>self.operands[1]])
         return self.function(*[values[<Py_ssize_t>index] for index in self.operands])
 
     cdef bint accepts(self, value) except -1:
@@ -104,9 +117,10 @@ cdef class TracedCall:
 
     The first results go to the `written` arrays. Each pair in `apart` must not overlap. Each output is a value's
     number with a function of it, or None; `finish` makes the function's result of the outputs, unless there is one.
+    If there is a `raise_error`, the last result says which check failed, from 1, and on what value.
     """
 
-    cdef public object executable, finish, raise_error
+    cdef public object execute, finish, raise_error
     cdef public tuple steps, draws, parameters, written, apart, result_types, outputs
     cdef public Py_ssize_t argument_count
 
@@ -115,42 +129,58 @@ cdef class TracedCall:
 
     cdef attempt(self, tuple arguments):
         """`DECLINED` if the program is not for these arguments. Then nothing has happened."""
-        cdef list values = list(arguments)
-        cdef Py_ssize_t number, first, second
+        cdef Py_ssize_t number, first, second, count = len(self.steps) + len(self.draws)
         cdef Step step
         if len(arguments) != self.argument_count:
             return declined
+        cdef tuple values = arguments if count == self.argument_count else PyTuple_New(count)
         for number in range(len(self.steps)):
             step = <Step>self.steps[number]
-            if number >= self.argument_count:
-                values.append(step.evaluate(values))
-            if not step.accepts(values[number]):
+            value = arguments[number] if number < self.argument_count else step.evaluate(values)
+            if not step.accepts(value):
                 return declined
+            if values is not arguments:
+                fill(values, number, value)
         for first in self.written:
             if not cnp.PyArray_ISWRITEABLE(<cnp.ndarray?>values[first]):
                 return declined
         for first, second in self.apart:
             if overlap(values[first], values[second]):
                 return declined
-        for step in self.draws:
-            values.append(step.evaluate(values))
+        for number in range(len(self.draws)):
+            fill(values, len(self.steps) + number, (<Step>self.draws[number]).evaluate(values))
         return self.run(values)
 
-    cpdef run(self, list values):
-        cdef tuple arguments = tuple([values[<Py_ssize_t>index] for index in self.parameters])
-        if self.written:
-            out = [values[<Py_ssize_t>index] for index in self.written]
-            out += [(<ArrayType>each).empty() for each in self.result_types]
-            values += self.executable(*arguments, out=tuple(out))
-        else:
-            values += self.executable(*arguments)
-        if self.raise_error is not None:
-            self.raise_error(values[len(values) - 1])
-        cdef list outputs = [
-            values[<Py_ssize_t>index] if convert is None else convert(values[<Py_ssize_t>index])
-            for index, convert in self.outputs
-        ]
-        return outputs[0] if self.finish is None else self.finish(iter(outputs))
+    cpdef run(self, tuple values):
+        cdef Py_ssize_t number, written = len(self.written)
+        cdef tuple arguments = PyTuple_New(len(self.parameters)), out = None
+        for number in range(len(self.parameters)):
+            fill(arguments, number, values[<Py_ssize_t>self.parameters[number]])
+        if written:
+            out = PyTuple_New(written + len(self.result_types))
+            for number in range(written):
+                fill(out, number, values[<Py_ssize_t>self.written[number]])
+            for number in range(len(self.result_types)):
+                fill(out, written + number, (<ArrayType>self.result_types[number]).empty())
+        cdef tuple results = self.execute(arguments, out)
+        status = results[len(results) - 1] if self.raise_error is not None else None
+        if status is not None and (<int64_t *>cnp.PyArray_DATA(<cnp.ndarray?>status))[0]:
+            self.raise_error(*status.tolist())
+        if self.finish is None:
+            return output_of(self.outputs[0], values, results)
+        return self.finish([output_of(each, values, results) for each in self.outputs])
+
+
+cdef inline void fill(tuple new, Py_ssize_t index, value) noexcept:
+    """Tuples are made at their full length, since growing a list would cost as much as a tiny program."""
+    Py_INCREF(value)
+    PyTuple_SET_ITEM(new, index, value)
+
+
+cdef inline output_of(tuple output, tuple values, tuple results):
+    cdef Py_ssize_t index = output[0]
+    value = values[index] if index < len(values) else results[index - len(values)]
+    return value if output[1] is None else output[1](value)
 
 
 cdef class TracedPath:

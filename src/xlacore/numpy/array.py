@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xlacore._ext.traced import number_as
 from xlacore.element_type import PRED, S32, S64, ElementType
 from xlacore.hlo import compose
 from xlacore.hlo.term import Term
@@ -259,7 +260,7 @@ def term(value: Any, dtype: Any = None) -> Term:
         if value.host.is_pinned:
             return term(value.host.value, dtype)
         trace = current()
-        converted = trace.derive(as_number, value.host, trace.literal(_checked(dtype or dtype_of(value))))
+        converted = trace.derive(number_as, value.host, trace.literal(_checked(dtype or dtype_of(value))))
         return trace.parameter(converted).read()
     if type(value) is Array or (type(value) in (list, tuple) and any(isinstance(x, StandIn) for x in leaves(value))):
         x = as_array(value)
@@ -273,11 +274,6 @@ def term(value: Any, dtype: Any = None) -> Term:
     array = np.asarray(value, dtype)
     _checked(array.dtype.newbyteorder("="))
     return constant(array)
-
-
-def as_number(value: Any, dtype: np.dtype[Any]) -> Any:
-    """Before a run, or within the program that `lower` gives."""
-    return new(term(value, dtype)) if type(value) is Array else np.asarray(value, dtype)
 
 
 def _checked(dtype: np.dtype[Any]) -> np.dtype[Any]:

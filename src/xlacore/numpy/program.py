@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xlacore._ext.memory import ArrayType
-from xlacore._ext.traced import Step, TracedCall
+from xlacore._ext.traced import Step, TracedCall, number_as
 from xlacore.client.local import LocalClient
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, post_order, remap
@@ -65,7 +65,7 @@ class Traced:
                 "Pass it in, and return its new value",
             )
 
-    def compiled(self, client: LocalClient, fast_math: bool) -> tuple[TracedCall, list[Any]]:
+    def compiled(self, client: LocalClient, fast_math: bool) -> tuple[TracedCall, tuple[Any, ...]]:
         """The call, and its host values for the arguments that were traced."""
         trace, written = self.trace, self._inputs.written()
         with trace.running():
@@ -96,7 +96,8 @@ class Traced:
             for x in values
         ]
         call, undrawn = TracedCall(), sum(not value.is_drawn for value in values)
-        call.executable = client.compile(client.load_module(module), donate=range(len(donated)), fast_math=fast_math)
+        executable = client.compile(client.load_module(module), donate=range(len(donated)), fast_math=fast_math)
+        call.execute = executable._call_with
         call.argument_count, call.steps, call.draws = (
             len(self._arguments),
             tuple(steps[:undrawn]),
@@ -107,9 +108,9 @@ class Traced:
         call.apart = tuple((numbers[a.host], numbers[b.host]) for a, b in self._inputs.must_be_apart())
         call.result_types = tuple(ArrayType(result.shape) for result in results[len(written) :])
         call.outputs = tuple((len(values) + x if isinstance(x, int) else numbers[x], convert) for x, convert in outputs)
-        call.finish = self._structure and functools.partial(trees.unflatten, self._structure)
+        call.finish = trees.builder(self._structure)
         call.raise_error = functools.partial(_raise_error, trace.errors) if trace.errors else None
-        return call, [value.value for value in values]
+        return call, tuple(value.value for value in values)
 
     def _outputs(self, results: list[Term]) -> list[_Output]:
         """Appends what they need to the results. Arrays that share memory in the function do so for its caller too."""
@@ -168,7 +169,7 @@ class Traced:
             }
             for value in post_order(list(trace.parameters), lambda x: x.operands):
                 if value not in inside and not inside.keys().isdisjoint(value.operands) and value.function:
-                    function = trace.namespaces.as_traced(value.function)
+                    function = _converted if value.function is number_as else trace.namespaces.as_traced(value.function)
                     inside[value] = function(*(inside.get(x, x.value) for x in value.operands))
             given = {
                 memory.value.instruction: term(inside.get(value, value.value)).instruction
@@ -198,7 +199,9 @@ def _constants(values: Sequence[HostValue], arguments: Sequence[HostValue]) -> s
     return constants
 
 
-def _raise_error(errors: Sequence[Callable[[int], Exception]], status: Any) -> None:
-    number, value = status.tolist()
-    if number:
-        raise errors[number - 1](value)
+def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
+    return new(term(value, dtype))
+
+
+def _raise_error(errors: Sequence[Callable[[int], Exception]], number: int, value: int) -> None:
+    raise errors[number - 1](value)

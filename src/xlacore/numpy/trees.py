@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 # None for a leaf; otherwise a container's type, its keys or fields, and the structures of its children.
@@ -26,6 +26,14 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
         return None
 
     return leaves, visit(tree)
+
+
+def builder(structure: Structure) -> Callable[[list[Any]], Any] | None:
+    """What makes such a tree of its leaves; None for a lone leaf."""
+    if structure is None:
+        return None
+    kind, _, children = structure
+    return kind if kind in (tuple, list) and not any(children) else lambda leaves: unflatten(structure, iter(leaves))
 
 
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
