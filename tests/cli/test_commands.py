@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import os
@@ -23,6 +24,7 @@ func.func @main(%x: tensor<2x3xf32>, %n: tensor<bf16>) -> (tensor<2x3xf32>, tens
   return %0, %1 : tensor<2x3xf32>, tensor<bf16>
 }
 """
+SYMBOLIC = PROGRAM.replace("2x3", "?x3")
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
@@ -54,6 +56,25 @@ def test_run_reads_every_kind_of_program_whatever_its_name(command, folder):
         assert command(f"run {program} x.npy -o out.npz n.npy") == ("", "")
         doubled, negated = np.load("out.npz").values()
         assert (doubled.tolist(), negated.view(ml_dtypes.bfloat16)) == ((2 * X).tolist(), -1.5)
+
+
+def test_run_reads_the_archive_that_it_writes(command):
+    command("run model.mlir x.npy n.npy -o once.npz")
+    np.savez_compressed("named.npz", x=2 * X, n=np.array(-1.5, ml_dtypes.bfloat16))
+    for archive in ("once.npz", "named.npz"):
+        assert command(f"run model.mlir {archive}").out.endswith("[12., 16., 20.]]\nresult 1: bf16[]\n1.5\n")
+
+
+def test_symbolic_sizes_come_from_the_arguments_or_the_options(command, folder):
+    (folder / "open.mlir").write_text(SYMBOLIC)
+    shapes = "--shape f32[7,3] --shape bf16[]"
+    np.save("tall.npy", np.ones((5, 3), np.float32))
+    assert "f32[2,3]" in command("run open.mlir x.npy n.npy").out
+    assert "f32[5,3]" in command("run open.mlir tall.npy --random").out
+    assert "run: median" in command("bench open.mlir tall.npy").out
+    assert all("f32[7,3]" in command(f"{verb} open.mlir {shapes}").out for verb in ("show", "run --random"))
+    command(f"compile open.mlir -o open.o {shapes}")
+    assert "f32[7,3]" in (folder / "open.h").read_text()
 
 
 def test_run_prints_results_and_a_profile(command):
@@ -160,8 +181,31 @@ def _saved(array, save=np.save):
         ("run absent.mlir", b"", "absent.mlir: No such file"),
         ("run .", b"", "Is a directory"),
         ("run bad", b"\n", "bad: the file is empty"),
-        ("run bad", b"ML\xefR\x00\x01", "bad: this is MLIR bytecode"),
-        ("run bad", _saved(X), "bad: the program is not UTF-8 text"),
+        ("run bad", b"ML\xefR\x00\x01", "cannot read this MLIR bytecode"),
+        (
+            "run bad",
+            _saved(X),
+            "bad: this is no program that xlacore reads; it seems to be a NumPy array. xlacore reads",
+        ),
+        ("run bad", _saved(X, np.savez), "no program that xlacore reads; it seems to be a zip archive"),
+        ("run bad", gzip.compress(PROGRAM.encode()), "no program that xlacore reads; it seems to be compressed"),
+        (
+            "run bad",
+            b"\x08\x09\x12\x07pytorch\x1a\x052.1.0:",
+            "no program that xlacore reads; it seems to be a Protocol",
+        ),
+        (
+            "run bad",
+            b"\n\x05jit_f\x12\x06main.4\x1a\xc4\x01",
+            "no program that xlacore reads; it seems to be a Protocol",
+        ),
+        ("run bad", b"# A model.\nimport jax\n", "no program that xlacore reads. xlacore reads"),
+        ("run bad", PROGRAM.encode("utf-16"), "save it as UTF-8"),
+        ("run bad", f"// caf\xe9\n{PROGRAM}".encode("latin-1"), "save it as UTF-8"),
+        ("run bad --random", SYMBOLIC.encode(), "parameter 0 is f32[?,3], with symbolic sizes: give the shape"),
+        ("show bad --shape f32[2,4] --shape bf16[]", SYMBOLIC.encode(), "but dimension 1 must be 3"),
+        ("show model.mlir --shape f32[2,3]", b"", "takes 2 argument(s); got 1"),
+        ("show model.mlir --shape 2x3", b"", "2x3"),
         ("run bad", b"\x89XLA\r\n\x1a\n\x01", "bad: "),
         ("show bad", PROGRAM.replace("negate", "negat").encode(), "bad: line 4, column 8: stablehlo.negat"),
         ("run bad", b"e { t = token[] after-all() x = (f32[], token[]) infeed(t) }", "infeed needs a client"),
@@ -172,7 +216,9 @@ def _saved(array, save=np.save):
         ("run model.mlir bad n.npy", _saved(X.astype(float)), "takes f32[2,3]; the file holds float64[2, 3]"),
         ("run model.mlir bad n.npy", _saved(X)[:-1], "bad: not a whole .npy"),
         ("run model.mlir bad n.npy", _saved(X).replace(b"(2, 3), }" + b" " * 12, b"(2, 3000000000000), }"), "whole"),
-        ("run model.mlir bad n.npy", _saved(X, np.savez), "bad: not a whole .npy"),
+        ("run model.mlir bad n.npy", _saved(X, np.savez)[:-30], "bad: not a whole .npy or .npz"),
+        ("run model.mlir bad", _saved(np.array([_Trap()]), np.savez), "bad: not a whole .npy or .npz"),
+        ("run model.mlir bad n.npy", _saved(X.T, np.savez), "bad[arr_0]: parameter 0 takes f32[2,3]"),
         ("run model.mlir bad n.npy", b"", "bad: not a whole .npy"),
         ("run model.mlir bad n.npy", pickle.dumps(_Trap()), "bad: not a whole .npy"),
         ("run model.mlir bad n.npy", _saved(np.array([_Trap()])), "bad: not a whole .npy"),

@@ -249,7 +249,9 @@ def test_captures_promotion_and_static_uses_of_dynamic_ops(body, result_type, ex
         ),
         ("stablehlo.frobnicate %x : tensor<2xf32>", xc.UnimplementedError, "stablehlo.frobnicate"),
         ("tosa.abs %x : tensor<2xf32>", xc.UnimplementedError, "tosa.abs"),
-        ("stablehlo.abs %x : tensor<?xf32>", xc.UnimplementedError, "symbolic shapes.*concrete sizes"),
+        ("stablehlo.iota dim = 0 : tensor<?xf32>", xc.InvalidArgumentError, "at least 1 operand"),
+        ("stablehlo.custom_call @own(%x) : (tensor<2xf32>) -> tensor<?xf32>", xc.UnimplementedError, "concrete ones"),
+        ("stablehlo.abs %x : (tensor<2xf32>) -> tensor<?x?xf32>", xc.InvalidArgumentError, r"declares f32\[\?,\?\]"),
         ("stablehlo.abs %x : tensor<2xtf32>", xc.UnimplementedError, "tf32"),
         ("stablehlo.abs %x : tensor<2xi3>", xc.UnimplementedError, "i3"),
         ("stablehlo.abs %x : tensor<2x!quant.uniform<i8:f32, 0.5:16>>", xc.UnimplementedError, "quantized"),
@@ -259,22 +261,6 @@ def test_captures_promotion_and_static_uses_of_dynamic_ops(body, result_type, ex
 def test_an_error_names_its_cause_and_place(line, error, message):
     with pytest.raises(error, match=f"^line 2, .*{message}"):
         parse_stablehlo(function("%x: tensor<2xf32>", f"%r = {line}", "tensor<2xf32>"))
-
-
-def test_other_exports_get_advice():
-    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
-    exported = jax.export.export(jax.jit(lambda x: x + 1))(spec)
-    bytecode = exported.mlir_module_serialized
-    for text, message in [
-        (exported.mlir_module(), "symbolic shapes.*concrete sizes"),
-        *(
-            (form, "bytecode.*as_text")
-            for form in (bytecode, bytecode.decode("latin-1"), bytecode.decode(errors="replace"))
-        ),
-        (STABLEHLO["control"].encode("utf-16"), "UTF-8"),
-    ]:
-        with pytest.raises(xc.XlaError, match=message):
-            parse_stablehlo(text)
 
 
 def test_what_jax_exports():

@@ -26,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
-    parser = _Parser(prog="xlacore", description="Compiles and runs StableHLO text, HLO text and snapshots.")
+    parser = _Parser(prog="xlacore", description="Compiles and runs StableHLO, JAX exports and HLO.")
     parser.add_argument("--version", action="version", version=f"xlacore {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -37,7 +37,14 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         subparser.set_defaults(run=run)
         if program:
             subparser.add_argument(
-                "program", type=Path, metavar="PROGRAM", help="StableHLO text, HLO text or a snapshot"
+                "program", type=Path, metavar="PROGRAM", help="StableHLO, a JAX export, HLO text or a snapshot"
+            )
+            subparser.add_argument(
+                "--shape",
+                action="append",
+                default=[],
+                metavar="f32[8,19]",
+                help="once for each parameter, in order: fixes symbolic sizes",
             )
             subparser.add_argument("--platform", metavar="P", help="cpu, cuda, interpreter, or an installed one")
         return subparser
@@ -46,7 +53,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     bench = command("bench", commands.bench, "time a program's compilation, its runs and its kernels")
     for subparser in (run, bench):
         add = subparser.add_argument
-        add("arguments", type=Path, nargs="*", metavar="ARG.npy", help="a file for each array that the program takes")
+        add("arguments", type=Path, nargs="*", metavar="ARG.npy", help="the arrays that it takes, or an .npz of them")
         add(
             "--random", action="store_true", default=subparser is bench, help="make up the arguments that are not given"
         )

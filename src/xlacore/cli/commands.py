@@ -7,7 +7,7 @@ import contextlib
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +17,12 @@ from xlacore._ext.pool import DefaultFloatMode
 from xlacore.backends.aot import AotCompilationOptions
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.platform import Platform
-from xlacore.cli.arrays import read_arguments, write_results
+from xlacore.cli.arrays import Given, as_arguments, read_arrays, write_results
 from xlacore.cli.outputs import check_object, check_results, check_trace
 from xlacore.client.compile_only import AotComputationInstance
 from xlacore.client.library import ClientLibrary
 from xlacore.errors import InvalidArgumentError, XlaError
+from xlacore.formats.arguments import as_shapes, require_takes, sizes_of
 from xlacore.formats.files import atomic_write
 from xlacore.formats.programs import parse_program
 from xlacore.hlo.ir import HloModule
@@ -32,7 +33,7 @@ from xlacore.service.profile import ExecutionProfile
 from xlacore.service.signature import make_module
 from xlacore.service.store import Store
 from xlacore.service.texts import read_text
-from xlacore.shape import Shape
+from xlacore.shape import Dimensions, Shape
 
 _BENCH_SECONDS = 0.5
 _BENCH_RUNS = range(3, 10_000)
@@ -48,17 +49,24 @@ def _about(path: Path) -> Iterator[None]:
         raise type(error)(f"{path}: {error}") from None
 
 
-def _read(path: Path) -> HloModule:
-    def parse_file(data: bytes) -> HloModule:
-        return parse_program(data, str(path))
+def _read(options: argparse.Namespace, given: Sequence[Given] = ()) -> HloModule:
+    """The program. Its symbolic sizes are those of --shape, or else those of the given arrays."""
+    path, shapes = options.program, as_shapes(options.shape)
+
+    def parse_file(data: bytes, sizes: Sequence[Dimensions]) -> HloModule:
+        return parse_program(data, str(path), sizes)
 
     progress.report(progress.Activity.READING)
     with _about(path):
-        return read_text(Store(), parse_file, path.read_bytes())
+        sizes = sizes_of(shapes) or tuple(each.array.shape for each in given)
+        module = read_text(Store(), parse_file, path.read_bytes(), sizes)
+        if shapes:
+            require_takes(module.entry.program_shape, shapes)
+    return module
 
 
-def _read_runnable(path: Path) -> HloModule:
-    module = _read(path)
+def _read_runnable(options: argparse.Namespace, given: Sequence[Given]) -> HloModule:
+    path, module = options.program, _read(options, given)
     if used := _NEED_A_PARTNER & outline_of(module.entry).opcodes:
         raise InvalidArgumentError(
             f"{path}: a program with {min(used)} needs a client at the other end; run it from Python"
@@ -67,11 +75,12 @@ def _read_runnable(path: Path) -> HloModule:
 
 
 def run(options: argparse.Namespace) -> None:
-    module = _read_runnable(options.program)
+    given = read_arrays(options.arguments)
+    module = _read_runnable(options, given)
     client = ClientLibrary.get_or_create_local_client(options.platform)
     computation = client.load_module(module)
     signature = client.get_computation_shape(computation)
-    arguments = read_arguments(signature, options.arguments, options.random, options.seed)
+    arguments = as_arguments(signature, given, options.random, options.seed)
     if options.output:
         check_results(options.output, len(list(signature.result.leaves())), [options.program, *options.arguments])
     if options.trace:
@@ -98,13 +107,14 @@ def bench(options: argparse.Namespace) -> None:
         check_trace(options.trace, [options.program, *options.arguments])
     client = ClientLibrary.get_or_create_local_client(options.platform)
     Compiler.get_for_platform(client.platform)  # Its imports are no part of compiling.
+    given = read_arrays(options.arguments)
     start, compilations = time.perf_counter(), client.stub.compile_cache.compilations
-    computation = client.load_module(_read_runnable(options.program))
+    computation = client.load_module(_read_runnable(options, given))
     read = time.perf_counter()
     with _about(options.program):
         executable = client.compile(computation, donate=())
     compiled, was_cached = time.perf_counter(), client.stub.compile_cache.compilations == compilations
-    literals = read_arguments(executable.program_shape, options.arguments, random=True, seed=options.seed)
+    literals = as_arguments(executable.program_shape, given, random=True, seed=options.seed)
     arguments = [client.transfer_to_server(literal) for literal in literals]
     executable.run(arguments, seed=options.seed)
     times: list[float] = []
@@ -134,7 +144,7 @@ def _duration(seconds: float) -> str:
 
 
 def show(options: argparse.Namespace) -> None:
-    module = _read(options.program)
+    module = _read(options)
     compiler = Compiler.get_for_platform(Platform.get(options.platform))
     module = make_module(module.name, module.entry, result_layout=module.config.result_layout, donate=None)
     with _about(options.program), DefaultFloatMode():
@@ -148,7 +158,7 @@ def compile_object(options: argparse.Namespace) -> None:
     # An object is for the CPU unless something else is asked for, whatever this machine has.
     client = ClientLibrary.get_or_create_compile_only_client(options.platform or "cpu")
     header_path = check_object(output, client.platform.name, [options.program])
-    instance = AotComputationInstance(client.load_module(_read(options.program)), output.stem)
+    instance = AotComputationInstance(client.load_module(_read(options)), output.stem)
     target = AotCompilationOptions(options.triple, options.cpu, options.features, options.relocation_model)
     (result,) = client.compile_ahead_of_time([instance], target)
     with atomic_write(output) as object_file, atomic_write(header_path) as header:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import abc
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xlacore.client.computation import Computation
 from xlacore.errors import InvalidArgumentError
+from xlacore.formats import arguments
 from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.hlo.tokens import without_tokens
 from xlacore.service.texts import read_text
 from xlacore.service.tracker import ComputationHandle, ComputationTracker, VersionedComputationHandle
-from xlacore.shape import ProgramShape
+from xlacore.shape import Dimensions, ProgramShape
 
 if TYPE_CHECKING:
     from xlacore.formats.snapshot import SessionModule
@@ -29,9 +31,19 @@ class ComputationSource(abc.ABC):
     @abc.abstractmethod
     def computation_tracker(self) -> ComputationTracker: ...
 
-    def load_stablehlo(self, text: str) -> Computation:
-        """Reads StableHLO text, in the pretty or the generic form."""
-        return self.load_module(read_text(self.computation_tracker.store, _parse_stablehlo, text))
+    def load_stablehlo(
+        self, source: str | bytes | bytearray | memoryview, argument_shapes: Sequence[Any] | None = None
+    ) -> Computation:
+        """Reads StableHLO text; or, with JAX installed, the bytes of MLIR bytecode or of a serialized export.
+
+        `argument_shapes` fixes symbolic sizes. It has a shape for each parameter, such as "f32[8,19]", or an array.
+        """
+        shapes = [] if argument_shapes is None else arguments.as_shapes(argument_shapes)
+        source = bytes(source) if isinstance(source, bytearray | memoryview) else source
+        module = read_text(self.computation_tracker.store, _parse_stablehlo, source, arguments.sizes_of(shapes))
+        if argument_shapes is not None:
+            arguments.require_takes(module.entry.program_shape, shapes)
+        return self.load_module(module)
 
     def load_hlo(self, text: str) -> Computation:
         """Reads HLO text."""
@@ -62,10 +74,10 @@ class ComputationSource(abc.ABC):
         return Computation(tracker, handle, tracker.resolve(handle).version)
 
 
-def _parse_stablehlo(text: str) -> HloModule:
-    from xlacore.formats.stablehlo import parse_stablehlo
+def _parse_stablehlo(source: str | bytes, sizes: Sequence[Dimensions]) -> HloModule:
+    from xlacore.formats.serialized import read_stablehlo
 
-    return parse_stablehlo(text)
+    return read_stablehlo(source, sizes)
 
 
 def _parse_hlo(text: str) -> HloModule:

@@ -6,16 +6,13 @@ import re
 from typing import ClassVar, NoReturn
 
 from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, XlaError
+from xlacore.formats import kinds
 from xlacore.limits import MAX_INSTRUCTIONS
 
 # Possessive throughout, so that no pattern built from these backtracks.
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 
 _UP_TO_A_COMMENT = rf'((?:[^"/]++|{STRING}?|/(?![/*]))*+)(//[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)|)'
-_BYTECODE = (
-    "this is MLIR bytecode, and xlacore reads text: export with `lowered.as_text()` or `exported.mlir_module()`, "
-    "or convert with `stablehlo-translate --deserialize`"
-)
 _ESCAPED_IN_C = rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))"
 _ESCAPED_IN_MLIR = rb"\\(?:(?!)()|([0-9a-fA-F]{2})|(.))"
 _CONTROL = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f": b"\f", b"v": b"\v"}
@@ -32,16 +29,11 @@ _SPACE = token("")
 def as_text(source: str | bytes) -> str:
     """A program's text without its byte-order mark, and with blanks for its comments so that nothing moves."""
     if isinstance(source, bytes):
-        if source.startswith(b"ML\xefR"):
-            raise InvalidArgumentError(_BYTECODE)
-        try:
-            source = source.decode()
-        except UnicodeDecodeError as error:
-            raise InvalidArgumentError(f"the program is not UTF-8 text ({error}); save it as UTF-8") from None
+        source = kinds.decode(source)
     if not isinstance(source, str):
         raise InvalidArgumentError(f"expected the text of a program; got {type(source).__name__}")
     if source.startswith(("ML\xefR", "ML\ufffdR", "ML\udcefR", "MLR")):  # However it was decoded.
-        raise InvalidArgumentError(_BYTECODE)
+        raise InvalidArgumentError("this is MLIR bytecode that was read as text; give `load_stablehlo` its bytes")
     source = source.removeprefix("\ufeff")
     if "//" in source or "/*" in source:
         return re.sub(_UP_TO_A_COMMENT, lambda found: found[1] + re.sub(r"[^\n]", " ", found[2]), source)

@@ -4,27 +4,17 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
-from xlacore.formats.foreign import Meanings
-from xlacore.hlo import compose
+from xlacore.formats.held_constants import LARGE_BYTES, TARGET
 from xlacore.literal import Array
-
-TARGET = "xlacore_constant"
-LARGE_BYTES = 1 << 18
 
 # The copies that live programs hold, by where they were copied from, so that all signatures share one.
 _copies: weakref.WeakValueDictionary[tuple[Any, ...], Array] = weakref.WeakValueDictionary()
-
-
-def meanings(arrays: Sequence[Array]) -> Meanings:
-    """For the importer: what stands in the text for each of these arrays is a custom call with its index."""
-    return {TARGET: lambda call: compose.constant(arrays[call.config.of(int, "index")])}
 
 
 class Extractor:

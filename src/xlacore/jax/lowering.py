@@ -11,6 +11,7 @@ from jax.extend import source_info_util
 from jax.extend.core import jaxpr_as_fun
 
 from xlacore.errors import UnimplementedError
+from xlacore.formats import held_constants
 from xlacore.formats.stablehlo import import_stablehlo
 from xlacore.hlo.ir import HloComputation, HloModule
 from xlacore.hlo.ops import make
@@ -38,7 +39,7 @@ def lower(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lowered
         function.__name__ = traced.fun_name
         traced = jax.jit(function, donate_argnums=donated).trace(*jaxpr.in_avals)
     text, kept_leaves, functions, reprint = internals.lower(traced)
-    meanings = {**constants.meanings(extractor.arrays), **callbacks.meanings(functions)}
+    meanings = {**held_constants.meanings(extractor.arrays), **callbacks.meanings(functions)}
     module = import_stablehlo(text, meanings, _refuse_manual, reprint=reprint).module
     return Lowered(module, kept_leaves, result_types, result_tree)
 

@@ -27,20 +27,20 @@ _LEAST_SECONDS_FOR_DISK = 0.003  # Compiling takes ten times as long as parsing,
 _RESOURCE_HEADER_DIGITS = 8  # MLIR's `dense_resource` begins with an alignment.
 
 
-def read_text(store: Store, parse: Callable[[Any], HloModule], text: str | bytes) -> HloModule:
-    """`parse(text)`, where that depends on nothing else. The name of `parse` is part of the key."""
+def read_text(store: Store, parse: Callable[..., HloModule], text: str | bytes, *options: Any) -> HloModule:
+    """`parse(text, *options)`, where that depends on nothing else. The name of `parse` is part of the key."""
     start = time.perf_counter()
     with no_fork(), DefaultFloatMode():
         if not (store.is_on and isinstance(text, str | bytes) and len(text) <= _LONGEST_TEXT):
-            return parse(text)
+            return parse(text, *options)
         data = text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
-        key = digest(f"{parse.__name__} {type(text).__name__}".encode(), data)
+        key = digest(f"{parse.__name__} {type(text).__name__} {options}".encode(), data)
         if found := store.get(key):
             summary: Summary = pickle.loads(found.data)
-            module = summary.module(functools.partial(parse, text), functools.partial(_decode, data))
+            module = summary.module(functools.partial(parse, text, *options), functools.partial(_decode, data))
             log.info("%s: its text is known %s, and is not parsed", module.name, found.place)
             return module
-        module = parse(text)
+        module = parse(text, *options)
         seconds = time.perf_counter() - start
         log.info("%s: parsed in %.3f s", module.name, seconds)
         offsets = _locate(outline_of(module.entry).constants, data)

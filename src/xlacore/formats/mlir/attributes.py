@@ -7,10 +7,11 @@ from typing import Any
 
 from xlacore.errors import UnimplementedError, XlaError
 from xlacore.formats.mlir.locations import LocationTable
-from xlacore.formats.mlir.values import Dictionary, Elements, Layouts, Symbol, tensor_shape
+from xlacore.formats.mlir.open_shapes import OpenArray, Type, tuple_type
+from xlacore.formats.mlir.values import Dictionary, Elements, Layouts, Symbol, tensor_type
 from xlacore.formats.scanner import STRING, Scanner, token, unquote
 from xlacore.limits import MAX_TUPLE_NESTING
-from xlacore.shape import TOKEN_SHAPE, Shape
+from xlacore.shape import TOKEN_SHAPE
 
 WORD = r"[A-Za-z_][\w$.]*+"
 SYMBOL = rf"@(?:[\w$.\-]++|{STRING})"
@@ -43,14 +44,14 @@ class AttributeReader(Scanner):
         self._attribute_aliases: dict[str, Any] = {}
         self.resources: dict[str, str] = {}
         self.locations = LocationTable()
-        self.has_locations = False
+        self.has_locations = self.has_open_sizes = False
 
-    def read_type(self, depth: int = 0) -> Shape:
+    def read_type(self, depth: int = 0) -> Type:
         found = self.accept(_PLAIN_TENSOR)
         if not found and self.take("tuple"):
             self._check_depth(depth)
             self.require("<")
-            return Shape.tuple(*self.read_types(">", depth + 1))
+            return tuple_type(self.read_types(">", depth + 1))
         start = found.start(1) if found else self.position
         text = found[1] if found else self._type_text()
         if text in ("!stablehlo.token", "!mhlo.token"):
@@ -59,12 +60,14 @@ class AttributeReader(Scanner):
         try:
             if text.startswith(("!", "memref")):
                 raise UnimplementedError(f"the type {text:.60} is not supported")
-            return tensor_shape(text)
+            declared = tensor_type(text)
         except XlaError as error:
             self.reraise(error, start)
+        self.has_open_sizes |= type(declared) is OpenArray
+        return declared
 
-    def read_types(self, closing: str, depth: int = 0) -> list[Shape]:
-        shapes: list[Shape] = []
+    def read_types(self, closing: str, depth: int = 0) -> list[Type]:
+        shapes: list[Type] = []
         while self.another(closing, not shapes):
             shapes.append(self.read_type(depth))
         return shapes

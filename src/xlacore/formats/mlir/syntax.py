@@ -10,6 +10,7 @@ from typing import NamedTuple
 from xlacore.errors import XlaError
 from xlacore.formats.mlir import locations
 from xlacore.formats.mlir.attributes import SYMBOL, WORD, AttributeReader, read_symbol
+from xlacore.formats.mlir.open_shapes import Type, fixed
 from xlacore.formats.mlir.values import Dictionary, Elements
 from xlacore.formats.scanner import STRING, token, unquote
 from xlacore.limits import MAX_INSTRUCTIONS, check_region_depth
@@ -51,8 +52,8 @@ class Form(NamedTuple):
 
     name: str
     attributes: Dictionary
-    operand_types: Sequence[Shape] | None  # None where the text does not spell them out.
-    result_types: Sequence[Shape]
+    operand_types: Sequence[Type] | None  # None where the text does not spell them out.
+    result_types: Sequence[Type]
 
 
 class Operation(NamedTuple):
@@ -67,9 +68,14 @@ class Operation(NamedTuple):
 class Region:
     """A block of operations."""
 
-    def __init__(self, arguments: dict[str, Shape], operations: list[Operation]) -> None:
+    def __init__(self, arguments: dict[str, Type], operations: list[Operation]) -> None:
         self.arguments = arguments
         self.operations = operations
+
+    @property
+    def argument_shapes(self) -> list[Shape]:
+        """For an op that has only the text to tell them."""
+        return list(map(fixed, self.arguments.values()))
 
     @cached_property
     def captures(self) -> list[str]:
@@ -111,7 +117,7 @@ class Reader(AttributeReader):
                 operations.append(self._read_operation())
         return operations
 
-    def _read_region(self, arguments: dict[str, Shape] | None = None) -> Region:
+    def _read_region(self, arguments: dict[str, Type] | None = None) -> Region:
         self.require("{")
         self._depth += 1
         try:
@@ -148,8 +154,8 @@ class Reader(AttributeReader):
         """Whether only white space lies between the cursor and that position."""
         return not self.text[min(position, self.position) : max(position, self.position)].strip()
 
-    def _read_arguments(self) -> tuple[dict[str, Shape], list[Dictionary]]:
-        arguments: dict[str, Shape] = {}
+    def _read_arguments(self) -> tuple[dict[str, Type], list[Dictionary]]:
+        arguments: dict[str, Type] = {}
         attributes = []
         self.require("(")
         while self.another(")", not arguments):
@@ -210,7 +216,7 @@ class Reader(AttributeReader):
         self.require(":")
         return Form(name, attributes, *self._read_signature(0))
 
-    def _read_signature(self, result_count: int) -> tuple[list[Shape] | None, list[Shape]]:
+    def _read_signature(self, result_count: int) -> tuple[list[Type] | None, list[Type]]:
         if self.take("("):
             types = self.read_types(")")
             self.require("->")
@@ -316,7 +322,7 @@ class Reader(AttributeReader):
             self.unexpected("a function's name")
         arguments, argument_attributes = self._read_arguments()
         attributes = Dictionary(sym_name=read_symbol(symbol), sym_visibility=visibility or "public")
-        types: list[Shape] = []
+        types: list[Type] = []
         result_attributes = []
         if self.take("->"):
             if self.take("("):

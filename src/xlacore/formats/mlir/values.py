@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from xlacore.element_type import PRED, SMALL_TYPES, ElementType
 from xlacore.errors import InvalidArgumentError, UnimplementedError
 from xlacore.formats.elements import ELIDED, read_elements
+from xlacore.formats.mlir.open_shapes import OpenArray, fixed
 from xlacore.shape import Shape, array_shape
 
 T = TypeVar("T")
 
-_TENSOR = re.compile(r"tensor<((?:(?:\d{1,19}|[?*])x)*+)([^,]*)(?:,.*)?>", re.ASCII)
+_TENSOR = re.compile(r"tensor<(\*x|(?:(?:\d{1,19}|\?)x)*+)([^,]*)(?:,.*)?>", re.ASCII)
 _ELEMENT_TYPES = {
     spelling: ElementType.of(name)
     for spelling, name in {
@@ -30,24 +31,28 @@ _ELEMENT_TYPES = {
 _MAX_LISTED = 1 << 16  # Elements of a tensor that stands for a list of dimensions or replicas.
 
 
-@functools.lru_cache(maxsize=4096)
 def tensor_shape(text: str) -> Shape:
     """The shape of a type such as "tensor<2x3xf32>"."""
+    return fixed(tensor_type(text))
+
+
+@functools.lru_cache(maxsize=4096)
+def tensor_type(text: str) -> Shape | OpenArray:
     if not (found := _TENSOR.fullmatch("".join(text.split()))):
         raise InvalidArgumentError(f"expected a type such as tensor<2x3xf32>; got {text:.60}")
     sizes, name = found.groups()
-    if "?" in sizes or "*" in sizes:
-        raise UnimplementedError(
-            f"dynamic and symbolic shapes are not supported: {text:.60}; export the program with concrete sizes, "
-            "as `jax.jit(f).lower(x).as_text()` does"
-        )
     if name.startswith("!quant"):
         raise UnimplementedError(f"quantized types are not supported: {text:.80}")
     if name not in _ELEMENT_TYPES:
         if re.fullmatch(r"[su]?i\d+|t?f\d+\w*|complex<\w+>", name):
             raise UnimplementedError(f"the element type {name:.40} is not supported")
         raise InvalidArgumentError(f"{name:.40} in {text:.60} is not an element type")
-    return array_shape(_ELEMENT_TYPES[name], tuple(map(int, sizes.split("x")[:-1])))
+    element_type, listed = _ELEMENT_TYPES[name], sizes.split("x")[:-1]
+    if "*" in listed:
+        return OpenArray(element_type, None)
+    if "?" in listed:
+        return OpenArray(element_type, tuple(None if size == "?" else int(size) for size in listed))
+    return array_shape(element_type, tuple(map(int, listed)))
 
 
 class Symbol(str):

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from xlacore.element_type import ElementType
 from xlacore.errors import UnimplementedError
 from xlacore.formats.foreign import Meanings
+from xlacore.formats.mlir.open_shapes import OpenArray, Type, fixed
 from xlacore.formats.mlir.syntax import Operation, Region
 from xlacore.formats.mlir.values import as_list
 from xlacore.formats.stablehlo.sharding import Sharding
@@ -46,8 +48,10 @@ class Scope(Protocol):
     effects: list[Instruction]
     custom_calls: Meanings
     spread: Spread
+    has_open_sizes: bool  # Whether the module has any. Its arithmetic on sizes is then done as it is read.
 
-    def function(self, name: str) -> HloComputation: ...
+    def function(self, name: str, operands: Sequence[Instruction] | None = None) -> HloComputation:
+        """For a call with these operands, if the sizes in the function could depend on them."""
 
     def run(
         self, region: Region, arguments: Sequence[Instruction], captured: dict[str, Instruction]
@@ -70,9 +74,28 @@ class Application:
 
     @property
     def result(self) -> Shape:
-        """The declared type of the first result."""
-        require(self.result_types, "needs a result type")
-        return self.result_types[0]
+        """The declared type of the first result, for an op that has nothing else to tell its sizes."""
+        return fixed(self.declared())
+
+    @property
+    def results(self) -> list[Shape]:
+        return list(map(fixed, self.result_types))
+
+    @property
+    def element_type(self) -> ElementType:
+        """Of the first result."""
+        declared = self.declared()
+        return declared.element_type if isinstance(declared, OpenArray) else fixed(declared).element_type
+
+    def declared(self, result: int = 0) -> Type:
+        require(result < len(self.result_types), "needs {} result type(s)", result + 1)
+        return self.result_types[result]
+
+    def sized_by(self, operand: int, result: int = 0) -> Shape:
+        """A result's shape. If the text leaves it open, that operand gives its sizes."""
+        if isinstance(declared := self.declared(result), OpenArray):
+            return Shape.array(declared.element_type, self.static_operand(operand))
+        return fixed(declared)
 
     def take(self, count: int) -> Sequence[Instruction]:
         require(len(self.operands) == count, "takes {} operand(s); got {}", count, len(self.operands))
@@ -91,7 +114,7 @@ class Application:
         operand = self.operand(number)
         source = operand.operands[0] if is_constant(operand) and operand.operands else operand
         if source.opcode != "constant":
-            raise UnimplementedError(f"dynamic shapes are not supported, and operand {number} is no constant")
+            raise UnimplementedError(f"operand {number} gives sizes, so it may depend only on the arguments' shapes")
         require(operand.shape.element_type.is_integer, "operand {} must hold integers; got {}", number, operand.shape)
         sizes: list[int] = as_list(source["literal"].ravel(), operand.shape.with_dimensions([operand.shape.size]))
         return sizes

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from xlacore.errors import UnimplementedError
 from xlacore.formats.foreign import dimension_size
+from xlacore.formats.mlir.open_shapes import OpenArray
 from xlacore.formats.mlir.values import Elements
 from xlacore.formats.stablehlo.application import Application, Translation, is_constant
+from xlacore.formats.stablehlo.sizes import is_known, value_of
 from xlacore.hlo import compose
 from xlacore.hlo.compose import variadic
 from xlacore.hlo.ir import Instruction
@@ -20,12 +22,16 @@ def _constant(op: Application) -> Instruction:
 
 
 def _iota(op: Application) -> Instruction:
-    return make("iota", shape=op.result, dimension=op.attributes.of(int, "dim", "iota_dimension"))
+    return make("iota", shape=op.sized_by(0), dimension=op.attributes.of(int, "dim", "iota_dimension"))
 
 
 def _broadcast_in_dim(op: Application) -> Instruction:
     dimensions = op.attributes.ints("dims", "broadcast_dimensions")
-    return compose.broadcast_in_dim(op.operand(), op.result.dimensions, dimensions)
+    return compose.broadcast_in_dim(op.operand(), op.sized_by(1).dimensions, dimensions)
+
+
+def _reshape(op: Application) -> Instruction:
+    return compose.reshape(op.operand(), op.sized_by(1).dimensions)
 
 
 def _broadcast(op: Application) -> Instruction:
@@ -45,7 +51,10 @@ def _slice(op: Application) -> Instruction:
 
 def _real_dynamic_slice(op: Application) -> Instruction:
     x, starts, _, _ = op.take(4)
-    strides, sizes = op.static_operand(3), op.result.dimensions
+    strides = op.static_operand(3)
+    if isinstance(op.declared(), OpenArray) and is_constant(starts):
+        return make("slice", x, starts=op.static_operand(1), limits=op.static_operand(2), strides=strides)
+    sizes = _sizes_from_limits(op) or op.result.dimensions
     if is_constant(starts):
         first = op.static_operand(1)
         limits = [a + max(0, (size - 1) * step + 1) for a, size, step in zip(first, sizes, strides, strict=False)]
@@ -53,6 +62,22 @@ def _real_dynamic_slice(op: Application) -> Instruction:
     if set(strides) - {1}:
         raise UnimplementedError("strides are supported only where the starts are constant")
     return make("dynamic-slice", x, *(compose.basic_slice(starts, d) for d in range(x.shape.rank)), sizes=sizes)
+
+
+def _sizes_from_limits(op: Application) -> tuple[int, ...] | None:
+    """Of a slice with open sizes, whose limits are its starts plus a constant."""
+    _, starts, limits, _ = op.operands
+    if not (isinstance(op.declared(), OpenArray) and limits.opcode == "add" and starts in limits.operands):
+        return None
+    added = limits.operands[1 - limits.operands.index(starts)]
+    return tuple(value_of(added).ravel().tolist()) if is_known(added) else None
+
+
+def _set_dimension_size(op: Application) -> Instruction:
+    x, size = op.take(2)
+    dimension = op.attributes.of(int, "dim", "dimension")
+    require(0 <= dimension < x.shape.rank and not size.shape.rank, "takes a dimension of {} and a scalar", x.shape)
+    return compose.slice_in_dim(x, 0, op.static_operand(1)[0], dimension)
 
 
 def _pad(op: Application) -> Instruction:
@@ -111,7 +136,7 @@ TRANSLATIONS: dict[str, Translation] = {
     # The dynamic forms take sizes as operands, which add nothing where the result's type is static.
     **dict.fromkeys(("iota", "dynamic_iota"), _iota),
     **dict.fromkeys(("broadcast_in_dim", "dynamic_broadcast_in_dim"), _broadcast_in_dim),
-    **dict.fromkeys(("reshape", "dynamic_reshape"), lambda op: compose.reshape(op.operand(), op.result.dimensions)),
+    **dict.fromkeys(("reshape", "dynamic_reshape"), _reshape),
     **dict.fromkeys(("pad", "dynamic_pad"), _pad),
     **dict.fromkeys(("gather", "dynamic_gather"), _gather),
     # Sharding changes nothing on one device.
@@ -129,6 +154,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "dynamic_slice": lambda op: make("dynamic-slice", *op.operands, sizes=op.attributes.ints("sizes", "slice_sizes")),
     "dynamic_update_slice": lambda op: make("dynamic-update-slice", *op.operands),
     "torch_index_select": _index_select,
+    "set_dimension_size": _set_dimension_size,
     "get_dimension_size": lambda op: dimension_size(op.take(1)[0], op.attributes.of(int, "dim", "dimension")),
     **dict.fromkeys(
         ("top_k", "topk"),

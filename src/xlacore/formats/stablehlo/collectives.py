@@ -146,7 +146,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "replica_id": _replica_id,
     "partition_id": partition_id,
     "cross-replica-sum": lambda op: _collective(
-        op, op.operands, to_apply=compose.binary_computation("add", op.result.element_type)
+        op, op.operands, to_apply=compose.binary_computation("add", op.element_type)
     ),
     "all_gather": _all_gather,
     "all_to_all": _all_to_all,

@@ -13,13 +13,13 @@ from xlacore.hlo.ops.rules import bare_or_tuple, require
 
 def _rng(op: Application) -> Instruction:
     distribution = op.attributes.of(str, "distribution", "rng_distribution").lower()
-    return make("rng", *op.take(3)[:2], shape=op.result, distribution=distribution)
+    return make("rng", *op.take(3)[:2], shape=op.sized_by(2), distribution=distribution)
 
 
 def _rng_bits(op: Application) -> Instruction:
     require(len(op.result_types) == 2, "gives a state and the bits")
     algorithm = op.attributes.of(str, "algorithm", "rng_algorithm")
-    return make("rng-bit-generator", *op.operands, shape=op.result_types[1], algorithm=algorithm)
+    return make("rng-bit-generator", *op.operands, shape=op.results[1], algorithm=algorithm)
 
 
 def _channel(op: Application) -> dict[str, int]:
@@ -32,7 +32,7 @@ def _channel(op: Application) -> dict[str, int]:
 
 def _receive(op: Application) -> Instruction:
     require(op.result_types, "gives data and a token")
-    shapes = op.result_types[:-1]
+    shapes = op.results[:-1]
     data, token = elements(op.record(make(op.name, *op.operands, shape=bare_or_tuple(shapes), **_channel(op))))
     return variadic([*unpack(data, len(shapes)), token])
 

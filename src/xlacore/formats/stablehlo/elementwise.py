@@ -7,12 +7,14 @@ import re
 from collections.abc import Sequence
 
 from xlacore.formats.foreign import compare, multiply_high, with_scalars
+from xlacore.formats.mlir.open_shapes import OpenArray
 from xlacore.formats.stablehlo.application import Application, Translation
 from xlacore.hlo import compose
 from xlacore.hlo.ir import Instruction
 from xlacore.hlo.ops import DEFINITIONS, make
 from xlacore.hlo.ops.rules import require
 from xlacore.hlo.term import Term
+from xlacore.shape import Dimensions
 
 # StableHLO and CHLO spell these as HLO does, with "_" for "-".
 _PLAIN = [name for name, definition in DEFINITIONS.items() if definition.elementwise and not definition.attributes]
@@ -41,14 +43,25 @@ def _reduce_precision(op: Application) -> Instruction:
 
 def _broadcast_together(op: Application) -> list[Instruction]:
     """CHLO aligns the last dimensions, unless it lists where those of the smaller operand go."""
-    sizes = op.result.dimensions
     listed = op.attributes.ints("broadcast_dimensions", default=[])
+    sizes = _joint_sizes(op, listed) if isinstance(op.declared(), OpenArray) else op.result.dimensions
     return [
         compose.broadcast_in_dim(x, sizes, listed)
         if len(listed) == x.shape.rank < len(sizes)
         else compose.broadcast_to(x, sizes)
         for x in op.operands
     ]
+
+
+def _joint_sizes(op: Application, listed: Sequence[int]) -> Dimensions:
+    sizes: Dimensions = ()
+    rank = max((x.shape.rank for x in op.operands), default=0)
+    for x in op.operands:
+        own = x.shape.dimensions
+        if len(listed) == len(own) < rank:
+            own = tuple(dict(zip(listed, own, strict=True)).get(d, 1) for d in range(rank))
+        sizes = compose.broadcast_sizes(op.name, sizes, own)
+    return sizes
 
 
 def _broadcasting(op: Application) -> Instruction:
@@ -64,12 +77,13 @@ def _is_infinite(op: Application) -> Instruction:
 
 
 def _constant_like(op: Application) -> Instruction:
-    value, element_type = op.attributes.get("value"), op.result.element_type
+    value, element_type = op.attributes.get("value"), op.element_type
     require(isinstance(value, int | float), "the value must be a number; got {!r:.60}", value)
+    sizes = op.operand().shape.dimensions
     if isinstance(value, int) and element_type.is_float:  # Only a bit pattern is written without a point.
         literal = compose.scalar(value, element_type.storage)["literal"].view(element_type.dtype)
-        return compose.broadcast_to(compose.constant(literal), op.result.dimensions)
-    return compose.broadcast_to(compose.lift(value, element_type, "constant_like"), op.result.dimensions)
+        return compose.broadcast_to(compose.constant(literal), sizes)
+    return compose.broadcast_to(compose.lift(value, element_type, "constant_like"), sizes)
 
 
 TRANSLATIONS: dict[str, Translation] = {
@@ -79,8 +93,8 @@ TRANSLATIONS: dict[str, Translation] = {
     **dict.fromkeys(("select", "clamp"), lambda op: with_scalars(op.name, op.operands)),
     "compare": _compare,
     "broadcast_compare": _compare,
-    "convert": lambda op: compose.convert(op.take(1)[0], op.result.element_type),
-    "bitcast_convert": lambda op: make("bitcast-convert", *op.operands, element_type=op.result.element_type),
+    "convert": lambda op: compose.convert(op.take(1)[0], op.element_type),
+    "bitcast_convert": lambda op: make("bitcast-convert", *op.operands, element_type=op.element_type),
     "reduce_precision": _reduce_precision,
     "conj": lambda op: compose.conjugate(*op.take(1)),
     "constant_like": _constant_like,

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from xlacore._ext.graphs import set_origins, without_collection
+from xlacore.element_type import S32
 from xlacore.errors import InvalidArgumentError, UnimplementedError, XlaError
 from xlacore.formats import closed_over
 from xlacore.formats.foreign import Meanings
+from xlacore.formats.mlir.open_shapes import Type, admit_all, parameter_shape
 from xlacore.formats.mlir.syntax import Operation, Reader, Region
 from xlacore.formats.mlir.values import Dictionary
 from xlacore.formats.scanner import as_text
@@ -17,14 +21,16 @@ from xlacore.formats.stablehlo import arrays, collectives, custom_call, effects,
 from xlacore.formats.stablehlo.application import Application, Outline, Spread
 from xlacore.formats.stablehlo.origins import Reprint, origin_finder
 from xlacore.formats.stablehlo.sharding import MAX_PARTITIONS
+from xlacore.formats.stablehlo.sizes import folded, is_known, value_of
+from xlacore.hlo import compose
 from xlacore.hlo.compose import unpack, variadic
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, post_order
 from xlacore.hlo.locations import blame
 from xlacore.hlo.ops import make
 from xlacore.hlo.ops.rules import bare_or_tuple, require
 from xlacore.hlo.tokens import shape_without_tokens, without_tokens
-from xlacore.limits import check_region_depth
-from xlacore.shape import Shape
+from xlacore.limits import MAX_INSTRUCTIONS, check_region_depth
+from xlacore.shape import TOKEN_SHAPE, Dimensions, Shape
 
 _TRANSLATIONS = {
     name: translation
@@ -65,10 +71,31 @@ def import_stablehlo(
     *,
     path: str | None = None,
     reprint: Reprint | None = None,
+    sizes: Sequence[Dimensions] = (),
+    platform_index: int | None = None,
 ) -> Imported:
-    """`parse_stablehlo`, for a caller that needs what the text says about the signature, or has `Spread.outline`."""
+    """`parse_stablehlo`, for a caller that needs what the text says about the signature, or has `Spread.outline`.
+
+    `sizes` has the dimensions of each array that the entry takes, of which only those that the text leaves open are
+    read. `platform_index` takes the place of the first parameter, in a JAX export for several platforms.
+    """
     reader = Reader(as_text(text))
-    return without_collection(lambda: _Module(reader, custom_calls or {}, outline, path, reprint).build())
+
+    def build() -> Imported:
+        return _Module(reader, custom_calls or {}, outline, path, reprint).build(sizes, platform_index)
+
+    return without_collection(build)
+
+
+class _Given(NamedTuple):
+    """What a function is translated for: each parameter's shape, and its value where that may be a size."""
+
+    shapes: Sequence[Shape]
+    known: Sequence[Instruction | None]
+
+    @property
+    def key(self) -> Hashable:
+        return tuple(self.shapes), tuple(x and value_of(x).tobytes() for x in self.known)
 
 
 class _Module:
@@ -94,7 +121,10 @@ class _Module:
         # This and a function are translated apart for manual computations, whose nested ones are not outlined.
         self.translated: dict[tuple[int, bool], tuple[list[Shape], Instruction]] = {}
         self._definitions: dict[str, Operation] = {}
-        self._functions: dict[tuple[str, bool], HloComputation | None] = {}
+        self._functions: dict[tuple[str, bool, Hashable], HloComputation] = {}
+        self._callers: set[str] = set()  # The functions that are being translated.
+        self.has_open_sizes = reader.has_open_sizes
+        self.operation_count = 0
         for operation in operations:
             kind, name = operation.form.name, str(operation.form.attributes.get("sym_name"))
             if kind == "func.func":
@@ -107,19 +137,27 @@ class _Module:
             else:
                 reader.fail(f"expected a function; got {kind}", operation.position)
 
-    def build(self) -> Imported:
+    def build(self, sizes: Sequence[Dimensions], platform_index: int | None) -> Imported:
         public = [n for n, f in self._definitions.items() if f.form.attributes.get("sym_visibility") != "private"]
         if "main" not in self._definitions and len(public) != 1:
             self.reader.fail(f"expected a function @main, or one public function; got {len(public)} public ones")
         name = "main" if "main" in self._definitions else public[0]
         definition = self._definitions[name]
-        for callee in post_order([name], self._callees)[:-1]:  # So that no translation recurses through a call.
-            self.function(callee)
-        entry = without_tokens(self.function(name, is_entry=True))
-        body, attributes = definition.regions[0], definition.form.attributes
+        bound = [] if platform_index is None else [compose.scalar(platform_index, S32)]
+        self.has_open_sizes |= bool(bound)
+        if not self.has_open_sizes:  # Every function has one translation, so none need recurse through a call.
+            for callee in post_order([name], self._callees)[:-1]:
+                self.function(callee)
+        attributes, remaining = definition.form.attributes, iter(sizes)
+        types = [each for body in definition.regions[:1] for each in body.arguments.values()][len(bound) :]
+        numbers = itertools.accumulate([each is not TOKEN_SHAPE for each in types], initial=0)
+        shapes = [parameter_shape(each, number, remaining) for each, number in zip(types, numbers, strict=False)]
+        with self._translating(name):
+            parameters = _declared([*(x.shape for x in bound), *shapes], attributes, "arg_attrs")[len(bound) :]
+            entry, returned = self._translate(name, parameters, [None] * len(parameters), bound)
+        entry = without_tokens(entry)
         try:
-            parameters = _declared(list(body.arguments.values()), attributes, "arg_attrs")
-            results = _declared(body.operations[-1].form.operand_types or (), attributes, "res_attrs")
+            results = _declared(returned, attributes, "res_attrs")
             layout = shape_without_tokens(bare_or_tuple([result.shape for result in results]))
             if not layout.is_row_major:
                 entry = HloComputation(entry.name, entry.instructions, entry.root, layout)
@@ -137,25 +175,44 @@ class _Module:
                     callees += [str(operation.form.attributes.get(key)) for key in ("$symbol", "callee")]
         return [callee for callee in callees if callee in self._definitions]
 
-    def function(self, name: str, is_entry: bool = False) -> HloComputation:
-        key = name, self.spread.is_manual
-        if key in self._functions:
-            if (done := self._functions[key]) is None:
-                raise UnimplementedError(f"recursion is not supported: @{name} calls itself")
-            return done
+    def function(self, name: str, operands: Sequence[Instruction] | None = None) -> HloComputation:
+        """With open sizes, it is translated again for operands of other shapes, or with other values of a size."""
+        given = None
+        if self.has_open_sizes and operands is not None:
+            given = _Given([x.shape for x in operands], [x if is_known(x) else None for x in operands])
+        key = name, self.spread.is_manual, given and given.key
+        if key not in self._functions:
+            with self._translating(name) as body:
+                shapes, known = given or (body.argument_shapes, [None] * len(body.arguments))
+                self._functions[key], _ = self._translate(name, _declared(shapes, Dictionary(), "arg_attrs"), known)
+        return self._functions[key]
+
+    @contextlib.contextmanager
+    def _translating(self, name: str) -> Iterator[Region]:
+        if name in self._callers:
+            raise UnimplementedError(f"recursion is not supported: @{name} calls itself")
         require(name in self._definitions, "there is no function @{}", name)
         definition = self._definitions[name]
-        self._functions[key] = None
+        self._callers.add(name)
         try:
-            computation = self._functions[key] = self._translate(name, definition, is_entry)
+            require(definition.regions, "the function has no body")
+            yield definition.regions[0]
         except XlaError as error:
             self.reader.reraise(error, definition.position, f"@{name}: ")
-        return computation
+        self._callers.remove(name)
 
-    def _translate(self, name: str, definition: Operation, is_entry: bool) -> HloComputation:
-        require(definition.regions, "the function has no body")
+    def _translate(
+        self,
+        name: str,
+        declared: Sequence[Declared],
+        known: Sequence[Instruction | None],
+        bound: Sequence[Instruction] = (),
+    ) -> tuple[HloComputation, list[Shape]]:
+        """The computation and its results' shapes. It has no parameters for its first arguments, which are `bound`."""
+        definition = self._definitions[name]
         body, attributes = definition.regions[0], definition.form.attributes
-        declared = _declared(list(body.arguments.values()), attributes if is_entry else Dictionary(), "arg_attrs")
+        names = list(body.arguments)[len(bound) :]
+        require(len(declared) == len(names), "the function takes {} argument(s); got {}", len(names), len(declared))
         parameters = [
             make(
                 "parameter",
@@ -164,12 +221,13 @@ class _Module:
                 name=f"{closed_over.NAME_PREFIX}{number}" if mark.get("jax.const") else argument[1:],
                 donated=donated,
             )
-            for number, (argument, (shape, mark, donated)) in enumerate(zip(body.arguments, declared, strict=True))
+            for number, (argument, (shape, mark, donated)) in enumerate(zip(names, declared, strict=True))
         ]
-        results, recorded = _Block(self, {}).run(body, parameters, {})
+        arguments = [*bound, *(value or parameter for value, parameter in zip(known, parameters, strict=True))]
+        results, recorded = _Block(self, {}).run(body, arguments, {})
         if "$results" in attributes:
             _check_types("the function returns", results, attributes["$results"])
-        return HloComputation.reaching(name, parameters, variadic(results), recorded)
+        return HloComputation.reaching(name, parameters, variadic(results), recorded), [x.shape for x in results]
 
 
 def _declared(shapes: Sequence[Shape], attributes: Dictionary, key: str) -> list[Declared]:
@@ -188,9 +246,9 @@ def _with_layout(shape: Shape, mark: Dictionary) -> Shape:
     return Shape.parse(f"{shape}{layout}") if named else shape
 
 
-def _check_types(subject: str, values: Sequence[Instruction], declared: Sequence[Shape]) -> None:
+def _check_types(subject: str, values: Sequence[Instruction], declared: Sequence[Type]) -> None:
     shapes = [value.shape for value in values]
-    if shapes != list(declared):
+    if shapes != list(declared) and not admit_all(declared, shapes):
         actual, expected = (", ".join(map(str, listed)) or "nothing" for listed in (shapes, declared))
         raise InvalidArgumentError(f"{subject} {actual:.300}, but the text declares {expected:.300}")
 
@@ -203,10 +261,11 @@ class _Block:
         self.values = values
         self.custom_calls = module.custom_calls
         self.spread = module.spread
+        self.has_open_sizes = module.has_open_sizes
         self.effects: list[Instruction] = []
 
-    def function(self, name: str) -> HloComputation:
-        return self._module.function(name)
+    def function(self, name: str, operands: Sequence[Instruction] | None = None) -> HloComputation:
+        return self._module.function(name, operands)
 
     def run(
         self, region: Region, arguments: Sequence[Instruction], captured: dict[str, Instruction]
@@ -217,6 +276,9 @@ class _Block:
         ends_well = region.operations and region.operations[-1].form.name.endswith("return")
         require(ends_well, "a region must end with a return")
         block = _Block(module, captured | dict(zip(region.arguments, arguments, strict=True)))
+        module.operation_count += len(region.operations)
+        if module.has_open_sizes and module.operation_count > MAX_INSTRUCTIONS:
+            module.reader.refuse_size()
         module.depth += 1
         try:
             for operation in region.operations[:-1]:
@@ -265,6 +327,8 @@ class _Block:
                         set_origins(other, origin)
             if result.has_effect:
                 self.effects.append(result)
+            elif self.has_open_sizes:  # The same form may mean another op for other values.
+                results = [folded(result, operands)] if len(results) == 1 else results
             elif len(results) == 1 and not operation.regions and (result.operands == operands or not operands):
                 self._module.translated[key] = shapes, result
         for name, value in zip(operation.results, results, strict=False):

@@ -20,7 +20,7 @@ def _precision(attributes: Dictionary) -> str:
 
 
 def _factors(op: Application) -> Sequence[Instruction]:
-    return foreign.of_one_type([op.operand(0), op.operand(1)], op.result.element_type)
+    return foreign.of_one_type([op.operand(0), op.operand(1)], op.element_type)
 
 
 def _algorithm(op: Application) -> str:
@@ -37,7 +37,7 @@ def _dot(op: Application, factors: Sequence[Instruction], *dimensions: Sequence[
     return make(
         "dot",
         *factors,
-        element_type=op.result.element_type,
+        element_type=op.element_type,
         precision=_precision(op.attributes),
         algorithm=_algorithm(op),
         **dict(zip(names, dimensions, strict=False)),
@@ -65,7 +65,7 @@ def ragged_dot(op: Application, attributes: Dictionary) -> Instruction:
         "ragged-dot",
         *_factors(op),
         op.take(3)[2],
-        element_type=op.result.element_type,
+        element_type=op.element_type,
         precision=_precision(attributes),
         **{
             f"{role.replace('batching', 'batch')}_dims": numbers.ints(f"{role}_dimensions", default=[])
@@ -81,7 +81,7 @@ def _einsum(op: Application) -> Instruction:
     specs = inputs.split(",")
     if not re.fullmatch(r"[a-zA-Z]*(,[a-zA-Z]*)?->[a-zA-Z]*", config) or any(len(set(s)) < len(s) for s in specs):
         raise UnimplementedError(f"only plain labels without repeats are supported; got {config!r:.60}")
-    operands = [compose.convert(x, op.result.element_type) for x in op.take(len(specs))]
+    operands = [compose.convert(x, op.element_type) for x in op.take(len(specs))]
     require(all(len(s) == x.shape.rank for s, x in zip(specs, operands, strict=True)), "{} does not fit", config)
     for k, x in enumerate(operands):
         needed = output + "".join(specs[:k] + specs[k + 1 :])
@@ -137,7 +137,7 @@ def _convolution(op: Application) -> Instruction:
     return make(
         "convolution",
         *_factors(op),
-        element_type=op.result.element_type,
+        element_type=op.element_type,
         input_dimensions=inputs,
         kernel_dimensions=kernel,
         output_dimensions=output,

@@ -30,14 +30,14 @@ def _manual_computation(op: Application) -> Instruction:
     if spread.partition_count == 1 or not axes:
         return inline(op)
     if spread.outline is not None and not spread.is_manual:
-        parameters = [compose.parameter(k, shape) for k, shape in enumerate(region.arguments.values())]
+        parameters = [compose.parameter(k, shape) for k, shape in enumerate(region.argument_shapes)]
         with spread.manually():
             results, effects = op.scope.run(region, parameters, {})
         body = HloComputation.reaching("manual", parameters, variadic(results), effects)
-        return spread.outline(body, op.operands, ins, op.result_types, outs)
+        return spread.outline(body, op.operands, ins, op.results, outs)
     tiles = [_own_tile(op, x, sharding) for x, sharding in zip(op.operands, ins, strict=True)]
     results = unpack(inline(op, tiles), len(outs))
-    return variadic([_whole(op, *each) for each in zip(results, op.result_types, outs, strict=True)])
+    return variadic([_whole(op, *each) for each in zip(results, op.results, outs, strict=True)])
 
 
 def _shardings(op: Application, name: str, axes: Sequence[str]) -> list[Sharding]:

@@ -15,12 +15,14 @@ from xlacore.formats.mlir.syntax import Region
 from xlacore.formats.mlir.values import Dictionary, Symbol
 from xlacore.formats.stablehlo.application import Application, Translation, is_constant
 from xlacore.formats.stablehlo.linear import padding, ragged_dot
+from xlacore.formats.stablehlo.sizes import is_known, value_of
 from xlacore.hlo import compose
 from xlacore.hlo.compose import elements, unpack, variadic
 from xlacore.hlo.ir import HloComputation, Instruction
 from xlacore.hlo.ops import DEFINITIONS, make
 from xlacore.hlo.ops.gather_scatter import SCATTER_NUMBERS
 from xlacore.hlo.ops.rules import require
+from xlacore.literal import Array
 from xlacore.shape import Shape
 
 
@@ -56,6 +58,9 @@ def _while(op: Application) -> Instruction:
 
 
 def _conditional(op: Application) -> Instruction:
+    (selector,) = op.take(1)
+    if op.scope.has_open_sizes and op.regions and is_known(selector) and not selector.shape.rank:
+        return _run_inline(op, _chosen(op.regions, value_of(selector)), [])  # Another's sizes may be impossible.
     operands: list[Instruction] = []
     branches: list[HloComputation] = []
     for region in op.regions:
@@ -64,7 +69,12 @@ def _conditional(op: Application) -> Instruction:
         parameter = compose.parameter(0, operands[-1].shape)
         results, effects = closure.run(region, [], unpack(parameter, len(closure.lifted)))
         branches.append(HloComputation.reaching(f"branch_{len(branches)}", [parameter], variadic(results), effects))
-    return make("conditional", *op.take(1), *operands, branches=branches)
+    return make("conditional", selector, *operands, branches=branches)
+
+
+def _chosen(branches: Sequence[Region], selector: Array) -> Region:
+    number = int(not selector if selector.dtype == bool else selector)
+    return branches[number if 0 <= number < len(branches) else -1]
 
 
 def scalar_function(
@@ -78,7 +88,7 @@ def scalar_function(
     closure = Closure(op, region)
     if any(value.shape.rank or not value.shape.is_array for value in closure.lifted):
         raise UnimplementedError("its region uses an array computed outside it; only scalars and constants can be")
-    shapes, extra = list(region.arguments.values()), [value.shape for value in closure.lifted]
+    shapes, extra = region.argument_shapes, [value.shape for value in closure.lifted]
     own = len(shapes) // groups
     if groups == 2 and not interleaved:
         shapes = shapes[:own] + extra + shapes[own:] + extra
@@ -120,7 +130,7 @@ def _reduction(op: Application, **attributes: Any) -> Instruction:
     require(count and len(op.operands) == 2 * count, "takes inputs and as many initial values")
     if op.attributes.get("$0") == "applies":
         opcode = op.attributes.of(str, "$1").rpartition(".")[2].replace("_", "-")
-        reducer, lifted = compose.binary_computation(opcode, op.result.element_type), list[Instruction]()
+        reducer, lifted = compose.binary_computation(opcode, op.element_type), list[Instruction]()
     else:
         reducer, lifted = scalar_function(op, op.take_regions(1)[0], groups=2)
     if op.name == "reduce_window":
@@ -191,7 +201,7 @@ def _scan(op: Application, attributes: Dictionary) -> Instruction:
 
     (region,), count = op.take_regions(1), (attributes.ints("operandSegmentSizes") or [0])[0]
     closure, own = Closure(op, region), len(region.arguments)
-    shapes = [*region.arguments.values(), *(value.shape for value in closure.lifted)]
+    shapes = [*region.argument_shapes, *(value.shape for value in closure.lifted)]
     parameters = [compose.parameter(number, shape) for number, shape in enumerate(shapes)]
     given, effects = closure.run(region, parameters[:own], parameters[own:])
     results, runner = scan(
@@ -209,9 +219,13 @@ def _scan(op: Application, attributes: Dictionary) -> Instruction:
 
 
 def _call(op: Application) -> Instruction:
-    return make(
-        "call", *op.operands, to_apply=op.scope.function(op.attributes.of(Symbol, "$symbol", "callee", "decomposition"))
-    )
+    callee = op.scope.function(op.attributes.of(Symbol, "$symbol", "callee", "decomposition"), op.operands)
+    call, count = make("call", *op.operands, to_apply=callee), len(op.result_types)
+    returned = [callee.root] if count == 1 else callee.root.operands
+    if not (op.scope.has_open_sizes and len(returned) == count and any(map(is_known, returned))):
+        return call
+    results = unpack(op.record(call), count)
+    return variadic([own if is_known(own) else result for own, result in zip(returned, results, strict=True)])
 
 
 def _composite(op: Application) -> Instruction:
@@ -235,8 +249,12 @@ def _composite(op: Application) -> Instruction:
 
 def inline(op: Application, arguments: Sequence[Instruction] | None = None) -> Instruction:
     """What the op's one region gives for its operands, or for other arguments."""
-    closure = Closure(op, *op.take_regions(1))
-    results, effects = closure.run(op.regions[0], op.operands if arguments is None else arguments, closure.lifted)
+    return _run_inline(op, op.take_regions(1)[0], op.operands if arguments is None else arguments)
+
+
+def _run_inline(op: Application, region: Region, arguments: Sequence[Instruction]) -> Instruction:
+    closure = Closure(op, region)
+    results, effects = closure.run(region, arguments, closure.lifted)
     op.scope.effects += effects
     return variadic(results)
 

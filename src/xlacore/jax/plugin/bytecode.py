@@ -7,14 +7,12 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-from jax.extend.mlir import deserialize_portable_artifact, ir
+from jax.extend.mlir import ir
 
-from xlacore.formats.mlir.values import tensor_shape
-from xlacore.jax import constants
+from xlacore.formats.bytecode import printed
 from xlacore.jax.plugin import internals
 from xlacore.jax.plugin.options import Options, messages
-from xlacore.jax.plugin.propagation import Shardings, operations, propagate, read_gspmd
+from xlacore.jax.plugin.propagation import Shardings, propagate, read_gspmd
 from xlacore.literal import Array
 
 # Making a context takes a sixth of a small program's compile, but one keeps every type and constant that it has seen.
@@ -24,14 +22,14 @@ _idle_contexts: list[tuple[Any, int]] = []  # Each with the bytes that it has re
 
 class Text(NamedTuple):
     stablehlo: str
-    constants: list[Array]  # Those that are too large to go through text, for `constants.meanings`.
+    constants: list[Array]  # Those that are too large to go through text, for `held_constants.meanings`.
     shardings: Shardings
     reprint: Callable[[bool], str]  # The text, with its locations or without.
 
 
 def read(bytecode: bytes, options: Options, is_fresh: bool) -> Text:
     with _context_for(bytecode) as context, ir.Location.unknown():
-        module, arrays, text = _printed(bytecode, context, with_locations=False)
+        module, arrays, text = printed(bytecode, context, with_locations=False)
         if options.partition_count == 1:
             shardings = Shardings({}, {}, {}, {})
         elif options.uses_shardy:
@@ -42,14 +40,8 @@ def read(bytecode: bytes, options: Options, is_fresh: bool) -> Text:
 
 
 def _reprint(bytecode: bytes, with_locations: bool) -> str:
-    with _context_for(bytecode) as context, ir.Location.unknown():
-        return _printed(bytecode, context, with_locations)[-1]
-
-
-def _printed(bytecode: bytes, context: Any, with_locations: bool) -> tuple[Any, list[Array], str]:
-    module = deserialize_portable_artifact(bytecode, context)
-    arrays = _extract_constants(module) if len(bytecode) >= constants.LARGE_BYTES else []
-    return module, arrays, module.operation.get_asm(enable_debug_info=with_locations, assume_verified=True)
+    with _context_for(bytecode) as context:
+        return printed(bytecode, context, with_locations).text
 
 
 @contextlib.contextmanager
@@ -73,31 +65,3 @@ def as_hlo(bytecode: bytes, options: Options) -> bytes:
         "partition_count": options.partition_count,
     }
     return bytes(messages.HloModuleWithConfig(module=module, config=config).SerializeToString())
-
-
-def _extract_constants(module: Any) -> list[Array]:
-    found = [(op, array) for op in operations(module, "stablehlo.constant") if (array := _large_value(op)) is not None]
-    for index, (operation, _) in enumerate(found):
-        attributes = {
-            "call_target_name": ir.StringAttr.get(constants.TARGET),
-            "backend_config": ir.StringAttr.get(f"{{index = {index}}}"),
-        }
-        call = ir.Operation.create(
-            "stablehlo.custom_call", [operation.result.type], attributes=attributes, ip=ir.InsertionPoint(operation)
-        )
-        operation.result.replace_all_uses_with(call.result)
-        operation.erase()
-    return [array for _, array in found]
-
-
-def _large_value(constant: Any) -> Array | None:
-    shape = tensor_shape(str(constant.result.type))
-    # MLIR gives a buffer only for the types that Python has a format for, and packs booleans.
-    if shape.nbytes < constants.LARGE_BYTES or shape.dtype.kind not in "iuf" or shape.dtype.isbuiltin != 1:
-        return None
-    value = constant.attributes["value"]
-    if not isinstance(value, ir.DenseElementsAttr) or value.is_splat:
-        return None
-    array = np.array(value, shape.dtype)
-    array.flags.writeable = False
-    return array

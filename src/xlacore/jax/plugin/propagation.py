@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from jax.extend.mlir import ir, passmanager
 
 from xlacore.errors import FailedPreconditionError, UnimplementedError
+from xlacore.formats.bytecode import operations
 from xlacore.formats.mlir.values import tensor_shape
 from xlacore.formats.stablehlo.sharding import Sharding, read_shardings
 from xlacore.jax import callbacks
@@ -98,19 +99,6 @@ def read_gspmd(module: Any, partition_count: int) -> Shardings:
         }
 
     return Shardings(signature("arg_attrs", main.type.inputs), signature("res_attrs", main.type.results), {}, {})
-
-
-def operations(module: Any, name: str) -> list[Any]:
-    """Those of one kind, at any depth."""
-    found = []
-
-    def visit(operation: Any) -> Any:
-        if operation.name == name:
-            found.append(operation)
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(visit)
-    return found
 
 
 def _calls(module: Any, targets: Sequence[str]) -> list[Any]:

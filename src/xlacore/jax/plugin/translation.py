@@ -10,12 +10,13 @@ from typing import NamedTuple
 from xlacore._ext.pool import DefaultFloatMode
 from xlacore.errors import UnimplementedError
 from xlacore.forking import no_fork
+from xlacore.formats import held_constants
 from xlacore.formats.foreign import CustomCall, Meanings
 from xlacore.formats.stablehlo import Declared, import_stablehlo, parse_stablehlo
 from xlacore.formats.stablehlo.sharding import Sharding
 from xlacore.hlo import compose
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction
-from xlacore.jax import callbacks, constants
+from xlacore.jax import callbacks
 from xlacore.jax.plugin import bytecode, custom_partitioning, ffi
 from xlacore.jax.plugin.custom_partitioning import Partitioned
 from xlacore.jax.plugin.manual import Manual, Outliner, only_calls_one
@@ -63,7 +64,7 @@ def translate(code: bytes, options: Options, *, is_fresh: bool) -> Translation:
 
 def _translate(text: bytecode.Text, options: Options) -> Translation:
     outliner, ffi_calls = Outliner(), ffi.Calls()
-    meanings = {**ffi_calls.meanings(), **constants.meanings(text.constants), **callbacks.meanings(None)}
+    meanings = {**ffi_calls.meanings(), **held_constants.meanings(text.constants), **callbacks.meanings(None)}
     meanings[INSPECTION] = lambda call: call.operands[0]
     meanings[callbacks.PARTITIONED] = functools.partial(
         _for_each_device, meanings[callbacks.PARTITIONED], text.shardings.callbacks, outliner
