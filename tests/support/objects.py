@@ -1,5 +1,6 @@
 """Links objects into C programs, and runs them."""
 
+import pathlib
 import platform
 import shutil
 import subprocess
@@ -8,12 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 import xlacore as xc
+from xlacore.hlo.values import from_leaves, leaves_of
 
 
 class Toolchain(NamedTuple):
     triple: str | None
     compiler: list[str]
     runner: list[str]
+    cpu: str | None = None
+    streams_are_files: bool = False  # Named `input` and `output`.
 
     @property
     def is_installed(self):
@@ -27,13 +31,33 @@ class Toolchain(NamedTuple):
         (folder / "main.c").write_text(source)
         objects = [f"{name}.o" for name in results]
         strict = ["-pedantic", "-Wall", "-Wextra", "-Werror", "-Wl,--fatal-warnings"]
-        subprocess.run([*self.compiler, *strict, *flags, "main.c", *objects, "-lm"], cwd=folder, check=True)
+        subprocess.run([*self.compiler, *strict, "main.c", *objects, *flags], cwd=folder, check=True)
         command = [*self.runner, folder / "a.out"]
-        return subprocess.run(command, input=input, stdout=subprocess.PIPE, check=True, timeout=300).stdout
+        if self.streams_are_files:
+            (folder / "input").write_bytes(input)
+        output = subprocess.run(command, input=input, stdout=subprocess.PIPE, cwd=folder, check=True, timeout=300)
+        return (folder / "output").read_bytes() if self.streams_are_files else output.stdout
 
 
 HOST = Toolchain(None, ["cc", "-std=c99"], [])
 AARCH64 = Toolchain("aarch64-unknown-linux-gnu", ["aarch64-linux-gnu-gcc", "-std=c99", "-static"], ["qemu-aarch64"])
+_HERE = pathlib.Path(__file__).parent
+RISCV64 = Toolchain("riscv64-linux-gnu", ["riscv64-linux-gnu-gcc", "-std=c99", "-static"], ["qemu-riscv64"])
+WASM32 = Toolchain(
+    "wasm32-wasi",
+    ["clang", "-std=c99", "--target=wasm32-wasi", "-Wl,--stack-first,-z,stack-size=1048576"],
+    ["node", "--no-warnings", "--experimental-wasi-unstable-preview1", str(_HERE / "run_wasi.mjs")],
+)
+
+
+def _cortex_m(cpu, board):
+    start = ["--specs=rdimon.specs", "-Wl,--section-start=.vectors=0,-z,noexecstack", str(_HERE / "cortex_m_start.c")]
+    qemu = ["qemu-system-arm", "-M", board, "-display", "none", "-monitor", "none", "-serial", "none", "-semihosting"]
+    compiler = ["arm-none-eabi-gcc", "-std=c99", f"-mcpu={cpu}", "-mfloat-abi=hard", *start]
+    return Toolchain("thumbv7em-none-eabihf", compiler, [*qemu, "-kernel"], cpu, streams_are_files=True)
+
+
+CORTEX_M4, CORTEX_M7 = _cortex_m("cortex-m4", "mps2-an386"), _cortex_m("cortex-m7", "mps2-an500")
 IS_X86 = platform.machine() == "x86_64"
 
 # Buffers are aligned to their elements and no further, and scratch starts dirty.
@@ -65,13 +89,18 @@ def compile_objects(instances, **options):
     return client.compile_ahead_of_time(instances, xc.AotCompilationOptions(**options))
 
 
+def _in_row_major(computation, name):
+    parameters, result = computation.hlo.program_shape.parameters, computation.hlo.root.shape
+    return xc.AotComputationInstance(computation, name, [shape.row_major() for shape in parameters], result)
+
+
 def run_objects(folder, calls, toolchain=HOST, **options):
     """The results of each call, as flat tuples, from one C program.
 
     A call is a computation, its arguments' leaves, and arrays like its results' leaves.
     """
-    instances = [xc.AotComputationInstance(call[0], f"program{number}") for number, call in enumerate(calls)]
-    compiled = compile_objects(instances, triple=toolchain.triple, **options)
+    instances = [_in_row_major(call[0], f"program{number}") for number, call in enumerate(calls)]
+    compiled = compile_objects(instances, **{"triple": toolchain.triple, "cpu": toolchain.cpu} | options)
     includes, lines = [], []
     for instance, result, (_, arguments, like) in zip(instances, compiled, calls, strict=True):
         name, macro = instance.entry_point_name, instance.entry_point_name.upper()
@@ -90,3 +119,14 @@ def run_objects(folder, calls, toolchain=HOST, **options):
             offset += x.nbytes
         results.append(tuple(leaves))
     return results
+
+
+def check_as_objects(folder, programs, toolchain, **options):
+    """Asserts that each `Program` agrees with the interpreter when it is called from C."""
+    calls, expected = [], [program.expected() for program in programs]
+    for program, results in zip(programs, expected, strict=True):
+        seeds = [np.uint64(1)] * (" rng(" in program.computation.to_hlo_text())
+        arguments = [leaf for argument in program.arguments for leaf in leaves_of(argument)]
+        calls.append((program.computation, arguments + seeds, list(leaves_of(results))))
+    for program, like, leaves in zip(programs, expected, run_objects(folder, calls, toolchain, **options), strict=True):
+        program.assert_results(from_leaves(xc.Shape.of(like), iter(leaves)))

@@ -92,7 +92,7 @@ def _add_rounding_bias(bits: Value, dropped: int) -> Value:
 
 
 def _converts_f16(target: Target) -> bool:
-    return "f16c" in target.features or target.is_gpu or target.triple.startswith(("aarch64", "arm64"))
+    return "f16c" in target.features or target.is_gpu or target.is_aarch64
 
 
 def _vector_of(scalar: str, lanes: int) -> str:

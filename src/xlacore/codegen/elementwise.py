@@ -9,7 +9,8 @@ from xlacore.codegen import integers
 from xlacore.codegen.conversion import convert, narrow, reduce_precision, widen
 from xlacore.codegen.math import FUNCTIONS, primitives
 from xlacore.codegen.math.fused import fused_multiply_add
-from xlacore.codegen.values import Value, intrinsic, select
+from xlacore.codegen.math.roots import square_root
+from xlacore.codegen.values import Value, select
 from xlacore.element_type import F16, PRED
 from xlacore.errors import InternalError
 from xlacore.hlo.ir import HloComputation, Instruction
@@ -156,7 +157,7 @@ _FLOAT: dict[str, Lowering] = {
     "multiply": _fusible("fmul"),
     "divide": _divide,
     "square": lambda x: x * x,
-    "sqrt": lambda x: intrinsic("sqrt", x),
+    "sqrt": square_root,
     "maximum": primitives.float_maximum,
     "minimum": primitives.float_minimum,
     "sign": lambda x: select(x.binary("fcmp one", 0.0, PRED), primitives.copy_sign(1.0, x), x),

@@ -18,7 +18,8 @@ def _quotient(x: Value, y: Value) -> Value:
         return x if y.constant == 0 else -x if is_signed and y.constant == -1 else x // y
     target, bits = x.function.target, x.type.bits
     # No processor divides vectors of integers. A float with more bits never rounds up to the next whole number.
-    by_floats = max(x.lanes, y.lanes) > 1 and not target.is_gpu and (bits < 64 or target.has_avx512)
+    has_float_vectors = not target.is_gpu and target.computes(F64)
+    by_floats = max(x.lanes, y.lanes) > 1 and has_float_vectors and (bits < 64 or target.has_avx512)
     if by_floats and bits < 32:
         return (x.cast(F32) / y.cast(F32)).cast(S32).cast(x.type)
     is_unsafe = (y + 1).bitcast(y.type.unsigned) < 2 if is_signed else y == 0

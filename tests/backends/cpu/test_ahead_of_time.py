@@ -200,7 +200,7 @@ def test_the_callers_floating_point_mode_is_neither_used_nor_changed(tmp_path, t
         fwrite(y, 4, 4, stdout);
     }"""
     third = np.float32(1) / 3  # Linking with -ffast-math makes the program flush subnormals.
-    output = toolchain.run(tmp_path, source, {"predict": result}, "-ffast-math")
+    output = toolchain.run(tmp_path, source, {"predict": result}, "-ffast-math", "-lm")
     assert_matches(np.frombuffer(output, np.float32), np.float32([np.float32(3e-39) / 3, third, 0, third - 2.0**-25]))
 
 

@@ -9,7 +9,7 @@ from xlacore._ext.native import CONTEXT_WORDS, STATUSES
 from xlacore.codegen.function import Function
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.values import Value
-from xlacore.element_type import S32, S64
+from xlacore.element_type import S32, S64, U8
 
 
 class Status(enum.IntEnum):
@@ -50,6 +50,19 @@ def words(function: Function, values: Sequence[Value | Pointer]) -> Pointer:
         else:
             slot(table, number).to(value.type).store(value)
     return table
+
+
+def element(pointers: Pointer, number: int) -> Pointer:
+    """The address of an entry in a C array of pointers, which are narrower than a word on some targets."""
+    return pointers.to(U8) + number * pointers.function.target.pointer_bytes
+
+
+def pointer_array(function: Function, pointers: Sequence[Pointer]) -> Pointer:
+    """On the stack."""
+    array = function.stack(U8, max(len(pointers), 1) * function.target.pointer_bytes)
+    for number, pointer in enumerate(pointers):
+        element(array, number).store_pointer(pointer)
+    return array
 
 
 def poll(context: Pointer) -> Value:

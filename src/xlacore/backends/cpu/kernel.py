@@ -169,7 +169,7 @@ class Kernel:
         threaded = outer.module.function(f"{task.name}.threaded", _TASK_PARAMETERS)
         threaded.call(task.name, *threaded.parameters, threaded.stack(U8, buffer_bytes))
         self.threaded_tasks.append(threaded.name)
-        for has_threads in outer.cases(slot(context, Field.POOL).load() != 0, 2):
+        for has_threads in outer.cases(slot(context, Field.POOL).load_pointer().address() != 0, 2):
             if has_threads:
                 parallel_for(context, threaded, captured, section.tasks, section.threads)
             else:

@@ -9,7 +9,7 @@ import functools
 from typing import NamedTuple
 
 from xlacore import host
-from xlacore.codegen.target import Target
+from xlacore.codegen.target import Architecture, Target
 from xlacore.element_type import ElementType
 from xlacore.host import KIB, MIB, Caches
 
@@ -90,10 +90,12 @@ _CACHES = {
     ("apple-m",): Caches(128 * KIB, 3 * MIB, 12 * MIB),
     ("cortex-a53", "cortex-a55"): Caches(32 * KIB, 128 * KIB, 512 * KIB),
     ("cortex-a72",): Caches(32 * KIB, 256 * KIB, MIB),
+    ("cortex-m",): Caches(16 * KIB, 64 * KIB, 256 * KIB),  # Most have none: small blocks keep the scratch small.
     ("cortex-a76", "cortex-a77", "cortex-a78"): Caches(64 * KIB, 512 * KIB, 2 * MIB),
 }
 _THROUGHPUTS = {
     ("znver1", "znver4"): Throughput(multiply_adds=1),  # Their widest vectors pass through the units in halves.
+    ("cortex-m",): Throughput(0.25, 0.125, 12, streamed_bytes=2, fetched_bytes=2),  # A lane at a time.
     ("neoverse-v", "apple-m"): Throughput(instructions=4, multiply_adds=4),
     ("cortex-a53", "cortex-a55", "cortex-a72"): Throughput(1, 1, 8, streamed_bytes=4, fetched_bytes=6),
 }
@@ -103,7 +105,8 @@ def named_machine(target: Target) -> Machine:
     """What the processor's name says of it. One that is not listed is taken to be typical."""
     caches = next((found for names, found in _CACHES.items() if target.cpu.startswith(names)), Caches())
     throughput = next((found for names, found in _THROUGHPUTS.items() if target.cpu.startswith(names)), Throughput())
-    return Machine(target, caches, throughput)
+    machine = Machine(target, caches, throughput)
+    return machine._replace(cores=1) if target.architecture is Architecture.CORTEX_M else machine
 
 
 @functools.cache

@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.target import Target
 from xlacore.codegen.values import Value, mangled
-from xlacore.element_type import PRED, S32, S64, U32, U64, ElementType
+from xlacore.element_type import PRED, S32, S64, U8, U32, U64, ElementType
 from xlacore.integer_math import ceil_power_of_two
+
+_NEON_BYTES = 16
 
 
 def mask_bits(mask: Value) -> Value:
@@ -43,6 +45,10 @@ def can_compress(target: Target, lanes: int) -> bool:
     return "avx2" in target.features and lanes >= 4
 
 
+def can_partition(target: Target) -> bool:
+    return "avx2" in target.features or target.is_aarch64
+
+
 def compressed(vector: Value, mask: Value) -> Value:
     """The chosen lanes, moved to the front."""
     own, has_avx512 = vector.type, vector.function.target.has_avx512
@@ -55,8 +61,13 @@ def compressed(vector: Value, mask: Value) -> Value:
 
 
 def partitioned(vector: Value, goes_last: Value) -> Value:
-    """A whole register with some lanes moved behind the others, which keep their order. For AVX2 and AVX-512."""
+    """A whole register with some lanes moved behind the others, which keep their order. Needs `can_partition`."""
     function, lanes = vector.function, vector.lanes
+    if function.target.is_aarch64:
+        table = function.table(f".partitions.{lanes}", _orders(lanes, _NEON_BYTES), U8)
+        order = (table + mask_bits(goes_last) * _NEON_BYTES).load(_NEON_BYTES)
+        moved = function.intrinsic("llvm.aarch64.neon.tbl1.v16i8", U8, _NEON_BYTES, vector.bitcast(U8), order)
+        return moved.bitcast(vector.type)
     if function.target.has_avx512:
         return _compress(vector, ~goes_last, _compress(vector, goes_last, vector).shuffle(range(lanes - 1, -1, -1)))
     entry = (function.table(f".partitions.{lanes}", _partitions(lanes), U32) + mask_bits(goes_last)).load().bitcast(S32)
@@ -72,8 +83,10 @@ def _compress(vector: Value, mask: Value, rest: Value) -> Value:
 @functools.cache
 def _partitions(lanes: int) -> list[int]:
     """For each mask, the eight 32-bit parts of a register in their new order, a nibble each."""
-    parts, entries = 8 // lanes, []
-    for pattern in range(1 << lanes):
-        order = sorted(range(8), key=lambda part: pattern >> part // parts & 1)
-        entries.append(sum(part << 4 * place for place, part in enumerate(order)))
-    return entries
+    return [sum(part << 4 * place for place, part in enumerate(order)) for order in _orders(lanes, 8)]
+
+
+@functools.cache
+def _orders(lanes: int, parts: int) -> list[list[int]]:
+    """For each mask, so many equal parts of a register, with those of its lanes last."""
+    return [sorted(range(parts), key=lambda part: mask >> part * lanes // parts & 1) for mask in range(1 << lanes)]

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xlacore.backends.cpu.abi import Field, Status, poll, slot, words
+from xlacore.backends.cpu.abi import Field, Status, element, pointer_array, poll, slot, words
 from xlacore.backends.cpu.concurrent_calls import LEAST_CONCURRENT_CYCLES, LEAST_SAVED_CYCLES, Call, call_concurrently
 from xlacore.backends.cpu.copies import SHARED_COPY_BYTES, call_copy
 from xlacore.backends.cpu.kernel import Kernel, KernelCall
@@ -183,8 +183,8 @@ class _CpuProgramEmitter(ProgramEmitter):
         function, program = self.function, self._program
         argument_table, result_table, scratch, _ = function.parameters
         plan = self.planner.plan_entry(entry)
-        arguments = [_read(slot(argument_table, k).load_pointer(), x.shape) for k, x in enumerate(entry.parameters)]
-        results = [slot(result_table, number).load_pointer() for number in range(len(entry.root.shape.elements))]
+        arguments = [_read(element(argument_table, k).load_pointer(), x.shape) for k, x in enumerate(entry.parameters)]
+        results = [element(result_table, number).load_pointer() for number in range(len(entry.root.shape.elements))]
         for value, result in zip(self.emit(entry, arguments, results, scratch), results, strict=True):
             if isinstance(value, Small):
                 value.store(result)
@@ -269,7 +269,7 @@ class _CpuProgramEmitter(ProgramEmitter):
             kernel = self._shared.kernel(instruction)
             self.function.call(kernel.name, *operands, *results, workspace, context)
         elif instruction.definition.on_host:
-            self._call_out(instruction, words(self.function, operands), words(self.function, results))
+            self._call_out(instruction, *(pointer_array(self.function, each) for each in (operands, results)))
         else:
             raise UnimplementedError(f"the CPU backend cannot generate code for {opcode}")
         if began is not None:
@@ -332,7 +332,7 @@ class _CpuProgramEmitter(ProgramEmitter):
 
     def _data(self, array: NDArray[Any]) -> Pointer:
         number = self._shared.constant_number(array)
-        return slot(slot(self._context, Field.CONSTANTS).load_pointer(), number).load_pointer()
+        return element(slot(self._context, Field.CONSTANTS).load_pointer(), number).load_pointer()
 
     def constant(self, instruction: Instruction) -> Pointer:
         return self._data(instruction["literal"])

@@ -13,8 +13,8 @@ from xlacore.codegen.math.primitives import (
     polynomial,
     product_error,
     split_exponent,
-    square_root,
 )
+from xlacore.codegen.math.roots import square_root
 from xlacore.codegen.values import Value, multiply_add, select
 from xlacore.element_type import F64
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Union
 
 from xlacore.codegen.flow import Variable
-from xlacore.codegen.math.primitives import polynomial, product_error, square_root
+from xlacore.codegen.math.primitives import polynomial, product_error
+from xlacore.codegen.math.roots import square_root
 from xlacore.codegen.values import Value, multiply_add, select
 
 # A constant is a float, or its high and low parts.

@@ -23,9 +23,9 @@ from xlacore.codegen.math.primitives import (
     round_to_even,
     scale,
     split_exponent,
-    square_root,
     truncate,
 )
+from xlacore.codegen.math.roots import square_root
 from xlacore.codegen.values import Value, multiply_add, select, unify
 from xlacore.element_type import F32, F64
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlacore.codegen.flow import Variable
+from xlacore.codegen.math.roots import square_root
 from xlacore.codegen.values import (
     Operand,
     Value,
@@ -65,10 +66,6 @@ def flip_sign(x: Value, sign_bits: Value) -> Value:
     return (bits_of(x) ^ sign_bits & -1 << x.type.bits - 1).bitcast(x.type)
 
 
-def square_root(x: Value) -> Value:
-    return intrinsic("sqrt", x)
-
-
 def float_maximum(x: Value, y: Value) -> Value:
     return _extremum(x, y, True)
 
@@ -78,8 +75,8 @@ def float_minimum(x: Value, y: Value) -> Value:
 
 
 def _extremum(x: Value, y: Value, is_maximum: bool) -> Value:
-    """Propagates NaN and puts -0 below +0, which x86 has no instruction for."""
-    if not x.function.target.is_x86:
+    """Propagates NaN and puts -0 below +0, for which not every processor has an instruction."""
+    if x.function.target.has_float_maximum:
         return maximum(x, y) if is_maximum else minimum(x, y)
     bounded = at_least if is_maximum else at_most
     if x.constant is not None:
@@ -108,31 +105,26 @@ def _majority(*operands: Operand) -> Value:
     )
 
 
-def _has_rounding(x: Value) -> bool:
-    target = x.function.target
-    return not target.is_x86 or not target.features.isdisjoint(("sse4.1", "avx", "avx2"))
-
-
 def round_to_even(x: Value) -> Value:
-    if _has_rounding(x):
+    if x.function.target.has_rounding:
         return intrinsic("roundeven", x)
     whole = 1 / FORMATS[x.type].epsilon
     return select(abs(x) < whole, copy_sign(abs(x) + whole - whole, x), x)
 
 
 def floor(x: Value) -> Value:
-    if _has_rounding(x):
+    if x.function.target.has_rounding:
         return intrinsic("floor", x)
     nearest = round_to_even(x)
     return nearest - select(nearest > x, x.like(1.0), 0.0)
 
 
 def ceil(x: Value) -> Value:
-    return intrinsic("ceil", x) if _has_rounding(x) else -floor(-x)
+    return intrinsic("ceil", x) if x.function.target.has_rounding else -floor(-x)
 
 
 def truncate(x: Value) -> Value:
-    return intrinsic("trunc", x) if _has_rounding(x) else copy_sign(floor(abs(x)), x)
+    return intrinsic("trunc", x) if x.function.target.has_rounding else copy_sign(floor(abs(x)), x)
 
 
 def round_away(x: Value) -> Value:

@@ -9,7 +9,8 @@ from xlacore.codegen.math.exponential import exp_parts, rough_expm1, times_exp
 from xlacore.codegen.math.logarithm import log
 from xlacore.codegen.math.pair import Pair
 from xlacore.codegen.math.piecewise import count_of_pieces, piecewise
-from xlacore.codegen.math.primitives import at_most, copy_sign, polynomial, scale, square_root
+from xlacore.codegen.math.primitives import at_most, copy_sign, polynomial, scale
+from xlacore.codegen.math.roots import square_root
 from xlacore.codegen.rare import replace_where
 from xlacore.codegen.values import Value, multiply_add, select
 

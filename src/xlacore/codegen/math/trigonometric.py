@@ -14,8 +14,8 @@ from xlacore.codegen.math.primitives import (
     flip_sign,
     polynomial,
     product_error,
-    square_root,
 )
+from xlacore.codegen.math.roots import square_root
 from xlacore.codegen.rare import replace_by_call
 from xlacore.codegen.values import Value, intrinsic, multiply_add, select
 from xlacore.element_type import F32, F64, S64, U64

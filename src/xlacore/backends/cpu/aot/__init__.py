@@ -12,7 +12,8 @@ from xlacore.backends.cpu.machine import Machine
 from xlacore.backends.cpu.passes import cpu_passes
 from xlacore.backends.cpu.program import generate
 from xlacore.codegen import llvm
-from xlacore.errors import InvalidArgumentError, UnimplementedError
+from xlacore.codegen.target import Target
+from xlacore.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from xlacore.hlo.custom_calls import is_python_target
 from xlacore.hlo.ir import HloModule, Instruction
 from xlacore.hlo.locations import blame
@@ -33,10 +34,12 @@ def compile_object(module: HloModule, machine: Machine) -> AotCompilationResult:
         _require_standalone(module.name, instruction)
     target, program = machine.target, generate(optimized, machine, ".run", standalone=True)
     interface = Interface(module, optimized, program)
+    sizes = tuple(buffer.shape.nbytes for buffer in (*interface.arguments, *interface.results))
+    _require_addressable(module.name, max([*sizes, interface.scratch_size]), target)
     offsets = reserve_constants(program)
     entries = define_entries(program, interface, TABLE)
-    # A frame that overflows a small stack then meets its guard page, instead of reaching over it.
-    program.module.attributes += ["uwtable", '"probe-stack"="inline-asm"', '"frame-pointer"="non-leaf"']
+    if target.has_system:  # A frame that overflows a small stack then meets its guard page, and cannot reach over it.
+        program.module.attributes += ["uwtable", '"probe-stack"="inline-asm"', '"frame-pointer"="non-leaf"']
     text = program.module.text()
     assembly = llvm.emit_assembly(text, target)
     needs = stack_needs(program, entries, assembly)
@@ -51,8 +54,13 @@ def compile_object(module: HloModule, machine: Machine) -> AotCompilationResult:
         dump(module, "ll", text)
         dump(module, "s", assembly)
     data = with_constants(llvm.emit_object(text, target), program, offsets)
-    sizes = tuple(buffer.shape.nbytes for buffer in (*interface.arguments, *interface.results))
     return AotCompilationResult(data, write_header(interface, target, needs), sizes, interface.scratch_size)
+
+
+def _require_addressable(name: str, size: int, target: Target) -> None:
+    """Half of the address space is the most that a C object, or a difference of pointers, can span."""
+    if size >= 1 << 8 * target.pointer_bytes - 1:
+        raise ResourceExhaustedError(f"{name} needs a buffer of {size} bytes, which {target.triple} cannot address")
 
 
 def _require_standalone(name: str, instruction: Instruction) -> None:
@@ -66,7 +74,7 @@ def _require_standalone(name: str, instruction: Instruction) -> None:
             need = "Python"
         elif not target.startswith(_LIBRARY_PREFIXES):
             require_c_name("a custom call", target)
-            if target in (name, f"{name}_parallel"):
+            if target in (name, f"{name}_parallel", f"{name}_call"):
                 raise InvalidArgumentError(f"the custom call {target!r} has the name of an entry point")
             return
     refusal = UnimplementedError(f"{name}: {what} needs {need}, so it cannot be compiled ahead of time")

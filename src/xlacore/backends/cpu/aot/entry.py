@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
-from xlacore.backends.cpu.abi import Field, Status, slot, words
+from xlacore.backends.cpu.abi import Field, Status, element, slot, words
+from xlacore.backends.cpu.aot.float_mode import default_float_mode
 from xlacore.backends.cpu.aot.interface import Interface
 from xlacore.backends.cpu.program import GeneratedProgram
 from xlacore.codegen.function import Function, Module, PointerTo
@@ -16,7 +15,6 @@ from xlacore.element_type import S32, S64, U8
 from xlacore.passes.placement import SCRATCH_ALIGNMENT
 
 _POINTER = PointerTo()
-_DEFAULT_MXCSR, _MXCSR_FLAGS = 0x1F80, 0x3F
 
 
 class Entries(NamedTuple):
@@ -70,13 +68,15 @@ def _define_shared(program: GeneratedProgram, interface: Interface, constants: s
     if interface.scratch_size:
         _check_scratch(scratch)
     if interface.spares:
-        given, arguments = arguments, function.stack(S64, len(interface.arguments))
-        arguments.copy_from(given, len(interface.arguments))
+        size = len(interface.arguments) * module.target.pointer_bytes
+        given, arguments = arguments, function.stack(U8, size)
+        arguments.copy_from(given, size)
         for number, offset in interface.spares.items():
-            argument = slot(arguments, number).load_pointer()
-            with function.when(argument.address() == slot(results, interface.donations[number]).load()):
+            argument = element(arguments, number).load_pointer()
+            result = element(results, interface.donations[number]).load_pointer()
+            with function.when(argument.address() == result.address()):
                 (scratch + offset).copy_from(argument, interface.arguments[number].shape.nbytes)
-                slot(arguments, number).store_pointer(scratch + offset)
+                element(arguments, number).store_pointer(scratch + offset)
 
     poll = module.function("never_cancel", [_POINTER], S32)
     poll.return_(poll.constant(Status.OK, S32))
@@ -87,9 +87,9 @@ def _define_shared(program: GeneratedProgram, interface: Interface, constants: s
     fields[Field.POOL] = pool.unless(callers_loop.address() == 0, function.null())
     fields[Field.CONSTANTS] = function.symbol(constants)
     if program.uses_seed:
-        fields[Field.SEED] = slot(arguments, len(interface.arguments) - 1).load_pointer(S64).load()
+        fields[Field.SEED] = element(arguments, len(interface.arguments) - 1).load_pointer(S64).load()
     context = words(function, [*fields.values(), scratch + interface.buffer_area])
-    with _default_float_mode(function):
+    with default_float_mode(function):
         status = function.call_for(program.entry.name, S32, arguments, results, scratch, context)
     function.return_(status)
     return function
@@ -99,7 +99,7 @@ def _define_guarded_task(module: Module) -> Function:
     """Runs a task on one of the caller's threads, which need the floating-point mode set too."""
     guarded = module.function("guarded_task", [_POINTER, S64, S64])
     section, begin, end = guarded.parameters
-    with guarded.when(begin < end), _default_float_mode(guarded):
+    with guarded.when(begin < end), default_float_mode(guarded):
         guarded.call(slot(section, 0).load_pointer(), slot(section, 1).load_pointer(), begin, end)
     return guarded
 
@@ -115,28 +115,3 @@ def _define_parallel_for(module: Module, guarded: Function) -> Function:
         else:
             function.call(task, closure, function.constant(0, S64), count)
     return function
-
-
-@contextmanager
-def _default_float_mode(function: Function) -> Iterator[None]:
-    """Rounds to nearest, keeps subnormals and traps nothing, and then puts back the caller's mode."""
-    if function.target.is_x86:
-        memory = function.stack(S32, 1)
-        function.call("llvm.x86.sse.stmxcsr", memory)
-        found = memory.load()
-        default, differs = found.like(_DEFAULT_MXCSR), found & ~_MXCSR_FLAGS != _DEFAULT_MXCSR
-    else:
-        found = function.call_for("llvm.aarch64.get.fpcr", S64)
-        default, differs = found.like(0), found != 0
-
-    def enter(mode: Value) -> None:
-        with function.when(differs, unlikely=True):
-            if function.target.is_x86:
-                memory.store(mode)
-                function.call("llvm.x86.sse.ldmxcsr", memory)
-            else:
-                function.call("llvm.aarch64.set.fpcr", mode)
-
-    enter(default)
-    yield
-    enter(found)

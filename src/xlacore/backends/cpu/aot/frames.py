@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from xlacore.codegen.target import Architecture
 from xlacore.errors import InternalError
 
 # Each instruction that moves the stack pointer, by the name of a group that holds how far. A large or realigned frame
@@ -30,21 +33,47 @@ _AARCH64 = re.compile(
     | ^\s+addvl\s+\w+,\ \w+,\ \#-(?P<vectors>\d+)
     """
 )
+# On the other targets only a prologue moves the stack pointer down, so what moves it back is not read.
+_CORTEX_M = re.compile(
+    r"""(?xm)
+    ^\s+(?:push(?:\.w)?|vpush)\s+\{(?P<registers>.*)\}
+    | \[sp,\ \#-(?P<push>\d+)\]!
+    | ^\s+sub(?:\.w|w)?\s+sp,\ (?:sp,\ )?\#(?P<down>\d+)
+    | ^\s+mov\s+r4,\ sp\n\s+bfc\s+r4,\ \#0,\ \#(?P<bits>\d+)
+    """
+)
+_WASM32 = re.compile(
+    r"""(?xm)
+    global\.get\s+__stack_pointer\n (?:\s+local\.tee.*\n)?
+    (?:\s+i32\.const\s+(?P<down>\d+)\n\s+i32\.sub\s*\n)?
+    (?:\s+i32\.const\s+-(?P<align>\d+)\n\s+i32\.and)?
+    """
+)
+_RISCV64 = re.compile(r"(?m)^\s+(\w+)\s+(\w+), (-?\w+)(?:, (-?\w+))?\s*$")
+# The instructions with which a prologue works out a large frame's size.
+_RISCV64_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    **dict.fromkeys(("add", "addi", "addiw", "li", "mv", "csrr"), operator.add),
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "slli": operator.lshift,
+    "lui": lambda upper, _: upper << 12,
+    **{f"sh{bits}add": functools.partial(lambda bits, a, b: (a << bits) + b, bits) for bits in (1, 2, 3)},
+}
 _IMMEDIATE = re.compile(r"#(\d+)(?:, lsl #(\d+))?")
 _WORD = 8
-_LONGEST_SVE_VECTOR = 256
+_LONGEST_VECTOR = 256  # Bytes, where the processor decides: all that SVE allows, and beyond any RISC-V host's.
 
 
-def frame_sizes(assembly: str, names: Sequence[str], is_x86: bool) -> dict[str, int]:
+def frame_sizes(assembly: str, names: Sequence[str], architecture: Architecture) -> dict[str, int]:
     """The most bytes that each function takes, with its return address and the arguments that it passes on the stack.
 
-    `names` lists the module's functions in order, and each has an unwind table.
+    `names` lists the module's functions in order.
     """
-    bodies = assembly.split(".cfi_endproc")[:-1]
+    ending, moves = _READERS[architecture]
+    bodies = assembly.split(ending)[:-1]
     if len(bodies) != len(names) or not all(f"{name}:" in body for name, body in zip(names, bodies, strict=True)):
         raise InternalError("cannot find the program's functions in its assembly")
-    moves = _x86_moves if is_x86 else _aarch64_moves
-    return {name: _frame_size(moves(body)) + _WORD * is_x86 for name, body in zip(names, bodies, strict=True)}
+    return {name: _frame_size(moves(body)) for name, body in zip(names, bodies, strict=True)}
 
 
 def _frame_size(moves: Iterator[int | None]) -> int:
@@ -66,6 +95,7 @@ def _frame_size(moves: Iterator[int | None]) -> int:
 
 
 def _x86_moves(body: str) -> Iterator[int | None]:
+    yield from (_WORD, None)  # The return address.
     for match in _X86.finditer(body):
         kind = match.lastgroup or ""
         if kind == "block":
@@ -83,7 +113,47 @@ def _aarch64_moves(body: str) -> Iterator[int | None]:
         elif kind == "mask":
             yield (1 << 64) - int(match[kind], 16)
         elif kind in ("push", "vectors"):
-            yield int(match[kind]) * (_LONGEST_SVE_VECTOR if kind == "vectors" else 1)
+            yield int(match[kind]) * (_LONGEST_VECTOR if kind == "vectors" else 1)
         else:
             size = sum(int(number) << int(shift or 0) for number, shift in _IMMEDIATE.findall(match[kind]))
             yield -size if kind == "up" else size
+
+
+def _cortex_m_moves(body: str) -> Iterator[int]:
+    for match in _CORTEX_M.finditer(body):
+        if match["registers"]:
+            yield sum(8 if name.startswith("d") else 4 for name in match["registers"].split(", "))
+        else:
+            yield 1 << int(match["bits"]) if match["bits"] else int(match["push"] or match["down"])
+
+
+def _wasm32_moves(body: str) -> Iterator[int]:
+    """Of the stack in its memory. The engine keeps locals and return addresses on a stack of its own."""
+    for match in _WASM32.finditer(body):
+        yield int(match["down"] or 0) + int(match["align"] or 0)
+
+
+def _riscv64_moves(body: str) -> Iterator[int]:
+    known = {"vlenb": _LONGEST_VECTOR}
+    for opcode, result, *operands in _RISCV64.findall(body):
+        first, second = (int(x or 0) if re.fullmatch(r"-?\d*", x) else known.get(x) for x in operands)
+        if opcode == "sub" and operands[0] == "sp":
+            if second is None:
+                raise InternalError("cannot find the size of a frame in the program's assembly")
+            yield second
+        elif result == "sp" and opcode in ("addi", "andi") and operands[0] == "sp" and second is not None:
+            yield max(-second, 0)
+        if opcode in _RISCV64_ARITHMETIC and first is not None and second is not None:
+            known[result] = _RISCV64_ARITHMETIC[opcode](first, second)
+        else:
+            known.pop(result, None)
+
+
+# What ends each function in the assembly, and the moves of the stack pointer in one.
+_READERS: dict[Architecture, tuple[str, Callable[[str], Iterator[int | None]]]] = {
+    Architecture.X86_64: (".cfi_endproc", _x86_moves),
+    Architecture.AARCH64: (".cfi_endproc", _aarch64_moves),
+    Architecture.RISCV64: ("\n.Lfunc_end", _riscv64_moves),
+    Architecture.CORTEX_M: ("\n.Lfunc_end", _cortex_m_moves),
+    Architecture.WASM32: ("end_function", _wasm32_moves),
+}

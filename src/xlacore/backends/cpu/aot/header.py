@@ -14,14 +14,18 @@ from xlacore.passes.placement import SCRATCH_ALIGNMENT
 from xlacore.shape import Shape
 
 _C_TYPES = {t: f"{'' if t.is_signed else 'u'}int{t.bits}_t" for t in ElementType if t.is_integer} | {
-    PRED: "uint8_t, 0 or 1",
-    F16: "uint16_t, the bits of an IEEE half",
-    BF16: "uint16_t, the bits of a bfloat16",
-    **{t: f"uint8_t, each with one {t.ml_dtypes_name} in its low bits" for t in SMALL_TYPES},
-    F32: "float",
-    F64: "double",
-    C64: "pairs of float, real first",
-    C128: "pairs of double, real first",
+    **dict.fromkeys((PRED, *SMALL_TYPES), "uint8_t"),
+    **dict.fromkeys((F16, BF16), "uint16_t"),
+    **dict.fromkeys((F32, C64), "float"),
+    **dict.fromkeys((F64, C128), "double"),
+}
+# For a type that C lacks, how the one in its place holds it.
+_ENCODINGS = {
+    PRED: ", 0 or 1",
+    F16: ", the bits of an IEEE half",
+    BF16: ", the bits of a bfloat16",
+    **{t: f", each with one {t.ml_dtypes_name} in its low bits" for t in SMALL_TYPES},
+    **dict.fromkeys((C64, C128), ", in pairs with the real part first"),
 }
 
 _HEADER = """\
@@ -68,6 +72,14 @@ int {name}(const void *const *arguments, void *const *results, void *scratch);
 int {name}_parallel(const void *const *arguments, void *const *results, void *scratch,
     xlacore_parallel_for parallel_for, void *pool);
 
+/* {name} with a typed parameter for each buffer, so that the C compiler checks the call. */
+static inline int {name}_call({typed_parameters}
+    void *{name}_scratch) {{
+    const void *{name}_arguments[] = {{{typed_arguments}}};
+    void *{name}_results[] = {{{typed_results}}};
+    return {name}({name}_arguments, {name}_results, {name}_scratch);
+}}
+
 #ifdef __cplusplus
 }}
 #endif
@@ -77,15 +89,21 @@ int {name}_parallel(const void *const *arguments, void *const *results, void *sc
 
 
 def write_header(interface: Interface, target: Target, stack: StackNeeds) -> str:
-    prefix, donations = interface.name.upper(), interface.donations
+    name, prefix, donations = interface.name, interface.name.upper(), interface.donations
     gifts = {argument: f" Donated to results[{result}]." for argument, result in donations.items()}
     shares = {result: f" May be the memory of arguments[{argument}]." for argument, result in donations.items()}
     buffers = [
         *_buffers(prefix, "argument", interface.arguments, gifts),
         *_buffers(prefix, "result", interface.results, shares),
     ]
+    arguments, results = _typed(f"{name}_argument", interface.arguments), _typed(f"{name}_result", interface.results)
+    parameters = [f"const {own} *{each}" for each, own in arguments.items()]
+    parameters += [f"{own} *{each}" for each, own in results.items()]
     return _HEADER.format(
-        name=interface.name,
+        typed_parameters="".join(f"\n    {parameter}," for parameter in parameters),
+        typed_arguments=", ".join(arguments) or "0",  # C has no empty array.
+        typed_results=", ".join(results) or "0",
+        name=name,
         prefix=prefix,
         triple=target.triple,
         cpu=_comment_text(target.cpu),
@@ -98,6 +116,11 @@ def write_header(interface: Interface, target: Target, stack: StackNeeds) -> str
     )
 
 
+def _typed(prefix: str, leaves: Sequence[Leaf]) -> dict[str, str]:
+    """Each buffer's name and C type. The program's own names could meet a macro, or hide the entry point."""
+    return {f"{prefix}{number}": _C_TYPES[leaf.shape.element_type] for number, leaf in enumerate(leaves)}
+
+
 def _comment_text(text: str) -> str:
     """The text without whatever could end a comment or a line, or form a trigraph."""
     return re.sub(r"[^\w .,:'\[\]-]", "_", text[:200], flags=re.ASCII)
@@ -107,7 +130,7 @@ def _describe(shape: Shape) -> str:
     sizes = f"{shape.element_type}[{','.join(map(str, shape.dimensions))}]"
     layout = f"{{{','.join(map(str, shape.minor_to_major))}}}" if shape.rank else ""
     order = ", row-major" if shape.rank > 1 and shape == shape.row_major() else ""
-    return f"{sizes}{layout}{order}, as {_C_TYPES[shape.element_type]}"
+    return f"{sizes}{layout}{order}, as {_C_TYPES[shape.element_type]}{_ENCODINGS.get(shape.element_type, '')}"
 
 
 def _buffers(prefix: str, role: str, leaves: Sequence[Leaf], notes: dict[int, str]) -> Iterator[str]:

@@ -13,9 +13,10 @@ from xlacore.backends.cpu.program import GeneratedProgram
 from xlacore.errors import InternalError
 from xlacore.integer_math import round_up
 
-# For what lies below the last frame: the red zone, or memcpy or libm, and the dynamic linker as it first binds those,
+# For what lies below the last frame: the red zone, or memcpy, and the dynamic linker as it first binds those,
 # which saves every vector register.
 _LIBRARY_BYTES = 4096
+_BARE_LIBRARY_BYTES = 256  # Without a system, only memcpy and the compiler's arithmetic lie there.
 _GRANULE = 256
 _REFERENCE = re.compile(r"@([\w.$-]+)(\(?)")
 
@@ -29,8 +30,8 @@ class StackNeeds(NamedTuple):
 
 def stack_needs(program: GeneratedProgram, entries: Entries, assembly: str) -> StackNeeds:
     """Bounds that count every frame but those of the user's own functions."""
-    functions = program.module.functions
-    frames = frame_sizes(assembly, list(functions), program.module.target.is_x86)
+    functions, target = program.module.functions, program.module.target
+    frames = frame_sizes(assembly, list(functions), target.architecture)
     # A function whose address is taken counts as called, from behind the two that hand a task on.
     callees: dict[str, set[str]] = {}
     passed: set[str] = set()
@@ -59,4 +60,5 @@ def stack_needs(program: GeneratedProgram, entries: Entries, assembly: str) -> S
         max(parallel[name] for name in passed) + guard,
         serial[entries.shared] + dispatch,
     )
-    return StackNeeds(*(round_up(need + _LIBRARY_BYTES, _GRANULE) for need in needs))
+    library = _LIBRARY_BYTES if target.has_system else _BARE_LIBRARY_BYTES
+    return StackNeeds(*(round_up(need + library, _GRANULE) for need in needs))

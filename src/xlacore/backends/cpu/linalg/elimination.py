@@ -14,8 +14,9 @@ from xlacore.backends.cpu.linalg.routines import Form, as_value, lane_positions,
 from xlacore.codegen.addressing import prefetch_lines
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
+from xlacore.codegen.math.roots import square_root
 from xlacore.codegen.memory import Pointer
-from xlacore.codegen.values import Value, intrinsic, maximum, minimum, select
+from xlacore.codegen.values import Value, maximum, minimum, select
 from xlacore.element_type import S32, S64
 
 _LEAST_PREFETCHED_TERMS = 48  # Fewer are of a matrix that is in the cache, or end before its lines could arrive.
@@ -112,7 +113,7 @@ def factor_cholesky(function: Function, form: Form, a: Matrix, size: Count) -> N
         eliminate(function, form, corner, above.transposed(), above, rows, lanes, start, Mode.SUBTRACT)
         with function.loop(0, rows, at_least_once=True) as step:
             square = corner.at(step, step).load().real
-            root = intrinsic("sqrt", select(square > 0, square, math.nan))
+            root = square_root(select(square > 0, square, math.nan))
             row = _over(corner.at(step).load(lanes), root)
             is_diagonal = lane_positions(function, form) == step.cast(form.element_type.signed)
             corner.at(step).store(row.like(root).where(is_diagonal, row))

@@ -12,7 +12,8 @@ from xlacore.backends.cpu.linalg.numbers import Accumulator, Count, Matrix, Numb
 from xlacore.backends.cpu.linalg.routines import Form, as_value, lane_positions, least, routine
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function
-from xlacore.codegen.values import Value, intrinsic, maximum, minimum, multiply_add, select
+from xlacore.codegen.math.roots import square_root
+from xlacore.codegen.values import Value, maximum, minimum, multiply_add, select
 
 
 def reflect_columns(
@@ -103,7 +104,7 @@ def annihilate(function: Function, form: Form, x: Matrix, top: Count, length: Co
         squares = Variable(_plus_squares(x.zero(lanes).real, scaled(below)))
         with function.loop(*tails) as start:
             squares.set(_plus_squares(squares.get(), scaled(x.at(0, start).load(lanes))))
-        norm = intrinsic("sqrt", _plus_squares(across_lanes(squares.get(), Value.__add__), scaled(alpha)))
+        norm = square_root(_plus_squares(across_lanes(squares.get(), Value.__add__), scaled(alpha)))
         beta = select(alpha.real.bitcast(integer) < 0, norm, -norm)
         gap = scaled(alpha) - alpha.like(beta)
         tau.store(gap.map(lambda part: -part / beta))

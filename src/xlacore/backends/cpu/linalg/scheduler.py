@@ -21,7 +21,7 @@ from xlacore.hlo.ops.lowered import hero_of
 from xlacore.integer_math import ceil_div, floor_power_of_two, round_up
 
 # By the vector registers and the parts of a number. The sums, one row of vectors and a multiplier fill the registers.
-_TILES = {(32, 1): (8, 3), (32, 2): (4, 2), (16, 1): (4, 3), (16, 2): (4, 1)}
+_TILES = {(32, 1): (8, 3), (32, 2): (4, 2), (16, 1): (4, 3), (16, 2): (4, 1), (8, 1): (4, 1), (8, 2): (2, 1)}
 _REFLECTED_COLUMNS = 4  # With as many sums, a pass is bound by its stores and not by the latency of its additions.
 _COLUMNS_IN_CACHE = 16  # Such passes keep up with products while the first-level cache holds so many columns.
 _LONG_VECTORS = 32  # A column of so many is hardly longer for being padded to several more.

@@ -52,11 +52,6 @@ def greatest(word: ElementType) -> int:
     return int(np.iinfo(word.dtype).max)
 
 
-def movable_lanes(target: Target, word: ElementType) -> int:
-    """The lanes of a vector, where the target can load, store and move them by a mask; else one."""
-    return target.lanes(word) if target.vector_bytes > 16 else 1
-
-
 def leaf_size(target: Target, word: ElementType) -> int:
     """The most words that the bitonic sort takes."""
     return _LEAF_VECTORS * target.lanes(word)
@@ -100,7 +95,7 @@ def _emit_bitonic(function: Function, unit: int, is_single: bool) -> None:
     words: Pointer = function.parameters[0]
     count: Value = function.parameters[1]
     module, word = function.module, words.type
-    lanes = min(movable_lanes(module.target, word), unit)
+    lanes = min(module.target.lanes(word), unit) if module.target.has_masked_loads else 1
     buffer = function.stack(word, leaf_size(module.target, word))
 
     def is_present(start: Value) -> Value:

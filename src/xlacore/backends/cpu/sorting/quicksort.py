@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlacore.backends.cpu.abi import Status, poll
-from xlacore.backends.cpu.masks import mask_bits, partitioned
+from xlacore.backends.cpu.masks import can_partition, mask_bits, partitioned
 from xlacore.backends.cpu.polling import PollingFunction
-from xlacore.backends.cpu.sorting.networks import bitonic_sort, greatest, leaf_size, movable_lanes
+from xlacore.backends.cpu.sorting.networks import bitonic_sort, greatest, leaf_size
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
 from xlacore.codegen.memory import Pointer
@@ -41,7 +41,7 @@ class Quicksort:
 
     def __init__(self, target: Target, word: ElementType, most: int) -> None:
         self.word, self.most = word, most
-        self.leaf, self.lanes = leaf_size(target, word), movable_lanes(target, word)
+        self.leaf, self.lanes = leaf_size(target, word), target.lanes(word) if can_partition(target) else 1
 
     def sort(self, function: PollingFunction, part: Range, wanted: Value) -> None:
         """Puts the `wanted` least words first, in order, and the others after them."""
