@@ -5,6 +5,9 @@ set(XLACORE_SANITIZE "" CACHE STRING "A sanitizer to build the extensions with: 
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(Threads REQUIRED)
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ "" is_x86_64) # The compiler's target, which need not be this machine.
+set(XLACORE_CYTHON_PYTHON "${Python_EXECUTABLE}" CACHE FILEPATH "The Python that runs Cython, if the target's is emulated")
 
 set(sources ${CMAKE_CURRENT_SOURCE_DIR}/src/xlacore/_ext)
 
@@ -15,7 +18,7 @@ function(add_extension name source)
   file(GLOB declarations CONFIGURE_DEPENDS ${sources}/*.pxd ${CMAKE_CURRENT_SOURCE_DIR}/src/${package}*.pxd)
   add_custom_command(
     OUTPUT ${name}.c
-    COMMAND Python::Interpreter -m cython -3 -I ${CMAKE_CURRENT_SOURCE_DIR}/src
+    COMMAND ${XLACORE_CYTHON_PYTHON} -m cython -3 -I ${CMAKE_CURRENT_SOURCE_DIR}/src
             -X boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False
             --module-name ${prefix}${name} ${sources}/${source}.pyx -o ${name}.c
     DEPENDS ${sources}/${source}.pyx ${declarations}
@@ -50,7 +53,7 @@ foreach(name IN ITEMS table devices shapes buffers executables callbacks executi
   add_extension(${name} pjrt/${name})
 endforeach()
 add_kernels(16)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(is_x86_64)
   add_kernels(32 -mavx2)
   add_kernels(64 -mavx512vbmi -mavx512bw)
 endif()

@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(foreach suffix,pyx pxd h,src/xlacore/_ext/*.$(suffix) src/xlacore/_ext/*/*.$(suffix)))
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test jax-tests bench gpu-check soak fuzz lint protos wheel sanitize-address sanitize-thread clean
+.PHONY: demo test aarch64-test jax-tests bench gpu-check soak fuzz lint protos wheel sanitize-address sanitize-thread clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-base
@@ -50,6 +50,10 @@ soak: $(VENV)/has-jax
 # Random programs on fresh seeds, under guard pages. See tests/fuzz/fuzz_programs.py --help for FUZZ.
 fuzz: $(VENV)/has-test
 	XLACORE_GUARD=1 XLACORE_CACHE_DIR= $(BIN)/python tests/fuzz/fuzz_programs.py $(FUZZ)
+
+# Cross-builds the AArch64 wheel into dist/, and tests it in an AArch64 Python under qemu. See tools/aarch64-test.
+aarch64-test: $(VENV)/can-build-wheels
+	tools/aarch64-test $(BIN)/python $(abspath .venv-aarch64) $(AARCH64_TESTS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -4,6 +4,8 @@
     xlacore compile controller.mlir -o controller.o --cpu native
     cc -O2 main.c controller.o -lm -o kalman && ./kalman
 
+CMakeLists.txt does the same with CMake.
+
 The plant is a point mass in a plane. Its state is (x, y, vx, vy), of which only a noisy position is measured.
 """
 

@@ -12,10 +12,10 @@ enum { STEPS = 100000 };
 static long latencies[STEPS];
 static _Alignas(64) char scratch[CONTROLLER_SCRATCH_BYTES + 1];
 
-static long nanoseconds(void) {
+static long long nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000L + now.tv_nsec;
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
 static int ascending(const void *a, const void *b) {
@@ -25,14 +25,13 @@ static int ascending(const void *a, const void *b) {
 int main(void) {
     const double period = 0.01;
     double position[2] = {3, -4}, velocity[2] = {0, 0};
-    double mean[4] = {0}, covariance[4][4] = {{1}, {0, 1}, {0, 0, 1}, {0, 0, 0, 1}}, measurement[2], force[2];
-    const void *arguments[] = {mean, covariance, measurement};
-    void *results[] = {mean, covariance, force};
+    double mean[4] = {0}, covariance[4 * 4] = {[0] = 1, [5] = 1, [10] = 1, [15] = 1}, measurement[2], force[2];
 
     for (int step = 0; step < STEPS; step++) {
         for (int i = 0; i < 2; i++) measurement[i] = position[i] + 0.1 * ((double)rand() / RAND_MAX - 0.5);
-        long began = nanoseconds();
-        if (controller(arguments, results, scratch) != XLACORE_OK) return 1;
+        long long began = nanoseconds();
+        /* The new estimate replaces the old one. */
+        if (controller_call(mean, covariance, measurement, mean, covariance, force, scratch) != XLACORE_OK) return 1;
         latencies[step] = nanoseconds() - began;
         for (int i = 0; i < 2; i++) {
             position[i] += period * (velocity[i] + period * force[i] / 2);

@@ -160,6 +160,26 @@ def test_compile_writes_an_object_and_its_header(command, folder):
     assert b"predict" in (folder / "predict.o").read_bytes()
 
 
+@pytest.mark.parametrize("suffix", ["a", "so"])
+def test_compile_writes_a_library(command, folder, suffix):
+    command(f"compile model.mlir -o libtwice.{suffix}")
+    (folder / "main.c").write_text("""#include "twice.h"
+    int main(void) {
+        float x[6] = {[5] = 4}, y[6];
+        uint16_t n = 0, m;
+        return twice_call(x, &n, y, &m, 0) + (y[5] != 8) + (m != 0x8000);
+    }""")
+    subprocess.run(["cc", "main.c", "-L.", "-ltwice", f"-Wl,-rpath,{folder}"], check=True)
+    assert subprocess.run(folder / "a.out").returncode == 0
+
+
+@pytest.mark.parametrize(("tool", "message"), [("absent-cc", "cannot run absent-cc"), ("cc -lnone", "cc failed")])
+def test_a_library_that_cannot_be_linked_leaves_nothing(command, folder, monkeypatch, tool, message):
+    monkeypatch.setenv("CC", tool)
+    assert re.search(f"{message}.*set CC", command("compile model.mlir -o libtwice.so", status=1).err)
+    assert not list(folder.glob("*twice*"))
+
+
 def test_devices_as_a_process():
     out = subprocess.check_output([sys.executable, "-m", "xlacore", "devices"], text=True)
     assert [line.split(":")[0] for line in out.splitlines() if line[0] != " "][:3] == ["cpu", "interpreter", "cuda"]
@@ -225,6 +245,8 @@ def _saved(array, save=np.save):
         ("run model.mlir --random --platform tpu", b"", "no platform 'tpu'"),
         ("compile model.mlir -o out.o --cpu imaginary", b"", "imaginary"),
         ("compile model.mlir -o no-name.o", b"", "no-name"),
+        ("compile model.mlir -o model.so", b"", "as in libmodel.so"),
+        ("compile model.mlir -o lib.a", b"", "C identifier"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -256,7 +278,7 @@ def contents(folder):
         ("compile model.mlir -o model.mlir", "such as predict.o"),
         ("compile model.mlir -o link.o", "would replace the input model.mlir"),
         ("compile program.h -o program.o", "would replace the input program.h"),
-        ("compile model.mlir -o libmodel.so", "such as predict.o"),
+        ("compile model.mlir -o model.dll", "such as predict.o"),
         ("compile model.mlir -o main.c", "such as predict.o"),
         ("compile model.mlir -o model", "such as predict.o"),
         ("compile model.mlir -o model.o --platform cuda", "such as predict.ptx"),

@@ -28,7 +28,7 @@ class Toolchain(NamedTuple):
         for name, result in results.items():
             (folder / f"{name}.o").write_bytes(result.object_file_data)
             (folder / f"{name}.h").write_text(result.header)
-        (folder / "main.c").write_text(source)
+        (folder / "main.c").write_text(source + "\n")
         objects = [f"{name}.o" for name in results]
         strict = ["-pedantic", "-Wall", "-Wextra", "-Werror", "-Wl,--fatal-warnings"]
         subprocess.run([*self.compiler, *strict, "main.c", *objects, *flags], cwd=folder, check=True)
@@ -52,8 +52,9 @@ WASM32 = Toolchain(
 
 def _cortex_m(cpu, board):
     start = ["--specs=rdimon.specs", "-Wl,--section-start=.vectors=0,-z,noexecstack", str(_HERE / "cortex_m_start.c")]
+    clock = ["-D_POSIX_TIMERS", "-D_POSIX_MONOTONIC_CLOCK"]
     qemu = ["qemu-system-arm", "-M", board, "-display", "none", "-monitor", "none", "-serial", "none", "-semihosting"]
-    compiler = ["arm-none-eabi-gcc", "-std=c99", f"-mcpu={cpu}", "-mfloat-abi=hard", *start]
+    compiler = ["arm-none-eabi-gcc", "-std=c99", f"-mcpu={cpu}", "-mfloat-abi=hard", *clock, *start]
     return Toolchain("thumbv7em-none-eabihf", compiler, [*qemu, "-kernel"], cpu, streams_are_files=True)
 
 
@@ -67,7 +68,9 @@ _DRIVER = """
 #include <string.h>
 
 static void *place(size_t size, size_t offset) {
-    char *block = memset(malloc(size + 128), 0xA5, size + 128);
+    char *block = malloc(size + 128);
+    if (!block) exit(5);
+    memset(block, 0xA5, size + 128);
     return block + (-(size_t)block & 63) + offset;
 }
 

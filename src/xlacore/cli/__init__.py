@@ -25,9 +25,18 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
+class _PrintCMakeFolder(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        print(Path(__file__).parents[1] / "cmake")
+        parser.exit()
+
+
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(prog="xlacore", description="Compiles and runs StableHLO, JAX exports and HLO.")
     parser.add_argument("--version", action="version", version=f"xlacore {__version__}")
+    parser.add_argument(
+        "--cmake-dir", action=_PrintCMakeFolder, nargs=0, help="print the folder for CMake's find_package"
+    )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(
@@ -63,12 +72,19 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     run.add_argument("--profile", action="store_true", help="print the time of each kernel to standard error")
     add = command("show", commands.show, "print a program at one stage of its compilation").add_argument
     add("--stage", choices=STAGES, default="hlo", help="default: %(default)s")
-    add = command("compile", commands.compile_object, "compile a program into NAME.o and NAME.h, for C").add_argument
-    add("-o", "--output", type=Path, required=True, metavar="NAME.o", help="the entry point is NAME")
-    add("--triple", metavar="T", help="default: this host's")
+    add = command("compile", commands.compile_object, "compile a program for C, with the header NAME.h").add_argument
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="NAME.o, libNAME.so or libNAME.a",
+    )
+    add("--triple", metavar="T", help="such as aarch64-linux-gnu or wasm32 (default: this host's)")
     add("--cpu", metavar="C", help="an LLVM processor name, or native (default: the triple's baseline)")
     add("--features", metavar="F", help="LLVM's, such as +avx2,+fma")
-    add("--relocation-model", metavar="M", help="default: pic")
+    add("--relocation-model", metavar="M", help="pic or static")
     serve.add_arguments(command("serve", serve.run, "serve clients over gRPC", program=False))
     command("devices", commands.devices, "list the platforms and their devices", program=False)
     add = command("cache", commands.cache, "describe the disk cache of compiled programs", program=False).add_argument

@@ -17,6 +17,7 @@ from xlacore._ext.pool import DefaultFloatMode
 from xlacore.backends.aot import AotCompilationOptions
 from xlacore.backends.compiler import Compiler
 from xlacore.backends.platform import Platform
+from xlacore.cli import libraries
 from xlacore.cli.arrays import Given, as_arguments, read_arrays, write_results
 from xlacore.cli.outputs import check_object, check_results, check_trace
 from xlacore.client.compile_only import AotComputationInstance
@@ -158,11 +159,13 @@ def compile_object(options: argparse.Namespace) -> None:
     # An object is for the CPU unless something else is asked for, whatever this machine has.
     client = ClientLibrary.get_or_create_compile_only_client(options.platform or "cpu")
     header_path = check_object(output, client.platform.name, [options.program])
-    instance = AotComputationInstance(client.load_module(_read(options)), output.stem)
+    instance = AotComputationInstance(client.load_module(_read(options)), header_path.name.removesuffix(".h"))
     target = AotCompilationOptions(options.triple, options.cpu, options.features, options.relocation_model)
     (result,) = client.compile_ahead_of_time([instance], target)
+    is_library = client.platform.name == "cpu" and output.suffix in libraries.SUFFIXES
+    data = libraries.library(output, result.object_file_data) if is_library else result.object_file_data
     with atomic_write(output) as object_file, atomic_write(header_path) as header:
-        object_file.write(result.object_file_data)
+        object_file.write(data)
         header.write(result.header.encode())
         object_file.flush()  # If the disk is full, neither file is replaced.
 

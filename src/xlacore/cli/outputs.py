@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from xlacore.cli import libraries
 from xlacore.errors import InvalidArgumentError
 
 _OBJECT_SUFFIXES = {"cpu": ".o", "cuda": ".ptx"}
@@ -28,11 +29,16 @@ def check_trace(path: Path, inputs: Iterable[Path]) -> None:
 
 
 def check_object(path: Path, platform: str, inputs: Sequence[Path]) -> Path:
-    """Returns the path of the object's header, which the user did not name and so may have forgotten."""
-    suffix = _OBJECT_SUFFIXES.get(platform)
-    if not path.name or path.suffix == ".h" or (suffix and path.suffix != suffix):
-        raise InvalidArgumentError(f"-o names the object file, such as predict{suffix or '.o'}; got {path}")
-    header = path.with_suffix(".h")
+    """Returns the path of the header, which the user did not name and so may have forgotten. Its stem is the entry."""
+    suffix, name = _OBJECT_SUFFIXES.get(platform), path.stem
+    if platform == "cpu" and path.suffix in libraries.SUFFIXES:
+        if not name.startswith("lib"):
+            raise InvalidArgumentError(f"a library's name begins with lib, as in lib{path.name}; got {path}")
+        name = name.removeprefix("lib")
+    elif not path.name or path.suffix == ".h" or (suffix and path.suffix != suffix):
+        others = ", libpredict.so or libpredict.a" * (platform == "cpu")
+        raise InvalidArgumentError(f"-o names the object file, such as predict{suffix or '.o'}{others}; got {path}")
+    header = path.with_name(f"{name}.h")
     _check_is_no_input(path, inputs)
     _check_is_no_input(header, inputs)
     if header.is_file() and (text := header.read_bytes()) and not _OWN_HEADER.match(text):

@@ -63,6 +63,7 @@ class Module:
         self.namespace = namespace  # Keeps its internal names apart from those of the modules that it is joined with.
         self.fast_math = fast_math
         self.far_bytes = math.inf  # Accesses that the processor cannot foresee are prefetched in larger arrays.
+        self.most_alignment = S64.itemsize  # An element is taken to be aligned to its size, up to this.
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}
         # Of every function. Without the width, LLVM splits 512-bit vectors on processors tuned for narrower ones.

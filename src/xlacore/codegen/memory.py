@@ -50,6 +50,10 @@ class Pointer:
     def _stored(self) -> ElementType:
         return U8 if self.type is PRED else self.type
 
+    @property
+    def _alignment(self) -> int:
+        return min(self.type.itemsize, self.function.module.most_alignment)
+
     def to(self, element_type: ElementType) -> Pointer:
         """The same address, holding another type."""
         return Pointer(self.function, element_type, self.text, self.scope, self.space, self.is_read_only)
@@ -90,7 +94,7 @@ class Pointer:
         address_type, address_name = address.rsplit(" ", 1)
         types = [a.llvm_type if isinstance(a, Value) else address_type for a in arguments]
         self.function.module.declare(f"llvm.masked.{name}", result, types)
-        aligned = f"{address_type} align {self.type.itemsize} {address_name}"
+        aligned = f"{address_type} align {self._alignment} {address_name}"
         listed = ", ".join(a.typed if isinstance(a, Value) else aligned for a in arguments)
         return f"call {result} @llvm.masked.{name}({listed})"
 
@@ -98,7 +102,7 @@ class Pointer:
         """Consecutive elements. Lanes that the mask leaves out touch no memory, and are zero."""
         result = llvm_type(self._stored, lanes)
         if mask is None:
-            return self._read(f"load {result}, {self.typed}, align {alignment or self.type.itemsize}", lanes)
+            return self._read(f"load {result}, {self.typed}, align {alignment or self._alignment}", lanes)
         if mask.lanes == 1:
             return self.unless(~mask, self.function.zeros(self.type, self.space)).load(lanes)
         if "avx" in self.function.target.features and not self.function.target.has_avx512:
@@ -115,7 +119,7 @@ class Pointer:
         value = value.cast(U8) if self.type is PRED else value
         if mask is None:
             hint = ", !nontemporal !{i32 1}" if streaming else ""
-            self.function.write(f"store {value.typed}, {self.typed}, align {alignment or self.type.itemsize}{hint}")
+            self.function.write(f"store {value.typed}, {self.typed}, align {alignment or self._alignment}{hint}")
         elif mask.lanes == 1:
             with self.function.when(mask):
                 self.to(value.type).store(value, None, alignment, streaming)

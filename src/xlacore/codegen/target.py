@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,6 +55,16 @@ class Target:
     @cached_property
     def pointer_bytes(self) -> int:
         return 4 if self.architecture in (Architecture.CORTEX_M, Architecture.WASM32) else 8
+
+    @cached_property
+    def strict_alignment(self) -> int:
+        """An access may fault unless it is aligned to its own size, or to so many bytes."""
+        return {Architecture.CORTEX_M: 4, Architecture.RISCV64: 8}.get(self.architecture, 1)
+
+    @cached_property
+    def mask_lanes(self) -> float:
+        """The most lanes of a mask that may become one integer. For WebAssembly, LLVM 22 aborts on more."""
+        return 16 if self.architecture is Architecture.WASM32 else math.inf
 
     @cached_property
     def has_avx512(self) -> bool:

@@ -279,6 +279,9 @@ class Value:
         """Whether any lane of a mask is set."""
         if self.lanes == 1:
             return self
+        if self.lanes > self.function.target.mask_lanes:
+            half = (self.lanes + 1) // 2
+            return (self.shuffle(range(half)) | self.shuffle(range(self.lanes - half, self.lanes))).any()
         return self.function.intrinsic(f"llvm.vector.reduce.or.{mangled(PRED, self.lanes)}", PRED, 1, self)
 
     def __repr__(self) -> str:

@@ -114,9 +114,9 @@ class Planner:
             self._plans[computation] = self._make(computation)
         return self._plans[computation]
 
-    def plan_entry(self, entry: HloComputation) -> Plan:
+    def plan_entry(self, entry: HloComputation, borrows: bool = True) -> Plan:
         """A plan that may use results as scratch. Only those with a donated parameter's size may share its memory."""
-        self._plans[entry] = self._make(entry, borrows=True)
+        self._plans[entry] = self._make(entry, borrows)
         return self._plans[entry]
 
     def _make(self, computation: HloComputation, borrows: bool = False) -> Plan:

@@ -1,5 +1,6 @@
 """Objects and their headers, linked into real C programs."""
 
+import contextlib
 import pathlib
 import re
 import shutil
@@ -295,6 +296,9 @@ def test_a_static_object_uses_absolute_addresses(tmp_path):
         ({"triple": "aarch64-linux", "cpu": "haswell"}, "'haswell' is not a recognized processor"),
         ({"triple": "aarch64-linux" if IS_X86 else "x86_64-linux", "cpu": "native"}, "native"),
         ({"triple": "aarch64-linux", "features": "-neon"}, "-neon"),
+        ({"triple": "thumbv7em-none-eabihf", "cpu": "cortex-m3"}, "lacks the hardware floats"),
+        ({"triple": "thumbv6m-none-eabi"}, "thumbv7em-none-eabihf"),
+        ({"triple": "riscv64-linux-gnu", "features": "-d"}, "double-precision"),
         ({"features": "+warp"}, r"'\+warp' is not a recognized feature"),
         ({"features": "avx2"}, "avx2"),
         ({"cpu": "help"}, "help"),
@@ -345,14 +349,29 @@ def test_there_is_no_metadata():
         xc.ClientLibrary.get_or_create_compile_only_client("cpu").compile_ahead_of_time([], metadata=True)
 
 
-def test_the_kalman_example_steers_to_the_origin(tmp_path):
+@pytest.mark.parametrize(
+    ("call", "compiles"),
+    [("x, n, y, 0", True), ("x, y, 0", False), ("n, x, y, 0", False), ("x, n, (const uint16_t *)y, 0", False)],
+)
+def test_the_typed_function_has_its_call_checked(tmp_path, call, compiles):
+    result = compiled(lambda x, n: ops.convert_element_type(ops.real(x), "f16") * n[0], "c64[1]", "f16[1]")
+    source = f"""#include "predict.h"
+    int main(void) {{
+        float x[] = {{2, 7}};
+        uint16_t n[] = {{0x4200}}, y[1];
+        return predict_call({call}) + (y[0] != 0x4600);
+    }}"""
+    with contextlib.nullcontext() if compiles else pytest.raises(subprocess.CalledProcessError, match="main.c"):
+        HOST.run(tmp_path, source, {"predict": result})
+
+
+def test_the_kalman_example_builds_with_cmake_and_steers_to_the_origin(tmp_path):
     pytest.importorskip("jax")
-    folder = Path(__file__).parents[3] / "examples" / "kalman"
-    (tmp_path / "controller.mlir").write_bytes(subprocess.check_output([sys.executable, folder / "controller.py"]))
-    for command in (
-        [sys.executable, "-m", "xlacore", "compile", "controller.mlir", "-o", "controller.o"],
-        ["cc", "-O2", "-Wall", "-Werror", "-I.", folder / "main.c", "controller.o", "-lm"],
-    ):
-        subprocess.run(command, cwd=tmp_path, check=True)
-    output = subprocess.check_output(tmp_path / "a.out", text=True)
+    cmake, command = (Path(sys.executable).with_name(name) for name in ("cmake", "xlacore"))
+    package = subprocess.check_output([command, "--cmake-dir"], text=True).strip()
+    settings = {"xlacore_DIR": package, "XLACORE_EXECUTABLE": command, "Python_EXECUTABLE": sys.executable}
+    source = Path(__file__).parents[3] / "examples" / "kalman"
+    subprocess.run([cmake, "-S", source, "-B", tmp_path, *(f"-D{k}={v}" for k, v in settings.items())], check=True)
+    subprocess.run([cmake, "--build", tmp_path], check=True)
+    output = subprocess.check_output(tmp_path / "kalman", text=True)
     assert re.search(r"0\.0\d+ at last\nlatency: median \d+ ns, 99\.9th percentile \d+ ns", output)

@@ -17,6 +17,9 @@ _NEON_BYTES = 16
 
 def mask_bits(mask: Value) -> Value:
     """A mask as an s64 with a bit for each lane."""
+    if mask.lanes > mask.function.target.mask_lanes:
+        half = mask.lanes // 2
+        return mask_bits(mask.shuffle(range(half))) | mask_bits(mask.shuffle(range(half, mask.lanes))) << half
     integer = ElementType.of(f"u{max(ceil_power_of_two(mask.lanes), 8)}")
     if 1 < mask.lanes < integer.bits:
         nothing = mask.like(False).spread(mask.lanes)

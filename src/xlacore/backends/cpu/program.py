@@ -33,6 +33,7 @@ from xlacore.hlo.locations import blame
 from xlacore.hlo.ops.lowered import host_op
 from xlacore.passes.buffers import Planner
 from xlacore.passes.concurrency import Concurrent, gather_concurrent
+from xlacore.passes.fusion.rules import is_view
 from xlacore.passes.rewrite import CONTROL_FLOW, as_fusion, in_every_region
 from xlacore.shape import Shape
 
@@ -82,9 +83,17 @@ def generate(
     program = GeneratedProgram(
         module, module.function(entry_name, [PointerTo()] * 4, S32, "internal" if standalone else "")
     )
+    if machine.target.strict_alignment > 1 and any(map(is_view, hlo.instructions())):
+        buffers = Shape.tuple(*hlo.entry.program_shape.parameters, hlo.entry.root.shape)
+        module.most_alignment = _narrowest(buffers)  # Any of them may be read or written as a wider type.
     shared = _Shared(program, hlo, machine, standalone, separately)
     _CpuProgramEmitter(shared, program.entry, [shared.entry]).emit_entry(shared.entry)
     return program
+
+
+def _narrowest(shape: Shape) -> int:
+    """The bytes of its smallest element."""
+    return min((leaf.element_type.itemsize for leaf in shape.leaves()), default=S64.itemsize)
 
 
 class _Shared:
@@ -182,7 +191,8 @@ class _CpuProgramEmitter(ProgramEmitter):
     def emit_entry(self, entry: HloComputation) -> None:
         function, program = self.function, self._program
         argument_table, result_table, scratch, _ = function.parameters
-        plan = self.planner.plan_entry(entry)
+        # A caller's buffers are aligned only to their own elements, so no wider ones may lie in them.
+        plan = self.planner.plan_entry(entry, _narrowest(entry.root.shape) >= function.target.strict_alignment)
         arguments = [_read(element(argument_table, k).load_pointer(), x.shape) for k, x in enumerate(entry.parameters)]
         results = [element(result_table, number).load_pointer() for number in range(len(entry.root.shape.elements))]
         for value, result in zip(self.emit(entry, arguments, results, scratch), results, strict=True):
