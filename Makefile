@@ -8,11 +8,16 @@ export PATH := $(BIN):$(PATH)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(foreach suffix,pyx pxd h,src/xlacore/_ext/*.$(suffix) src/xlacore/_ext/*/*.$(suffix)))
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test aarch64-test jax-tests bench gpu-check soak fuzz lint protos wheel sanitize-address sanitize-thread clean
+.PHONY: demo docs test aarch64-test jax-tests bench gpu-check soak fuzz lint protos wheel sanitize-address sanitize-thread clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-base
-	$(BIN)/python examples/demo.py
+	@echo "Training a small network, in xlacore and in NumPy."
+	@$(BIN)/python examples/demo.py
+
+# The manual as a site, with the API reference.
+docs: $(VENV)/has-docs
+	$(BIN)/python tools/build_docs.py
 
 test: $(VENV)/has-dev
 	$(BIN)/python -m pytest -q -n 2 $(TESTS)
@@ -90,7 +95,8 @@ clean:
 	rm -rf .venv* build dist
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	@echo "Making a virtual environment in $(VENV)."
+	@$(PYTHON) -m venv $(VENV)
 
 $(VENV)/can-build-wheels: | $(BIN)/python
 	$(PIP_INSTALL) build 'auditwheel>=6.3' patchelf
@@ -98,6 +104,7 @@ $(VENV)/can-build-wheels: | $(BIN)/python
 
 # An editable install with the extra that the stem names.
 $(VENV)/has-%: $(BUILD_INPUTS) | $(BIN)/python
-	$(PIP_INSTALL) --config-settings=cmake.define.XLACORE_SANITIZE=$(SANITIZE) --editable ".$(if $(filter-out base,$*),[$*])"
-	$(BIN)/python -m compileall -q src
-	touch $@
+	@echo "Installing the dependencies and compiling the Cython extensions. This takes about a minute, once."
+	@$(PIP_INSTALL) --config-settings=cmake.define.XLACORE_SANITIZE=$(SANITIZE) --editable ".$(if $(filter-out base,$*),[$*])"
+	@$(BIN)/python -m compileall -q src
+	@touch $@

@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from xlacore.numpy import TracingError, UnrollingWarning, cond, fori_loop, jit, scan, while_loop
     from xlacore.remote import connect
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AotCompilationOptions",

@@ -20,6 +20,8 @@ from xlacore.limits import MAX_ARRAY_BYTES, MAX_RANK, MAX_TUPLE_NODES, check_tup
 
 Dimensions = tuple[int, ...]
 
+_ABRIDGED_LENGTH = 160
+
 
 class Shape:
     """An immutable shape. Make one with `array`, `tuple`, `parse` or `of`.
@@ -133,9 +135,11 @@ class Shape:
         return array_shape(self.element_type, self.dimensions)
 
     def with_type(self, element_type: ElementType) -> Shape:
+        """The same dimensions of another type, in row-major order."""
         return array_shape(element_type, self.dimensions)
 
     def with_dimensions(self, dimensions: Iterable[int]) -> Shape:
+        """The same type with other dimensions, in row-major order."""
         return array_shape(self.element_type, tuple(dimensions))
 
     def leaves(self) -> Iterator[Shape]:
@@ -181,6 +185,14 @@ class ProgramShape:
     def __str__(self) -> str:
         named = (f"{name}: {shape}" for name, shape in zip(self.parameter_names, self.parameters, strict=True))
         return f"({', '.join(named)}) -> {self.result}"
+
+    def __repr__(self) -> str:
+        return f"<ProgramShape {self.abridged()}>"
+
+    def abridged(self) -> str:
+        """For a repr, which a model's hundreds of parameters would swamp."""
+        text = str(self)
+        return text if len(text) <= _ABRIDGED_LENGTH else f"{text[: _ABRIDGED_LENGTH - 50]} ... {text[-45:]}"
 
 
 def as_shape(shape: Shape | str) -> Shape:

@@ -2,7 +2,11 @@
 
 import gc
 import inspect
+import pydoc
+import re
+import shutil
 import weakref
+import xml.etree.ElementTree
 
 import numpy as np
 import pytest
@@ -238,3 +242,30 @@ def test_equal_scalars_keep_the_signs_of_their_zeros(builder, kind):
     scalars = [kind(complex(-4, 0.0)), kind(complex(-4, -0.0)), kind(complex(0.0, 4)), kind(complex(-0.0, 4))]
     chosen = value_of(builder.build(ops.tuple(*(ops.select(True, scalar, x) for scalar in scalars))), np.complex128(0))
     assert np.array(chosen).tobytes() == np.array(scalars).tobytes()
+
+
+def test_help_lists_every_op():
+    text = pydoc.render_doc(ops, renderer=pydoc.plaintext)
+    assert len(ops.__all__) > 140 and not [name for name in ops.__all__ if not re.search(rf"\b{name}( = |\()", text)]
+
+
+def test_reprs_are_short_whatever_the_program():
+    client = xc.ClientLibrary.get_or_create_local_client("cpu")
+    builder = xc.ComputationBuilder(client, "wide")
+    computation = builder.build(ops.tuple(*(builder.parameter(number, "f32[2]") for number in range(100))))
+    compiler = xc.ClientLibrary.get_or_create_compile_only_client("cpu")
+    (result,) = compiler.compile_ahead_of_time([xc.AotComputationInstance(computation)])
+    executable, snapshot = client.compile(computation), computation.snapshot()
+    for each in (client, client.stub, compiler, computation, executable, executable.program_shape, snapshot, result):
+        assert len(repr(each)) < 200 and type(each).__name__ in repr(each) and " at 0x" not in repr(each)
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+def test_a_notebook_draws_a_computation_that_is_small_enough():
+    builder = xc.ComputationBuilder(xc.ClientLibrary.get_or_create_local_client("cpu"), "drawn")
+    x = ops.tanh(builder.parameter(0, "f32[3]", "<script>"))
+    texts = "".join(xml.etree.ElementTree.fromstring(builder.build(x)._repr_svg_()).itertext())
+    assert "tanh" in texts and "<script>" in texts
+    for _ in range(500):
+        x = -x
+    assert builder.build(x)._repr_svg_() is None

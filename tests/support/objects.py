@@ -1,5 +1,6 @@
 """Links objects into C programs, and runs them."""
 
+import os
 import pathlib
 import platform
 import shutil
@@ -39,8 +40,9 @@ class Toolchain(NamedTuple):
         return (folder / "output").read_bytes() if self.streams_are_files else output.stdout
 
 
-HOST = Toolchain(None, ["cc", "-std=c99"], [])
 AARCH64 = Toolchain("aarch64-unknown-linux-gnu", ["aarch64-linux-gnu-gcc", "-std=c99", "-static"], ["qemu-aarch64"])
+# In an emulated Python, `cc` is still the real machine's.
+HOST = AARCH64 if "QEMU_LD_PREFIX" in os.environ else Toolchain(None, ["cc", "-std=c99"], [])
 _HERE = pathlib.Path(__file__).parent
 RISCV64 = Toolchain("riscv64-linux-gnu", ["riscv64-linux-gnu-gcc", "-std=c99", "-static"], ["qemu-riscv64"])
 WASM32 = Toolchain(

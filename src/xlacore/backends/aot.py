@@ -42,7 +42,13 @@ class AotCompilationOptions:
 
 @dataclass(frozen=True)
 class AotCompilationResult:
+    """The contents of an object file and of its header, and the bytes that a caller must provide."""
+
     object_file_data: bytes
     header: str
     buffer_sizes: tuple[int, ...]  # The arguments' leaves, then the results'.
     scratch_size: int
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.object_file_data):,} bytes, which need {self.scratch_size:,} of scratch"
+        return f"<{type(self).__name__} {sizes}>"

@@ -26,7 +26,11 @@ class Compiler(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def platform_id(self) -> str: ...
+    def platform_id(self) -> str:
+        """The name of its platform."""
+
+    def __repr__(self) -> str:
+        return f"<Compiler for {self.platform_id}>"
 
     @abc.abstractmethod
     def run_hlo_passes(self, module: HloModule) -> HloModule:
@@ -41,6 +45,7 @@ class Compiler(abc.ABC):
         raise UnimplementedError(f"the {self.platform_id} platform's code has no form as data")
 
     def compile(self, module: HloModule) -> Executable:
+        """Runs the passes, and then the backend."""
         return self.run_backend(self.run_hlo_passes(module))
 
     def compile_ahead_of_time(

@@ -47,8 +47,12 @@ class Client(ComputationSource):
     def __init__(self, stub: ServiceInterface) -> None:
         self._stub = stub
 
+    def __repr__(self) -> str:
+        return f"<Client of {self._stub!r}>"
+
     @property
     def stub(self) -> ServiceInterface:
+        """The service that this client calls."""
         return self._stub
 
     @property
@@ -163,6 +167,7 @@ class Client(ComputationSource):
         )
 
     def create_channel_handle(self) -> ChannelHandle:
+        """A channel that joins one `send` to one `recv`, in computations that run at the same time."""
         return self._stub.create_channel_handle()
 
     def deconstruct_tuple(self, data: GlobalData) -> list[GlobalData]:

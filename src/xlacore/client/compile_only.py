@@ -40,6 +40,9 @@ class CompileOnlyClient(ComputationSource):
         self._compiler = Compiler.get_for_platform(platform)
         self._tracker = ComputationTracker(platform.name, runs_here=False)
 
+    def __repr__(self) -> str:
+        return f"<CompileOnlyClient {self.platform.name}>"
+
     @property
     def computation_tracker(self) -> ComputationTracker:
         if self._tracker.closed:

@@ -42,7 +42,13 @@ class Computation:
         return self
 
     def __repr__(self) -> str:
-        return f"<Computation {self.name}{self.hlo.program_shape}, version {self.version}>"
+        return f"<Computation {self.name}{self.hlo.program_shape.abridged()}, version {self.version}>"
+
+    def _repr_svg_(self) -> str | None:
+        """For a notebook."""
+        from xlacore.formats.graphviz import draw_graph
+
+        return draw_graph(HloModule(self.name, self.hlo))
 
 
 def _unpickle(platform: str, runs_here: bool, snapshot: SessionModule) -> Computation:

@@ -80,6 +80,7 @@ class ClientLibrary:
 
     @staticmethod
     def get_or_create_compile_only_client(platform: Platform | str | None = None) -> CompileOnlyClient:
+        """The platform's client that builds, loads and compiles ahead of time. It needs no device."""
         with no_fork(), _instances.lock:
             from xlacore.client.compile_only import CompileOnlyClient
 

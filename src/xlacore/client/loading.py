@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class ComputationStats(NamedTuple):
+    """A program's arithmetic operations, and apart from those its calls of math functions."""
+
     flop_count: int
     transcendental_count: int
 
@@ -54,9 +56,11 @@ class ComputationSource(abc.ABC):
         return self._computation(self.computation_tracker.adopt(module))
 
     def load_snapshot(self, module: SessionModule) -> Computation:
+        """The computation that a snapshot holds."""
         return self._computation(self.computation_tracker.load_session_module(module))
 
     def get_computation_shape(self, computation: Computation) -> ProgramShape:
+        """Its parameters and its result."""
         return without_tokens(self._entry(computation)).program_shape
 
     def get_computation_stats(self, computation: Computation) -> ComputationStats:

@@ -85,7 +85,7 @@ class LocalExecutable(CallPath):
         return self
 
     def __repr__(self) -> str:
-        return f"<LocalExecutable {self.program_shape}>"
+        return f"<LocalExecutable {self.program_shape.abridged()}>"
 
     def _call(self, literals: Sequence[Any], out: Any, seed: int) -> Any:
         service, program = self._service, self._program()
@@ -149,12 +149,16 @@ class LocalClient(ExecutePath, Client):
         self._transfers = service.direct_transfers
         self._executables: weakref.WeakSet[LocalExecutable] = shielded(weakref.WeakSet())
 
+    def __repr__(self) -> str:
+        return f"<LocalClient {self.platform.name}>"
+
     @property
     def stub(self) -> LocalService:
         return self._service
 
     @property
     def platform(self) -> Platform:
+        """That its programs run on."""
         return self._service.platform
 
     @property

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shutil
+import subprocess
 
 from xlacore.formats.hlo_text.literals import write_literal
 from xlacore.formats.hlo_text.printer import native_fields
@@ -11,6 +13,14 @@ from xlacore.hlo.locations import Location, locations_of, summarize
 
 _MAX_LINE = 80
 _MAX_SHOWN_ELEMENTS = 8
+_MAX_DRAWN_NODES = 500  # Laying out more takes seconds, each time that a cell shows the program.
+
+
+def draw_graph(module: HloModule) -> str | None:
+    """As SVG; None without Graphviz's `dot`, or if the graph is too large to read."""
+    if (dot := shutil.which("dot")) is None or sum(1 for _ in module.instructions()) > _MAX_DRAWN_NODES:
+        return None
+    return subprocess.check_output([dot, "-Tsvg"], input=print_graph(module), encoding="utf-8")
 
 
 def print_graph(module: HloModule) -> str:

@@ -251,6 +251,9 @@ class HloModule:
     def __str__(self) -> str:
         return HloModule.printer(self)
 
+    def __repr__(self) -> str:
+        return f"<HloModule {self.name}{self.entry.program_shape.abridged()}>"
+
 
 def _any_has_effect(computations: Iterable[HloComputation]) -> bool:
     return any(computation.has_effect for computation in computations)

@@ -48,18 +48,23 @@ class Term:
         return self.apply("select", on_true, on_false)
 
     def astype(self, element_type: Any) -> Self:
+        """The values in another type."""
         return self._wrap(convert(self.instruction, ElementType.of(element_type)))
 
     def bitcast(self, element_type: Any) -> Self:
+        """The same bits as another type."""
         return self.apply("bitcast-convert", element_type=element_type)
 
     def reshape(self, sizes: Iterable[int]) -> Self:
+        """The same elements, in row-major order, with other dimensions."""
         return self._wrap(reshape(self.instruction, sizes))
 
     def transpose(self, dimensions: Iterable[int]) -> Self:
+        """Dimension i of the result is dimension `dimensions[i]` of this."""
         return self._wrap(transpose(self.instruction, dimensions))
 
     def broadcast_to(self, sizes: Iterable[int]) -> Self:
+        """Repeated to those sizes, as by NumPy."""
         return self._wrap(broadcast_to(self.instruction, Shape.array(PRED, sizes).dimensions))
 
     def __getitem__(self, key: Any) -> Self:

@@ -227,6 +227,9 @@ class Jitted:
         """The arguments, with those that are not static converted as one tree."""
         return with_dynamic(args, kwargs, convert(self._static.split(args, kwargs)[0]))
 
+    def __repr__(self) -> str:
+        return f"<jitted JAX function {getattr(self, '__name__', self._function)}>"
+
     def lower(self, /, *args: Any, **kwargs: Any) -> Computation:
         """The computation for these arguments, with a parameter for each leaf that is not static."""
         arguments = _flatten(self._static.split(args, kwargs)[0])[0]

@@ -49,6 +49,9 @@ class RemoteService(ServiceInterface):
         self._uploading = threading.Lock()
         weakref.finalize(self, connection.abandon)
 
+    def __repr__(self) -> str:
+        return f"<RemoteService at {self._connection.address}>"
+
     @property
     def computation_tracker(self) -> ComputationTracker:
         self._data.check_open()

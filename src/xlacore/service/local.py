@@ -63,6 +63,9 @@ class LocalService(ServiceInterface):
         is_direct = isinstance(self.devices, HostDevices) and len(self.links.replica_ids) == 1
         self.direct_transfers = HostTransfers(self.handles, self.pool) if is_direct else None
 
+    def __repr__(self) -> str:
+        return f"<LocalService {self.platform.name}>"
+
     @property
     def computation_tracker(self) -> ComputationTracker:
         self.handles.check_open()

@@ -29,7 +29,7 @@ class ExecutionProfile:
     flop_count: int = 0
     kernels: list[KernelTime] = field(default_factory=list)  # Of the first replica, slowest first.
     # A row for each of their first calls: the index into `kernels`, the start after the first one's, and the time.
-    timeline: Timeline = field(default_factory=lambda: _NO_CALLS, repr=False, compare=False)
+    timeline: Timeline = field(default_factory=lambda: _NO_CALLS, compare=False)
 
     def set_kernels(self, kernels: Sequence[KernelTime], timeline: Timeline | None) -> None:
         """From a run's own, in any order and by any clock."""
@@ -54,6 +54,9 @@ class ExecutionProfile:
         with atomic_write(path) as file:
             file.write(json.dumps(trace, separators=(",", ":")).encode())
 
+    def __repr__(self) -> str:
+        return f"<ExecutionProfile {self.compute_time_ns / 1e6:.3f} ms, {len(self.kernels)} kernels timed>"
+
     def __str__(self) -> str:
         compiled = "cached" if self.compilation_cache_hit else f"{self.compile_time_ms:.2f} ms"
         gigaflops = self.flop_count / max(self.compute_time_ns, 1)
@@ -65,6 +68,7 @@ class ExecutionProfile:
         return "\n".join([*lines, self.kernel_table()] if self.kernels else lines)
 
     def kernel_table(self) -> str:
+        """A line for each kernel, slowest first."""
         total = max(sum(kernel.time_ns for kernel in self.kernels), 1)
         sources = [summarize(kernel.locations) for kernel in self.kernels]
         width = min(max((len(kernel.name) for kernel in self.kernels), default=0), _NAME_COLUMNS)

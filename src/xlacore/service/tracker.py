@@ -27,6 +27,8 @@ class ComputationHandle(int):
 
 
 class VersionedComputationHandle(NamedTuple):
+    """One version of a tracked computation."""
+
     handle: ComputationHandle
     version: int
 
@@ -186,6 +188,9 @@ class ComputationTracker:
         self._computations[computation.number] = computation
         computation.tracker = self
         return computation.handle
+
+    def __repr__(self) -> str:
+        return f"<ComputationTracker of {len(self._computations)} computations>"
 
     def __str__(self) -> str:
         live = [computation for ref in self._computations.valuerefs() if (computation := ref()) is not None]

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from support.platforms import build, client_for, interpret
+from support.platforms import PROCESSORS, build, client_for, interpret
 
 import xlacore as xc
 from xlacore import ops
@@ -53,7 +53,7 @@ def test_what_changes_the_code_is_not_mistaken_for_the_same_kernel(emitted):
         emitted.clear()
         result = client_for("cpu").compile(build(function, xc.Shape.of(X)))(X)
         assert (len(emitted), result.tobytes()) == (1, function(X).tobytes())
-    for options in {"fast_math": True}, {"debug_options": xc.DebugOptions(cpu="x86-64")}:
+    for options in {"fast_math": True}, *({"debug_options": xc.DebugOptions(cpu=cpu)} for cpu in PROCESSORS[1:]):
         emitted.clear()
         check(lambda x: x * 0.0, **options)
         assert len(emitted) == 1

@@ -88,7 +88,7 @@ static inline CUresult {name}(CUmodule module, CUstream stream, const CUdevicept
 """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class PtxCompilationResult(AotCompilationResult):
     """`object_file_data` is the PTX, and `header` carries out the `launch_plan`."""
 

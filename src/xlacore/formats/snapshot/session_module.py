@@ -29,6 +29,7 @@ class SessionModule:
         return seal(*encode(self.hlo_module, with_locations))
 
     def to_bytes(self) -> bytes:
+        """What `save` writes."""
         return b"".join(self.pieces())
 
     @staticmethod
@@ -50,10 +51,11 @@ class SessionModule:
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> SessionModule:
+        """Reads a file that `save` wrote, and checks all of it."""
         return SessionModule.from_bytes(read_file(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SessionModule.from_bytes, (self.to_bytes(),)
 
     def __repr__(self) -> str:
-        return f"<SessionModule {self.name!r}: {self.hlo_module.entry.program_shape}>"
+        return f"<SessionModule {self.name!r}: {self.hlo_module.entry.program_shape.abridged()}>"
