@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, Protocol, cast
 
+from xlacore._ext.monitor import Lock
+
 _LONGEST_WAIT_SECONDS = 5.0
 
 
@@ -33,18 +35,18 @@ def hold_across_fork(lock: Any) -> None:
     _held_locks.append(lock)
 
 
-# Each lock below is written in C and taken by `with`, so Ctrl-C cannot leave it held.
 _thread = threading.local()
 _gates: weakref.WeakSet[Any] = weakref.WeakSet()  # One for each thread, which holds it within `no_fork`.
-_new_gates: Any = threading.RLock()
-_background: set[threading.Lock] = set()
+_new_gates = Lock(reentrant=True)
+_background: set[Lock] = set()
 
 
 def no_fork() -> contextlib.AbstractContextManager[object]:
     """Compiling imports modules and takes other libraries' locks, so a fork waits for it, and it for a fork."""
     if not hasattr(_thread, "gate"):
         with _new_gates:
-            _gates.add(gate := threading.RLock())
+            gate = Lock(reentrant=True)
+            _gates.add(gate.native)
             _thread.gate = gate
     return cast(contextlib.AbstractContextManager[object], _thread.gate)
 
@@ -52,7 +54,7 @@ def no_fork() -> contextlib.AbstractContextManager[object]:
 @contextlib.contextmanager
 def in_background() -> Iterator[None]:
     """Work that may outlast the `no_fork` that started it. A fork and an exit wait for it, but it waits for neither."""
-    with (lock := threading.Lock()):
+    with (lock := Lock()):
         _background.add(lock)
         try:
             yield
@@ -71,17 +73,18 @@ def _take(lock: Any, deadline: float | None = None) -> None:
 
 def _wait_for_background(deadline: float | None) -> None:
     for lock in _background.copy():
-        if _acquire(lock, deadline):
-            lock.release()
+        if _acquire(lock.native, deadline):
+            lock.native.release()
 
 
 def _other_gates() -> list[Any]:
-    return [gate for gate in _gates if gate is not getattr(_thread, "gate", None)]
+    own = _thread.gate.native if hasattr(_thread, "gate") else None
+    return [gate for gate in _gates if gate is not own]
 
 
 def _before_fork() -> None:
     _thread.taken, deadline = [], time.monotonic() + _LONGEST_WAIT_SECONDS
-    _take(_new_gates)
+    _take(_new_gates.native)
     for gate in _other_gates():
         _take(gate, deadline)
     _wait_for_background(deadline)
@@ -97,7 +100,7 @@ def _in_parent() -> None:
 
 
 def _in_child() -> None:
-    for lock in [_new_gates, *_held_locks, *_other_gates()]:
+    for lock in [_new_gates.native, *_held_locks, *_other_gates()]:
         lock._at_fork_reinit()
     _background.clear()
     for owner in list(_renewables):

@@ -60,6 +60,27 @@ def test_ctrl_c_at_any_moment_leaves_the_queues_usable():
     """)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_ctrl_c_at_any_moment_leaves_no_lock_held(reentrant):
+    run_python(f"""
+        import contextlib, random, signal
+        from concurrent.futures import ThreadPoolExecutor
+        from xlacore._ext.monitor import Lock
+
+        outer = Lock(reentrant={reentrant})
+        inner = outer if {reentrant} else Lock()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(2000):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 1e-4))
+                while True:
+                    with outer, inner:
+                        pass
+        with ThreadPoolExecutor(1) as other:
+            assert all(other.map(lambda lock: lock.native.acquire(False), [outer, inner]))
+    """)
+
+
 def test_a_signal_handler_can_use_the_client():
     run_python("""
         import signal, threading

@@ -1,10 +1,12 @@
-"""Waits that sleep until they are woken: a bell, and a lock on which threads can wait for a change.
+"""Locks and waits that Ctrl-C leaves in order: a lock, a bell, and a lock on which threads can wait for a change.
 
 `threading.Condition` is written in Python, so Ctrl-C can come between its steps and leave its lock in the wrong state.
+Python 3.14 can also raise it between an `__enter__` and its block, which leaves any of `threading`'s locks held.
 """
 
 import threading
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport (
     NOWAIT_LOCK, WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock,
@@ -18,6 +20,58 @@ from xlacore.errors import FailedPreconditionError
 
 # The main thread alone wakes unasked, since only it runs signal handlers and a signal may land on another thread.
 cdef double SIGNAL_CHECK_SECONDS = 0.05
+
+
+cdef class Holdable:
+    """What `with` holds and always lets go."""
+
+    cdef unsigned long owner
+    cdef int depth
+
+    cdef int holds(self) noexcept:
+        return self.depth if self.owner == current_thread() else 0
+
+    cdef int release(self) except -1:
+        raise NotImplementedError
+
+    @property
+    def __exit__(self):
+        cdef Exit exit = Exit.__new__(Exit)
+        exit.held, exit.outer_holds = self, self.holds()
+        return exit
+
+
+@cython.no_gc
+@cython.freelist(8)
+cdef class Exit:
+    """`with` fetches one before it enters. If it drops this uncalled, the block never began."""
+
+    cdef Holdable held
+    cdef int outer_holds
+
+    def __call__(self, *exception):
+        held, self.held = self.held, None
+        held.release()
+
+    def __dealloc__(self):
+        if self.held is not None and self.held.holds() > self.outer_holds:
+            self.held.release()
+
+
+cdef class Lock(Holdable):
+    cdef readonly object native  # From `threading`, for waits with a timeout and for forks.
+
+    def __cinit__(self, *, bint reentrant=False):
+        self.native = threading.RLock() if reentrant else threading.Lock()
+
+    def __enter__(self):
+        self.native.acquire()
+        self.owner, self.depth = current_thread(), self.holds() + 1
+
+    cdef int release(self) except -1:
+        self.depth -= 1
+        self.native.release()
+        return 0
 
 
 cdef class Bell:
@@ -49,9 +103,8 @@ cdef class Bell:
                 cancellation.unwatch(self)
 
 
-cdef class Monitor:
+cdef class Monitor(Holdable):
     cdef PyThread_type_lock lock
-    cdef unsigned long owner
     cdef dict sleepers  # What each waits for, by its bell, in the order in which they came.
 
     def __cinit__(self):
@@ -67,19 +120,17 @@ cdef class Monitor:
         if not PyThread_acquire_lock(self.lock, NOWAIT_LOCK):
             with nogil:
                 PyThread_acquire_lock(self.lock, WAIT_LOCK)
-        self.owner = current_thread()
+        self.owner, self.depth = current_thread(), 1
 
-    cdef void release(self) noexcept:
-        self.owner = 0
+    cdef int release(self) except -1:
+        self.depth = 0
         PyThread_release_lock(self.lock)
+        return 0
 
     def __enter__(self):
-        if self.owner == current_thread():
+        if self.holds():
             raise FailedPreconditionError("a signal handler cannot use what the call that it interrupted is using")
         self.acquire()
-
-    def __exit__(self, *exception):
-        self.release()
 
     def notify_all(self):
         while self.sleepers:

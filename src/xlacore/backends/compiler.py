@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import abc
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from xlacore._ext.monitor import Lock
 from xlacore.backends.built_in import BUILT_IN, instantiate
 from xlacore.backends.executable import Executable
 from xlacore.backends.platform import Platform, find_platform
@@ -114,7 +114,7 @@ class _Registry:
         renew_after_fork(self)
 
     def after_fork(self) -> None:
-        self.lock = threading.RLock()  # A factory may build on another platform's compiler.
+        self.lock = Lock(reentrant=True)  # A factory may build on another platform's compiler.
 
 
 _registry = _Registry()

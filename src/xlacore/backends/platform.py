@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import threading
 from typing import TYPE_CHECKING, Any
 
+from xlacore._ext.monitor import Lock
 from xlacore._ext.pool import ThreadPool
 from xlacore.backends.built_in import BUILT_IN, instantiate
 from xlacore.backends.devices import Devices, HostDevices
@@ -96,7 +96,7 @@ class _Registry:
         renew_after_fork(self)
 
     def after_fork(self) -> None:
-        self.lock = threading.RLock()  # Loading an entry point may register.
+        self.lock = Lock(reentrant=True)  # Loading an entry point may register.
 
 
 _registry = _Registry()

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 
 from xlacore import progress
+from xlacore._ext.monitor import Lock
 from xlacore.progress import Activity, ShareDone
 
 _DELAY_SECONDS = 1.0
@@ -36,7 +37,7 @@ def showing_progress() -> Iterator[None]:
 
 class _Bar:
     def __init__(self) -> None:
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._lock, self._closed = Lock(), threading.Event()
         self._activity: tuple[Activity, ShareDone] | None = None
         self._began = self._share = 0.0
         self._is_drawn = False

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from xlacore._ext.monitor import Lock
 from xlacore._ext.pool import stop_all_pools
 from xlacore.backends.platform import Platform
 from xlacore.client.local import LocalClient
@@ -27,7 +27,7 @@ class _Instances:
         renew_after_fork(self)
 
     def after_fork(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock(reentrant=True)
 
 
 _instances = _Instances()

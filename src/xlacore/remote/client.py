@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 import weakref
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from xlacore._ext.monitor import Lock
 from xlacore.client.client import Client
 from xlacore.errors import DeadlineExceededError, InvalidArgumentError, ResourceExhaustedError
 from xlacore.formats.snapshot import SessionModule
@@ -46,7 +46,7 @@ class RemoteService(ServiceInterface):
         self._executions = execution_map(self)
         self._tracker = ComputationTracker(runs_here=False)
         self._uploaded: weakref.WeakKeyDictionary[UserComputation, dict[int, _Held]] = weakref.WeakKeyDictionary()
-        self._uploading = threading.Lock()
+        self._uploading = Lock()
         weakref.finalize(self, connection.abandon)
 
     def __repr__(self) -> str:

@@ -6,7 +6,6 @@ import gc
 import hmac
 import secrets
 import ssl
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from xlacore._ext.monitor import Lock
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError, XlaError
 from xlacore.remote.protocol import (
     CLIENT_KEY,
@@ -74,7 +74,7 @@ class Server:
         self._options = options or LocalClientOptions()
         self._permissions = permissions or Permissions()
         self._sessions: dict[str, Session] = {}
-        self._attaching = threading.Lock()
+        self._attaching = Lock()
         trial = LocalService(self._options)  # Bad options should stop the server, not each client.
         self.platform = trial.platform
         trial.close()

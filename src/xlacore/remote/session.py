@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from xlacore._ext.monitor import Lock
 from xlacore._ext.native import Cancellation
 from xlacore.client.computation import Computation
 from xlacore.client.loading import versioned_handle
@@ -87,7 +88,7 @@ class _CallersService(LocalService):
         super().__init__(options)
         self.current = threading.local()  # Each stream has a thread, and `caller` is set on it.
         self._started: weakref.WeakSet[Execution] = weakref.WeakSet()  # Asynchronous, and not yet seen to be done.
-        self._counting = threading.Lock()
+        self._counting = Lock()
 
     def caller_cancellation(self) -> Cancellation:
         caller: Caller = self.current.caller

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from queue import SimpleQueue
 
 from xlacore._ext.call import Route
 from xlacore._ext.interrupts import Finalizer
+from xlacore._ext.monitor import Lock
 from xlacore.cancelling import Poll, run_cancellable, wait_until
 from xlacore.forking import renew_after_fork
 from xlacore.hlo.config import HloModuleConfig
@@ -27,7 +27,7 @@ class _Attempt:
     """One thread's compile, for which others may wait."""
 
     def __init__(self) -> None:
-        self.running = threading.Lock()  # Only ever taken by `with`, so however the compile ends, this says so.
+        self.running = Lock()  # Only ever taken by `with`, so however the compile ends, this says so.
         self._bells: set[SimpleQueue[None]] = set()
 
     def build(self, work: Callable[[], tuple[Program, bool]], poll: Poll) -> tuple[Program, bool]:
@@ -37,7 +37,7 @@ class _Attempt:
         bell: SimpleQueue[None] = SimpleQueue()
         try:
             self._bells.add(bell)
-            wait_until(lambda: not self.running.locked(), bell, poll)
+            wait_until(lambda: not self.running.native.locked(), bell, poll)
         finally:
             self._bells.discard(bell)
 
@@ -61,7 +61,7 @@ class CompileCache:
         renew_after_fork(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()  # The collector may free a computation while this thread holds it.
+        self._lock = Lock(reentrant=True)  # The collector may free a computation while this thread holds it.
         self._attempts: dict[bytes | _Key, _Attempt] = {}
 
     def __len__(self) -> int:
@@ -84,7 +84,7 @@ class CompileCache:
                     if cached := self._find(key):
                         return cached, True
                     first = self._attempts.get(attempt_key)
-                    if first is None or not first.running.locked():
+                    if first is None or not first.running.native.locked():
                         first = self._attempts[attempt_key] = own
                 if first is own:
                     try:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xlacore._ext.monitor import Monitor
+from xlacore._ext.monitor import Lock, Monitor
 from xlacore._ext.native import Cancellation
 from xlacore.errors import DeadlineExceededError, XlaError
 from xlacore.forking import renew_after_fork
@@ -103,7 +102,7 @@ class Queues:
 
     def after_fork(self) -> None:
         """What was queued stays with the parent."""
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._queues: weakref.WeakValueDictionary[tuple[int, int], Queue] = weakref.WeakValueDictionary()
         self._occupied: set[Queue] = set()
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import OrderedDict
 from typing import NamedTuple
 
 from xlacore import disk_cache
+from xlacore._ext.monitor import Lock
 from xlacore.errors import InvalidArgumentError
 from xlacore.forking import renew_after_fork
 
@@ -48,7 +48,7 @@ class Store:
         renew_after_fork(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = Lock(reentrant=True)
 
     @property
     def is_on(self) -> bool:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xlacore._ext.interrupts import shielded
+from xlacore._ext.monitor import Lock
 from xlacore.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, ResourceExhaustedError
 from xlacore.hlo.config import HloModuleConfig
 from xlacore.hlo.ir import HloComputation, HloModule, Instruction, operands_of, post_order
@@ -44,7 +44,7 @@ class UserComputation:
         self.instructions: list[Instruction] = []
         # Operands that were never appended are found when a version is made.
         self.append = self.instructions.append
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._versions: list[tuple[int, Instruction]] = []
         # Callers embed these, so each version has just one for as long as anything uses it.
         self._built: weakref.WeakValueDictionary[int, HloComputation] = shielded(weakref.WeakValueDictionary())

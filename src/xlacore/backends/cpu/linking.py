@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import c_bool, c_char_p, c_size_t, c_void_p
 
 from xlacore._ext.interrupts import Finalizer
+from xlacore._ext.monitor import Lock
 from xlacore.backends.cpu.machine_code import MachineCode
 from xlacore.errors import InternalError
 from xlacore.forking import hold_across_fork
@@ -38,8 +38,8 @@ _release_linker = function("LLJITDispose", None, c_void_p)
 _link = function("LLJIT_Link", c_void_p, c_void_p, c_char_p, *[c_void_p, c_size_t] * 3, Text)
 _dispose_of_library = function("LLJIT_Dylib_Tracker_Dispose", c_bool, c_void_p, Text)
 
-_lock = threading.RLock()  # The collector may unload a library while this thread links another.
-hold_across_fork(_lock)
+_lock = Lock(reentrant=True)  # The collector may unload a library while this thread links another.
+hold_across_fork(_lock.native)
 _libraries: dict[weakref.ref[LoadedCode], int] = {}
 
 

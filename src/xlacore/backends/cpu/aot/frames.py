@@ -44,7 +44,7 @@ _CORTEX_M = re.compile(
 )
 _WASM32 = re.compile(
     r"""(?xm)
-    global\.get\s+__stack_pointer\n (?:\s+local\.tee.*\n)?
+    global\.get\s+__stack_pointer\n (?:\s+local\..*\n)*
     (?:\s+i32\.const\s+(?P<down>\d+)\n\s+i32\.sub\s*\n)?
     (?:\s+i32\.const\s+-(?P<align>\d+)\n\s+i32\.and)?
     """
@@ -130,7 +130,9 @@ def _cortex_m_moves(body: str) -> Iterator[int]:
 def _wasm32_moves(body: str) -> Iterator[int]:
     """Of the stack in its memory. The engine keeps locals and return addresses on a stack of its own."""
     for match in _WASM32.finditer(body):
-        yield int(match["down"] or 0) + int(match["align"] or 0)
+        if not match["down"]:
+            raise InternalError("cannot find the size of a frame in the program's assembly")
+        yield int(match["down"]) + int(match["align"] or 0)
 
 
 def _riscv64_moves(body: str) -> Iterator[int]:

@@ -12,11 +12,11 @@ import ctypes
 import functools
 import importlib
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
 from typing import Any, Protocol
 
+from xlacore._ext.monitor import Lock
 from xlacore.backends.cuda.runtime.memory import MemoryPool
 from xlacore.errors import FailedPreconditionError, InternalError, ResourceExhaustedError
 
@@ -25,7 +25,7 @@ _NON_BLOCKING = 1  # A stream that does not wait for the default one.
 _OUT_OF_MEMORY = 2
 _PACKAGES = {"pycuda.driver": "pycuda", "cuda.bindings.driver": "cuda-bindings", "cuda.pathfinder": "cuda-pathfinder"}
 
-_opening = threading.Lock()
+_opening = Lock()
 _gpus: dict[int, Gpu] = {}
 
 
@@ -112,7 +112,8 @@ class Gpu:
         self.ordinal = ordinal
         self.cuda: Any = importlib.import_module("pycuda.driver")
         self.bindings: Any = importlib.import_module("cuda.bindings.driver")
-        self.lock = threading.RLock()  # Held to launch, to record a graph and to free, but never to wait for the host.
+        # Held to launch, to record a graph and to free, but never to wait for the host.
+        self.lock = Lock(reentrant=True)
         self.resources: set[Resource] = set()
         self.retired: list[Resource] = []  # Any thread may add to it, at any time.
         self.extras: dict[type, Any] = {}

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import threading
-
 import numpy as np
 
 from xlacore._ext.copying import copy_array
+from xlacore._ext.monitor import Lock
 from xlacore._ext.pool import ThreadPool
 from xlacore.backends.cuda.runtime.driver import Gpu
 from xlacore.literal import Array, array_type, copy_as
@@ -57,7 +56,7 @@ class _PinnedRing:
     """A ring of pinned chunks, each with an event for the last copy that used it."""
 
     def __init__(self, gpu: Gpu) -> None:
-        self._gpu, self._lock = gpu, threading.Lock()
+        self._gpu, self._lock = gpu, Lock()
         self._chunks = list(gpu.cuda.pagelocked_empty((_CHUNKS, CHUNK_BYTES), np.uint8))
         self._events = [gpu.cuda.Event(_WITHOUT_TIMING) for _ in range(_CHUNKS)]
 
