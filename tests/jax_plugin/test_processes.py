@@ -100,7 +100,7 @@ def test_a_second_process_neither_reads_nor_compiles_what_the_first_ran(tmp_path
         print(noting.lower(table).compile().cost_analysis()["flops"] > 0)
     """
     options = {"JAX_PLATFORMS": "xlacore", "JAX_NUM_CPU_DEVICES": "2", "XLACORE_COLD_COMPILES": ""}
-    options["JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS"] = "0"  # Or JAX passes the table as an argument.
+    options["JAX_EMBEDDED_CONSTANTS_MAX_BYTES"] = "100000"  # Or newer JAX passes the table as an argument.
     outputs = [run_python(source, XLACORE_CACHE_DIR=str(tmp_path), SCALE=each, **options).stdout for each in "112"]
     assert outputs == [
         "1999000 [2 4] True True\nTrue\n",

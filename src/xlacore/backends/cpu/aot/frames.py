@@ -42,10 +42,12 @@ _CORTEX_M = re.compile(
     | ^\s+mov\s+r4,\ sp\n\s+bfc\s+r4,\ \#0,\ \#(?P<bits>\d+)
     """
 )
+# The stack pointer may wait in a local, while unrelated instructions run, before the frame is taken from it.
 _WASM32 = re.compile(
-    r"""(?xm)
-    global\.get\s+__stack_pointer\n (?:\s+local\..*\n)*
-    (?:\s+i32\.const\s+(?P<down>\d+)\n\s+i32\.sub\s*\n)?
+    r"""(?xs)
+    global\.get\s+__stack_pointer\n
+    (?:\s+local\.(?:tee|set)\s+(?P<copy>\d+)\n (?:.*?local\.get\s+(?P=copy)\n)??)?
+    \s+i32\.const\s+(?P<down>\d+)\n\s+i32\.sub\s*\n
     (?:\s+i32\.const\s+-(?P<align>\d+)\n\s+i32\.and)?
     """
 )
@@ -129,8 +131,8 @@ def _cortex_m_moves(body: str) -> Iterator[int]:
 
 def _wasm32_moves(body: str) -> Iterator[int]:
     """Of the stack in its memory. The engine keeps locals and return addresses on a stack of its own."""
-    for match in _WASM32.finditer(body):
-        if not match["down"]:
+    if re.search(r"global\.get\s+__stack_pointer", body):
+        if not (match := _WASM32.search(body)):
             raise InternalError("cannot find the size of a frame in the program's assembly")
         yield int(match["down"]) + int(match["align"] or 0)
 
