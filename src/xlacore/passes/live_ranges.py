@@ -104,6 +104,8 @@ def _eager_order(computation: HloComputation, arrays: _Arrays) -> list[Instructi
 
     def gain(instruction: Instruction) -> float:
         """The bytes freed less those made. Each reader of an array has a share of it, or none would go first."""
+        if not arrays.made[instruction]:
+            return math.inf  # A view is free, and its readers cannot be weighed until it has run.
         freed = sum(arrays.scratch[array] / unread[array] for array in arrays.read[instruction])
         return freed - sum(arrays.scratch[array] for array in arrays.made[instruction])
 
