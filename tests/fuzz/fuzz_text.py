@@ -1,4 +1,4 @@
-"""Fuzzes a text parser, `stablehlo` or `hlo`.
+"""Fuzzes a text parser, `stablehlo` or `hlo`; `symbolic` is StableHLO with open sizes.
 
 PYTHONPATH=tests python tests/fuzz/fuzz_text.py stablehlo -max_total_time=60 -timeout=2 -malloc_limit_mb=256
 """

@@ -6,12 +6,16 @@ from pathlib import Path
 from xlacore.errors import XlaError
 from xlacore.formats.graphviz import print_graph
 from xlacore.formats.hlo_text import parse_hlo, print_hlo
-from xlacore.formats.stablehlo import parse_stablehlo
+from xlacore.formats.stablehlo import import_stablehlo, parse_stablehlo
 from xlacore.hlo.verifier import verify
 
 DATA = Path(__file__).parents[1] / "formats" / "data"
 STABLEHLO = {re.search(r"module @(\w+)", t)[1]: t for t in (DATA / "programs.mlir").read_text().split("// -----\n")}
-PARSERS = {"stablehlo": parse_stablehlo, "hlo": parse_hlo}
+PARSERS = {
+    "stablehlo": parse_stablehlo,
+    "symbolic": lambda text: import_stablehlo(text, sizes=[(7, 4)]).module,
+    "hlo": parse_hlo,
+}
 
 _TOKEN = re.compile(r"%[\w.#-]+|\d+|[\w.]+|\s+|.")
 _NUMBERS = ("0", "1", "2", "3", "-1", "33", "65536", "4294967296", "9223372036854775807", "9" * 30, "0x7F", "1.5")
@@ -19,6 +23,10 @@ _NUMBERS = ("0", "1", "2", "3", "-1", "33", "65536", "4294967296", "922337203685
 
 def samples(kind):
     """The fuzzers' starting points."""
+    if kind == "symbolic":
+        from support import exports  # Only these need JAX.
+
+        return exports.texts()
     if kind == "stablehlo":
         return [*STABLEHLO.values(), *(path.read_text() for path in sorted(DATA.glob("*_as_saved.mlir")))]
     printed = [print_hlo(parse_stablehlo(text)) for text in STABLEHLO.values()]
