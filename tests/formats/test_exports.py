@@ -114,6 +114,7 @@ def test_damaged_bytes_get_an_error(capfd):
     bytecode = program.mlir_module_serialized
     for source, message in [
         (bytecode[:-9], "cannot read this MLIR bytecode"),
+        (bytecode.replace(b"sine_v", b"sin\xff_v"), "cannot read this MLIR bytecode"),
         (program.serialize()[:-40], "cannot read this"),
         (bytecode.decode("latin-1"), "its bytes"),
         (bytecode.decode(errors="replace"), "its bytes"),

@@ -62,7 +62,10 @@ def _read_archive(path: Path) -> list[Given]:
     """`arr_0`, `arr_1` and so on; or, if the arrays have names of their own, all in the order of their saving."""
     with np.load(path, allow_pickle=False) as archive:
         numbered = list(itertools.takewhile(archive.files.__contains__, map("arr_{}".format, itertools.count())))
-        members = {name: archive[name] for name in numbered or archive.files}
+        try:
+            members = {name: archive[name] for name in numbered or archive.files}
+        except OSError as error:  # A damaged offset makes `zipfile` seek to before the start.
+            raise ValueError(error) from None
     if others := [name for name, member in members.items() if not isinstance(member, np.ndarray)]:
         raise ValueError(f"{others[0]} is no array")
     return [Given(f"{path}[{name}]", array) for name, array in members.items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 from collections.abc import Sequence
 from typing import Any
@@ -43,13 +44,14 @@ def _from_bytecode(data: bytes, sizes: Sequence[Dimensions], platform_index: int
     causes: list[str] = []
 
     def note(diagnostic: Any) -> bool:
-        causes.append(diagnostic.message)
+        with contextlib.suppress(RuntimeError):  # It may quote bytes that are no text, and raising here crashes.
+            causes.append(diagnostic.message)
         return True  # So that MLIR does not print it.
 
     with make_ir_context() as context, context.attach_diagnostic_handler(note):
         try:
             _, constants, text = printed(data, context, with_locations=True)
-        except (jax.errors.JaxRuntimeError, ValueError) as error:
+        except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
             raise InvalidArgumentError(
                 f"JAX {jax.__version__} cannot read this MLIR bytecode, which may be damaged, newer than it, or of "
                 f"another dialect: {next(iter(causes), error)!s:.300}"

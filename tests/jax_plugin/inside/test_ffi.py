@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import pathlib
+import os
 import subprocess
 
 import jax
@@ -15,7 +16,8 @@ X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) * 100
 @pytest.fixture(scope="module", autouse=True)
 def library(tmp_path_factory):
     source, path = pathlib.Path(__file__).with_name("handlers.c"), tmp_path_factory.mktemp("ffi") / "handlers.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", f"-I{jax.ffi.include_dir()}", source, "-o", path], check=True)
+    compiler, headers = os.environ.get("CC", "cc"), jax.ffi.include_dir()
+    subprocess.run([compiler, "-shared", "-fPIC", "-pthread", f"-I{headers}", source, "-o", path], check=True)
     library = ctypes.CDLL(str(path))
 
     def capsule(name):
