@@ -12,7 +12,7 @@ from xlacore.limits import MAX_INSTRUCTIONS
 # Possessive throughout, so that no pattern built from these backtracks.
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 
-_UP_TO_A_COMMENT = rf'((?:[^"/]++|{STRING}?|/(?![/*]))*+)(//[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)|)'
+_LINE_UP_TO_A_COMMENT = re.compile(rf'(?:[^"/\n]++|{STRING}?|/(?![/*]))*+(//[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)|)')
 _ESCAPED_IN_C = rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))"
 _ESCAPED_IN_MLIR = rb"\\(?:(?!)()|([0-9a-fA-F]{2})|(.))"
 _CONTROL = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f": b"\f", b"v": b"\v"}
@@ -34,10 +34,21 @@ def as_text(source: str | bytes) -> str:
         raise InvalidArgumentError(f"expected the text of a program; got {type(source).__name__}")
     if source.startswith(("ML\xefR", "ML\ufffdR", "ML\udcefR", "MLR")):  # However it was decoded.
         raise InvalidArgumentError("this is MLIR bytecode that was read as text; give `load_stablehlo` its bytes")
-    source = source.removeprefix("\ufeff")
-    if "//" in source or "/*" in source:
-        return re.sub(_UP_TO_A_COMMENT, lambda found: found[1] + re.sub(r"[^\n]", " ", found[2]), source)
-    return source
+    return _without_comments(source.removeprefix("\ufeff"))
+
+
+def _without_comments(source: str) -> str:
+    """Only the lines with a slash are scanned, since the rest may be gigabytes of weights."""
+    pieces: list[str] = []
+    copied = scanned = 0
+    while (slash := source.find("/", scanned)) >= 0:
+        found = _LINE_UP_TO_A_COMMENT.match(source, max(scanned, source.rfind("\n", scanned, slash) + 1))
+        assert found is not None  # Every part of the pattern is optional.
+        scanned = found.end()
+        if found[1]:
+            pieces += source[copied : found.start(1)], re.sub(r"[^\n]", " ", found[1])
+            copied = scanned
+    return "".join([*pieces, source[copied:]])
 
 
 def unquote(quoted: str, *, mlir: bool = False) -> str:

@@ -1,7 +1,7 @@
 import ctypes
 import gc
-import pathlib
 import os
+import pathlib
 import subprocess
 
 import jax
