@@ -18,9 +18,9 @@ _OTHER_KINDS = {
     rb"\x80[\x02-\x05]": "a pickle",
     rb"\x7fELF": "machine code",
     rb"(?s:.{4})(?:TFL3|\0{4}\{\")|GGUF|\x89HDF": "another runtime's model or weights",
-    rb"\x08[\x01-\x1f][\x12\x1a\x28\x3a\x42]|\n": "a Protocol Buffer, such as ONNX or a serialized HLO module",
     rb"[\t-\r -~]*+\x1b\[": "text with a terminal's colour codes",
-    rb"[\t-\r -~]{32}": "text with a stray control character",
+    rb"[\t-\r -~]{64}": "text with a stray control character",
+    rb"\x08[\x01-\x1f][\x12\x1a\x28\x3a\x42]|\n": "a Protocol Buffer, such as ONNX or a serialized HLO module",
 }
 
 
