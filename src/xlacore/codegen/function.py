@@ -133,6 +133,7 @@ class Function:
         self.recursion_depth: int | None = None  # If it calls itself: the most frames that it can have at once.
         # Asked for the bytes of each `stack` buffer. Gives other memory for it, or None to leave it in the frame.
         self.off_stack: Callable[[int], Pointer | None] | None = None
+        self.call_buffers: dict[str, Pointer] = {}  # By a routine's name: where all calls of it put their values.
         self._slots: list[str] = []
         self._offsets: dict[int, Value] = {}
         self.parameters: list[Any] = [

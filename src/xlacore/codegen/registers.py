@@ -19,6 +19,7 @@ from xlacore.codegen.conversion import convert
 from xlacore.codegen.elementwise import apply_computation, lower_elementwise
 from xlacore.codegen.flow import Variable
 from xlacore.codegen.function import Function, Module, PointerTo
+from xlacore.codegen.math import FUNCTIONS
 from xlacore.codegen.memory import Pointer
 from xlacore.codegen.routines import require_routine
 from xlacore.codegen.values import Value, multiply_add, pack
@@ -31,6 +32,8 @@ from xlacore.shape import Shape
 
 REGISTER_ELEMENTS = 16
 _LONG_FUNCTIONS = frozenset({"lgamma", "digamma", "zeta", "polygamma"})
+# A function of so many instructions has outgrown the instruction cache, so copying more into it gains no speed.
+_CROWDED_FUNCTION = 10_000
 
 Lane = tuple[Value, int]
 Positions = NDArray[np.intp]
@@ -240,9 +243,13 @@ def compute(function: Function, instruction: Instruction, operands: Sequence[Sma
 
 
 def _elementwise(instruction: Instruction, operands: Sequence[Value]) -> Value:
-    """A function of hundreds of instructions is called, not copied: beside those a call costs nothing."""
+    """A function of hundreds of instructions is called, not copied: beside those a call costs nothing.
+
+    So is any math function of one operand in very long code, such as an unrolled loop, which then compiles sooner.
+    """
     opcode, function, element_type = instruction.opcode, operands[0].function, operands[0].type
-    if opcode not in _LONG_FUNCTIONS or function.target.is_gpu:
+    is_crowded = function.size > _CROWDED_FUNCTION and opcode in FUNCTIONS and len(operands) == 1
+    if not (opcode in _LONG_FUNCTIONS or is_crowded) or function.target.is_gpu:
         return lower_elementwise(instruction, operands)
     lanes = max(operand.lanes for operand in operands)
     name = f"xlacore.{opcode}.{element_type}.{lanes}"
@@ -253,7 +260,9 @@ def _elementwise(instruction: Instruction, operands: Sequence[Value]) -> Value:
         memory.store(lower_elementwise(instruction, arguments).spread(lanes))
 
     require_routine(function.module, name, define)
-    memory = function.stack(element_type, len(operands) * lanes)
+    if name not in function.call_buffers:
+        function.call_buffers[name] = function.stack(element_type, len(operands) * lanes)
+    memory = function.call_buffers[name]
     for number, operand in enumerate(operands):
         (memory + number * lanes).store(operand.spread(lanes))
     function.call(name, memory)

@@ -74,6 +74,15 @@ def test_memory_is_bounded(emitted, monkeypatch):
     assert len(objects._remembered) == 5
 
 
+def test_very_long_code_calls_its_math_functions():
+    x = np.linspace(-3, 3, 800)
+    computation = build(lambda x: sum(ops.tanh(x[k]) for k in range(800)), xc.Shape.of(x))
+    text = xc.Compiler.get_for_platform("cpu").show(HloModule("total", computation.hlo), "llvm")
+    assert 100 < text.count("@xlacore.tanh.f64.1(") < 800
+    terms = client_for("cpu").compile(build(ops.tanh, xc.Shape.of(x)))(x)
+    assert client_for("cpu").compile(computation)(x) == np.cumsum(terms)[-1]
+
+
 def test_long_functions_of_small_arrays_are_one_routine():
     def likelihood(x):
         return [ops.lgamma(x + k) for k in range(6)]
