@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 import atheris
+from support.snapshots import load_message, mutated, sample_message
 
-with atheris.instrument_imports(include=["xlacore"]):
-    from support.snapshots import load_message, mutated, sample_message
+atheris.instrument_all()  # Its import hook does not see through the loader of an editable install.
 
 
 def mutate(data, max_size, seed):

@@ -9,10 +9,9 @@ import tempfile
 from pathlib import Path
 
 import atheris
+from support.texts import check, mutated, samples
 
-with atheris.instrument_imports(include=["xlacore"]):
-    from support.texts import check, mutated, samples
-
+atheris.instrument_all()  # Its import hook does not see through the loader of an editable install.
 KIND = sys.argv.pop(1)
 SAMPLES = samples(KIND)
 
