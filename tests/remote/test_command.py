@@ -13,6 +13,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from support.processes import run_python
 from support.servers import TOKEN, eventually, serve, serve_command
 
 import xlacore as xc
@@ -100,6 +101,17 @@ def test_a_server_that_ends_or_freezes_is_unavailable_within_seconds(ending):
         assert time.monotonic() - start < 2
         if ending == signal.SIGTERM:
             assert process.wait(4) == 0
+
+
+def test_a_signal_that_lands_on_another_thread_stops_the_server():
+    source = """
+        import builtins, signal, threading
+        from xlacore.cli import main
+
+        builtins.print = lambda *_, **__: threading.Timer(0.2, signal.raise_signal, [signal.SIGTERM]).start()
+        main(["serve"])
+    """
+    assert run_python(source, timeout=20, XLACORE_TOKEN=TOKEN).returncode == 0
 
 
 @pytest.mark.parametrize("killed", [True, False])

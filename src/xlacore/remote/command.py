@@ -8,13 +8,14 @@ import os
 import secrets
 import signal
 import threading
+import time
 from pathlib import Path
-from queue import SimpleQueue
 
 from xlacore.errors import InvalidArgumentError
 from xlacore.remote import TOKEN_VARIABLE, require_grpc
 
 _STOP_SECONDS = 5.0
+_SIGNAL_CHECK_SECONDS = 0.05  # A signal may land on one of gRPC's threads, and then does not wake the main one.
 _LIMITS = {
     "max_memory": "bytes of host memory for all clients' data (default: three quarters of what the process may use)",
     "max_program_bytes": "bytes in one program, with its constants (default: 4 GiB)",
@@ -57,9 +58,9 @@ def run(arguments: argparse.Namespace) -> int:
             raise InvalidArgumentError(f"--import {module}: {error}") from error
     limits = {name: value for name in _LIMITS if (value := getattr(arguments, name)) is not None}
     set_limit(min(limits.pop("max_memory", usable_memory() * 3 // 4), usable_memory()))
-    stops: SimpleQueue[int] = SimpleQueue()
+    stops: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, _: stops.put(number))
+        signal.signal(number, lambda number, _: stops.append(number))
     given_token = os.environ.get(TOKEN_VARIABLE)
     token = given_token or secrets.token_hex(24)
     server = Server(
@@ -73,7 +74,8 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"xlacore is serving {server.platform} on {server.address}", flush=True)
     if not given_token:
         print(f"token: {token}", flush=True)
-    stops.get()
+    while not stops:
+        time.sleep(_SIGNAL_CHECK_SECONDS)
     impatience = threading.Timer(_STOP_SECONDS, os._exit, [0])  # A custom call or LAPACK cannot be cancelled.
     impatience.daemon = True
     impatience.start()
