@@ -8,14 +8,14 @@ import os
 import secrets
 import signal
 import threading
-import time
 from pathlib import Path
+from queue import SimpleQueue
 
+from xlacore.cancelling import wait_until
 from xlacore.errors import InvalidArgumentError
 from xlacore.remote import TOKEN_VARIABLE, require_grpc
 
 _STOP_SECONDS = 5.0
-_SIGNAL_CHECK_SECONDS = 0.05  # A signal may land on one of gRPC's threads, and then does not wake the main one.
 _LIMITS = {
     "max_memory": "bytes of host memory for all clients' data (default: three quarters of what the process may use)",
     "max_program_bytes": "bytes in one program, with its constants (default: 4 GiB)",
@@ -74,8 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"xlacore is serving {server.platform} on {server.address}", flush=True)
     if not given_token:
         print(f"token: {token}", flush=True)
-    while not stops:
-        time.sleep(_SIGNAL_CHECK_SECONDS)
+    wait_until(lambda: stops, SimpleQueue())  # A signal that lands on one of gRPC's threads would not end a plain wait.
     impatience = threading.Timer(_STOP_SECONDS, os._exit, [0])  # A custom call or LAPACK cannot be cancelled.
     impatience.daemon = True
     impatience.start()

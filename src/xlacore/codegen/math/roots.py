@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from xlacore.codegen.flow import Variable
-from xlacore.codegen.function import Function
+from xlacore.codegen.function import Module
+from xlacore.codegen.routines import require_routine
 from xlacore.codegen.values import Value, intrinsic, pack, select
 from xlacore.element_type import F64, S64
 
@@ -18,13 +19,13 @@ def square_root(x: Value) -> Value:
     function = x.function
     if function.target.computes(x.type):
         return intrinsic("sqrt", x)
-    if _NAME not in function.module.functions:
-        _emit_in_integers(function.module.function(_NAME, [F64], F64, prefix="private"))
+    require_routine(function.module, _NAME, _define_in_integers)
     return pack([function.intrinsic(_NAME, F64, 1, x.lane(lane)) for lane in range(x.lanes)])
 
 
-def _emit_in_integers(function: Function) -> None:
+def _define_in_integers(module: Module, linkage: str) -> None:
     """A bit in each step, as by hand. One more bit than the mantissa's decides the rounding, since no root is a tie."""
+    function = module.function(_NAME, [F64], F64, prefix=linkage)
     (x,), leading = function.parameters, 1 << _MANTISSA_BITS
     with function.when(~((x > 0.0) & (x < math.inf))):
         function.return_(select(x < 0.0, math.nan, x + x))
